@@ -1,0 +1,1 @@
+"""Each feature, timed beside a peer, a baseline or the machine's floor."""

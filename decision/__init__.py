@@ -1,0 +1,55 @@
+"""Replace a judgment in a running backend with rules or a model, safely."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from decision.core.errors import ConfigError, DecisionError, InputError, StoreError
+from decision.core.questions import Boolean, Choice, Question, Score
+from decision.core.request import Decline, Proposal, Request, Usage
+from decision.core.vocabulary import Mode, Outcome, Reason
+
+# These load pydantic and SQLAlchemy, which a provider package or `decision --help` does not need.
+_LAZY = {
+    "Decision": "decision.runtime.decision",
+    "DecisionLayer": "decision.runtime.layer",
+    "Record": "decision.core.record",
+    "Scenario": "decision.runtime.scenario",
+    "Settings": "decision.core.settings",
+}
+
+if TYPE_CHECKING:
+    from decision.core.record import Record
+    from decision.core.settings import Settings
+    from decision.runtime.decision import Decision
+    from decision.runtime.layer import DecisionLayer
+    from decision.runtime.scenario import Scenario
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in _LAZY:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(_LAZY[name]), name)
+
+
+__all__ = [
+    "Boolean",
+    "Choice",
+    "ConfigError",
+    "Decision",
+    "DecisionError",
+    "DecisionLayer",
+    "Decline",
+    "InputError",
+    "Mode",
+    "Outcome",
+    "Proposal",
+    "Question",
+    "Reason",
+    "Record",
+    "Request",
+    "Scenario",
+    "Score",
+    "Settings",
+    "StoreError",
+    "Usage",
+]

@@ -1,0 +1,1 @@
+"""Ready scenarios and tools for agent backends."""

@@ -1,0 +1,1 @@
+"""Questions, requests, settings and the pipeline: pure code, no I/O."""

@@ -1,0 +1,55 @@
+"""A stored decision, and what a process declares about a scenario."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from decision.core.questions import Question
+from decision.core.settings import Policy
+from decision.core.vocabulary import Mode, Outcome, Reason
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    """One decision as stored. Answers are typed as the question's; ids are strings."""
+
+    id: str
+    scenario: str
+    mode: Mode
+    workspace: str
+    subject: str | None
+    refs: Mapping[str, str]
+    baseline: Any
+    proposed: Any
+    effective: Any
+    confidence: float | None
+    reason: Reason
+    detail: str | None
+    overridden: bool
+    override_reason: str | None
+    provider: str
+    provider_version: str | None
+    question_version: str
+    version: str
+    duration_ms: float
+    created_at: datetime
+    outcome: Outcome
+    outcome_value: Any
+    label: Any
+    changed: bool
+    segments: Mapping[str, str]
+    model: str | None
+    cost_micros: int | None
+
+
+@dataclass(frozen=True, slots=True)
+class Declaration:
+    """One version of a scenario: all that a reader needs without the host's code."""
+
+    scenario: str
+    version: str
+    question: Question[Any]
+    policy: Policy
+    mode: Mode
+    provider_version: str | None

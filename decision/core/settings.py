@@ -1,0 +1,175 @@
+"""The typed configuration. Files use kebab-case keys; code may use snake_case too."""
+
+import difflib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+from urllib.parse import urlsplit
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
+
+from decision.core.errors import ConfigError
+from decision.core.vocabulary import Mode
+
+MAX_SEGMENTS = 8
+
+
+def _kebab(name: str) -> str:
+    return name.replace("_", "-")
+
+
+def _not_boolean(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("should be a number, not true or false")
+    return value
+
+
+def _mode(value: object) -> object:
+    # A host that loads its own file with PyYAML hands over `OFF` as false.
+    return Mode.OFF if value is False else value
+
+
+def _web_link(template: str) -> str:
+    parts = urlsplit(template)
+    if parts.scheme not in ("http", "https") or not parts.netloc or "{subject}" not in template:
+        raise ValueError("should be an http or https address that contains {subject}")
+    return template
+
+
+Whole = Annotated[int, BeforeValidator(_not_boolean)]
+Number = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_not_boolean)]
+Share = Annotated[Number, Field(ge=0, le=1)]
+AnyCaseMode = Annotated[Mode, BeforeValidator(_mode)]
+
+
+class Section(BaseModel):
+    """Base of every part of the configuration, a provider's own settings included."""
+
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        alias_generator=_kebab,
+        populate_by_name=True,
+        hide_input_in_errors=True,
+        defer_build=True,
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _suggest_for_unknown_keys(cls, data: object) -> object:
+        if not isinstance(data, Mapping):
+            return {} if data is None else data
+        known = [field.alias or name for name, field in cls.model_fields.items()]
+        for key in data:
+            if _kebab(str(key)) not in known and key not in cls.model_fields:
+                raise ValueError(f"unknown key {key!r}; {suggestion(_kebab(str(key)), known)}")
+        return data
+
+
+class Guardrails(Section):
+    """When a scenario in ACTIVE is rolled back with no person."""
+
+    enabled: bool = True
+    max_fault_rate: Share = 0.05
+    window: Annotated[Whole, Field(ge=20, le=10_000)] = 500
+
+
+class Policy(Section):
+    """What a scenario may set for itself. What it leaves out comes from the top level."""
+
+    provider: Annotated[str, Field(min_length=1, max_length=80)] = "rule"
+    confidence_threshold: Share = 0.8
+    timeout_ms: Annotated[Whole, Field(ge=1, le=60_000)] = 250
+    store_timeout_ms: Annotated[Whole, Field(ge=1, le=60_000)] = 1000
+    sample_rate: Share = 1.0
+    provider_threads: Annotated[Whole, Field(ge=1, le=1024)] = 4
+    queue_capacity: Annotated[Whole, Field(ge=1, le=10_000_000)] = 4096
+    retention_days: Annotated[Whole, Field(ge=1, le=36_500)] = 30
+    segments: Annotated[tuple[str, ...], Field(max_length=MAX_SEGMENTS)] = ()
+    margin: Share = 0.0
+    subject_url: Annotated[str, AfterValidator(_web_link)] | None = None
+    guardrails: Guardrails = Field(default_factory=Guardrails)
+
+
+class Settings(Policy):
+    """The whole configuration of a layer."""
+
+    database_url: str = Field("sqlite:///decision.db", repr=False)
+    shared_database: bool = False
+    mode: AnyCaseMode = Mode.SHADOW
+    kill_file: Path | None = None
+    shadow_threads: Annotated[Whole, Field(ge=1, le=64)] = 2
+    retention_batch_size: Annotated[Whole, Field(ge=1, le=10_000)] = 500
+    retention_interval_ms: Annotated[Whole, Field(ge=1)] = 3_600_000
+    scenarios: dict[str, AnyCaseMode] = Field(default_factory=dict)
+    scenario_policies: dict[str, Policy] = Field(default_factory=dict)
+    providers: dict[str, dict[str, Any]] = Field(default_factory=dict)
+
+    @field_validator("scenarios", "scenario_policies", "providers", mode="before")
+    @classmethod
+    def _heading_with_no_entries(cls, value: object) -> object:
+        return {} if value is None else value
+
+    @model_validator(mode="after")
+    def _shared_database_needs_a_server(self) -> "Settings":
+        if self.shared_database and self.database_url.startswith("sqlite"):
+            raise ValueError(
+                "shared-database needs PostgreSQL or MySQL, since on SQLite a record would wait "
+                "on the host's own write lock; set it to false"
+            )
+        return self
+
+    def mode_of(self, scenario: str) -> Mode:
+        return self.scenarios.get(scenario, self.mode)
+
+    def policy_of(self, scenario: str) -> Policy:
+        """The scenario's policy. Its `model_fields_set` holds what someone wrote, at any level."""
+        written = self.model_dump(include=set(Policy.model_fields), exclude_unset=True)
+        if own := self.scenario_policies.get(scenario):
+            for key, value in own.model_dump(exclude_unset=True).items():
+                written[key] = written.get(key, {}) | value if isinstance(value, dict) else value
+        return Policy.model_validate(written)
+
+
+S = TypeVar("S", bound=BaseModel)
+
+
+def validated(model: type[S], data: object, place: str = "") -> S:
+    """`data` as `model`, or a one-line `ConfigError` that names the place, the key and the fix."""
+    try:
+        return model.model_validate(data)
+    except ValidationError as error:
+        problems = [
+            (".".join(_kebab(p) if p in model.model_fields else p for p in map(str, e["loc"])), e)
+            for e in error.errors()
+        ]
+    text = "; ".join(
+        f"{key}: {_advice(problem)}" if key else _advice(problem) for key, problem in problems[:5]
+    )
+    raise ConfigError(f"{place}: {text}" if place else text)
+
+
+def suggestion(word: str, known: list[str]) -> str:
+    """The end of a message about an unknown word."""
+    by_folded = {name.casefold(): name for name in known}
+    if close := difflib.get_close_matches(word.casefold(), by_folded, n=1):
+        return f"did you mean {by_folded[close[0]]!r}?"
+    return f"known: {', '.join(sorted(known)[:30]) or 'none'}"
+
+
+def _advice(problem: Mapping[str, Any]) -> str:
+    if problem["type"] in ("model_type", "dict_type"):
+        return "should be a mapping of keys to values"
+    if problem["type"] == "tuple_type":
+        return "should be a list, such as [a, b]"
+    message: str = problem["msg"]
+    return message.removeprefix("Value error, ").removeprefix("Input ")

@@ -1,0 +1,1 @@
+"""Who was right: report, labels, gate and calibration."""

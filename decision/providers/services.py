@@ -1,0 +1,24 @@
+"""What the layer lends to the providers that it builds."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from decision.core.clock import Clock
+from decision.core.request import Provider
+
+if TYPE_CHECKING:
+    from decision.store.ledger import Ledger
+
+
+@dataclass(frozen=True, slots=True)
+class Services:
+    """`name` is the provider's key in the configuration. The ledger's methods block."""
+
+    name: str
+    ledger: "Ledger"
+    clock: Clock
+
+
+Factory = Callable[[Mapping[str, Any], Services], Provider]
+"""An entry point of `decision.providers`. It is given its settings as written, less `type`."""

@@ -1,0 +1,1 @@
+"""Who is served the new logic: control state, buckets and guardrails."""

@@ -1,0 +1,1 @@
+"""The layer inside a host process: calls, queues, threads and metrics."""

@@ -1,0 +1,1 @@
+"""The team's database: tables, writes, queries, retention and the budget ledger."""

@@ -1,0 +1,222 @@
+"""The declared schema. `migrations/` builds the same tables, and a test holds the two equal.
+
+Times are whole microseconds since 1970 in UTC, so no session's time zone can shift them.
+"""
+
+from typing import Any
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    Index,
+    Integer,
+    MetaData,
+    String,
+    Table,
+    Text,
+)
+from sqlalchemy.dialects import mysql
+from sqlalchemy.types import TypeEngine
+
+PREFIX = "decision_"
+VERSION_TABLE = "decision_alembic_version"
+
+metadata = MetaData()
+
+SERIAL = BigInteger().with_variant(Integer(), "sqlite")
+DOCUMENT = Text().with_variant(mysql.MEDIUMTEXT(), "mysql", "mariadb")
+
+
+def key(length: int) -> TypeEngine[str]:
+    """An indexed string, compared byte by byte: faster than a locale, and the same everywhere."""
+    return String(length).with_variant(String(length, collation="C"), "postgresql")
+
+
+def required(name: str, type_: Any, **options: Any) -> Column[Any]:
+    return Column(name, type_, nullable=False, **options)
+
+
+scenario = Table(
+    "decision_scenario",
+    metadata,
+    # Locked by whoever changes this scenario's stored records: see `settling.py`.
+    Column("name", key(128), primary_key=True),
+)
+
+version = Table(
+    "decision_version",
+    metadata,
+    Column("scenario", key(128), primary_key=True),
+    Column("version", key(16), primary_key=True),
+    required("question", DOCUMENT),
+    required("policy", Text),
+    required("mode", String(8)),
+    Column("provider_version", String(128)),
+    required("first_declared_us", BigInteger),
+    required("declared_us", BigInteger),
+)
+
+retention = Table(
+    "decision_retention",
+    metadata,
+    Column("scenario", key(128), primary_key=True),
+    Column("days", Integer, primary_key=True, autoincrement=False),
+    required("declared_us", BigInteger),
+)
+
+worker = Table(
+    "decision_worker",
+    metadata,
+    Column("id", key(32), primary_key=True),
+    Column("scenario", key(128), primary_key=True),
+    required("host", String(255)),
+    required("pid", Integer),
+    required("version", key(16)),
+    required("mode", String(8)),
+    required("percent", Double),
+    # The sum of the scenario's and the fleet's control revisions that this worker has applied.
+    required("revision", BigInteger),
+    required("seen_us", BigInteger),
+)
+
+batch = Table(
+    "decision_batch",
+    metadata,
+    # The last batch that each writer committed, so that a retry never counts one twice.
+    Column("writer", key(32), primary_key=True),
+    required("number", BigInteger),
+    required("written_us", BigInteger),
+)
+
+record = Table(
+    "decision_record",
+    metadata,
+    required("created_us", BigInteger),
+    required("cell_id", BigInteger),
+    required("duration_ms", Double),
+    Column("confidence", Double),
+    Column("cost_micros", BigInteger),
+    # Equal for retries of one subject. Cleared once a later retry has replaced this record.
+    Column("retry_key", Integer),
+    Column("id", key(32), primary_key=True),
+    required("scenario", key(128)),
+    required("workspace", key(128)),
+    Column("subject", key(128)),
+    Column("refs", Text),
+    required("version", key(16)),
+    required("mode", String(8)),
+    required("reason", String(16)),
+    required("baseline", String(80)),
+    Column("proposed", String(80)),
+    required("effective", String(80)),
+    Column("detail", String(128)),
+    Column("override_reason", String(128)),
+    Column("label", String(80)),
+    # True once the record was drawn at random for labelling, whether or not it got a label.
+    Column("sampled", Boolean),
+    Index("decision_record_by_time", "scenario", "created_us"),
+    Index("decision_record_by_cell", "cell_id", "created_us"),
+    Index("decision_record_by_subject", "subject", "scenario", "workspace", "retry_key"),
+)
+
+cell = Table(
+    "decision_cell",
+    metadata,
+    # One combination of all that a report is cut by. The id is a hash of the other columns.
+    Column("id", BigInteger, primary_key=True, autoincrement=False),
+    required("scenario", key(128)),
+    required("workspace", key(128)),
+    required("version", key(16)),
+    required("mode", String(8)),
+    required("reason", String(16)),
+    required("provider", String(80)),
+    Column("model", String(128)),
+    # The bands of the two answers. Null for calls that were skipped.
+    Column("baseline", String(80)),
+    Column("effective", String(80)),
+    # Whether the proposal agrees with the baseline. Null without a proposal.
+    Column("agreed", Boolean),
+    required("changed", Boolean),
+    Column("segments", Text),
+    Index("decision_cell_by_scenario", "scenario", "workspace"),
+)
+
+count = Table(
+    "decision_count",
+    metadata,
+    Column("cell_id", BigInteger, primary_key=True, autoincrement=False),
+    # What is counted: see `tallies.py`.
+    Column("tally", key(32), primary_key=True),
+    # Hours since 1970 at the time of the decision.
+    Column("hour", Integer, primary_key=True, autoincrement=False),
+    required("n", BigInteger),
+    required("cost_micros", BigInteger),
+    sqlite_with_rowid=False,
+)
+
+outcome = Table(
+    "decision_outcome",
+    metadata,
+    Column("record_id", key(32), primary_key=True),
+    required("outcome", String(16)),
+    required("value", String(80)),
+    required("created_us", BigInteger),
+    # The scenario, until the outcome has been added to `decision_count`.
+    Column("uncounted_in", key(128)),
+    Index("decision_outcome_uncounted", "uncounted_in"),
+)
+
+label = Table(
+    "decision_label",
+    metadata,
+    # Every label ever given. A record carries the value of its latest.
+    Column("id", SERIAL, primary_key=True),
+    required("scenario", key(128)),
+    required("workspace", key(128)),
+    # Set when the label was given by subject.
+    Column("subject", key(128)),
+    # Null while a label given by subject waits for its record.
+    Column("record_id", key(32)),
+    # Null when the record was drawn at random and has no answer.
+    Column("value", String(80)),
+    required("sampled", Boolean),
+    Column("who", String(128)),
+    required("created_us", BigInteger),
+    Index("decision_label_by_subject", "subject", "scenario", "workspace"),
+    Index("decision_label_by_record", "record_id"),
+    Index("decision_label_by_scenario", "scenario", "id"),
+)
+
+control = Table(
+    "decision_control",
+    metadata,
+    # The empty name stands for the whole fleet.
+    Column("scenario", key(128), primary_key=True),
+    required("mode", String(8)),
+    required("percent", Double),
+    Column("version", key(16)),
+    Column("workspaces", DOCUMENT),
+    required("revision", BigInteger),
+    required("changed_us", BigInteger),
+    # What the gate saw at the rollout, for the guardrails to compare with.
+    Column("expectation", Text),
+)
+
+audit = Table(
+    "decision_audit",
+    metadata,
+    Column("id", SERIAL, primary_key=True),
+    required("scenario", key(128)),
+    required("action", String(32)),
+    required("who", String(128)),
+    required("reason", Text),
+    required("mode", String(8)),
+    required("percent", Double),
+    Column("version", key(16)),
+    Column("workspaces", DOCUMENT),
+    Column("evidence", DOCUMENT),
+    required("created_us", BigInteger),
+    Index("decision_audit_by_scenario", "scenario", "id"),
+)

@@ -1,0 +1,59 @@
+"""What the hourly rollup counts for each cell.
+
+Every call adds one to `CALLS`. An outcome adds one to the tally of its own name. Labels and
+retries move a record between the remaining tallies, so a report never has to read records.
+"""
+
+from enum import StrEnum
+from functools import cache
+from typing import Any, NamedTuple
+
+from decision.core.questions import Question
+
+CALLS = "calls"
+RETRIED = "retried"
+"""Records that a later one of the same workspace, subject, refs and version has replaced."""
+
+
+class Result(StrEnum):
+    """Who was right, by a record's label."""
+
+    WIN = "win"
+    LOSS = "loss"
+    BOTH = "both"
+    NEITHER = "neither"
+    SKIPPED = "skipped"
+    """Drawn at random, and left without a label."""
+
+
+class LabelTally(NamedTuple):
+    """The tally of records that have a label or were drawn for one."""
+
+    result: Result
+    sampled: bool
+    retried: bool
+
+    @property
+    def name(self) -> str:
+        return f"{self.result}{'.sampled' * self.sampled}{'.retried' * self.retried}"
+
+
+@cache
+def label_tally(name: str) -> LabelTally | None:
+    """The label tally of that name, or `None` for any other tally."""
+    result, *flags = name.split(".")
+    if result not in tuple(Result):
+        return None
+    return LabelTally(Result(result), "sampled" in flags, "retried" in flags)
+
+
+def result_of(question: Question[Any], baseline: str, effective: str, label: str | None) -> Result:
+    """Who was right, given the three codes."""
+    if label is None:
+        return Result.SKIPPED
+    truth, old, new = question.decode(label), question.decode(baseline), question.decode(effective)
+    new_is_right = question.agree(new, truth)
+    # Scores that agree are no change, so neither side wins, whichever is nearer the label.
+    if question.agree(old, new) or question.agree(old, truth) == new_is_right:
+        return Result.BOTH if new_is_right else Result.NEITHER
+    return Result.WIN if new_is_right else Result.LOSS

@@ -1,0 +1,81 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.databases import SERVERS, empty_database
+
+pytest_plugins = ["pytester"]
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _own_folder_and_environment(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in [name for name in os.environ if name.startswith("DECISION_")]:
+        monkeypatch.delenv(name)
+
+
+@pytest.fixture(params=["sqlite", *SERVERS])
+def empty_url(request, tmp_path):
+    """A database with no tables, on each kind of server."""
+    with empty_database(request.param, tmp_path) as url:
+        yield url
+
+
+@pytest.fixture
+def db(empty_url):
+    """A migrated `Database`, on each kind of server."""
+    from decision.store.database import Database
+    from decision.store.schema import upgrade
+
+    database = Database(empty_url)
+    upgrade(database)
+    yield database
+    database.close()
+
+
+@pytest.fixture
+def database_url(db, empty_url):
+    """The URL of a migrated database, on each kind of server."""
+    return empty_url
+
+
+@pytest.fixture
+def make_layer(tmp_path):
+    """Builds layers from keyword settings, on a SQLite file by default, and closes them."""
+    from prometheus_client import CollectorRegistry
+
+    from decision import DecisionLayer
+
+    layers = []
+
+    def make(config=None, *, providers=None, registry=None, context=(), clock=None, **written):
+        # Generous limits: a busy machine must not turn a right answer into a timeout.
+        defaults = {
+            "database_url": f"sqlite:///{tmp_path / 'decision.db'}",
+            "timeout_ms": 10_000,
+            "store_timeout_ms": 20_000,
+        }
+        chosen = {key.replace("-", "_"): value for key, value in (config or {}).items()}
+        layer = DecisionLayer(
+            defaults | chosen | written,
+            providers=providers,
+            registry=registry or CollectorRegistry(),
+            context=context,
+            **({"clock": clock} if clock else {}),
+        )
+        layers.append(layer)
+        return layer
+
+    yield make
+    for layer in layers:
+        layer.close(timeout=2)

@@ -1,0 +1,270 @@
+"""Turns the cells of one column into typed values, as people and spreadsheets spell them.
+
+A converter raises `InputError` with the cause and never the cell, which may be private.
+"""
+
+import json
+import math
+import re
+import unicodedata
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from datetime import date, datetime
+from decimal import Decimal
+from enum import Enum
+from functools import cached_property
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
+
+from decision.core.errors import InputError
+from decision.core.questions import Choice, Question, Score, parse_boolean
+
+Converter = Callable[[Any], Any]
+
+_MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "\\n", "-"})
+_PLAIN_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,3})?")
+_GROUPED = r"[+-]?[1-9]\d{{0,2}}(?:[ '’{0}]\d{{2,3}})*[ '’{0}]\d{{3}}(?:[{1}]\d*)?"
+_GROUPED_BY_MARK = {
+    ".": re.compile(_GROUPED.format(",", ".")),
+    ",": re.compile(_GROUPED.format(".", ",")),
+}
+_YEAR_FIRST = re.compile(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)(?!\d)(.*)")
+_YEAR_LAST = re.compile(r"(\d\d?)([-/.])(\d\d?)\2(\d{4})(?!\d)(.*)")
+_CLOCK = re.compile(r"[T, ]+(\d\d?)(:[\d:.,]+) ?([AP]M)? ?(.*)", re.IGNORECASE)
+_NAMED_MONTHS = ("%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y")
+
+
+def text_of(cell: object) -> str:
+    """A CSV cell as it is; a JSON value as CSV would hold it."""
+    if isinstance(cell, str):
+        return cell
+    return "" if cell is None else json.dumps(cell, ensure_ascii=False)
+
+
+class Column:
+    """One column's spelling of numbers and dates, as its first cells show it.
+
+    `point_is_usual` says that `1.234` has a fraction unless the column shows otherwise.
+    """
+
+    def __init__(self, sample: Iterable[object] = (), *, point_is_usual: bool = True) -> None:
+        self._sample = [text for cell in sample if (text := text_of(cell))]
+        self._point_is_usual = point_is_usual
+
+    def guess(self) -> Any:
+        """`bool`, `int` or `float` if every sampled cell is one, else `str`."""
+        cells = [_tidy(text) for text in self._sample if text.casefold() not in _MISSING]
+        # A leading zero marks a code, such as a postcode.
+        if not cells or any(re.match(r"0\d", text) for text in cells):
+            return str
+        if all(text.casefold() in ("true", "false") for text in cells):
+            return bool
+        if all(text.lstrip("+-").isdecimal() for text in cells):
+            return int
+        return float if all(map(_readings, cells)) else str
+
+    def converter(self, annotation: Any) -> Converter:
+        """A function from a cell to a value of that type, or to an answer to that `Question`."""
+        if isinstance(annotation, Question):
+            return self._answer(annotation)
+        if supertype := getattr(annotation, "__supertype__", None):
+            return self.converter(supertype)
+        origin, arguments = get_origin(annotation), get_args(annotation)
+        if origin in (Union, UnionType):
+            return self._either(arguments)
+        if origin is Annotated:
+            convert, check = self.converter(arguments[0]), _validator(annotation)
+            return lambda cell: check(convert(cell))
+        if origin is Literal:
+            return _one_of([(text_of(getattr(v, "value", v)), v) for v in arguments])
+        if isinstance(annotation, type) and issubclass(annotation, Enum):
+            by_value = [(str(member.value), member) for member in annotation]
+            return _one_of([*by_value, *annotation.__members__.items()])
+        simple: dict[Any, Converter] = {
+            Any: lambda cell: cell,
+            str: text_of,
+            bool: lambda cell: parse_boolean(text_of(cell)),
+            int: self._whole,
+            float: self._float,
+            Decimal: lambda cell: Decimal(self._number(cell)),
+            datetime: self._moment,
+            date: lambda cell: self._moment(cell).date(),
+        }
+        return simple.get(origin or annotation) or _validator(annotation)
+
+    def _answer(self, question: Question[Any]) -> Converter:
+        if isinstance(question, Score):
+            return lambda cell: question.parse(self._number(cell))
+        codes = question.options if isinstance(question, Choice) else ()
+        # Some systems save an accent apart from its letter.
+        spelt = {_tidy(code): code for code in codes} | {code: code for code in codes}
+
+        def convert(cell: object) -> Any:
+            text = text_of(cell)
+            return question.parse(spelt.get(text) or spelt.get(_tidy(text), text))
+
+        return convert
+
+    def _either(self, types: tuple[Any, ...]) -> Converter:
+        # Text comes last, since every cell is text.
+        kinds = sorted((kind for kind in types if kind is not NoneType), key=lambda k: k is str)
+        *others, last = map(self.converter, kinds)
+        optional = NoneType in types
+
+        def convert(cell: Any) -> Any:
+            if optional and (cell is None or cell == ""):
+                return None
+            if type(cell) is not str and type(cell) in types:
+                return cell
+            for other in others:
+                with suppress(InputError):
+                    return other(cell)
+            try:
+                return last(cell)
+            except InputError:
+                if optional and text_of(cell).casefold() in _MISSING:
+                    return None
+                raise
+
+        return convert
+
+    @cached_property
+    def _decimal_marks(self) -> set[str]:
+        """The marks that some cell can only be read with."""
+        readings = [_readings(_tidy(text)) for text in self._sample]
+        return {mark for found in readings if len(found) == 1 for mark in found}
+
+    def _number(self, cell: object, *, whole: bool = False) -> str:
+        """The number as Python spells it."""
+        text = text_of(cell)
+        # Only three digits after a mark can be a group of thousands.
+        if _PLAIN_NUMBER.fullmatch(text) and (text[-4:-3] != "." or text is not cell):
+            return text
+        readings = _readings(_tidy(text))
+        if not readings:
+            raise InputError("expected a number" if text else "is empty; expected a number")
+        if len(set(readings.values())) == 1:
+            return readings.popitem()[1]
+        if len(self._decimal_marks) == 1:
+            return readings[min(self._decimal_marks)]
+        if self._point_is_usual and not self._decimal_marks and ("," if whole else ".") in text:
+            return readings["."]
+        raise InputError(
+            "a number such as 1,234 or 1.234 may be thousands or a fraction; "
+            "save the column without thousands separators, or with 2 or 4 decimals"
+        )
+
+    def _whole(self, cell: object) -> int:
+        if isinstance(cell, str) and cell.isdecimal() and len(cell) < 100:
+            return int(cell)
+        number = Decimal(self._number(cell, whole=True))
+        if number != number.to_integral_value() or number.adjusted() > 100:
+            raise InputError("expected a whole number")
+        return int(number)
+
+    def _float(self, cell: object) -> float:
+        number = float(self._number(cell))
+        if not math.isfinite(number):
+            raise InputError("expected a finite number")
+        return number
+
+    @cached_property
+    def _day_is_first(self) -> set[bool]:
+        dates = [found for text in self._sample if (found := _YEAR_LAST.match(text))]
+        return {int(d[1]) > 12 for d in dates if (int(d[1]) > 12) != (int(d[3]) > 12)}
+
+    def _moment(self, cell: object) -> datetime:
+        text = _tidy(text_of(cell))
+        if found := _YEAR_FIRST.match(text):
+            text = _iso(*found.groups())
+        elif found := _YEAR_LAST.match(text):
+            first, mark, second, year, rest = found.groups()
+            day_first = self._starts_with_day(int(first), int(second), mark)
+            text = _iso(year, *((second, first) if day_first else (first, second)), rest)
+        with suppress(ValueError):
+            return datetime.fromisoformat(text)
+        for spelling in _NAMED_MONTHS:
+            with suppress(ValueError):
+                return datetime.strptime(re.sub(r"[-,. ]+", " ", text), spelling)
+        raise InputError("expected a date such as 2024-01-31 or 2024-01-31 14:30")
+
+    def _starts_with_day(self, first: int, second: int, mark: str) -> bool:
+        if max(first, second) > 12 or first == second:
+            return first > 12
+        if len(self._day_is_first) == 1:
+            return True in self._day_is_first
+        if mark == "." and not self._day_is_first:
+            return True
+        raise InputError(
+            "a date such as 01/02/2024 may start with the day or the month; write it as 2024-02-01"
+        )
+
+
+def _tidy(text: str) -> str:
+    """Full-width digits, no-break spaces and the minus sign as their ASCII forms."""
+    return unicodedata.normalize("NFKC", text).replace("−", "-").strip()
+
+
+def _readings(text: str) -> dict[str, str]:
+    """The number in Python's spelling, under each decimal mark that can explain the text."""
+    readings = {}
+    for mark, other in (".,", ",."):
+        digits = (
+            re.sub(f"[ '’{other}]", "", text) if _GROUPED_BY_MARK[mark].fullmatch(text) else text
+        )
+        if other not in digits and _PLAIN_NUMBER.fullmatch(plain := digits.replace(mark, ".")):
+            readings[mark] = plain
+    return readings
+
+
+def _iso(year: str, month: str, day: str, rest: str) -> str:
+    if clock := _CLOCK.fullmatch(rest):
+        hour, minutes, half, zone = clock.groups()
+        if half:
+            hour = str(int(hour) % 12 + 12 * (half.upper() == "PM"))
+        rest = f"T{hour:0>2}{minutes}{zone.replace('UTC', 'Z')}"
+    return f"{year}-{month:0>2}-{day:0>2}{rest}"
+
+
+def _one_of(spellings: list[tuple[str, Any]]) -> Converter:
+    """Matches exactly, or in any letter case and Unicode form where only one value fits."""
+    exact = dict(reversed(spellings))
+    loose: dict[str, set[Any]] = {}
+    for text, value in spellings:
+        loose.setdefault(_tidy(text).casefold(), set()).add(value)
+    names = list({value: text for text, value in reversed(spellings)}.values())
+    shown = ", ".join(sorted(names)[:12]) + (", …" if len(names) > 12 else "")
+
+    def convert(cell: object) -> Any:
+        text = text_of(cell)
+        if text in exact:
+            return exact[text]
+        matches = loose.get(_tidy(text).casefold(), ())
+        if len(matches) != 1:
+            raise InputError(f"expected one of {shown}")
+        return next(iter(matches))
+
+    return convert
+
+
+def _validator(annotation: Any) -> Converter:
+    """Anything that pydantic can build. A CSV cell holds a list or a model as JSON."""
+    from pydantic import PydanticUserError, TypeAdapter, ValidationError
+
+    name = getattr(annotation, "__name__", str(annotation))
+    try:
+        adapter = TypeAdapter(annotation)
+    except PydanticUserError:
+        raise InputError(f"a file cannot hold a value of type {name}") from None
+
+    def convert(cell: object) -> Any:
+        try:
+            if isinstance(cell, str) and cell.startswith(("{", "[")):
+                with suppress(ValueError):
+                    return adapter.validate_json(cell)
+            return adapter.validate_python(cell)
+        except ValidationError as error:
+            # A validator's own message, and the place of an error, may quote the cell.
+            raise InputError(f"is not a valid {name} ({error.errors()[0]['type']})") from None
+
+    return convert

@@ -1,0 +1,150 @@
+"""What the commands share: options, the store, printing and progress.
+
+@click.command()
+@click.argument("scenario")
+@store_options
+@json_option
+def show(scenario: str, store: StoreOptions, as_json: bool) -> None:
+    with store.open() as db:
+        ...
+"""
+
+import re
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from functools import wraps
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from decision.core.clock import SYSTEM_CLOCK
+from decision.core.vocabulary import DEFAULT_WORKSPACE
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+    from decision.core.settings import Settings
+    from decision.store.database import Database
+
+Command = Callable[..., Any]
+
+_UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+
+
+@dataclass(frozen=True, slots=True)
+class StoreOptions:
+    """`--config`, `--section` and `--database-url`, each `None` unless on the command line."""
+
+    config: str | None = None
+    section: str | None = None
+    database_url: str | None = None
+
+    def settings(self) -> "Settings":
+        """The command line beats the environment, which beats the file."""
+        from decision.runtime.config import load_settings
+
+        settings = load_settings(self.config, section=self.section)
+        return settings.model_copy(
+            update={"database_url": self.database_url or settings.database_url}
+        )
+
+    def open(self, *, create: bool = False) -> "closing[Database]":
+        """The store, for a `with` block. One that does not exist is an error unless `create`."""
+        from decision.store.schema import open_store
+
+        return closing(open_store(self.settings().database_url, create=create))
+
+
+def store_options(command: Command) -> Command:
+    """Gives the command a `store: StoreOptions` argument."""
+
+    @click.option("--config", metavar="FILE", help="YAML configuration [env: DECISION_CONFIG].")
+    @click.option("--section", metavar="A.B", help="The nested part of that file to read.")
+    @click.option("--database-url", metavar="URL", help="The store [env: DECISION_DATABASE_URL].")
+    @wraps(command)
+    def with_store(
+        *args: Any, config: str | None, section: str | None, database_url: str | None, **rest: Any
+    ) -> Any:
+        return command(*args, store=StoreOptions(config, section, database_url), **rest)
+
+    return with_store
+
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+
+
+def moment(text: str) -> datetime:
+    """An option's type: an ISO date or time (UTC unless it says), or an age such as `36h`."""
+    try:
+        if age := re.fullmatch(r"(\d+)([mhdw])", text):
+            return SYSTEM_CLOCK.now() - timedelta(**{_UNITS[age[2]]: int(age[1])})
+        parsed = datetime.fromisoformat(text)
+    except (ValueError, OverflowError):
+        raise ValueError(
+            "expected 2024-01-31, 2024-01-31T14:30 or an age such as 36h or 7d"
+        ) from None
+    return parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC)
+
+
+def range_options(command: Command) -> Command:
+    """Gives the command `workspace` (`None` for all), `since` and `until` (`None` if not given)."""
+
+    @click.option("--workspace", metavar="NAME", help=f"[default: {DEFAULT_WORKSPACE}]")
+    @click.option("--all-workspaces", is_flag=True, help="Cover every workspace.")
+    @click.option("--since", type=moment, metavar="WHEN", help="A UTC date or time, or an age: 7d.")
+    @click.option("--until", type=moment, metavar="WHEN", help="The same; now by default.")
+    @wraps(command)
+    def with_range(*args: Any, workspace: str | None, all_workspaces: bool, **rest: Any) -> Any:
+        if workspace and all_workspaces:
+            raise click.UsageError("Give --workspace or --all-workspaces, not both.")
+        if rest["since"] and rest["until"] and rest["since"] >= rest["until"]:
+            raise click.UsageError("--since must be before --until.")
+        chosen = None if all_workspaces else workspace or DEFAULT_WORKSPACE
+        return command(*args, workspace=chosen, **rest)
+
+    return with_range
+
+
+def print_json(result: object) -> None:
+    """Prints a pydantic model, a dataclass or plain data."""
+    from pydantic_core import to_json
+
+    click.echo(to_json(result, indent=2, inf_nan_mode="null").decode())
+
+
+def note(message: str) -> None:
+    """Says something beside the result, on standard error."""
+    click.echo(message, err=True)
+
+
+def console(*, stderr: bool = False) -> "Console":
+    """A console on which names from users stay text: no markup and no emoji codes."""
+    from rich.console import Console
+
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+
+
+@contextmanager
+def progress(description: str) -> Iterator[Callable[[int, float | None], None]]:
+    """Yields `show(rows_done, share_done_or_None)`. Draws only if standard error is a terminal."""
+    if not sys.stderr.isatty():
+        yield lambda rows, share: None
+        return
+    from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
+
+    columns = (
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        TextColumn("{task.fields[rows]:,} rows"),
+        TimeRemainingColumn(),
+    )
+    with Progress(
+        *columns, console=console(stderr=True), transient=True, redirect_stdout=False
+    ) as bar:
+        task = bar.add_task(description, total=None, rows=0)
+        yield lambda rows, share: bar.update(
+            task, rows=rows, completed=share, total=None if share is None else 1
+        )

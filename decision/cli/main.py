@@ -1,0 +1,77 @@
+"""The `decision` command. A subcommand's module is imported only when it is run."""
+
+import os
+import sys
+from importlib import import_module
+from typing import Any, NoReturn
+
+import click
+
+from decision.core.errors import DecisionError
+
+# Name: where the click command is, and its line in `decision --help`.
+COMMANDS: dict[str, tuple[str, str]] = {
+    # Try it out.
+    # Set up.
+    # Judge.
+    # Roll out.
+    # Providers.
+    # Operate.
+}
+
+USER_MISTAKE = 2
+INTERRUPTED = 130
+BROKEN_PIPE = 141
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            if ctx.resilient_parsing:
+                return None
+            from decision.core.settings import suggestion
+
+            ctx.fail(f"No such command {cmd_name!r}; {suggestion(cmd_name, list(COMMANDS))}")
+        module, _, attribute = COMMANDS[cmd_name][0].partition(":")
+        command: click.Command = getattr(import_module(module), attribute)
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            try:
+                return super().invoke(ctx)
+            finally:
+                sys.stdout.flush()
+        except click.exceptions.NoArgsIsHelpError:
+            raise
+        except click.UsageError as error:
+            _fail(f"{error.format_message()} (see {(error.ctx or ctx).command_path} --help)")
+        except click.ClickException as error:
+            _fail(error.format_message())
+        except BrokenPipeError:
+            # Python flushes once more at exit, and would complain of the same pipe.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            sys.exit(BROKEN_PIPE)
+        except (DecisionError, OSError) as error:
+            _fail(str(error))
+        except (KeyboardInterrupt, click.Abort):
+            # Not click's status 1, which `decision gate` uses for FAIL.
+            sys.exit(INTERRUPTED)
+
+
+def _fail(message: str) -> NoReturn:
+    click.echo(f"Error: {' '.join(line.strip() for line in message.splitlines())}", err=True)
+    sys.exit(USER_MISTAKE)
+
+
+@click.group("decision", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="shadow-decision", message="decision %(version)s")
+def main() -> None:
+    """Replace a judgment in a running backend with rules or a model, safely."""

@@ -5,7 +5,7 @@ from hypothesis import HealthCheck, settings
 
 from tests.support.databases import SERVERS, empty_database
 
-pytest_plugins = ["pytester"]
+pytest_plugins = ["pytester", "tests.support.llama"]
 
 settings.register_profile(
     "seeded",

@@ -1,0 +1,248 @@
+"""What a report holds. Shares and gains are fractions: 0.02 is two points of accuracy."""
+
+from datetime import datetime
+from enum import StrEnum
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+
+class Figures(BaseModel):
+    """Base of every result that is shown to a person or printed as JSON."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class Verdict(StrEnum):
+    PASS = "PASS"
+    FAIL = "FAIL"
+    INSUFFICIENT = "INSUFFICIENT"
+
+
+class Cause(StrEnum):
+    """What decided a verdict, for programs. `why` says the same for people."""
+
+    GOOD_ENOUGH = "GOOD_ENOUGH"
+    WORSE = "WORSE"
+    SEGMENT_WORSE = "SEGMENT_WORSE"
+    NO_RECORDS = "NO_RECORDS"
+    CALLS_LOST = "CALLS_LOST"
+    NO_PROPOSALS = "NO_PROPOSALS"
+    NO_CHANGES = "NO_CHANGES"
+    FEW_RECORDS = "FEW_RECORDS"
+    FEW_LABELS = "FEW_LABELS"
+
+
+class Gain(Figures):
+    """Accuracy of the effective value minus the baseline's, with 95% anytime-valid bounds."""
+
+    estimate: float
+    low: float
+    high: float
+
+
+class Counts(Figures):
+    """Calls in a time range. The dicts leave out what never happened."""
+
+    eligible: int
+    recorded: int
+    skipped: dict[str, int]
+    reasons: dict[str, int]
+    outcomes: dict[str, int]
+    lost: int
+    """Calls that were dropped or failed. A call that was sampled out is not lost."""
+    compared: int
+    agreed: int
+    changed: int
+    served_changes: int
+    """Changes that a caller received, in ACTIVE."""
+    retried: int
+    labelled: int
+    wins: int
+    losses: int
+    agreement: float | None
+    """`agreed / compared`. Show it only beside `coverage`."""
+    coverage: float | None
+    """`compared / eligible`."""
+
+
+class Labels(Figures):
+    """Changed records by what their label says. In a tie neither side was right."""
+
+    wins: int = 0
+    losses: int = 0
+    ties: int = 0
+
+
+class Evidence(Figures):
+    """What a verdict rests on: the version's whole history, with retries counted once."""
+
+    observations: int
+    changes: int
+    ordinary: Labels
+    sampled: Labels
+    unanswered: int
+    """Changes that were drawn at random and got no label."""
+    unlabelled: int
+    """All changes without a label, the unanswered ones included."""
+    lost_share: float
+    models: list[str]
+
+
+class Judgment(Figures):
+    """A verdict on one version."""
+
+    scenario: str
+    version: str
+    margin: float
+    gain: Gain
+    verdict: Verdict
+    cause: Cause
+    why: list[str]
+    """Sentences that say why. The last one is `next_step`."""
+    next_step: str
+    labels_needed: int | None
+    """About how many more random labels would bring a PASS, where labels can."""
+    evidence: Evidence
+
+
+class Summary(Judgment, Counts):
+    """One line of an overview. The time range is widened to whole hours."""
+
+    workspace: str | None
+    since: datetime
+    until: datetime
+
+
+class Stage(Figures):
+    """One step of the funnel, with its share of the eligible calls."""
+
+    name: Literal["eligible", "recorded", "compared", "changed", "labelled"]
+    count: int
+    share: float
+
+
+class GainPoint(Gain):
+    """The gain on the decisions made before `at`, by today's labels."""
+
+    at: datetime
+    observations: int
+    changes: int
+
+
+class MatrixCell(Figures):
+    """Records by the codes of their two answers. A Score's code is the lower edge of a band."""
+
+    baseline: str
+    effective: str
+    count: int
+    changed: int
+    wins: int
+    losses: int
+
+
+class Matrix(Figures):
+    answers: list[str]
+    """The codes that occur, in the question's order."""
+    cells: list[MatrixCell]
+    """The cells that are not empty, largest first."""
+
+
+class Segment(Counts):
+    """The records that share one value of a fact listed under `segments`."""
+
+    name: str
+    value: str
+    gain: Gain
+    verdict: Verdict
+
+
+class VersionFigures(Counts):
+    version: str
+    current: bool
+    provider: str
+    provider_version: str | None
+    confidence_threshold: float
+    gain: Gain
+    verdict: Verdict
+
+
+class Latency(Figures):
+    """Percentiles over the latest `sample` records of the time range."""
+
+    sample: int
+    p50_ms: float | None
+    p90_ms: float | None
+    p95_ms: float | None
+    p99_ms: float | None
+    max_ms: float | None
+    timeout_ms: int
+    timeouts: int
+    """In the whole time range."""
+
+
+class Cost(Figures):
+    """What providers reported, in the currency of their prices."""
+
+    total: float
+    per_1000_decisions: float | None
+
+
+class Band(Figures):
+    """Labelled proposals whose confidence is from `low` up to `high`."""
+
+    low: float
+    high: float
+    labelled: int
+    confidence: float
+    accuracy: float
+
+
+class ThresholdFigures(Figures):
+    """What a confidence threshold would have done, before any override."""
+
+    threshold: float
+    coverage: float
+    """The share of records whose proposal would be taken."""
+    labelled: int
+    accuracy: float | None
+    """Of the proposals taken."""
+    gain: float | None
+    """`None` where the changes that it would bring have no label."""
+
+
+class Calibration(Figures):
+    """Whether one version's confidence means what it says."""
+
+    threshold: float
+    """The one in force."""
+    sample: int
+    """How many of the latest records `coverage` comes from."""
+    labelled: int
+    basis: Literal["all", "sampled", "ordinary"]
+    """Which labels are used. The two kinds are joined only when nearly every record has one."""
+    representative: bool
+    """Whether those labels stand for all proposals, and not only for changes or complaints."""
+    error: float | None
+    """Expected calibration error: the mean gap between a band's confidence and its accuracy."""
+    bands: list[Band]
+    thresholds: list[ThresholdFigures]
+
+
+class Report(Summary):
+    """All that is known about a scenario.
+
+    Counts cover the time range. Gains and verdicts cover their version's whole history.
+    """
+
+    question: dict[str, Any]
+    funnel: list[Stage]
+    timeline: list[GainPoint]
+    matrix: Matrix
+    segments: list[Segment]
+    """Worst first."""
+    versions: list[VersionFigures]
+    """Latest first."""
+    latency: Latency
+    cost: Cost
+    calibration: Calibration

@@ -1,0 +1,74 @@
+"""What the ready scenarios share: how a host's objects become the inputs of one call.
+
+Their checks read things that no provider may see, such as a goal's text, so they run before the
+request is made. A check that holds sends only its name and its answer, and a guard of that name
+passes the answer on.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict
+
+from decision import Mode, Request
+
+if TYPE_CHECKING:
+    from sqlalchemy.ext.asyncio import AsyncSession
+    from sqlalchemy.orm import Session
+
+    from decision import Scenario
+
+AnySession: TypeAlias = "Session | AsyncSession | None"
+Inputs = dict[str, Any]
+"""Keywords of `Scenario.decide`."""
+
+GUARD_FACT = "guard"
+_UNREADABLE = "unreadable_input"
+
+
+class UnreadableInputError(Exception):
+    """The host passed something of the wrong type."""
+
+
+class Ids(TypedDict, total=False):
+    """What says whose decision it is, as in `Scenario.decide`."""
+
+    subject: Any
+    workspace: Any
+    unit: Any
+    refs: Mapping[str, Any]
+
+
+def guarded(name: str, answer: object = None) -> Inputs:
+    """The inputs of a call that the guard `name` answers, by default with the baseline."""
+    return {"facts": {GUARD_FACT: name, "answer": answer}}
+
+
+def guards(*names: str) -> list[Callable[[Request], Any]]:
+    return [unreadable_input, *map(_guard, names)]
+
+
+def inputs_for(scenario: "Scenario[Any]", build: Callable[..., Inputs], *arguments: Any) -> Inputs:
+    """What `build` makes of the host's objects. OFF reads none of them, so no mode may raise."""
+    if scenario.mode is not Mode.OFF:
+        try:
+            return build(*arguments)
+        except Exception:
+            pass
+    # Also right for a call that meets the change from OFF to another mode.
+    return guarded(_UNREADABLE)
+
+
+def unreadable_input(request: Request) -> None:
+    """Raises, so that the call keeps its baseline and is counted as a fault."""
+    if request.facts.get(GUARD_FACT) == _UNREADABLE:
+        raise UnreadableInputError
+
+
+def _guard(name: str) -> Callable[[Request], Any]:
+    def guard(request: Request) -> Any:
+        if request.facts.get(GUARD_FACT) != name:
+            return None
+        answer = request.facts["answer"]
+        return request.baseline if answer is None else answer
+
+    guard.__name__ = guard.__qualname__ = name
+    return guard

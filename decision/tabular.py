@@ -13,7 +13,6 @@ import io
 import os
 import re
 import sys
-import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -28,13 +27,15 @@ from pydantic_core import from_json, to_json
 
 from decision.core.cells import Column, text_of
 from decision.core.errors import InputError
+from decision.core.headers import Layout, column_name, layout_of, squeezed
+
+__all__ = ["Format", "Row", "Table", "column_name", "encode_table", "format_of", "write_table"]
 
 Format = Literal["csv", "jsonl"]
 
 MAX_LINE_CHARS = 4_000_000
 _HEAD_LINES = 1000
 _HEAD_CHARS = 2_000_000
-_TITLE_ROWS = 30
 _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _FORMULA = re.compile(r"['\s]*[=+\-@]|'*[\t\r]")
@@ -70,7 +71,7 @@ class Table:
     ) -> None:
         required = list(required)
         self.name = "standard input" if str(path) == "-" else str(path)
-        self._known = {_squeezed(name): name for name in (*optional, *required)}
+        self._known = {squeezed(name): name for name in (*optional, *required)}
         self._column_name = lru_cache(4096)(self._name_of)
         self._on_bad_row = on_bad_row
         self._separator = ","
@@ -149,7 +150,7 @@ class Table:
         return Column(cells, point_is_usual=self._separator != ";")
 
     def _name_of(self, heading: str) -> str:
-        return self._known.get(_squeezed(heading)) or column_name(heading)
+        return self._known.get(squeezed(heading)) or column_name(heading)
 
     def _start(self) -> None:
         """Learns the format, the columns and their spellings from the first lines."""
@@ -206,7 +207,7 @@ class Table:
         csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARS))
         stated = re.fullmatch(r'"?sep=([^\w"\r\n])"?[,;\s]*', head[0], re.IGNORECASE)
         layouts = [
-            _layout(head[:200], bool(stated), separator, self._known)
+            layout_of(head[:200], bool(stated), separator, self._known)
             for separator in (stated[1] if stated else ",;\t|")
         ]
         layout = max(layouts, key=lambda layout: layout.fit)
@@ -222,7 +223,7 @@ class Table:
         return partial(self._csv_rows, layout, names)
 
     def _csv_rows(
-        self, layout: "_Layout", names: list[str], lines: Iterable[str]
+        self, layout: Layout, names: list[str], lines: Iterable[str]
     ) -> Iterator[Row | InputError]:
         reader = csv.reader(
             islice(lines, layout.line, None),
@@ -250,45 +251,6 @@ class Table:
             # Where the following rows start cannot be known, so none of them is read.
             cause = 'a quoted cell does not end at a separator; close it, and write " in it as ""'
             raise self.error(end + 1, cause) from None
-
-
-def column_name(heading: str) -> str:
-    """A heading in snake case: ` Ticket ID` is `ticket_id`."""
-    folded = unicodedata.normalize("NFKC", heading).strip(" \t\r\n\ufeff").casefold()
-    return re.sub(r"[\s-]+", "_", folded)
-
-
-def _squeezed(heading: str) -> str:
-    return column_name(heading).replace("_", "")
-
-
-class _Layout(NamedTuple):
-    fit: tuple[float, ...]
-    separator: str
-    line: int
-    headings: list[str]
-
-
-def _layout(head: list[str], skip_first: bool, separator: str, known: dict[str, str]) -> _Layout:
-    """Where the header is if cells are split at `separator`, and how well that fits the file."""
-    reader = csv.reader(head, delimiter=separator, skipinitialspace=True)
-    rows = []
-    with suppress(csv.Error):
-        for cells in islice(reader, skip_first, None):
-            if filled := sum(1 for cell in cells if cell.strip()):
-                rows.append((reader.line_num, cells, filled))
-    if not rows:
-        return _Layout((), separator, len(head), [])
-    usual = Counter(filled for _, _, filled in reversed(rows)).most_common(1)[0][0]
-
-    def rank(row: tuple[int, list[str], int]) -> tuple[int, bool]:
-        # A title names none of the wanted columns, and fills fewer cells than the rows below it.
-        return len(known.keys() & map(_squeezed, row[1])), row[2] >= usual
-
-    line, headings, filled = header = max(rows[:_TITLE_ROWS], key=rank)
-    below = [len(cells) == len(headings) for number, cells, _ in rows if number >= line]
-    fit = (rank(header)[0], filled > 1, sum(below) / len(below), filled)
-    return _Layout(fit, separator, line, headings)
 
 
 def _unguarded(cell: str) -> str:

@@ -31,7 +31,8 @@ _GROUPED_BY_MARK = {
 _YEAR_FIRST = re.compile(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)(?!\d)(.*)")
 _YEAR_LAST = re.compile(r"(\d\d?)([-/.])(\d\d?)\2(\d{4})(?!\d)(.*)")
 _CLOCK = re.compile(r"[T, ]+(\d\d?)(:[\d:.,]+) ?([AP]M)? ?(.*)", re.IGNORECASE)
-_NAMED_MONTHS = ("%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y")
+_NAMED_MONTH = re.compile(r"(?:(\d\d?)[-. ]+)?([A-Za-z]{3,9})[-., ]+(?:(\d\d?)[, ]+)?(\d{4})(.*)")
+_MONTHS = {"janfebmaraprmayjunjulaugsepoctnovdec"[n * 3 : n * 3 + 3]: str(n + 1) for n in range(12)}
 
 
 def text_of(cell: object) -> str:
@@ -82,7 +83,7 @@ class Column:
             return _one_of([*by_value, *annotation.__members__.items()])
         simple: dict[Any, Converter] = {
             Any: lambda cell: cell,
-            str: text_of,
+            str: _text,
             bool: lambda cell: parse_boolean(text_of(cell)),
             int: self._whole,
             float: self._float,
@@ -181,11 +182,11 @@ class Column:
             first, mark, second, year, rest = found.groups()
             day_first = self._starts_with_day(int(first), int(second), mark)
             text = _iso(year, *((second, first) if day_first else (first, second)), rest)
+        elif found := _NAMED_MONTH.match(text):
+            before, name, after, year, rest = found.groups()
+            text = _iso(year, _MONTHS.get(name[:3].lower(), ""), before or after or "", rest)
         with suppress(ValueError):
             return datetime.fromisoformat(text)
-        for spelling in _NAMED_MONTHS:
-            with suppress(ValueError):
-                return datetime.strptime(re.sub(r"[-,. ]+", " ", text), spelling)
         raise InputError("expected a date such as 2024-01-31 or 2024-01-31 14:30")
 
     def _starts_with_day(self, first: int, second: int, mark: str) -> bool:
@@ -198,6 +199,12 @@ class Column:
         raise InputError(
             "a date such as 01/02/2024 may start with the day or the month; write it as 2024-02-01"
         )
+
+
+def _text(cell: object) -> str:
+    if cell is None:
+        raise InputError("is null or absent; expected text")
+    return text_of(cell)
 
 
 def _tidy(text: str) -> str:

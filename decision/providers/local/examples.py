@@ -1,0 +1,102 @@
+"""The labelled rows of a user's file."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from decision.core.errors import InputError
+from decision.core.settings import suggestion
+from decision.providers.local.facts import Plain, plain
+from decision.providers.local.text import folded
+from decision.tabular import Row, Table, column_name
+
+
+@dataclass(frozen=True, slots=True)
+class Columns:
+    """Which column is which. `text` is `None` for the one named `text`, if there is one."""
+
+    label: str = "label"
+    text: str | None = None
+    ignore: Sequence[str] = ()
+    keep: Sequence[str] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Examples:
+    """By column. `texts` is `None` if the file has no evidence."""
+
+    source: str
+    labels: list[str]
+    texts: list[str] | None
+    facts: dict[str, list[Any]]
+    unlabelled: int = 0
+
+
+def read_examples(path: str | Path, columns: Columns) -> Examples:
+    label, text = columns.label, columns.text or "text"
+    if column_name(label) == column_name(text):
+        raise InputError(f"{label} cannot be both the label and the text: see --label and --text")
+    with Table(path, optional=[label, text]) as table:
+        for name, flag in ((label, "--label"), (columns.text, "--text")):
+            if name and name not in table.columns:
+                raise InputError(
+                    f"{table.name} has no column named {name}: add it, or give its name with {flag}"
+                )
+        ignored = {column_name(name) for name in columns.ignore}
+        readers = {name: _reader(table, name) for name in table.columns if name != text}
+        read_label = readers.pop(label)
+        labels: list[str] = []
+        texts: list[str] = []
+        facts: dict[str, list[Any]] = {name: [] for name in readers if name not in ignored}
+        unlabelled = 0
+        for row in table:
+            if (cell := read_label(row)) is None or not (answer := _spelt(cell)):
+                unlabelled += 1
+                continue
+            # A line of JSON may bring a key that none before it had.
+            if table.format == "jsonl":
+                for name in sorted(row.cells.keys() - facts.keys() - ignored - {label, text}):
+                    readers[name], facts[name] = _reader(table, name), [None] * len(labels)
+            labels.append(answer)
+            texts.append(row.text(text))
+            for name, values in facts.items():
+                values.append(readers[name](row))
+    if not labels:
+        raise InputError(f"{table.name} has no row with a label")
+    has_text = column_name(text) not in ignored and any(map(str.strip, texts))
+    present = [column_name(name) for name in {*table.columns, *facts}]
+    for name in (*columns.ignore, *columns.keep):
+        if column_name(name) not in present:
+            hint = suggestion(name, present)
+            raise InputError(f"{table.name} has no column named {name}; {hint}")
+    labels = respelt(labels, like=labels)
+    return Examples(table.name, labels, texts if has_text else None, facts, unlabelled)
+
+
+def respelt(labels: Sequence[str], like: Sequence[str]) -> list[str]:
+    """Each label in the spelling that is commonest among its equals in `like`."""
+    counts = Counter(like)
+    key = plain if {plain(label) for label in counts} == {0.0, 1.0} else _label_key
+    usual = {key(label): label for label, _ in reversed(counts.most_common())}
+    spelling = {label: usual.get(key(label), label) for label in set(labels)}
+    return [spelling[label] for label in labels]
+
+
+def _label_key(label: str) -> Plain:
+    """Equal for `Billing` and `billing`, and for `3` and `3.0`, but not for `n` and `no`."""
+    value = plain(label)
+    return value if isinstance(value, float) and not label.isalpha() else folded(label)
+
+
+def _reader(table: Table, name: str) -> Callable[[Row], Any]:
+    if table.guess(name) is not float:
+        return lambda row: row.cells.get(name)
+    # Only the file shows whether a comma is the decimal mark.
+    number = table.reader(name, float)
+    return lambda row: None if plain(row.cells.get(name)) is None else number(row)
+
+
+def _spelt(cell: object) -> str:
+    return str(cell).lower() if isinstance(cell, bool) else str(cell).strip()

@@ -1,0 +1,119 @@
+"""Answers a scenario's question from a model's outputs."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from decision.core.errors import InputError
+from decision.core.questions import Question, Score
+from decision.core.request import Decline, Proposal, Request
+from decision.core.vocabulary import Reason
+from decision.providers.local.facts import plain
+from decision.providers.local.model import Model, Scale, softmax
+from decision.providers.local.text import Floats
+from decision.tabular import column_name
+
+logger = logging.getLogger(__name__)
+
+_NOT_OFFERED = Decline(Reason.ABSTAIN, "NOT_OFFERED")
+_column_name = lru_cache(maxsize=4096)(column_name)
+
+
+class LocalProvider:
+    """Declines, and logs the cause once, where the model does not fit the request."""
+
+    def __init__(self, model: Model, version: str, name: str = "local") -> None:
+        self.version = version
+        self.inline = model.embedder is None
+        self._model, self._name = model, name
+        self._needed = {fact.name for fact in model.facts}
+        self._answers = lru_cache(maxsize=64)(self._read_labels)
+        self._warn = lru_cache(maxsize=1024)(self._log)
+
+    def __call__(self, request: Request) -> Proposal | Decline:
+        model, question = self._model, request.question
+        answers = self._answers(question)
+        if answers is None:
+            known = f"the labels {', '.join(model.labels[:12])}" if model.labels else "numbers"
+            self._warn(
+                request.scenario,
+                f"the model answers with {known}, which the question does not offer; "
+                "train one on this question's answers (--kind choice if they are numbered)",
+            )
+            return Decline(Reason.UNAVAILABLE, "WRONG_QUESTION")
+        facts = request.facts
+        if not facts.keys() >= self._needed:
+            facts = {_column_name(str(name)): value for name, value in facts.items()}
+            if not facts.keys() >= self._needed and self._lacks_a_fact(request.scenario, facts):
+                return Decline(Reason.UNAVAILABLE, "MISSING_FACT")
+        outputs = model.outputs(request.evidence, facts)
+        if not outputs:
+            return self._unfamiliar(request)
+        if model.scale and isinstance(question, Score):
+            return _estimate(question, model.scale, np.concatenate(outputs))
+        shares = softmax(outputs[0]) if len(outputs) == 1 else softmax(np.array(outputs)).mean(0)
+        return _choose(question, answers, shares)
+
+    def _read_labels(self, question: Question[Any]) -> list[Any] | None:
+        """The answer that each label stands for, if any. `None` if the model cannot answer."""
+        if self._model.scale:
+            return [] if isinstance(question, Score) else None
+        answers = [_answer(question, label) for label in self._model.labels]
+        return answers if any(answer is not None for answer in answers) else None
+
+    def _lacks_a_fact(self, scenario: str, facts: Mapping[str, Any]) -> bool:
+        """A fact that was sometimes blank in training may be left out, and counts as blank."""
+        absent = [fact for fact in self._model.facts if fact.name not in facts]
+        required = [fact.name for fact in absent if not fact.blanks]
+        names = required or [fact.name for fact in absent]
+        self._warn(
+            scenario,
+            f"a request lacks the facts {', '.join(names)}, so "
+            f"{'the model declines' if required else 'they count as blank'}; "
+            f"pass them, or train with --ignore {' --ignore '.join(names)}",
+        )
+        return bool(required)
+
+    def _unfamiliar(self, request: Request) -> Decline:
+        if self._model.evidence and not request.evidence.strip():
+            self._warn(request.scenario, "the model reads text, and a request has no evidence")
+            return Decline(Reason.ABSTAIN, "NO_EVIDENCE")
+        return Decline(Reason.ABSTAIN, "UNFAMILIAR")
+
+    def _log(self, scenario: str, problem: str) -> None:
+        logger.warning("provider %s, scenario %s: %s", self._name, scenario, problem)
+
+
+def _answer(question: Question[Any], label: str) -> Any:
+    # A spreadsheet may have saved the code 3 as 3.0.
+    for spelling in (label, str(plain(label)).removesuffix(".0") if "." in label else label):
+        try:
+            return question.parse(spelling)
+        except InputError:
+            continue
+    return None
+
+
+def _choose(question: Question[Any], answers: Sequence[Any], shares: Floats) -> Proposal | Decline:
+    best = int(shares.argmax())
+    value, listed = answers[best], shares.tolist()
+    if value is None:
+        return _NOT_OFFERED
+    # What falls on labels that are not offered is not shared out: it is doubt all the same.
+    probabilities = dict(zip(answers, listed, strict=True))
+    complete = probabilities.pop(None, None) is None
+    confidence = listed[best]
+    if isinstance(question, Score):
+        confidence = sum(p for score, p in probabilities.items() if question.agree(score, value))
+    return Proposal(value, min(confidence, 1.0), probabilities=probabilities if complete else None)
+
+
+def _estimate(question: Score, scale: Scale, estimates: Floats) -> Proposal | Decline:
+    value = float(scale.snap(estimates.mean()))
+    if question.accept(value) is None:
+        return _NOT_OFFERED
+    gaps = np.abs(scale.outcomes(estimates) - value)
+    return Proposal(value, float((gaps <= question.tolerance * (1 + 1e-9)).mean()))

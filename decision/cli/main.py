@@ -16,6 +16,7 @@ COMMANDS: dict[str, tuple[str, str]] = {
     # Judge.
     # Roll out.
     # Providers.
+    "train": ("decision.cli.train:train", "Train a local model on your own labels."),
     # Operate.
 }
 

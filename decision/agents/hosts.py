@@ -17,6 +17,10 @@ Host = Callable[..., Awaitable[Any]]
 """`await host(function, *args, **keywords)` gives the function's result."""
 
 
+class AsyncFunctionError(ConfigError):
+    """A sync method was given an async function."""
+
+
 async def awaiting(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
     result = function(*args, **keywords)
     return await result if inspect.isawaitable(result) else result
@@ -28,7 +32,7 @@ async def blocking(function: Callable[..., Any], /, *args: Any, **keywords: Any)
         if inspect.iscoroutine(result):
             result.close()
         name = getattr(function, "__name__", type(function).__name__)
-        raise ConfigError(f"{name} is async: await the method of the same name with an a in front")
+        raise AsyncFunctionError(f"{name} is async: await the async method (arun, not run)")
     return result
 
 

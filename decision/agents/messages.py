@@ -1,6 +1,6 @@
 """Reading OpenAI-style messages. Nothing here changes one."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from decision import InputError
@@ -81,6 +81,15 @@ def split_turns(messages: Iterable[Message]) -> list[Turn]:
 def newest_turn(turns: Sequence[Turn]) -> int:
     """Where the turn that the model must answer starts. Only injected messages come after it."""
     return next((i for i in reversed(range(len(turns))) if not is_injected(turns[i][0])), 0)
+
+
+def newest_that_fit(turns: list[int], size: Callable[[int], int], room: float) -> list[int]:
+    """The longest end of `turns` whose sizes add up to at most `room`."""
+    for position in reversed(range(len(turns))):
+        room -= size(turns[position])
+        if room < 0:
+            return turns[position + 1 :]
+    return turns
 
 
 def _merge_from(turns: list[Turn], owner: int, turn_of_call: dict[str, int]) -> None:

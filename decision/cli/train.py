@@ -116,8 +116,7 @@ def train(
 def _lines(result: dict[str, Any]) -> list[str]:
     labels = f"{len(result['labels'])} labels" if result["labels"] else "numeric labels"
     passed = f"; {result['unlabelled']:,} more had no label" if result["unlabelled"] else ""
-    reads = ["the evidence"] * result["evidence"]
-    reads += [f"{name} ({kind})" for name, kind in result["facts"].items()]
+    reads = ["the evidence"] * result["evidence"] + list(result["facts"])
     lines = [f"Learned from {result['rows']:,} rows with {labels}{passed}."]
     lines.append(f"Requests must carry: {', '.join(reads)}.")
     lines += [f"Left out {name}: {why}." for name, why in result["left_out"].items()]

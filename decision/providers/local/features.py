@@ -1,6 +1,7 @@
 """All training rows as matrices, made by the same code that reads a request."""
 
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,7 @@ def text_features(examples: Examples, facts: list[Fact], outputs: int) -> TextFe
     if examples.texts is None and not columns:
         nothing = Vocabulary.of(hashes([]), np.empty(0, np.intp), rows)
         return TextFeatures(nothing, sparse.csr_matrix((rows, 0)), np.zeros(rows))
-    found = [hashes(texts) for texts in zip(examples.texts or [""] * rows, *columns, strict=True)]
+    found = list(map(cache(hashes), zip(examples.texts or [""] * rows, *columns, strict=True)))
     known, counts = np.unique(np.concatenate(found), return_counts=True)
     # What only one row holds, such as a card number, is private and teaches little.
     least = 1 + (rows >= _ROWS_TO_FORGET_ONE_OFFS)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from decision.core.errors import InputError
-from decision.core.questions import Question, Score
+from decision.core.questions import Boolean, Question, Score
 from decision.core.request import Decline, Proposal, Request
 from decision.core.vocabulary import Reason
 from decision.providers.local.facts import plain
@@ -62,7 +62,9 @@ class LocalProvider:
         if self._model.scale:
             return [] if isinstance(question, Score) else None
         answers = [_answer(question, label) for label in self._model.labels]
-        return answers if any(answer is not None for answer in answers) else None
+        # Level 1 of 5 reads as "yes", so a Boolean must take every label.
+        enough = all if isinstance(question, Boolean) else any
+        return answers if enough(answer is not None for answer in answers) else None
 
     def _lacks_a_fact(self, scenario: str, facts: Mapping[str, Any]) -> bool:
         """A fact that was sometimes blank in training may be left out, and counts as blank."""

@@ -226,7 +226,12 @@ def _doubts(examples: Examples, trained: Trained) -> list[str]:
             f"{len(rare)} of the labels have under {_FEW_ROWS} rows, which is too few to learn "
             f"them well: {', '.join(rare[:10])}"
         )
-    texts = [fact.name for fact in trained.model.facts if fact.kind == "text"]
+    texts = [
+        fact.name
+        for fact in trained.model.facts
+        if fact.kind == "text"
+        and np.mean([len(str(cell).encode()) for cell in examples.facts[fact.name][:1000]]) > 20
+    ]
     if texts and examples.texts is None:
         doubts.append(
             f"no column is named text, so {', '.join(texts)} must arrive among the facts: "

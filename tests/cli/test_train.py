@@ -49,6 +49,8 @@ def test_for_amounts_it_prints_the_error_and_a_tolerance():
         ("ticket_id", lambda index, row: 1000 + index, "identifier"),
         ("reference", lambda index, row: f"T-{index}", "identifier"),
         ("opened", lambda index, row: f"2024-01-{index % 7 + 1:02} 10:00", "dates"),
+        ("opened", lambda index, row: f"{index % 7 + 1} Jan 2024", "dates"),
+        ("opened", lambda index, row: f"2024-01-02T10:00:{index % 7:02}Z", "dates"),
     ],
 )
 def test_a_column_that_would_spoil_the_model_is_left_out_unless_kept(name, cell, reason):
@@ -56,6 +58,11 @@ def test_a_column_that_would_spoil_the_model_is_left_out_unless_kept(name, cell,
     assert reason in summary["left_out"][name]
     assert ask(provider, TEAM, "refund invoice").value == "billing"
     assert list(trained(with_column(name, cell), "--keep", name)[1]["facts"]) == [name]
+
+
+def test_a_stray_word_does_not_spoil_a_column_of_numbers():
+    rows = with_column("amount", lambda index, row: index * 1.5 if index else "#DIV/0!")
+    assert trained(rows)[1]["facts"] == {"amount": "number"}
 
 
 def test_a_fact_that_alone_explains_the_label_is_used_with_a_warning():

@@ -4,13 +4,15 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from decision.core.errors import InputError
 from decision.core.settings import suggestion
 from decision.providers.local.facts import Plain, plain
 from decision.providers.local.text import folded
 from decision.tabular import Row, Table, column_name
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,6 +75,12 @@ def read_examples(path: str | Path, columns: Columns) -> Examples:
             raise InputError(f"{table.name} has no column named {name}; {hint}")
     labels = respelt(labels, like=labels)
     return Examples(table.name, labels, texts if has_text else None, facts, unlabelled)
+
+
+def read_cells(read: Callable[[Any], T], cells: Sequence[Any]) -> list[T]:
+    """Each distinct text is read once."""
+    known = {cell: read(cell) for cell in {cell for cell in cells if type(cell) is str}}
+    return [known[cell] if type(cell) is str else read(cell) for cell in cells]
 
 
 def respelt(labels: Sequence[str], like: Sequence[str]) -> list[str]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from decision.providers.local.examples import Examples
+from decision.providers.local.examples import Examples, read_cells
 from decision.providers.local.facts import Fact, free_text
 from decision.providers.local.text import Floats, Vocabulary, hashes
 
@@ -53,11 +53,9 @@ def fact_inputs(examples: Examples, facts: list[Fact]) -> Floats:
     inputs = np.zeros((len(examples.labels), sum(fact.width for fact in facts)), np.float32)
     start = 0
     for fact in (fact for fact in facts if fact.width):
-        cells = examples.facts[fact.name]
-        read = {cell: fact.place(cell) for cell in {cell for cell in cells if type(cell) is str}}
-        placed = [(read[c] if type(c) is str else fact.place(c)) or (0, 0.0) for c in cells]
+        placed = [at or (0, 0.0) for at in read_cells(fact.place, examples.facts[fact.name])]
         slots, values = zip(*placed, strict=True)
-        inputs[np.arange(len(cells)), start + np.array(slots)] = values
+        inputs[np.arange(len(inputs)), start + np.array(slots)] = values
         start += fact.width
     return inputs
 

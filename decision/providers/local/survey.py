@@ -2,14 +2,16 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from datetime import date
+from itertools import islice
 
 import numpy as np
 
+from decision.core.cells import Column
 from decision.core.errors import InputError
-from decision.providers.local.examples import Examples
+from decision.providers.local.examples import Examples, read_cells
 from decision.providers.local.facts import Fact, Plain, category_key, plain
 
 MAX_CATEGORIES = 64
@@ -18,10 +20,9 @@ MAX_CATEGORIES = 64
 _ENOUGH_ROWS = 20
 _ID_NAME = re.compile(r"(.*_)?(id|uuid|key|number|no)|subject|index|row|unnamed.*")
 _CODE = re.compile(r"(?=.*\d)[\w.:#/-]+", re.ASCII)
-_DATE = re.compile(
-    r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4})([t, ][\d:.,+ apmutcz-]*)?"
-)
-_WITH_UNIT = re.compile(r"-?[$€£¥] ?-?[\d.,]+|-?[\d.,]+ ?[$€£¥%]")
+_DRESSED_NUMBER = re.compile(r"-?[$€£¥]? ?-?\d[\d., ]*[$€£¥%]?")
+# Which date a cell holds does not matter here, so the sample settles the order of day and month.
+_read_date = Column(["31/01/2024"]).converter(date)
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,8 +36,8 @@ class Survey:
 
 def survey(examples: Examples, keep: Sequence[str]) -> Survey:
     found = Survey([], [], {})
-    for name, cells in examples.facts.items():
-        values = _plain_values(cells)
+    for name in sorted(examples.facts):
+        values = read_cells(plain, examples.facts[name])
         counts = Counter(values)
         if len(counts) == 1:
             found.left_out[name] = "it is the same in every row"
@@ -49,47 +50,49 @@ def survey(examples: Examples, keep: Sequence[str]) -> Survey:
     return found
 
 
-def _plain_values(cells: list[Any]) -> list[Plain]:
-    read = {cell: plain(cell) for cell in {cell for cell in cells if type(cell) is str}}
-    return [read[cell] if type(cell) is str else plain(cell) for cell in cells]
+def _mostly(test: Callable[[str], object], counts: Counter[Plain]) -> bool:
+    sample = list(islice((value for value in counts if isinstance(value, str)), 200))
+    return sum(bool(test(value)) for value in sample) > 0.9 * len(sample)
 
 
-def _mostly(pattern: re.Pattern[str], values: Sequence[Plain]) -> bool:
-    sample = values[:200]
-    return sum(bool(pattern.fullmatch(str(value))) for value in sample) > 0.9 * len(sample)
+def _is_date(text: str) -> bool:
+    try:
+        return bool(_read_date(text.upper()))
+    except InputError:
+        return False
+
+
+def _is_numeric(counts: Counter[Plain]) -> bool:
+    """A stray word among numbers, such as a spreadsheet's error, is a value that is not known."""
+    words = sum(count for value, count in counts.items() if isinstance(value, str))
+    return words <= 0.05 * (counts.total() - counts[None])
 
 
 def _no_fact(name: str, counts: Counter[Plain]) -> str | None:
-    distinct: list[Plain] = [value for value in counts if value is not None]
-    if _mostly(_DATE, distinct):
+    numeric = _is_numeric(counts)
+    if not numeric and _mostly(_is_date, counts):
         return "it holds dates, and requests will bring later ones"
-    if len(distinct) < 0.95 * (counts.total() - counts[None]):
-        return None
-    if all(isinstance(value, float) for value in distinct):
-        is_id = bool(_ID_NAME.fullmatch(name))
-    else:
-        is_id = _mostly(_CODE, distinct)
+    unique = len(counts) - (None in counts) >= 0.95 * (counts.total() - counts[None])
+    is_id = unique and (_ID_NAME.fullmatch(name) if numeric else _mostly(_CODE.fullmatch, counts))
     return "it is an identifier" if is_id else None
 
 
 def _describe(name: str, values: list[Plain], counts: Counter[Plain], source: str) -> Fact:
     blanks = None in counts
-    numbers = [value for value in values if isinstance(value, float)]
-    # A stray word among numbers is taken as a value that is not known.
-    if len(numbers) >= 0.95 * (len(values) - counts[None]):
+    if _is_numeric(counts):
+        numbers = [value for value in values if isinstance(value, float)]
         low, middle, high = np.quantile(numbers, (0.1, 0.5, 0.9)).tolist()
         spread = (high - low) / 2.5 or (max(numbers) - min(numbers)) / 2 or 1.0
         return Fact(name, "number", blanks, middle, spread)
-    words: list[Plain] = [value for value in counts if isinstance(value, str)]
-    if _mostly(_WITH_UNIT, words):
+    if len(counts) <= min(MAX_CATEGORIES, max(len(values) / 2, 8)):
+        keys = sorted(map(category_key, counts))
+        return Fact(name, "category", blanks, categories={key: i for i, key in enumerate(keys)})
+    if _mostly(_DRESSED_NUMBER.fullmatch, counts):
         raise InputError(
-            f"{source}: {name} holds amounts with a currency or percent sign; "
+            f"{source}: {name} holds numbers with a currency or percent sign, or among words; "
             f"write them as the plain numbers that requests will carry, or --ignore {name}"
         )
-    if len(counts) > min(MAX_CATEGORIES, max(len(values) / 2, 8)):
-        return Fact(name, "text", blanks)
-    keys = sorted(map(category_key, counts))
-    return Fact(name, "category", blanks, categories={key: i for i, key in enumerate(keys)})
+    return Fact(name, "text", blanks)
 
 
 def _gives_away(fact: Fact, values: list[Plain], labels: list[str]) -> bool:

@@ -65,6 +65,22 @@ def test_a_stray_word_does_not_spoil_a_column_of_numbers():
     assert trained(rows)[1]["facts"] == {"amount": "number"}
 
 
+@pytest.mark.parametrize(
+    ("spellings", "labels"),
+    [
+        (["true", "FALSE", "NA"], ["FALSE", "true"]),
+        (["1", "2", "n/a"], ["1", "2"]),
+        (["1", "2", "none"], ["1", "2", "none"]),
+        (["EU", "NA", ""], ["EU", "NA"]),
+        (["yes", "no", "TRUE", "yes", "no"], ["no", "yes"]),
+        (["n", "no", "maybe"], ["maybe", "n", "no"]),
+    ],
+)
+def test_labels_are_told_from_blanks_and_from_each_other(spellings, labels):
+    rows = with_column("label", lambda index, row: spellings[index % len(spellings)])
+    assert trained(rows)[1]["labels"] == labels
+
+
 def test_a_fact_that_alone_explains_the_label_is_used_with_a_warning():
     plans = random.Random(0).choices(["free", "pro"], k=90)
     rows = [r | {"plan": p, "label": p == "pro"} for r, p in zip(tickets(), plans, strict=True)]

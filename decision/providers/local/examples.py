@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
+from decision.core.cells import text_of
 from decision.core.errors import InputError
 from decision.core.settings import suggestion
 from decision.providers.local.facts import Plain, plain
@@ -47,14 +48,16 @@ def read_examples(path: str | Path, columns: Columns) -> Examples:
                     f"{table.name} has no column named {name}: add it, or give its name with {flag}"
                 )
         ignored = {column_name(name) for name in columns.ignore}
-        readers = {name: _reader(table, name) for name in table.columns if name != text}
-        read_label = readers.pop(label)
+        readers = {
+            name: _reader(table, name) for name in table.columns if name not in (label, text)
+        }
+        read_label = _label_reader(table, label)
         labels: list[str] = []
         texts: list[str] = []
         facts: dict[str, list[Any]] = {name: [] for name in readers if name not in ignored}
         unlabelled = 0
         for row in table:
-            if (cell := read_label(row)) is None or not (answer := _spelt(cell)):
+            if not (answer := read_label(row)):
                 unlabelled += 1
                 continue
             # A line of JSON may bring a key that none before it had.
@@ -106,5 +109,12 @@ def _reader(table: Table, name: str) -> Callable[[Row], Any]:
     return lambda row: None if plain(row.cells.get(name)) is None else number(row)
 
 
-def _spelt(cell: object) -> str:
-    return str(cell).lower() if isinstance(cell, bool) else str(cell).strip()
+def _label_reader(table: Table, name: str) -> Callable[[Row], str]:
+    """Gives `""` for no label. Among words `NA` may be a class, and `none` may be one anywhere."""
+    read_cell, are_words = _reader(table, name), table.guess(name) is str
+
+    def read(row: Row) -> str:
+        text = text_of(read_cell(row)).strip()
+        return text if are_words or plain(text) is not None or folded(text) == "none" else ""
+
+    return read

@@ -1,6 +1,7 @@
 """What a scenario asks, which answers are legal, and how answers are stored."""
 
 import math
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
@@ -17,6 +18,8 @@ SCORE_BANDS = 10
 
 T = TypeVar("T")
 E = TypeVar("E", bound=Enum)
+
+_SHORT_CODE = re.compile(rf"[\w.:/@+-]{{1,{MAX_CODE_CHARS}}}")
 
 _BOOLEAN_WORDS = {
     **dict.fromkeys(("true", "t", "yes", "y", "1"), True),
@@ -57,6 +60,13 @@ class Question(ABC, Generic[T]):
     def describe(self) -> dict[str, Any]:
         """Plain data from which `question_from` builds an equal question."""
 
+    def accept_label(self, value: object) -> T | None:
+        return self.accept(value)
+
+    def like(self, value: T, baseline: object) -> Any:
+        """A legal answer in the type that the legacy code returns, which its callers expect."""
+        return value
+
     def agree(self, one: T, other: T) -> bool:
         return one == other
 
@@ -75,15 +85,21 @@ class Choice(Question[T]):
     """One of 1 to 255 options: a mapping of code to description, a list of codes, or an `Enum`.
 
     An `Enum` gives members in and out. Their codes are their values if all of those are
-    strings, else their names.
+    strings, else their names. `open` says that calls bring options of their own, so that a label
+    may be any code.
     """
 
-    __slots__ = ("_answers", "_codes", "_enum", "options")
+    __slots__ = ("_answers", "_codes", "_enum", "open", "options")
     kind = "choice"
 
     @overload
     def __init__(
-        self: "Choice[E]", prompt: str, options: type[E], *, version: str | int | None = None
+        self: "Choice[E]",
+        prompt: str,
+        options: type[E],
+        *,
+        version: str | int | None = None,
+        open: bool = False,
     ) -> None: ...
 
     @overload
@@ -93,10 +109,14 @@ class Choice(Question[T]):
         options: Mapping[str, str] | Iterable[str],
         *,
         version: str | int | None = None,
+        open: bool = False,
     ) -> None: ...
 
-    def __init__(self, prompt: str, options: Any, *, version: str | int | None = None) -> None:
+    def __init__(
+        self, prompt: str, options: Any, *, version: str | int | None = None, open: bool = False
+    ) -> None:
         super().__init__(prompt, version)
+        self.open = open
         self._enum = options if isinstance(options, type) and issubclass(options, Enum) else None
         entries = _option_entries(options)
         self.options: Mapping[str, str] = MappingProxyType({c: text for c, text, _ in entries})
@@ -110,8 +130,20 @@ class Choice(Question[T]):
             return self._answers[self._codes[value]]  # type: ignore[no-any-return]
         return None
 
+    def accept_label(self, value: object) -> T | None:
+        if self.open and isinstance(value, str) and is_short_code(value):
+            return self.decode(value)
+        return self.accept(value)
+
+    def like(self, value: T, baseline: object) -> Any:
+        if type(baseline) is str:
+            return self.encode(value)
+        if isinstance(baseline, Enum) and self._enum is None:
+            return next((member for member in type(baseline) if member.value == value), value)
+        return value
+
     def encode(self, value: T) -> str:
-        return self._codes[value]
+        return self._codes.get(value, value)  # type: ignore[arg-type]
 
     band = encode
 
@@ -126,11 +158,13 @@ class Choice(Question[T]):
         matches = [code for code in self._answers if code.strip().casefold() == folded]
         if len(matches) == 1:
             return self.decode(matches[0])
+        if (other := self.accept_label(text.strip())) is not None:
+            return other
         shown = ", ".join(list(self._answers)[:12]) + (", …" if len(self._answers) > 12 else "")
         raise InputError(f"expected one of {shown}")
 
     def describe(self) -> dict[str, Any]:
-        return self._describe(options=dict(self.options))
+        return self._describe(options=dict(self.options), open=self.open)
 
 
 class Boolean(Question[bool]):
@@ -187,10 +221,10 @@ class Score(Question[float]):
 
     def accept(self, value: object) -> float | None:
         number = finite_number(value)
-        if number is None or not self.low <= number <= self.high:
-            return None
-        # A host that works in Decimal gets its own type back.
-        return value if isinstance(value, Decimal) else number  # type: ignore[return-value]
+        return number if number is not None and self.low <= number <= self.high else None
+
+    def like(self, value: float, baseline: object) -> Any:
+        return Decimal(self.encode(value)) if isinstance(baseline, Decimal) else value
 
     def encode(self, value: float) -> str:
         return repr(float(value) + 0.0).removesuffix(".0")
@@ -251,6 +285,11 @@ def finite_number(value: object) -> float | None:
     if not math.isfinite(number):
         return None
     return int(value) if isinstance(value, Integral) else number
+
+
+def is_short_code(text: str) -> bool:
+    """Whether the text is a word such as `STALE_ATTEMPT`, which may be stored, and not prose."""
+    return _SHORT_CODE.fullmatch(text) is not None
 
 
 def storable(text: str) -> bool:

@@ -35,7 +35,8 @@ class Request(NamedTuple):
 class Usage:
     """What one provider call used. `None` is unknown, which is not zero.
 
-    `cost_micros` is in millionths of a US dollar; `model` is the name in the vendor's response.
+    `cost_micros` is in millionths of a US dollar; `model` is the name in the vendor's response;
+    `attempts` is how many HTTP requests were sent.
     """
 
     input_tokens: int | None = None
@@ -43,6 +44,7 @@ class Usage:
     output_tokens: int | None = None
     cost_micros: int | None = None
     model: str | None = None
+    attempts: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,4 +83,6 @@ It may have these attributes:
 """
 
 Guard = Callable[[Request], Any]
-Override = Callable[[Request, Any], Any]
+Override = Callable[..., Any]
+"""`override(request, value)`. A third parameter named `proposal` is given the accepted
+`Proposal`, or `None` when `value` is a fallback."""

@@ -41,7 +41,7 @@ def required(name: str, type_: Any, **options: Any) -> Column[Any]:
 scenario = Table(
     "decision_scenario",
     metadata,
-    # Locked by whoever changes this scenario's stored records: see `settling.py`.
+    # Locked by whoever changes this scenario's stored records: see `statements.lock_scenarios`.
     Column("name", key(128), primary_key=True),
 )
 
@@ -56,6 +56,8 @@ version = Table(
     Column("provider_version", String(128)),
     required("first_declared_us", BigInteger),
     required("declared_us", BigInteger),
+    # Renewed hourly by every process that runs this version.
+    required("seen_us", BigInteger),
 )
 
 retention = Table(
@@ -84,9 +86,9 @@ worker = Table(
 batch = Table(
     "decision_batch",
     metadata,
-    # The last batch that each writer committed, so that a retry never counts one twice.
+    # The latest batches that each writer committed, so that a retry never counts one twice.
     Column("writer", key(32), primary_key=True),
-    required("number", BigInteger),
+    Column("number", BigInteger, primary_key=True, autoincrement=False),
     required("written_us", BigInteger),
 )
 
@@ -114,6 +116,8 @@ record = Table(
     Column("detail", String(128)),
     Column("override_reason", String(128)),
     Column("label", String(80)),
+    # Who was right by that label: see `tallies.Result`.
+    Column("result", String(8)),
     # True once the record was drawn at random for labelling, whether or not it got a label.
     Column("sampled", Boolean),
     Index("decision_record_by_time", "scenario", "created_us"),

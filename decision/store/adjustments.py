@@ -1,0 +1,61 @@
+"""Changes to the rollup for records that are already stored."""
+
+from collections import defaultdict
+from typing import Any
+
+from sqlalchemy import Connection
+
+from decision.core.clock import HOUR_US
+from decision.store import tables
+from decision.store.statements import upsert
+from decision.store.tallies import RETRIED, LabelTally, Result
+
+_record = tables.record.c
+
+RETRIED_RECORD = _record.subject.is_not(None) & _record.retry_key.is_(None)
+
+STANDING = (
+    _record.id,
+    _record.cell_id,
+    _record.created_us,
+    _record.result,
+    _record.sampled,
+    RETRIED_RECORD.label("retried"),
+)
+"""The columns that `Adjustments` needs of a record."""
+
+
+def standing_tallies(result: str | None, sampled: bool | None, retried: bool) -> list[str]:
+    """The tallies that a record is in because of labels and retries."""
+    names = [RETRIED] if retried else []
+    if result is not None:
+        names.append(LabelTally(Result(result), bool(sampled), bool(retried)).name)
+    return names
+
+
+class Adjustments:
+    """Collects changes, and writes them in the one order that all writers lock rows in."""
+
+    def __init__(self) -> None:
+        self._sums: dict[tuple[int, str, int], list[int]] = defaultdict(lambda: [0, 0])
+
+    def add(self, record: Any, tally: str, n: int = 1, cost_micros: int = 0) -> None:
+        total = self._sums[record.cell_id, tally, record.created_us // HOUR_US]
+        total[0] += n
+        total[1] += cost_micros
+
+    def move(self, record: Any, result: str | None, sampled: bool | None, retried: bool) -> None:
+        """Moves a record, as it was read, to the tallies of its new standing."""
+        for tally in standing_tallies(record.result, record.sampled, record.retried):
+            self.add(record, tally, -1)
+        for tally in standing_tallies(result, sampled, retried):
+            self.add(record, tally)
+
+    def write(self, connection: Connection) -> None:
+        rows = [
+            {"cell_id": cell, "tally": tally, "hour": hour, "n": n, "cost_micros": cost}
+            for (cell, tally, hour), (n, cost) in sorted(self._sums.items())
+            if n or cost
+        ]
+        if rows:
+            connection.execute(upsert(connection, tables.count, add=["n", "cost_micros"]), rows)

@@ -1,0 +1,154 @@
+"""What processes have declared, and which of them are running."""
+
+import json
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from sqlalchemy import Connection, delete, select
+
+from decision.core.clock import SECOND_US
+from decision.core.errors import InputError
+from decision.core.questions import Question, question_from
+from decision.core.record import Declaration
+from decision.core.settings import Policy, suggestion
+from decision.core.vocabulary import Mode
+from decision.store import tables
+from decision.store.database import Database
+from decision.store.rows import compact
+from decision.store.statements import upsert
+
+HEARTBEAT_S = 10
+RUNNING_FOR_US = 3 * HEARTBEAT_S * SECOND_US
+"""A worker that has been silent for longer is taken to have stopped."""
+
+_version = tables.version.c
+
+
+class Worker(NamedTuple):
+    """One process's view of one scenario. `revision` is that of `rollout.state.Serving`."""
+
+    id: str
+    scenario: str
+    host: str
+    pid: int
+    version: str
+    mode: str
+    percent: float
+    revision: int
+    seen_us: int
+
+
+def declare(db: Database, declared: Sequence[tuple[Declaration, int]], now_us: int) -> None:
+    """Stores declarations, each with the time at which the code made it, or renews them."""
+    ordered = sorted(declared, key=lambda pair: pair[0].scenario)
+    versions = [
+        {
+            "scenario": one.scenario,
+            "version": one.version,
+            "question": compact(one.question.describe()),
+            "policy": one.policy.model_dump_json(),
+            "mode": one.mode.value,
+            "provider_version": one.provider_version,
+            "first_declared_us": declared_us,
+            "declared_us": declared_us,
+            "seen_us": now_us,
+        }
+        for one, declared_us in ordered
+    ]
+    days = [
+        {"scenario": one.scenario, "days": one.policy.retention_days, "declared_us": now_us}
+        for one, _ in ordered
+    ]
+    renew = upsert(
+        db, tables.version, replace=["policy", "mode"], greatest=["declared_us", "seen_us"]
+    )
+    with db.write() as connection:
+        connection.execute(renew, versions)
+        connection.execute(upsert(db, tables.retention, greatest=["declared_us"]), days)
+
+
+def scenarios(db: Database) -> list[str]:
+    with db.read() as connection:
+        return sorted(connection.scalars(select(_version.scenario).distinct()))
+
+
+def declarations(db: Database, scenario: str) -> list[Declaration]:
+    """The scenario's versions, the one last declared first. Raises `InputError` if it has none."""
+    query = select(tables.version).where(_version.scenario == scenario)
+    with db.read() as connection:
+        rows = connection.execute(query.order_by(_version.declared_us.desc())).all()
+    if not rows:
+        advice = suggestion(scenario, scenarios(db))
+        raise InputError(f"unknown scenario {scenario!r} in {db.shown_url}; {advice}")
+    return [
+        Declaration(
+            scenario,
+            row.version,
+            _question(row.question),
+            _policy(row.policy),
+            Mode(row.mode),
+            row.provider_version,
+        )
+        for row in rows
+    ]
+
+
+def current(db: Database, scenario: str, version: str | None = None) -> Declaration:
+    """The named version, or else the one last declared. Raises `InputError`."""
+    known = {one.version: one for one in declarations(db, scenario)}
+    if version is None:
+        return next(iter(known.values()))
+    if version not in known:
+        raise InputError(
+            f"{scenario} has no version {version!r}; {suggestion(version, list(known))}"
+        )
+    return known[version]
+
+
+def questions(connection: Connection, scenario: str) -> Mapping[str, Question[Any]]:
+    """The question of each of the scenario's versions."""
+    query = select(_version.version, _version.question).where(_version.scenario == scenario)
+    return {version: _question(text) for version, text in connection.execute(query)}
+
+
+def workspaces(db: Database, scenario: str | None = None) -> list[str]:
+    """Every workspace that has had a call."""
+    query = select(tables.cell.c.workspace).distinct()
+    if scenario is not None:
+        query = query.where(tables.cell.c.scenario == scenario)
+    with db.read() as connection:
+        return sorted(connection.scalars(query))
+
+
+def workers(db: Database, scenario: str | None = None, *, now_us: int) -> list[Worker]:
+    """The workers that are running."""
+    query = select(tables.worker).where(tables.worker.c.seen_us >= now_us - RUNNING_FOR_US)
+    if scenario is not None:
+        query = query.where(tables.worker.c.scenario == scenario)
+    with db.read() as connection:
+        return sorted(Worker(*row) for row in connection.execute(query))
+
+
+def announce(db: Database, views: Sequence[Worker]) -> None:
+    """A worker's heartbeat."""
+    statement = upsert(db, tables.worker, replace=Worker._fields[2:])
+    with db.write() as connection:
+        connection.execute(statement, [view._asdict() for view in sorted(views)])
+
+
+def sign_off(db: Database, worker_id: str) -> None:
+    with db.write() as connection:
+        connection.execute(delete(tables.worker).where(tables.worker.c.id == worker_id))
+
+
+@lru_cache(maxsize=1024)
+def _question(text: str) -> Question[Any]:
+    return question_from(json.loads(text))
+
+
+@lru_cache(maxsize=1024)
+def _policy(text: str) -> Policy:
+    # A later release may store keys that this one does not know.
+    stored = json.loads(text)
+    return Policy.model_validate({k: v for k, v in stored.items() if k in Policy.model_fields})

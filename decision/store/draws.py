@@ -1,0 +1,66 @@
+"""Draws changed records at random, for labels that speak for the rest."""
+
+from random import Random
+
+from sqlalchemy import case, func, select
+
+from decision.core.clock import HOUR_US
+from decision.store.adjustments import RETRIED_RECORD
+from decision.store.counts import matching_cells
+from decision.store.database import Database
+from decision.store.labels import store_labels
+from decision.store.rows import LabelRow
+from decision.store.tables import count, record
+from decision.store.tallies import CALLS, RETRIED, LabelTally, Result
+
+_TAKEN = [RETRIED, *(LabelTally(result, sampled=True, retried=False).name for result in Result)]
+
+
+def draw_change(
+    db: Database,
+    scenario: str,
+    version: str,
+    *,
+    workspace: str | None,
+    who: str | None,
+    now_us: int,
+    random: Random,
+) -> str | None:
+    """The id of a changed record that was not drawn before, each with the same chance.
+
+    It is marked as drawn, and counts as skipped until it has a label. A record that has an
+    ordinary label can be drawn too: leaving those out would bias the sample.
+    """
+    cells = matching_cells(scenario, workspace=workspace, version=version, changed=True)
+    left = func.sum(case((count.c.tally == CALLS, count.c.n), else_=-count.c.n))
+    with db.read() as connection:
+        found = connection.execute(
+            select(count.c.cell_id, count.c.hour, left)
+            .where(count.c.cell_id.in_(cells), count.c.tally.in_([CALLS, *_TAKEN]))
+            .group_by(count.c.cell_id, count.c.hour)
+            .having(left > 0)
+        )
+        sizes = {(cell, hour): int(size) for cell, hour, size in found}
+    while sizes:
+        cell, hour = random.choices(list(sizes), list(sizes.values()))[0]
+        undrawn = select(record.c.id, record.c.workspace).where(
+            record.c.cell_id == cell,
+            record.c.created_us.between(hour * HOUR_US, (hour + 1) * HOUR_US - 1),
+            record.c.sampled.is_(None),
+            ~RETRIED_RECORD,
+        )
+        position = random.randrange(sizes[cell, hour])
+        with db.read() as connection:
+            row = connection.execute(
+                undrawn.order_by(record.c.created_us).offset(position).limit(1)
+            ).first()
+        if row is not None:
+            mark = LabelRow(scenario, row.workspace, None, row.id, None, True, who, now_us)
+            if store_labels(db, [mark]).stored:
+                return str(row.id)
+        elif position:
+            # Retention removed records that the rollup still counts.
+            sizes[cell, hour] = position
+        else:
+            del sizes[cell, hour]
+    return None

@@ -1,0 +1,123 @@
+"""How each kind of database is connected to.
+
+Connections are in the driver's autocommit mode. Transactions are begun by an explicit statement,
+so a read costs one round trip and holds nothing open.
+"""
+
+import os
+import sqlite3
+import time
+from typing import Any
+
+from sqlalchemy import URL, Engine, QueuePool, StaticPool, create_engine, event, make_url
+from sqlalchemy.exc import ArgumentError
+
+from decision.core.errors import ConfigError, missing_extra
+
+WAIT_S = 10
+"""The longest wait for a connection or a lock."""
+
+BEGIN = {
+    # A deferred transaction that later writes fails at once instead of waiting its turn.
+    "sqlite": "BEGIN IMMEDIATE",
+    "postgresql": "BEGIN ISOLATION LEVEL READ COMMITTED",
+    "mysql": "BEGIN",
+}
+
+# Any spelling of the host's own URL works, an async driver's included.
+_DRIVERS = {
+    "sqlite": "sqlite",
+    "postgres": "postgresql+psycopg",
+    "postgresql": "postgresql+psycopg",
+    "mysql": "mysql+pymysql",
+    "mariadb": "mysql+pymysql",
+}
+_EXTRAS = {"postgresql": "postgres"}
+
+
+def parse_url(text: str) -> URL:
+    """The URL with our driver, and a SQLite path that survives a change of folder."""
+    try:
+        url = make_url(text)
+        url = url.set(drivername=_DRIVERS[url.get_backend_name()])
+    except (ArgumentError, KeyError, ValueError):
+        # The text is not repeated: it may hold a password.
+        raise ConfigError(
+            "database-url: should look like sqlite:///decision.db, "
+            "postgresql://user@host/name or mysql://user@host/name"
+        ) from None
+    if url.drivername == "sqlite" and not in_memory(url):
+        return url.set(database=os.path.abspath(str(url.database)))
+    return url
+
+
+def in_memory(url: URL) -> bool:
+    return url.drivername == "sqlite" and url.database in (None, "", ":memory:")
+
+
+def build_engine(url: URL) -> Engine:
+    """An engine that has not connected yet."""
+    dialect = url.get_backend_name()
+    pool: dict[str, Any] = (
+        {"poolclass": StaticPool}
+        if in_memory(url)
+        else {
+            "poolclass": QueuePool,
+            "pool_size": 3,
+            "max_overflow": 2,
+            "pool_timeout": WAIT_S,
+            "pool_use_lifo": True,
+            "pool_recycle": 1800,
+        }
+    )
+    arguments = {k: v for k, v in _CONNECT_ARGUMENTS[dialect].items() if k not in url.query}
+    try:
+        engine = create_engine(
+            url,
+            connect_args=arguments,
+            isolation_level="AUTOCOMMIT",
+            pool_reset_on_return=None,
+            hide_parameters=True,
+            **pool,
+        )
+    except ImportError:
+        raise missing_extra(f"A {dialect} store", _EXTRAS.get(dialect, dialect)) from None
+    event.listen(engine, "connect", _ON_CONNECT[dialect])
+    return engine
+
+
+def _prepare_sqlite(connection: sqlite3.Connection, _: object) -> None:
+    deadline = time.monotonic() + WAIT_S
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode=WAL")
+            break
+        except sqlite3.OperationalError as error:
+            # Turning a new file to WAL does not honour the busy timeout.
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(0.01)
+    connection.execute("PRAGMA synchronous=FULL")
+
+
+def _prepare_postgresql(connection: Any, _: object) -> None:
+    # A pooler such as PgBouncer makes up its own backend id, and may lose prepared statements.
+    if connection.execute("SELECT pg_backend_pid()").fetchone()[0] != connection.info.backend_pid:
+        connection.prepare_threshold = None
+
+
+def _prepare_mysql(connection: Any, _: object) -> None:
+    connection.query("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
+
+
+_ON_CONNECT: dict[str, Any] = {
+    "sqlite": _prepare_sqlite,
+    "postgresql": _prepare_postgresql,
+    "mysql": _prepare_mysql,
+}
+
+_CONNECT_ARGUMENTS: dict[str, dict[str, object]] = {
+    "sqlite": {"timeout": WAIT_S, "check_same_thread": False},
+    "postgresql": {"connect_timeout": WAIT_S, "application_name": "decision"},
+    "mysql": {"connect_timeout": WAIT_S, "charset": "utf8mb4"},
+}

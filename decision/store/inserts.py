@@ -1,0 +1,88 @@
+"""Writes new records, with their hourly counts in the same transaction."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from sqlalchemy import delete, select
+
+from decision.core.clock import HOUR_US
+from decision.store import tables
+from decision.store.bulk import Bulk, BulkWriter
+from decision.store.database import Database
+from decision.store.rows import Cell, Entry, RecordRow, cell_id
+from decision.store.statements import insert_ignoring, upsert
+from decision.store.tallies import CALLS
+
+Skips = Mapping[tuple[Cell, int], int]
+"""How many calls left no record, by cell and hour."""
+
+_REMEMBERED_CELLS = 50_000
+_batch = tables.batch.c
+
+
+class Receipt(NamedTuple):
+    """Names a batch, so that trying it again after a lost reply never counts it twice."""
+
+    writer: str
+    number: int
+    written_us: int
+
+
+class Inserter:
+    """For use by one thread."""
+
+    def __init__(self, db: Database) -> None:
+        self._db = db
+        self._writer = BulkWriter(db)
+        self._stored_cells: set[int] = set()
+        self._receipts = Bulk(db, tables.batch.insert())
+        self._cells = Bulk(db, insert_ignoring(db, tables.cell))
+        self._records = Bulk(db, tables.record.insert(), RecordRow._fields)
+        self._counts = Bulk(db, upsert(db, tables.count, add=["n", "cost_micros"]))
+
+    def insert(
+        self, entries: Sequence[Entry], skips: Skips | None = None, receipt: Receipt | None = None
+    ) -> None:
+        """Stores all of it or none. A receipt that is already stored is a `RowsRejectedError`."""
+        counts, cells = _count(entries, skips or {})
+        new_cells = [(id_, *cells[id_]) for id_ in sorted(cells.keys() - self._stored_cells)]
+        self._writer.write(
+            [
+                (self._receipts, [receipt] if receipt else []),
+                (self._cells, new_cells),
+                (self._records, [row for row, _ in entries]),
+                (self._counts, counts),
+            ]
+        )
+        if len(self._stored_cells) > _REMEMBERED_CELLS:
+            self._stored_cells.clear()
+        self._stored_cells.update(cells)
+
+    def landed(self, receipt: Receipt) -> bool:
+        query = select(_batch.number).where(_batch.writer == receipt.writer)
+        with self._db.read() as connection:
+            return connection.scalar(query.where(_batch.number == receipt.number)) is not None
+
+    def forget_receipts(self, writer: str, before: int) -> None:
+        with self._db.write() as connection:
+            old = (_batch.writer == writer) & (_batch.number < before)
+            connection.execute(delete(tables.batch).where(old))
+
+
+def _count(
+    entries: Sequence[Entry], skips: Skips
+) -> tuple[list[tuple[int, str, int, int, int]], dict[int, Cell]]:
+    """The rollup's rows, in the one order that all writers lock them in, and their cells."""
+    sums: dict[tuple[int, int], list[int]] = {}
+    cells: dict[int, Cell] = {}
+    for row, cell in entries:
+        key = (row.cell_id, row.created_us // HOUR_US)
+        if (total := sums.get(key)) is None:
+            total = sums[key] = [0, 0]
+            cells[row.cell_id] = cell
+        total[0] += 1
+        total[1] += row.cost_micros or 0
+    for (cell, hour), calls in skips.items():
+        cells[cell_id(cell)] = cell
+        sums.setdefault((cell_id(cell), hour), [0, 0])[0] += calls
+    return [(id_, CALLS, hour, n, cost) for (id_, hour), (n, cost) in sorted(sums.items())], cells

@@ -1,0 +1,88 @@
+"""What is written, in the order of each table's columns. Answers are codes."""
+
+import hashlib
+import json
+import zlib
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import NamedTuple
+
+
+class Cell(NamedTuple):
+    """One combination of all that a report is cut by. A skipped call has no answers."""
+
+    scenario: str
+    workspace: str
+    version: str
+    mode: str
+    reason: str
+    provider: str
+    model: str | None = None
+    baseline: str | None = None
+    effective: str | None = None
+    agreed: bool | None = None
+    changed: bool = False
+    segments: str | None = None
+
+
+class RecordRow(NamedTuple):
+    created_us: int
+    cell_id: int
+    duration_ms: float
+    confidence: float | None
+    cost_micros: int | None
+    retry_key: int | None
+    id: str
+    scenario: str
+    workspace: str
+    subject: str | None
+    refs: str | None
+    version: str
+    mode: str
+    reason: str
+    baseline: str
+    proposed: str | None
+    effective: str
+    detail: str | None
+    override_reason: str | None
+
+
+class OutcomeRow(NamedTuple):
+    record_id: str
+    outcome: str
+    value: str
+    created_us: int
+    uncounted_in: str
+
+
+class LabelRow(NamedTuple):
+    """A label for a `subject` or a `record_id`. With no `value`, it marks a record as drawn."""
+
+    scenario: str
+    workspace: str
+    subject: str | None
+    record_id: str | None
+    value: str | None
+    sampled: bool
+    who: str | None
+    created_us: int
+
+
+Entry = tuple[RecordRow, Cell]
+
+
+@lru_cache(maxsize=1 << 15)
+def cell_id(cell: Cell) -> int:
+    digest = hashlib.blake2b(json.dumps(cell).encode(), digest_size=8).digest()
+    return int.from_bytes(digest) >> 1
+
+
+def retry_key(version: str, refs: Mapping[str, str] | None) -> int:
+    """Equal for calls about one subject that differ at most in their attempt."""
+    identity = sorted(item for item in (refs or {}).items() if item[0] != "attempt")
+    return zlib.crc32(f"{version}{identity or ''}".encode()) >> 1
+
+
+def compact(data: object) -> str:
+    """JSON as it is stored."""
+    return json.dumps(data, ensure_ascii=False, separators=(",", ":"))

@@ -1,0 +1,74 @@
+"""Statements that each database spells differently."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Protocol, TypeVar
+
+from sqlalchemy import Connection, Insert, Table, case
+from sqlalchemy.dialects import mysql, postgresql, sqlite
+
+from decision.store import tables
+
+T = TypeVar("T")
+
+IN_LIMIT = 500
+"""How many values go into one `IN (...)`."""
+
+
+class HasDialect(Protocol):
+    @property
+    def dialect(self) -> Any: ...
+
+
+def insert_ignoring(db: HasDialect, table: Table) -> Insert:
+    """An insert that leaves a row with the same key alone. `db` is a `Database` or connection."""
+    statement = _insert(db, table)
+    ignoring: Insert = (
+        statement.prefix_with("IGNORE")
+        if isinstance(statement, mysql.Insert)
+        else statement.on_conflict_do_nothing()
+    )
+    return ignoring
+
+
+def upsert(
+    db: HasDialect,
+    table: Table,
+    *,
+    replace: Iterable[str] = (),
+    add: Iterable[str] = (),
+    greatest: Iterable[str] = (),
+) -> Insert:
+    """An insert that, on a row with the same key, replaces, adds to or raises the named columns."""
+    statement = _insert(db, table)
+    new = statement.inserted if isinstance(statement, mysql.Insert) else statement.excluded
+    changes: dict[str, Any] = {name: new[name] for name in replace}
+    changes |= {name: table.c[name] + new[name] for name in add}
+    changes |= {
+        name: case((new[name] > table.c[name], new[name]), else_=table.c[name]) for name in greatest
+    }
+    updating: Insert = (
+        statement.on_duplicate_key_update(changes)
+        if isinstance(statement, mysql.Insert)
+        else statement.on_conflict_do_update(index_elements=table.primary_key, set_=changes)
+    )
+    return updating
+
+
+def lock_scenarios(connection: Connection, names: Iterable[str]) -> None:
+    """Takes turns, until the transaction ends, with all who change these scenarios' records.
+
+    Labels, retries, outcomes and retention read a record and then adjust the rollup, which is
+    only right one at a time. New records never wait for this lock.
+    """
+    statement = upsert(connection, tables.scenario, replace=["name"])
+    for name in sorted(set(names)):
+        connection.execute(statement, {"name": name})
+
+
+def chunks(items: Sequence[T], size: int = IN_LIMIT) -> Iterator[Sequence[T]]:
+    return (items[start : start + size] for start in range(0, len(items), size))
+
+
+def _insert(db: HasDialect, table: Table) -> Any:
+    name = getattr(db.dialect, "name", db.dialect)
+    return {"sqlite": sqlite, "postgresql": postgresql}.get(name, mysql).insert(table)

@@ -1,0 +1,64 @@
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from alembic.script import ScriptDirectory
+from sqlalchemy import MetaData
+
+from decision.core.resources import shipped
+from decision.store import ledger_tables, schema, tables
+from decision.store.database import Database
+
+
+def differences(db, metadata, **options):
+    with db.read() as connection:
+        return compare_metadata(MigrationContext.configure(connection, opts=options), metadata)
+
+
+def test_the_migrations_build_the_declared_schema(db):
+    assert ledger_tables.account.metadata is tables.metadata
+    assert differences(db, tables.metadata, version_table=tables.VERSION_TABLE) == []
+
+
+def test_the_list_of_revisions_is_that_of_the_migrations():
+    scripts = ScriptDirectory(str(shipped("migrations"))).walk_revisions()
+    assert tuple(reversed([script.revision for script in scripts])) == schema.REVISIONS
+
+
+def test_the_hosts_autogenerate_drops_our_tables_only_without_the_filter(db):
+    assert differences(db, MetaData())
+    assert differences(db, MetaData(), include_name=schema.include_name) == []
+
+
+def test_a_second_upgrade_changes_nothing(db):
+    assert schema.upgrade(db) is False
+
+
+def test_a_database_with_no_tables_is_told_to_upgrade(empty_url):
+    db = Database(empty_url)
+    with pytest.raises(schema.SchemaError, match="run `decision db upgrade`"):
+        schema.check(db)
+    db.close()
+
+
+def test_a_schema_from_a_later_release_asks_for_a_newer_library(db):
+    with db.write() as connection:
+        connection.exec_driver_sql(f"UPDATE {tables.VERSION_TABLE} SET version_num = '9999'")
+    for action in (schema.check, schema.upgrade):
+        with pytest.raises(schema.SchemaError, match="upgrade the shadow-decision package"):
+            action(db)
+
+
+def test_the_printed_ddl_builds_the_same_schema(empty_url):
+    db = Database(empty_url)
+    with db.read() as connection:
+        for statement in filter(str.strip, schema.upgrade_sql(empty_url).split(";\n")):
+            connection.exec_driver_sql(statement)
+    schema.check(db)
+    assert differences(db, tables.metadata, version_table=tables.VERSION_TABLE) == []
+    db.close()
+
+
+def test_opening_a_store_that_does_not_exist_creates_nothing(tmp_path):
+    with pytest.raises(schema.SchemaError, match="there is no store at"):
+        schema.open_store("sqlite:///absent.db")
+    assert list(tmp_path.iterdir()) == []

@@ -128,6 +128,10 @@ class Settings(Policy):
             )
         return self
 
+    @property
+    def all_off(self) -> bool:
+        return {self.mode, *self.scenarios.values()} == {Mode.OFF}
+
     def mode_of(self, scenario: str) -> Mode:
         return self.scenarios.get(scenario, self.mode)
 

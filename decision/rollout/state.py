@@ -20,8 +20,7 @@ class Control:
     """A row of `decision_control`. Every change adds one to `revision`, and no row is deleted.
 
     OFF is a kill, SHADOW a rollback or a resume, and ACTIVE a rollout of `version` to `percent`
-    of the units of `workspaces` (`None` is all). The fleet's row is OFF or SHADOW, and its SHADOW
-    holds back only scenarios that have no row of their own.
+    of the units of `workspaces` (`None` is all). The fleet's row matters only while it is OFF.
     """
 
     scenario: str
@@ -56,8 +55,8 @@ def serving(
     revision = sum(row.revision for row in rows)
     if configured is Mode.OFF or any(row.mode is Mode.OFF for row in rows):
         return Serving(Mode.OFF, revision=revision)
-    if not rows and configured is Mode.ACTIVE:
-        return Serving(Mode.ACTIVE, 100.0)
+    if own is None and configured is Mode.ACTIVE:
+        return Serving(Mode.ACTIVE, 100.0, revision=revision)
     if own and own.mode is Mode.ACTIVE and own.version == version and own.percent > 0:
         return Serving(Mode.ACTIVE, own.percent, own.workspaces, revision)
     return Serving(Mode.SHADOW, revision=revision)

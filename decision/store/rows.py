@@ -54,6 +54,10 @@ class OutcomeRow(NamedTuple):
     created_us: int
     uncounted_in: str
 
+    @property
+    def scenario(self) -> str:
+        return self.uncounted_in
+
 
 class LabelRow(NamedTuple):
     """A label for a `subject` or a `record_id`. With no `value`, it marks a record as drawn."""

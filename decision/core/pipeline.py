@@ -1,0 +1,162 @@
+"""The rules that turn a guard's, a provider's and an override's answers into one value.
+
+Every mode and calling style goes through here. The caller asks the provider between `guard` and
+`conclude`, since how to wait for it is all that differs.
+"""
+
+import inspect
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from decision.core.errors import ConfigError
+from decision.core.questions import Question, finite_number, is_short_code
+from decision.core.request import Decline, Guard, Override, Proposal, Request, Usage
+from decision.core.vocabulary import DECLINES, Reason
+
+_MAX_NAME_CHARS = 128
+
+Catching = type[BaseException]
+"""`Exception` on the host's thread, so that Ctrl-C gets through; `BaseException` on our own."""
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    """Stands in for the answer of a provider that gave none."""
+
+    reason: Reason
+    detail: str | None = None
+
+
+@dataclass(slots=True)
+class Verdict:
+    """`answer` is the provider's own `Proposal`, if it gave one and not a bare value."""
+
+    value: Any
+    reason: Reason
+    detail: str | None = None
+    proposed: Any = None
+    confidence: float | None = None
+    usage: Usage | None = None
+    answer: Proposal | None = None
+    override_reason: str | None = None
+
+    @property
+    def proposal(self) -> Proposal | None:
+        if self.confidence is None:
+            return None
+        if self.answer is None:
+            return Proposal(self.proposed, self.confidence)
+        if self.answer.value is self.proposed:
+            return self.answer
+        return replace(self.answer, value=self.proposed)
+
+
+class Pipeline:
+    def __init__(
+        self, guards: Guard | Sequence[Guard] | None, override: Override | None, threshold: float
+    ) -> None:
+        listed: Any = guards if isinstance(guards, list | tuple | None) else [guards]
+        self.guards: tuple[Guard, ...] = tuple(listed or ())
+        self.override = override
+        self.threshold = threshold
+        for guard in self.guards:
+            _check_callable(guard, "guard(request)", 1)
+        self._passes_proposal = override is not None and "proposal" in _check_callable(
+            override, "override(request, value)", 2
+        )
+
+    def guard(self, request: Request, catching: Catching) -> Verdict | None:
+        """The final verdict if a guard answers or fails, else `None`."""
+        for guard in self.guards:
+            try:
+                answer = guard(request)
+                if answer is None:
+                    continue
+                value = request.question.accept(answer)
+            except catching:
+                value = None
+            if value is None:
+                return Verdict(request.baseline, Reason.GUARD_ERROR, _name(guard))
+            return Verdict(value, Reason.GUARD, _name(guard))
+        return None
+
+    def judge(self, request: Request, answer: object) -> Verdict:
+        """What the provider's answer, or a `Failure`, comes to before the override."""
+        try:
+            return _judge(request.question, request.baseline, answer, self.threshold)
+        except Exception:  # An answer of a strange type may raise when it is compared.
+            return Verdict(request.baseline, Reason.INVALID_RESULT)
+
+    def conclude(self, request: Request, verdict: Verdict, catching: Catching) -> Verdict:
+        """The verdict once the override has had its say."""
+        if self.override is None:
+            return verdict
+        try:
+            if self._passes_proposal:
+                accepted = verdict.proposal if verdict.reason is Reason.PROPOSED else None
+                answer = self.override(request, verdict.value, proposal=accepted)
+            else:
+                answer = self.override(request, verdict.value)
+            if answer is None:
+                return verdict
+            value = request.question.accept(answer)
+        except catching:
+            value = None
+        name = _name(self.override)
+        if value is None:
+            return Verdict(request.baseline, Reason.OVERRIDE_ERROR, name, usage=verdict.usage)
+        if value != verdict.value:
+            verdict.value, verdict.override_reason = value, name
+        return verdict
+
+
+def raised(error: BaseException) -> Failure:
+    """A provider's exception. Only its class is kept: its message may hold the user's text."""
+    return Failure(Reason.PROVIDER_ERROR, type(error).__name__[:_MAX_NAME_CHARS])
+
+
+def _judge(question: Question[Any], baseline: Any, answer: object, threshold: float) -> Verdict:
+    if isinstance(answer, Proposal):
+        usage = answer.usage if isinstance(answer.usage, Usage) else None
+        value, confidence = question.accept(answer.value), finite_number(answer.confidence)
+        if value is None or confidence is None or not 0 <= confidence <= 1:
+            return Verdict(baseline, Reason.INVALID_RESULT, usage=usage)
+        if confidence < threshold:
+            return Verdict(baseline, Reason.LOW_CONFIDENCE, None, value, confidence, usage, answer)
+        return Verdict(value, Reason.PROPOSED, None, value, confidence, usage, answer)
+    if answer is None:
+        return Verdict(baseline, Reason.ABSTAIN)
+    if type(answer) is Reason:
+        return Verdict(baseline, answer if answer in DECLINES else Reason.INVALID_RESULT)
+    if type(answer) is Failure:
+        return Verdict(baseline, answer.reason, answer.detail)
+    if type(answer) is Decline and answer.reason in DECLINES:
+        detail = answer.detail if answer.detail and is_short_code(answer.detail) else None
+        usage = answer.usage if isinstance(answer.usage, Usage) else None
+        return Verdict(baseline, Reason(answer.reason), detail, usage=usage)
+    value = question.accept(answer)
+    if value is None:
+        return Verdict(baseline, Reason.INVALID_RESULT)
+    return Verdict(value, Reason.PROPOSED, None, value, 1.0)
+
+
+def _name(function: object) -> str:
+    function = getattr(function, "func", function)
+    return str(getattr(function, "__name__", type(function).__name__))[:_MAX_NAME_CHARS]
+
+
+def _check_callable(function: Any, form: str, arguments: int) -> set[str]:
+    """The function's parameter names. Raises `ConfigError` if it cannot be called in this form."""
+    if not callable(function) or inspect.iscoroutinefunction(function):
+        raise ConfigError(f"{_name(function)} must be a plain def, called as {form}")
+    try:
+        signature = inspect.signature(function)
+    except ValueError:  # A built-in that does not tell.
+        return set()
+    keywords = {"proposal": None} if "proposal" in signature.parameters else {}
+    try:
+        signature.bind(*[None] * arguments, **keywords)
+    except TypeError:
+        raise ConfigError(f"{_name(function)}{signature} cannot be called as {form}") from None
+    return set(signature.parameters)

@@ -1,0 +1,57 @@
+"""Finds providers by name: those given in code, and those that the configuration describes."""
+
+from collections.abc import Mapping
+from importlib.metadata import entry_points
+from typing import Any
+
+from decision.core.clock import Clock
+from decision.core.errors import ConfigError, DecisionError
+from decision.core.request import Provider
+from decision.core.settings import Settings, suggestion
+from decision.providers.services import Factory, Services
+from decision.store.ledger import Ledger
+
+GROUP = "decision.providers"
+
+
+class Providers:
+    """Builds each configured provider at once, so that a mistake in one shows at start."""
+
+    def __init__(
+        self, settings: Settings, given: Mapping[str, Provider], ledger: Ledger, clock: Clock
+    ) -> None:
+        for name, provider in given.items():
+            if not callable(provider):
+                raise ConfigError(f"providers[{name!r}] must be a callable that takes a request")
+        self._given = dict(given)
+        self._types = entry_points(group=GROUP)
+        self._ledger, self._clock = ledger, clock
+        self.built: dict[str, Provider] = {}
+        if not settings.all_off:
+            for name, written in settings.providers.items():
+                if name not in given:
+                    self.built[name] = self._build(name, written)
+
+    def get(self, name: str) -> Provider | None:
+        """A type's own name, such as `rule`, is that type with no settings."""
+        if name in self._given:
+            return self._given[name]
+        if name not in self.built and name in self._types.names:
+            self.built[name] = self._build(name, {"type": name})
+        return self.built.get(name)
+
+    def names(self) -> list[str]:
+        return sorted({"rule", *self._given, *self.built})
+
+    def _build(self, name: str, written: Mapping[str, Any]) -> Provider:
+        settings = dict(written)
+        kind = str(settings.pop("type", ""))
+        if kind not in self._types.names:
+            problem = f"unknown type {kind!r}" if kind else "missing"
+            advice = suggestion(kind, list(self._types.names))
+            raise ConfigError(f"providers.{name}.type: {problem}; {advice}")
+        try:
+            factory: Factory = self._types[kind].load()
+            return factory(settings, Services(name, self._ledger, self._clock))
+        except (DecisionError, ImportError) as error:
+            raise ConfigError(f"providers.{name}: {error}") from None

@@ -1,0 +1,134 @@
+"""Turns a legacy function's arguments into a request's parts, with code made once for it."""
+
+import inspect
+import typing
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from enum import Enum
+from inspect import Parameter
+from typing import Any
+
+from decision.core.errors import ConfigError
+from decision.core.settings import suggestion
+from decision.core.snapshot import InvalidRequestError, as_facts, is_orm_class
+
+Source = str | Callable[..., Any] | None
+"""A parameter's name, or a function of the same arguments."""
+
+Binder = Callable[..., tuple[dict[str, Any], Any, Any, Any, Any]]
+"""From the legacy function's arguments to facts, evidence, subject, workspace and unit."""
+
+_LIVE_MODULES = (
+    *("sqlalchemy.orm", "sqlalchemy.engine", "sqlalchemy.ext.asyncio", "sqlite3", "psycopg"),
+    *("django.db", "django.http", "rest_framework.request", "starlette.requests"),
+    *("starlette.background", "starlette.responses", "werkzeug.wrappers", "aiohttp"),
+)
+
+
+def is_method(function: Callable[..., Any]) -> bool:
+    return next(iter(inspect.signature(function).parameters), None) in ("self", "cls")
+
+
+def make_binder(
+    function: Callable[..., Any], facts: Source | Sequence[str], ids: Mapping[str, Source]
+) -> Binder:
+    """`ids` has the sources of evidence, subject, workspace and unit, in that order."""
+    parameters = inspect.signature(function).parameters
+    title = getattr(function, "__qualname__", type(function).__name__)
+    scope: dict[str, Any] = {"_as_facts_": as_facts, "_named_fact_": _named_fact}
+    arguments = ", ".join(map(_passed_on, parameters.values()))
+
+    def expression(option: str, source: Source) -> str:
+        if callable(source):
+            _check_takes_the_same(source, option, title, parameters)
+            scope[f"_{option}_"] = source
+            return f"_{option}_({arguments})"
+        if source is not None and source not in parameters:
+            advice = suggestion(str(source), list(parameters))
+            raise ConfigError(f"{option}={source!r} is not a parameter of {title}; {advice}")
+        return str(source)
+
+    parts = [expression(option, source) for option, source in ids.items()]
+    if callable(facts):
+        chosen = f"_as_facts_({expression('facts', facts)})"
+    else:
+        taken = [source for source in ids.values() if isinstance(source, str)]
+        others = [name for name in list(parameters)[is_method(function) :] if name not in taken]
+        names = others if facts is None else [facts] if isinstance(facts, str) else facts
+        for name in names:
+            _refuse_live_type(function, title, parameters[expression("facts", name)])
+        entries = (
+            f"**{n}" if parameters[n].kind is Parameter.VAR_KEYWORD else f"{n!r}: {n}"
+            for n in names
+        )
+        chosen = (
+            f"_named_fact_({facts!r}, {facts})"
+            if isinstance(facts, str)
+            else f"{{{', '.join(entries)}}}"
+        )
+    bare = [p.replace(annotation=p.empty, default=p.empty) for p in parameters.values()]
+    # Only parameter names, which Python has checked to be identifiers, go into this source.
+    exec(f"def bind{inspect.Signature(bare)}: return {chosen}, {', '.join(parts)}", scope)
+    bind = scope["bind"]
+    optional = [p for p in parameters.values() if p.default is not p.empty]
+    bind.__defaults__ = tuple(p.default for p in optional if p.kind is not p.KEYWORD_ONLY)
+    bind.__kwdefaults__ = {p.name: p.default for p in optional if p.kind is p.KEYWORD_ONLY}
+    return bind  # type: ignore[no-any-return]
+
+
+def _passed_on(parameter: Parameter) -> str:
+    forms: dict[Any, str] = {
+        Parameter.VAR_POSITIONAL: "*{0}",
+        Parameter.KEYWORD_ONLY: "{0}={0}",
+        Parameter.VAR_KEYWORD: "**{0}",
+    }
+    return forms.get(parameter.kind, "{0}").format(parameter.name)
+
+
+def _named_fact(name: str, value: object) -> dict[str, Any]:
+    """`facts="order"` gives the order's fields, or one fact if it has none."""
+    try:
+        return as_facts(value)
+    except InvalidRequestError:
+        return {name: value}
+
+
+def _check_takes_the_same(
+    source: Callable[..., Any], option: str, title: str, parameters: Mapping[str, Parameter]
+) -> None:
+    positional = [p for p in parameters.values() if p.kind <= p.POSITIONAL_OR_KEYWORD]
+    keywords = {p.name: p for p in parameters.values() if p.kind is p.KEYWORD_ONLY}
+    try:
+        inspect.signature(source).bind(*positional, **keywords)
+    except ValueError:  # A built-in that does not tell.
+        pass
+    except TypeError:
+        if not any(p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in parameters.values()):
+            raise ConfigError(
+                f"{option}= must take the same arguments as {title}: "
+                f"lambda {', '.join(parameters)}: ..."
+            ) from None
+
+
+def _refuse_live_type(function: Callable[..., Any], title: str, parameter: Parameter) -> None:
+    annotation = parameter.annotation
+    if isinstance(annotation, str):
+        try:
+            annotation = eval(annotation, getattr(inspect.unwrap(function), "__globals__", {}))
+        except Exception:  # Imported only for type checkers. The call itself will find out.
+            return
+    for kind in _classes(annotation):
+        modules = (base.__module__ for base in kind.__mro__)
+        if is_orm_class(kind) or any(module.startswith(_LIVE_MODULES) for module in modules):
+            raise ConfigError(
+                f"{title}: {parameter.name} is a live {kind.__name__}, which another thread may "
+                f"not have as a fact; choose plain values, as in wrap(facts=lambda ...: "
+                f'{{"id": {parameter.name}.id}})'
+            )
+
+
+def _classes(annotation: object) -> Iterator[type]:
+    """The classes in an annotation such as `list[Order] | None`. Enums are plain wherever from."""
+    if isinstance(annotation, type) and not issubclass(annotation, Enum):
+        yield annotation
+    for argument in typing.get_args(annotation):
+        yield from _classes(argument)

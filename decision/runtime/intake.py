@@ -1,0 +1,298 @@
+"""The request path: what one scenario does on the caller's thread, in one process."""
+
+from collections.abc import Mapping
+from contextvars import Context
+from functools import partial
+from random import Random
+from time import monotonic, sleep
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from decision.core.pipeline import Verdict
+from decision.core.questions import Question
+from decision.core.snapshot import InvalidRequestError, as_id, as_refs, snapshot
+from decision.core.vocabulary import DEFAULT_WORKSPACE, Mode, Reason
+from decision.rollout.buckets import BUCKETS, bucketer
+from decision.rollout.state import Serving
+from decision.runtime.decision import Decision
+from decision.runtime.evaluator import SATURATED, TIMED_OUT, Call, Evaluator
+from decision.runtime.outcomes import Outcomes
+from decision.runtime.plan import Plan
+from decision.runtime.shadow import Lane
+from decision.runtime.slots import Slots
+from decision.runtime.waiting import Pending, Steps
+
+if TYPE_CHECKING:
+    from decision.runtime.process import Process
+
+_INLINE_WAIT_S = 120
+_ILLEGAL_BASELINE = "the baseline is not a legal answer to the question"
+
+
+class Refused(NamedTuple):
+    """A call that will leave no record. `raw` is its input as given, for ACTIVE's guards."""
+
+    reason: Reason
+    workspace: str = DEFAULT_WORKSPACE
+    raw: Call | None = None
+
+
+Taken = Call | Refused
+
+
+class Intake:
+    def __init__(self, process: "Process", plan: Plan, evaluator: Evaluator) -> None:
+        setup, declared = process.setup, plan.declaration
+        self.pid = process.pid
+        self.lane = Lane(
+            evaluator, process.ids, process.pool, process.writer, process.dispatcher.watch
+        )
+        self._process, self._evaluator = process, evaluator
+        self._name, self._question = declared.scenario, declared.question
+        self._slots = Slots(declared.policy.provider_threads, process.pool)
+        self._outcomes = Outcomes(self._name, process)
+        self._bucket = bucketer(self._name)
+        # Its own generator: drawing from the global one would change the host's seeded runs.
+        self._random = Random().random
+        self._now, self._next_number = setup.clock.time, process.ids.next_number
+        self._context = setup.context
+        self._store_timeout_s = declared.policy.store_timeout_ms / 1000
+        self._inline = setup.forced.inline
+        self._lossless = setup.forced.lossless or self._inline
+        self._sample_rate = 1.0 if setup.forced.lossless else declared.policy.sample_rate
+        self._pinned = setup.forced.mode is not None
+        self._waits_for_control = declared.mode is Mode.ACTIVE and not self._pinned
+        self._control_deadline = monotonic() + self._store_timeout_s
+        self.follow(process.serving(plan))
+
+    def follow(self, serving: Serving) -> None:
+        self.serving = serving
+        self.off = serving.mode is Mode.OFF
+        self._waits_for_control &= not (self.off or self._process.follower.is_fresh())
+        self.may_serve = serving.mode is Mode.ACTIVE or self._waits_for_control
+        """While false, calls go straight to `shadow`; else to `serve`, which may have to wait."""
+
+    def take(
+        self,
+        facts: dict[str, Any],
+        evidence: Any,
+        subject: Any,
+        workspace: Any,
+        refs: Mapping[str, object] | None = None,
+        question: Question[Any] | None = None,
+    ) -> Taken:
+        """A snapshot of the call's input. `facts` is a dict that the caller gives up."""
+        tenant, key, ids = DEFAULT_WORKSPACE, None, None
+        context = self._chosen_context() if self._context else None
+        try:
+            if workspace is not None:
+                tenant = as_id(workspace) or tenant
+            if self._sample_rate < 1 and not self.may_serve and self._random() >= self._sample_rate:
+                return Refused(Reason.SAMPLED_OUT, tenant)
+            if subject is not None:
+                key = as_id(subject) or None
+            if refs is not None:
+                ids = as_refs(refs)
+            if type(evidence) is not str:
+                evidence = _as_evidence(evidence)
+            asked = self._question if question is None else self._checked(question)
+            return (snapshot(facts, evidence), evidence, key, tenant, ids, asked, context)
+        except Exception as error:
+            asked = question if isinstance(question, type(self._question)) else self._question
+            text = evidence if isinstance(evidence, str) else ""
+            return self._refuse(error, tenant, (facts, text, key, tenant, None, asked, context))
+
+    def unreadable(self, error: Exception) -> Refused:
+        """A call whose input could not even be gathered."""
+        return self._refuse(error)
+
+    def _refuse(
+        self, error: Exception, workspace: str = DEFAULT_WORKSPACE, raw: Call | None = None
+    ) -> Refused:
+        why = (
+            str(error)
+            if isinstance(error, InvalidRequestError)
+            else f"reading it raised {type(error).__name__}"
+        )
+        self._process.warnings.warn(
+            ("invalid", self._name, why),
+            "%s: a call was skipped as INVALID_REQUEST: %s",
+            self._name,
+            why,
+        )
+        return Refused(Reason.INVALID_REQUEST, workspace, raw)
+
+    def shadow(self, taken: Any, baseline: object) -> int | Reason:
+        """Queues the call and gives its number, or counts it as skipped and gives the reason."""
+        if type(taken) is tuple:
+            try:
+                legal = taken[5].accept(baseline)
+            except Exception:
+                legal = None
+            lane = self.lane
+            if legal is None:
+                taken = self._refuse(InvalidRequestError(_ILLEGAL_BASELINE), taken[3])
+            elif len(lane.queue) < lane.capacity or self._wait_for_room():
+                number = self._next_number()
+                lane.queue.append((number, self._now(), taken, legal))
+                if not lane.watched:
+                    lane.alert()
+                if self._inline:
+                    self._process.flush(monotonic() + _INLINE_WAIT_S)
+                return number
+            else:
+                taken = Refused(Reason.DROPPED, taken[3])
+        return self._skip(taken.workspace, Mode.SHADOW, taken.reason)
+
+    def shadow_decision(self, taken: Taken, baseline: Any) -> Decision[Any]:
+        result = self.shadow(taken, baseline)
+        id_of = self._process.ids.of
+        if isinstance(result, Reason):
+            return Decision(id_of(self._next_number()), baseline, Mode.SHADOW, result)
+        question: Any = taken[5]  # type: ignore[misc]
+        return Decision(id_of(result), baseline, Mode.SHADOW, None, None, self._outcomes, question)
+
+    def serve(self, taken: Taken, baseline: Any, unit: object) -> Steps[Decision[Any]]:
+        """ACTIVE, if the rollout covers this call. Otherwise as `shadow_decision`."""
+        follower = self._process.follower
+        if self._waits_for_control and follower.untried and monotonic() < self._control_deadline:
+            yield follower.first_read(self._control_deadline)
+        serving = self.serving
+        if serving.mode is Mode.OFF:
+            return Decision(None, baseline, Mode.OFF)
+        refused = isinstance(taken, Refused)
+        workspace = taken.workspace if isinstance(taken, Refused) else taken[3]
+        if not (self._covers(serving, workspace, unit) and (self._pinned or follower.is_fresh())):
+            if not refused and self._random() >= self._sample_rate:
+                taken = Refused(Reason.SAMPLED_OUT, workspace)
+            return self.shadow_decision(taken, baseline)
+        id_ = self._process.ids.of(self._next_number())
+        call = taken.raw if isinstance(taken, Refused) else taken
+        legal = None if call is None else _legal(call[5], baseline)
+        if call is not None and legal is not None and not refused:
+            return (yield from self._decide(id_, call, legal, baseline))
+        if not refused:
+            self._refuse(InvalidRequestError(_ILLEGAL_BASELINE))
+        value = baseline
+        if call is not None and legal is not None:
+            # A padded input must not get round a guard.
+            value = _guarded(self._evaluator.begin(call, legal, Exception)[1], call, baseline)
+        reason = self._skip(workspace, Mode.ACTIVE, Reason.INVALID_REQUEST)
+        return Decision(id_, value, Mode.ACTIVE, reason)
+
+    def _decide(self, id_: str, call: Call, legal: Any, baseline: Any) -> Steps[Decision[Any]]:
+        process, evaluator = self._process, self._evaluator
+        at, started = self._now(), monotonic()
+        skipped: Reason | None = Reason.DROPPED  # What it comes to if the caller is interrupted.
+        try:
+            verdict = yield from self._evaluate(call, legal)
+            now = monotonic()
+            entry = evaluator.entry(id_, at, "ACTIVE", call, legal, verdict, now - started)
+            commit = Pending(now + self._store_timeout_s)
+            try:
+                process.committer.submit(commit, entry)
+                yield commit
+            except RuntimeError:  # No thread could be started.
+                pass
+            except BaseException:
+                if not commit.abandon() and commit.result:
+                    process.writer.retract(entry[0])
+                raise
+            finally:
+                if late := commit.abandon():
+                    process.committer.withdraw(commit)
+            if late or not commit.result:
+                skipped = Reason.STORE_FAILED
+                return Decision(id_, _guarded(verdict, call, baseline), Mode.ACTIVE, skipped)
+            skipped = None
+        finally:
+            if skipped is not None:
+                self._skip(call[3], Mode.ACTIVE, skipped)
+        process.setup.metrics.recorded([entry])
+        value = _served(verdict.value, call[5], baseline)
+        return Decision(id_, value, Mode.ACTIVE, verdict.reason, verdict, self._outcomes, call[5])
+
+    def _evaluate(self, call: Call, baseline: Any) -> Steps[Verdict]:
+        evaluator = self._evaluator
+        request, verdict = evaluator.begin(call, baseline, Exception)
+        if verdict is not None:
+            return verdict
+        answer: object = evaluator.refusal()
+        if answer is None and evaluator.inline:
+            answer = evaluator.ask(call, request, Exception)
+        elif answer is None:
+            pending = Pending(request.deadline)
+            self._slots.submit(pending, partial(evaluator.ask, call, request, BaseException))
+            try:
+                yield pending
+            finally:
+                if pending.abandon():
+                    answer = SATURATED if self._slots.withdraw(pending) else TIMED_OUT
+                else:
+                    answer = pending.result
+        return evaluator.conclude(call, request, answer, Exception)
+
+    def _covers(self, serving: Serving, workspace: str, unit: object) -> bool:
+        if serving.mode is not Mode.ACTIVE:
+            return False
+        if serving.workspaces is not None and workspace not in serving.workspaces:
+            return False
+        if serving.percent >= 100:
+            return True
+        try:
+            key = "" if unit is None else as_id(unit)
+        except InvalidRequestError as error:
+            self._process.warnings.warn(
+                ("unit", self._name),
+                "%s: a call was left out of the rollout: %s",
+                self._name,
+                error,
+            )
+            return False
+        bucket = self._bucket(key) if key else self._random() * BUCKETS
+        return bucket < round(serving.percent * BUCKETS / 100)
+
+    def _skip(self, workspace: str, mode: Mode, reason: Reason) -> Reason:
+        self._process.writer.skip(self._evaluator.skipped_cell(workspace, mode, reason))
+        return reason
+
+    def _wait_for_room(self) -> bool:
+        while self._lossless and len(self.lane.queue) * 2 > self.lane.capacity:
+            sleep(0.002)
+        return self._lossless
+
+    def _checked(self, question: Question[Any]) -> Question[Any]:
+        if not isinstance(question, type(self._question)):
+            raise InvalidRequestError(f"question= must be a {type(self._question).__name__}")
+        return question
+
+    def _chosen_context(self) -> Context:
+        context, unset = Context(), object()
+        for variable in self._context:
+            if (value := variable.get(unset)) is not unset:
+                context.run(variable.set, value)
+        return context
+
+
+def _as_evidence(evidence: object) -> str:
+    if evidence is None or isinstance(evidence, str):
+        return evidence or ""
+    raise InvalidRequestError(f"evidence must be a str, not {type(evidence).__name__}")
+
+
+def _legal(question: Question[Any], baseline: object) -> Any:
+    try:
+        return question.accept(baseline)
+    except Exception:
+        return None
+
+
+def _served(value: Any, question: Question[Any], baseline: Any) -> Any:
+    """The host's own object where the answer is the same, and one of its type where it is not."""
+    return baseline if value == question.accept(baseline) else question.like(value, baseline)
+
+
+def _guarded(verdict: Verdict | None, call: Call, baseline: Any) -> Any:
+    """What the caller gets when nothing is recorded: only a guard's word counts."""
+    if verdict is not None and verdict.reason is Reason.GUARD:
+        return _served(verdict.value, call[5], baseline)
+    return baseline

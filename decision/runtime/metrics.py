@@ -1,0 +1,124 @@
+"""Prometheus metrics. Each call is counted once, when it is stored or known to leave no record."""
+
+import os
+import threading
+from collections import Counter as Tally
+from collections.abc import Sequence
+from functools import cache
+from weakref import WeakKeyDictionary
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
+
+from decision.core.vocabulary import FAULTS, Reason
+from decision.store.rows import Cell, Entry
+
+_BUCKETS_S = (0.0001, 0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 15, 60)
+
+_STAGES: dict[str, str] = {
+    **dict.fromkeys(FAULTS, "provider"),
+    Reason.GUARD_ERROR: "guard",
+    Reason.OVERRIDE_ERROR: "override",
+    Reason.INVALID_REQUEST: "request",
+    Reason.DROPPED: "queue",
+    Reason.STORE_FAILED: "store",
+}
+
+_by_registry: "WeakKeyDictionary[CollectorRegistry, Metrics]" = WeakKeyDictionary()
+_registering = threading.Lock()
+
+
+def metrics_in(registry: CollectorRegistry) -> "Metrics":
+    """The one set of metrics that all layers on this registry share."""
+    with _registering:
+        if registry not in _by_registry:
+            _by_registry[registry] = Metrics(registry)
+        return _by_registry[registry]
+
+
+class Metrics:
+    def __init__(self, registry: CollectorRegistry) -> None:
+        self._total = Counter(
+            "decision_total",
+            "Calls made outside OFF.",
+            ["scenario", "mode", "provider", "reason", "overridden"],
+            registry=registry,
+        )
+        self._comparison = Counter(
+            "decision_comparison_total",
+            "Proposals, and the effective values that they led to, compared with the baseline.",
+            ["scenario", "mode", "stage", "agreement"],
+            registry=registry,
+        )
+        self._failure = Counter(
+            "decision_failure_total",
+            "Failures, by where they happened.",
+            ["scenario", "stage"],
+            registry=registry,
+        )
+        duration = Histogram(
+            "decision_duration_seconds",
+            "Time spent in guard, provider and override.",
+            ["scenario", "mode"],
+            buckets=_BUCKETS_S,
+            registry=registry,
+        )
+        self._depth = Gauge(
+            "decision_queue_depth",
+            "Calls that are waiting to be evaluated or stored.",
+            multiprocess_mode="livesum",
+            registry=registry,
+        )
+        self._depths: dict[tuple[int, int], int] = {}
+        # Looking a series up by its labels costs more than counting it.
+        self._duration = cache(duration.labels)
+        self._counters = cache(self._find_counters)
+
+    def recorded(self, entries: Sequence[Entry]) -> None:
+        kinds: Tally[tuple[Cell, bool]] = Tally()
+        for row, cell in entries:
+            kinds[cell, row.override_reason is not None] += 1
+            self._duration(row.scenario, row.mode).observe(row.duration_ms / 1000)
+        for (cell, overridden), calls in kinds.items():
+            self.count(cell, calls, overridden)
+
+    def count(self, cell: Cell, calls: int = 1, overridden: bool = False) -> None:
+        for counter in self._counters(
+            cell.scenario,
+            cell.mode,
+            cell.provider,
+            cell.reason,
+            overridden,
+            cell.agreed,
+            cell.changed,
+        ):
+            counter.inc(calls)
+
+    def failed(self, scenario: str, stage: str, times: int = 1) -> None:
+        self._failure.labels(scenario, stage).inc(times)
+
+    def set_depth(self, owner: object, depth: int) -> None:
+        """The gauge is the sum over this process's layers."""
+        pid = os.getpid()
+        if self._depths.get((pid, id(owner)), 0) != depth:
+            self._depths[pid, id(owner)] = depth
+            self._depth.set(sum(n for (of, _), n in self._depths.copy().items() if of == pid))
+
+    def _find_counters(
+        self,
+        scenario: str,
+        mode: str,
+        provider: str,
+        reason: str,
+        overridden: bool,
+        agreed: bool | None,
+        changed: bool,
+    ) -> list[Counter]:
+        found = [self._total.labels(scenario, mode, provider, reason, str(overridden).lower())]
+        if agreed is not None:
+            found += [
+                self._comparison.labels(scenario, mode, stage, "agree" if same else "disagree")
+                for stage, same in (("proposed", agreed), ("effective", not changed))
+            ]
+        if reason in _STAGES:
+            found.append(self._failure.labels(scenario, _STAGES[reason]))
+        return found

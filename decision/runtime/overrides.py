@@ -1,0 +1,81 @@
+"""Lets a replay or a test take over layers that the host's own code builds."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Protocol
+from weakref import WeakSet
+
+from decision.core.request import Provider
+from decision.core.settings import Settings
+from decision.core.vocabulary import Mode
+from decision.store.rows import Entry
+
+
+@dataclass(frozen=True, slots=True)
+class Forced:
+    """See `forced`."""
+
+    database_url: str | None = None
+    mode: Mode | None = None
+    inline: bool = False
+    lossless: bool = False
+    providers: Mapping[str, Provider] = field(default_factory=dict)
+    observer: Callable[[Entry], None] | None = None
+
+    def apply(self, settings: Settings) -> Settings:
+        changes: dict[str, object] = {}
+        if self.database_url is not None:
+            changes |= {"database_url": self.database_url, "shared_database": False}
+            changes |= {"kill_file": None}
+        if self.mode is not None:
+            changes |= {
+                "mode": self.mode,
+                "scenarios": dict.fromkeys(settings.scenarios, self.mode),
+            }
+        return settings.model_copy(update=changes)
+
+
+class Follower(Protocol):
+    def _rebuild(self) -> None: ...
+
+
+followers: WeakSet[Follower] = WeakSet()
+_stack = [Forced()]
+
+
+def in_force() -> Forced:
+    return _stack[-1]
+
+
+@contextmanager
+def forced(
+    *,
+    database_url: str | None = None,
+    mode: Mode | None = None,
+    inline: bool = False,
+    lossless: bool = False,
+    providers: Mapping[str, Provider] | None = None,
+    observer: Callable[[Entry], None] | None = None,
+) -> Iterator[None]:
+    """Inside the block every layer, whether built before or in it, runs with these settings.
+
+    - `database_url` replaces the store; `sqlite://` gives each layer its own, in memory.
+    - `mode` holds for every scenario, whatever the control state says.
+    - `inline` makes a SHADOW call return only once its record is stored.
+    - `lossless` samples nothing out, and makes callers wait for room in the queue.
+    - `providers` maps a scenario's name to the provider that it uses.
+    - `observer` is shown each record as it is made, on any thread.
+    """
+    _stack.append(Forced(database_url, mode, inline, lossless, providers or {}, observer))
+    try:
+        _rebuild_all()
+        yield
+    finally:
+        _stack.pop()
+        _rebuild_all()
+
+
+def _rebuild_all() -> None:
+    for layer in list(followers):
+        layer._rebuild()

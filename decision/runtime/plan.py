@@ -1,0 +1,89 @@
+"""A scenario's code and configuration, resolved once into all that a call needs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from decision.core.errors import ConfigError, DecisionError
+from decision.core.fingerprint import digest, fingerprint
+from decision.core.pipeline import Pipeline
+from decision.core.questions import Question
+from decision.core.record import Declaration
+from decision.core.request import Guard, Override, Provider
+from decision.core.settings import Settings, suggestion
+from decision.core.vocabulary import Mode
+from decision.providers.registry import Providers
+from decision.runtime.logs import log
+
+_MAX_VERSION_CHARS = 128
+
+
+@dataclass(frozen=True, slots=True)
+class Definition:
+    """What the host's code says about a scenario."""
+
+    name: str
+    question: Question[Any]
+    rule: Provider | None
+    guard: Guard | Sequence[Guard] | None
+    override: Override | None
+    version: str | int | None
+    declared_us: int
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    """`provider` is `None` when its name is unknown, and in OFF."""
+
+    declaration: Declaration
+    declared_us: int
+    pipeline: Pipeline
+    provider: Provider | None
+
+
+def make_plan(
+    definition: Definition, settings: Settings, providers: Providers, stand_in: Provider | None
+) -> Plan:
+    name = definition.name
+    mode, policy = settings.mode_of(name), settings.policy_of(name)
+    pipeline = Pipeline(definition.guard, definition.override, policy.confidence_threshold)
+    if definition.rule is not None and not callable(definition.rule):
+        raise ConfigError(f"{name}: rule must be a function that takes a request")
+    provider = None
+    if mode is not Mode.OFF:
+        provider = stand_in or _provider(definition, policy.provider, providers)
+    if getattr(provider, "remote", False) and "timeout_ms" not in policy.model_fields_set:
+        raise ConfigError(
+            f"scenario-policies.{name}.timeout-ms: set it, since {policy.provider!r} is remote, "
+            f"and at the default of {policy.timeout_ms} ms calls would be billed and thrown away"
+        )
+    stated = getattr(provider, "version", None)
+    provider_version = None if stated is None else str(stated)
+    version = digest(
+        definition.question.describe(),
+        provider_version or fingerprint(provider),
+        policy.confidence_threshold,
+        [fingerprint(guard) for guard in pipeline.guards],
+        fingerprint(pipeline.override),
+        None if definition.version is None else str(definition.version),
+    )
+    shown = provider_version and provider_version[:_MAX_VERSION_CHARS]
+    declaration = Declaration(name, version, definition.question, policy, mode, shown)
+    return Plan(declaration, definition.declared_us, pipeline, provider)
+
+
+def _provider(definition: Definition, name: str, providers: Providers) -> Provider | None:
+    provider = providers.get(name)
+    if provider is None:
+        log.warning(
+            "%s names the unknown provider %r, so its decisions are UNAVAILABLE; %s",
+            definition.name,
+            name,
+            suggestion(name, providers.names()),
+        )
+    elif for_scenario := getattr(provider, "for_scenario", None):
+        try:
+            provider = for_scenario(definition.question, definition.rule)
+        except DecisionError as error:
+            raise ConfigError(f"providers.{name}, for {definition.name}: {error}") from None
+    return provider

@@ -1,0 +1,163 @@
+"""A layer's threads and queues in one process. A forked child gets a new set."""
+
+import inspect
+import os
+import threading
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from time import monotonic, sleep
+
+from decision.rollout.state import Serving, serving
+from decision.runtime.breaker import Breaker
+from decision.runtime.chores import Chores
+from decision.runtime.committer import Committer
+from decision.runtime.control import Follower
+from decision.runtime.dispatcher import Dispatcher
+from decision.runtime.evaluator import Evaluator, is_async
+from decision.runtime.event_loop import EventLoop
+from decision.runtime.ids import Ids
+from decision.runtime.intake import Intake
+from decision.runtime.logs import Warnings, cause, log
+from decision.runtime.plan import Plan
+from decision.runtime.pool import Pool
+from decision.runtime.setup import Setup
+from decision.runtime.writer import Writer
+from decision.store import catalog
+
+_LOOK_AGAIN_S = 0.001
+
+
+class Process:
+    def __init__(self, setup: Setup, in_this_process: Callable[[], "Process"]) -> None:
+        self.setup = setup
+        self.in_this_process = in_this_process
+        """For a decision that was made before a fork, and gets its outcome after."""
+        self.pid = os.getpid()
+        self.ids = Ids()
+        self.warnings = Warnings()
+        self.pool = Pool(setup.settings.shadow_threads)
+        self.writer = Writer(
+            self.ids.prefix, setup.db, self.register, setup.metrics, self.warnings, setup.clock
+        )
+        self.committer = Committer(setup.db, self.register, self.writer)
+        self.dispatcher = Dispatcher(self.pool, self._look_around)
+        self.follower = Follower(setup.db, setup.kill_file, setup.clock, self.warnings, self._obey)
+        self.chores = Chores(self)
+        self._loop = EventLoop()
+        self._breakers: dict[str, Breaker] = {}
+        self._intakes: dict[str, Intake] = {}
+        self._lock = threading.Lock()
+        self._registering = threading.Lock()
+        self._registered = 0
+
+    def start(self) -> None:
+        # One runner from the start: Python 3.12 starts no thread for the flush at exit.
+        self.pool.add_runner()
+        for part in (self.dispatcher, self.writer, self.follower, self.chores):
+            part.start()
+
+    def intake(self, name: str) -> Intake:
+        with self._lock:
+            if name not in self._intakes:
+                plan = self.setup.plans[name]
+                self._intakes[name] = Intake(self, plan, self._evaluator(plan))
+            return self._intakes[name]
+
+    def serving(self, plan: Plan) -> Serving:
+        declared = plan.declaration
+        if self.setup.forced.mode is not None:
+            return serving(declared.scenario, declared.mode, declared.version, {})
+        return self.follower.serving(declared)
+
+    def register(self, *, again: bool = False) -> None:
+        """Stores the declarations that are new. They come before any record that needs them."""
+        if again or self._registered != len(self.setup.plans):
+            with self._registering:
+                plans = list(self.setup.plans.values())
+                if new := plans[0 if again else self._registered :]:
+                    declared = [(plan.declaration, plan.declared_us) for plan in new]
+                    catalog.declare(self.setup.db, declared, self.setup.clock.micros())
+                self._registered = len(plans)
+
+    def ready(self, deadline: float) -> bool:
+        self.follower.first_read(deadline).block()
+        return _wait_until(self.follower.is_fresh, deadline) and self.writer.sync(deadline)
+
+    def flush(self, deadline: float) -> bool:
+        mark, rounds = self.ids.next_number(), self.committer.rounds
+        lanes = [intake.lane for intake in self._intakes.copy().values()]
+        self.dispatcher.hurry()
+
+        def evaluated() -> bool:
+            lanes[:] = [lane for lane in lanes if lane.holds_before(mark)]
+            return not lanes and not (rounds % 2 and self.committer.rounds == rounds)
+
+        done = _wait_until(evaluated, deadline) and self.writer.sync(deadline)
+        self._look_around()
+        return done
+
+    def close(self, deadline: float) -> None:
+        """Leaves a part of the time for storing the count of what had to be abandoned."""
+        intakes = self._intakes.copy().values()
+        flushed = self.flush(monotonic() + (deadline - monotonic()) * 0.75)
+        abandoned = Counter(calls=sum(intake.lane.abandon() for intake in intakes))
+        if abandoned.total() or not flushed:
+            self.writer.sync(monotonic() + (deadline - monotonic()) * 0.5)
+        abandoned.update(self.writer.stop())
+        if abandoned.total():
+            what = ", ".join(f"{n} {kind}" for kind, n in abandoned.items() if n)
+            log.warning("closed with unfinished work, and abandoned %s", what)
+        for part in (self.dispatcher, self.committer, self.follower, self.pool):
+            part.stop()
+        self._close_providers(deadline)
+        self.chores.stop(deadline - monotonic())
+        self.setup.metrics.set_depth(self, 0)
+
+    def _evaluator(self, plan: Plan) -> Evaluator:
+        breaker = None
+        if getattr(plan.provider, "remote", False):
+            name = plan.declaration.policy.provider
+            breaker = self._breakers.setdefault(name, Breaker(self.setup.clock))
+        if is_async(plan.provider):
+            self._loop.start()
+        return Evaluator(plan, self._loop, breaker, self.setup.forced.observer)
+
+    def _close_providers(self, deadline: float) -> None:
+        """On the loop, so that one that hangs cannot hold up the exit."""
+        built = self.setup.providers.built.values()
+        closers = [closer for one in built if (closer := getattr(one, "close", None))]
+
+        async def close_all() -> None:
+            for closer in closers:
+                try:
+                    if inspect.isawaitable(result := closer()):
+                        await result
+                except Exception as error:
+                    log.warning("a provider failed to close: %s", cause(error))
+
+        if closers:
+            with suppress(RuntimeError):  # No thread can be started at exit.
+                self._loop.start()
+        self._loop.close(deadline - monotonic(), close_all)
+
+    def _obey(self) -> None:
+        with self._lock:
+            for name, intake in self._intakes.items():
+                intake.follow(self.serving(self.setup.plans[name]))
+        self.chores.announce()
+
+    def _look_around(self) -> None:
+        self.follower.look_around()
+        waiting = sum(len(intake.lane) for intake in self._intakes.copy().values())
+        self.setup.metrics.set_depth(self, waiting + len(self.writer))
+
+
+def _wait_until(condition: Callable[[], bool], deadline: float) -> bool:
+    pause = _LOOK_AGAIN_S / 4
+    while not condition():
+        if monotonic() >= deadline:
+            return False
+        sleep(pause)
+        pause = min(pause * 1.5, 10 * _LOOK_AGAIN_S)
+    return True

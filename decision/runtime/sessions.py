@@ -1,0 +1,71 @@
+"""Makes outcomes follow a SQLAlchemy session's commits, rollbacks and savepoints."""
+
+from functools import partial
+from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
+
+from sqlalchemy import event
+from sqlalchemy.orm import Session, SessionTransaction
+
+from decision.core.errors import InputError
+from decision.store.rows import OutcomeRow
+from decision.store.statements import insert_ignoring
+from decision.store.tables import outcome
+
+if TYPE_CHECKING:
+    from decision.runtime.outcomes import HeldOutcome
+
+# By the id of the transaction or savepoint that they wait for. `None` is one not yet begun.
+_held: WeakKeyDictionary[Session, dict[int | None, list["HeldOutcome"]]] = WeakKeyDictionary()
+
+
+def hold_outcome(given: Any, held: "HeldOutcome") -> None:
+    session = given() if hasattr(given, "registry") and callable(given) else given  # Scoped.
+    session = getattr(session, "sync_session", session)
+    if not isinstance(session, Session):
+        raise InputError(f"pass a Session or an AsyncSession, not a {type(given).__name__}")
+    if session not in _held:
+        _held[session] = {}
+        # On this session alone: adding listeners to the class races with other threads' commits.
+        event.listen(session, "before_commit", _before_commit)
+        event.listen(session, "after_commit", _after_commit)
+        event.listen(session, "after_transaction_end", _after_end)
+    transaction = _innermost(session)
+    _held[session].setdefault(id(transaction) if transaction else None, []).append(held)
+
+
+def _innermost(session: Session) -> SessionTransaction | None:
+    return session.get_nested_transaction() or session.get_transaction()
+
+
+def _before_commit(session: Session) -> None:
+    """An `AsyncSession` may use its connection here, so `applied` need not be awaited."""
+    if not session.in_nested_transaction():
+        waiting = _held[session]
+        for held in waiting.get(None, []) + waiting.get(id(session.get_transaction()), []):
+            if held.shared:
+                held.write(partial(_insert, session))
+
+
+def _insert(session: Session, row: OutcomeRow) -> int:
+    connection = session.connection()
+    with connection.begin_nested():
+        statement = insert_ignoring(connection, outcome).execution_options(preserve_rowcount=True)
+        return connection.execute(statement, row._asdict()).rowcount
+
+
+def _after_commit(session: Session) -> None:
+    waiting, transaction = _held[session], _innermost(session)
+    committed = waiting.pop(id(transaction), [])
+    if transaction is not None and transaction.nested:
+        waiting.setdefault(id(transaction.parent), []).extend(committed)
+    else:
+        for held in waiting.pop(None, []) + committed:
+            held.committed()
+
+
+def _after_end(session: Session, transaction: SessionTransaction) -> None:
+    """Whatever a transaction still holds at its end was rolled back."""
+    _held[session].pop(id(transaction), None)
+    if transaction.parent is None:
+        _held[session].clear()

@@ -1,0 +1,165 @@
+"""The function that stands in for a legacy one."""
+
+import functools
+import inspect
+from collections.abc import Callable, Coroutine
+from os import getpid
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, Self, TypeVar, overload
+
+from decision.core.errors import ConfigError
+from decision.core.vocabulary import Mode
+from decision.runtime.binding import Binder, is_method
+from decision.runtime.decision import Decision
+from decision.runtime.intake import Intake, Taken
+from decision.runtime.waiting import run_awaiting, run_blocking
+
+if TYPE_CHECKING:
+    from decision.runtime.scenario import Scenario
+
+P = ParamSpec("P")
+Q = ParamSpec("Q")
+R = TypeVar("R")
+R_co = TypeVar("R_co", covariant=True)
+D_co = TypeVar("D_co", covariant=True)
+Later = Coroutine[Any, Any, R]
+
+
+class Wrapped(Protocol[P, R_co, D_co]):
+    """The legacy function's signature, and `decide`, which returns the whole `Decision`."""
+
+    __name__: str
+
+    @property
+    def scenario(self) -> "Scenario[Any]": ...
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R_co: ...
+
+    def decide(self, *args: P.args, **kwargs: P.kwargs) -> D_co: ...
+
+    @overload
+    def __get__(self, instance: None, owner: type | None = None, /) -> Self: ...
+
+    @overload
+    def __get__(
+        self: "Wrapped[Concatenate[Any, Q], R_co, D_co]",
+        instance: object,
+        owner: type | None = None,
+        /,
+    ) -> "Wrapped[Q, R_co, D_co]": ...
+
+
+class Decorator(Protocol):
+    @overload
+    def __call__(  # type: ignore[overload-overlap]
+        self, function: Callable[P, Later[R]], /
+    ) -> Wrapped[P, Later[R], Later[Decision[R]]]: ...
+
+    @overload
+    def __call__(self, function: Callable[P, R], /) -> Wrapped[P, R, Decision[R]]: ...
+
+
+def wrap(scenario: "Scenario[Any]", function: Callable[..., Any], bind: Binder) -> Any:
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise ConfigError(
+            f"{scenario.name}: wrap a function that returns its answer, not a generator"
+        )
+
+    def take(args: Any, kwargs: Any) -> tuple[Intake, Taken, object] | None:
+        """The snapshot and the unit, from before the legacy function runs. `None` in OFF."""
+        intake = scenario._intake
+        if intake is None or intake.pid != getpid():
+            intake = scenario._attach()
+        if intake is None or intake.off:
+            return None
+        try:
+            facts, evidence, subject, workspace, unit = bind(*args, **kwargs)
+        except Exception as error:
+            return intake, intake.unreadable(error), None
+        taken = intake.take(facts, evidence, subject, workspace)
+        return intake, taken, subject if unit is None else unit
+
+    make = _async_pair if inspect.iscoroutinefunction(function) else _sync_pair
+    wrapper, decide = make(scenario, function, take)
+    functools.update_wrapper(wrapper, function)
+    vars(wrapper).update(decide=decide, scenario=scenario)
+    return functools.update_wrapper(_Method(wrapper), wrapper) if is_method(function) else wrapper
+
+
+Take = Callable[[Any, Any], tuple[Intake, Taken, object] | None]
+
+
+def _sync_pair(scenario: "Scenario[Any]", function: Any, take: Take) -> tuple[Any, Any]:
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        if scenario._off or (begun := take(args, kwargs)) is None:
+            return function(*args, **kwargs)
+        baseline = function(*args, **kwargs)
+        intake, taken, unit = begun
+        if intake.may_serve:
+            return run_blocking(intake.serve(taken, baseline, unit)).value
+        intake.shadow(taken, baseline)
+        return baseline
+
+    def decide(*args: Any, **kwargs: Any) -> Decision[Any]:
+        begun = None if scenario._off else take(args, kwargs)
+        baseline = function(*args, **kwargs)
+        if begun is None:
+            return Decision(None, baseline, Mode.OFF)
+        return run_blocking(begun[0].serve(begun[1], baseline, begun[2]))
+
+    return wrapper, decide
+
+
+def _async_pair(scenario: "Scenario[Any]", function: Any, take: Take) -> tuple[Any, Any]:
+    async def wrapper(*args: Any, **kwargs: Any) -> Any:
+        if scenario._off or (begun := take(args, kwargs)) is None:
+            return await function(*args, **kwargs)
+        baseline = await function(*args, **kwargs)
+        intake, taken, unit = begun
+        if intake.may_serve:
+            return (await run_awaiting(intake.serve(taken, baseline, unit))).value
+        intake.shadow(taken, baseline)
+        return baseline
+
+    async def decide(*args: Any, **kwargs: Any) -> Decision[Any]:
+        begun = None if scenario._off else take(args, kwargs)
+        baseline = await function(*args, **kwargs)
+        if begun is None:
+            return Decision(None, baseline, Mode.OFF)
+        return await run_awaiting(begun[0].serve(begun[1], baseline, begun[2]))
+
+    return wrapper, decide
+
+
+class _Method(functools.partial[Any]):
+    """Binds `decide` as well as the call. Being a `partial`, it is seen to be async if it is."""
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else _BoundMethod(self.func, instance)
+
+
+class _BoundMethod(functools.partial[Any]):
+    def __get__(self, instance: object, owner: type | None = None) -> Self:
+        return self
+
+    @property
+    def decide(self) -> Any:
+        return functools.partial(self.func.decide, *self.args)  # type: ignore[attr-defined]
+
+    @property
+    def __self__(self) -> object:
+        return self.args[0]
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "__wrapped__":  # Following it would show `self` in the signature again.
+            return self.func.__wrapped__.__get__(self.args[0])  # type: ignore[attr-defined]
+        return getattr(self.func, name)
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, _BoundMethod)
+            and self.func is other.func
+            and self.__self__ is other.__self__
+        )
+
+    def __hash__(self) -> int:
+        return hash((self.func, id(self.__self__)))

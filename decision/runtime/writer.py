@@ -1,0 +1,314 @@
+"""Stores SHADOW records, skip counts, outcomes and labels in the background, in batches.
+
+While the database is away it holds on to a bounded number of each, and keeps trying.
+"""
+
+import threading
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import count, islice
+from time import monotonic
+from typing import TypeVar
+
+from decision.core.clock import HOUR_US, Clock
+from decision.core.vocabulary import DEFAULT_WORKSPACE, Reason
+from decision.runtime.logs import Warnings, cause
+from decision.runtime.metrics import Metrics
+from decision.runtime.pool import start_thread
+from decision.store.database import Database
+from decision.store.failures import RowsRejectedError
+from decision.store.inserts import Inserter, Receipt, Skips
+from decision.store.labels import settle_labels, store_early_labels
+from decision.store.outcomes import count_outcomes, store_outcomes
+from decision.store.retractions import retract
+from decision.store.retries import settle_retries
+from decision.store.rows import Cell, Entry, LabelRow, OutcomeRow, RecordRow
+
+T = TypeVar("T")
+Row = TypeVar("Row", RecordRow, OutcomeRow, LabelRow)
+
+HELD = 20_000
+"""How many records, outcomes and labels are held, of each."""
+
+_BATCH = 1024
+_LINGER_S = 0.05
+_SETTLE_S = 1.0
+_RETRY_S = 0.25
+
+
+class Writer:
+    def __init__(
+        self,
+        name: str,
+        db: Database,
+        register: Callable[[], None],
+        metrics: Metrics,
+        warnings: Warnings,
+        clock: Clock,
+    ) -> None:
+        self._name, self._db, self._register = name, db, register
+        self._metrics, self._warnings, self._clock = metrics, warnings, clock
+        self._inserter = Inserter(db)
+        self._receipts = count()
+        self._entries: deque[Entry] = deque()
+        self._outcomes: deque[OutcomeRow] = deque()
+        self._labels: deque[LabelRow] = deque()
+        self._retractions: deque[RecordRow] = deque()
+        # Batches that were taken but are not known to be stored.
+        self._batches: deque[tuple[Sequence[Entry], Skips, Receipt]] = deque()
+        self._lock = threading.Lock()
+        self._skips: Counter[tuple[Cell, int]] = Counter()
+        self._unsettled: tuple[str, str] | None = None
+        self._uncounted: set[str] = set()
+        self._settled_at = 0.0
+        self._work, self._haste = threading.Event(), threading.Event()
+        self._has_work = False
+        self._progress = threading.Condition()
+        self._syncs_asked = self._syncs_done = 0
+        self._stopped = False
+        self.failing = False
+
+    def __len__(self) -> int:
+        return len(self._entries) + sum(len(batch[0]) for batch in self._batches.copy())
+
+    def start(self) -> None:
+        start_thread("writer", self._run)
+
+    def is_behind(self) -> bool:
+        """While true, calls wait in their queues. Once the store has failed, they no longer do."""
+        return len(self._entries) >= HELD and not self.failing
+
+    def add(self, entry: Entry) -> None:
+        if self.failing and len(self._entries) >= HELD:
+            self._lose(entry)
+            return
+        self._entries.append(entry)
+        if not self._has_work:
+            self._alert()
+        elif len(self._entries) == _BATCH:
+            self._haste.set()
+
+    def skip(self, cell: Cell, calls: int = 1) -> None:
+        hour = self._clock.micros() // HOUR_US
+        with self._lock:
+            if len(self._skips) >= HELD and (cell, hour) not in self._skips:
+                cell = cell._replace(workspace=DEFAULT_WORKSPACE)
+            self._skips[cell, hour] += calls
+        self._metrics.count(cell, calls)
+        self._alert()
+
+    def add_outcome(self, row: OutcomeRow) -> None:
+        if len(self._outcomes) >= 5 * HELD:
+            self._metrics.failed(row.scenario, "outcome")
+        else:
+            self._outcomes.append(row)
+            self._alert()
+
+    def add_label(self, row: LabelRow) -> bool:
+        """False if there is no room."""
+        if len(self._labels) >= 5 * HELD:
+            return False
+        self._labels.append(row)
+        self._alert()
+        return True
+
+    @property
+    def labels_held(self) -> int:
+        return len(self._labels)
+
+    def retract(self, row: RecordRow) -> None:
+        """Takes back an ACTIVE record that may have been stored after its caller gave up."""
+        self._retractions.append(row)
+        if len(self._retractions) > HELD:
+            # The first ones stay: they are those that were under way when the database went.
+            self._retractions.pop()
+        self._alert()
+        self._haste.set()
+
+    def note_stored(self, entries: Sequence[Entry]) -> None:
+        """These records may be retries, or have labels and outcomes waiting."""
+        ids = [row.id for row, _ in entries]
+        self._widen_unsettled(ids)
+
+    def note_outcome(self, scenario: str) -> None:
+        with self._lock:
+            self._uncounted.add(scenario)
+        self._alert()
+
+    def sync(self, deadline: float) -> bool:
+        """Waits until all that was handed over so far is stored."""
+        with self._progress:
+            self._syncs_asked += 1
+            ticket = self._syncs_asked
+            self._alert()
+            self._haste.set()
+            self._progress.wait_for(
+                lambda: self._syncs_done >= ticket or self._stopped, deadline - monotonic()
+            )
+            return self._syncs_done >= ticket
+
+    def stop(self) -> Counter[str]:
+        """What is left unstored, by kind."""
+        with self._progress:
+            self._stopped = True
+            self._progress.notify_all()
+        self._work.set()
+        self._haste.set()
+        return Counter(records=len(self), outcomes=len(self._outcomes), labels=len(self._labels))
+
+    def report_failure(self, error: Exception, scenarios: Iterable[str]) -> None:
+        self._warnings.warn("store", "cannot store decisions for now: %s", cause(error))
+        for scenario in scenarios:
+            self._metrics.failed(scenario, "store")
+
+    def _alert(self) -> None:
+        if not self._has_work:
+            self._has_work = True
+            self._work.set()
+
+    def _run(self) -> None:
+        while self._work.wait() and not self._stopped:
+            self._haste.wait(_RETRY_S if self.failing else _LINGER_S)
+            self._haste.clear()
+            self._work.clear()
+            self._has_work = False
+            ticket = self._syncs_asked
+            try:
+                self._store_all(settle=ticket > self._syncs_done)
+            except Exception as error:
+                self.failing = True
+                waiting = (
+                    self._batches[0][0] if self._batches else islice(self._entries.copy(), _BATCH)
+                )
+                self.report_failure(error, {row.scenario for row, _ in waiting})
+                self._haste.clear()
+                self._alert()
+            else:
+                self.failing = False
+                with self._progress:
+                    self._syncs_done = ticket
+                    self._progress.notify_all()
+            if self._stopped:
+                return
+
+    def _store_all(self, *, settle: bool) -> None:
+        """Stores what is here now. What comes meanwhile waits, so that a sync always ends."""
+        self._register()
+        self._drain(self._retractions, lambda rows: retract(self._db, rows), "store")
+        self._store_batches()
+        for entries in _front(self._entries):
+            self._queue_batch(entries, {})
+            _drop_front(self._entries, len(entries))
+            self._store_batches()
+        if self._skips:
+            with self._lock:
+                skips, self._skips = self._skips, Counter()
+            self._queue_batch([], skips)
+            self._store_batches()
+        self._drain(self._outcomes, self._store_outcomes, "outcome")
+        self._drain(self._labels, lambda rows: store_early_labels(self._db, rows), "label")
+        if settle or monotonic() - self._settled_at >= _SETTLE_S:
+            self._settle()
+        elif self._unsettled or self._uncounted:
+            self._alert()
+
+    def _queue_batch(self, entries: Sequence[Entry], skips: Skips) -> None:
+        receipt = Receipt(self._name, next(self._receipts), self._clock.micros())
+        self._batches.append((entries, skips, receipt))
+
+    def _store_batches(self) -> None:
+        while self._batches:
+            entries, skips, receipt = self._batches[0]
+            stored = self._insert_once(entries, skips, receipt)
+            self._batches.popleft()
+            if stored and entries:
+                self.failing = False
+                self.note_stored(entries)
+                self._metrics.recorded(entries)
+            elif len(entries) > 1:
+                # Halving finds the row that the database refuses, and saves the others.
+                self._queue_batch(entries[: len(entries) // 2], {})
+                self._queue_batch(entries[len(entries) // 2 :], {})
+            elif entries:
+                self._lose(entries[0])
+            if stored and receipt.number % 100 == 99:
+                self._inserter.forget_receipts(self._name, receipt.number)
+
+    def _insert_once(self, entries: Sequence[Entry], skips: Skips, receipt: Receipt) -> bool:
+        """False if the database refuses the batch. An earlier try may have landed unconfirmed."""
+        try:
+            self._inserter.insert(entries, skips, receipt)
+        except RowsRejectedError as error:
+            if self._inserter.landed(receipt):
+                return True
+            self.report_failure(error, ())
+            return False
+        return True
+
+    def _store_outcomes(self, rows: Sequence[OutcomeRow]) -> None:
+        for row in store_outcomes(self._db, rows):
+            self._metrics.failed(row.scenario, "outcome")
+            self._warnings.warn(
+                ("conflict", row.scenario),
+                "%s: a second, different outcome of a decision was refused; the first is final",
+                row.scenario,
+            )
+        with self._lock:
+            self._uncounted.update(row.scenario for row in rows)
+
+    def _drain(self, held: deque[Row], store: Callable[[Sequence[Row]], None], stage: str) -> None:
+        for rows in _front(held):
+            self._store_what_is_accepted(rows, store, stage)
+            _drop_front(held, len(rows))
+
+    def _store_what_is_accepted(
+        self, rows: Sequence[Row], store: Callable[[Sequence[Row]], None], stage: str
+    ) -> None:
+        try:
+            store(rows)
+        except RowsRejectedError as error:
+            if len(rows) == 1:
+                self._warnings.warn(stage, "one %s was not stored: %s", stage, cause(error))
+                self._metrics.failed(rows[0].scenario, stage)
+            else:
+                self._store_what_is_accepted(rows[: len(rows) // 2], store, stage)
+                self._store_what_is_accepted(rows[len(rows) // 2 :], store, stage)
+
+    def _settle(self) -> None:
+        with self._lock:
+            ids, self._unsettled = self._unsettled, None
+            scenarios, self._uncounted = self._uncounted, set()
+        if ids:
+            try:
+                settle_labels(self._db, *ids)
+                settle_retries(self._db, *ids)
+            except Exception:
+                self._widen_unsettled(ids)
+                raise
+        if scenarios:
+            count_outcomes(self._db, scenarios)
+        self._settled_at = monotonic()
+
+    def _widen_unsettled(self, ids: Sequence[str]) -> None:
+        with self._lock:
+            ends = [*ids, *(self._unsettled or ())]
+            self._unsettled = (min(ends), max(ends))
+        self._alert()
+
+    def _lose(self, entry: Entry) -> None:
+        cell = entry[1]
+        self.skip(Cell(*cell[:4], Reason.STORE_FAILED.value, cell.provider))
+
+
+def _front(held: deque[T]) -> Iterator[list[T]]:
+    """Batches of what is held now. The caller removes each once it is safe."""
+    left = len(held)
+    while left:
+        size = min(left, _BATCH)
+        left -= size
+        yield [held[index] for index in range(size)]
+
+
+def _drop_front(held: deque[T], size: int) -> None:
+    for _ in range(size):
+        held.popleft()

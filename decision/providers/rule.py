@@ -1,0 +1,85 @@
+"""The `rule` provider: a table of rules in the configuration, else the scenario's function."""
+
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import field_validator
+
+from decision.core.errors import ConfigError
+from decision.core.fingerprint import digest, fingerprint
+from decision.core.questions import Choice, Question, Score
+from decision.core.request import Proposal, Provider, Request
+from decision.core.settings import Section, Share, suggestion, validated
+from decision.core.vocabulary import Reason
+from decision.providers.rule_conditions import Condition, compile_table
+from decision.providers.services import Services
+
+
+class RuleSettings(Section):
+    rules: tuple[Any, ...] | None = None
+
+
+class Rule(Section):
+    when: str
+    then: Any
+    confidence: Share = 1.0
+
+    @field_validator("when", mode="before")
+    @classmethod
+    def _unquoted_true(cls, when: object) -> object:
+        return str(when) if isinstance(when, bool) else when
+
+
+def create(settings: Mapping[str, Any], services: Services) -> Provider:
+    rows = []
+    for number, written in enumerate(validated(RuleSettings, settings).rules or (), 1):
+        rule = validated(Rule, written, f"rule {number}")
+        try:
+            rows.append((Condition(rule.when), Proposal(rule.then, rule.confidence)))
+        except ConfigError as error:
+            raise ConfigError(f"rule {number}: when: {error}") from None
+    table = compile_table(rows, Reason.BASELINE)
+
+    def for_scenario(question: Question[Any], function: Provider | None) -> Provider:
+        for number, (_, proposal) in enumerate(rows, 1):
+            # An open Choice gets more options with each call, and takes those as it takes labels.
+            if question.accept_label(proposal.value) is None:
+                advice = _legal_answers(question, proposal.value)
+                raise ConfigError(f"rule {number}: then: {proposal.value!r} is no answer; {advice}")
+        return table if rows or function is None else _from_function(function)
+
+    version = digest([(when.source, repr(then.value), then.confidence) for when, then in rows])
+    vars(table).update(inline=True, version=version, for_scenario=for_scenario)
+    return table
+
+
+def _legal_answers(question: Question[Any], written: object) -> str:
+    if isinstance(question, Score):
+        return f"expected a number from {question.low:g} to {question.high:g}"
+    if not isinstance(question, Choice):
+        return "expected true or false, without quotes"
+    if not isinstance(written, str) and str(written).lower() in map(str.lower, question.options):
+        return "put it in quotes"
+    return suggestion(str(written), list(question.options))
+
+
+def _from_function(function: Provider) -> Provider:
+    """For a rule, `None` says that the legacy answer stands, not that it cannot tell."""
+
+    def answer(request: Request) -> Any:
+        found = function(request)
+        return Reason.BASELINE if found is None else found
+
+    async def answer_later(request: Request) -> Any:
+        found = await function(request)
+        return Reason.BASELINE if found is None else found
+
+    is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+    provider = answer_later if is_async else answer
+    vars(provider).update(
+        version=getattr(function, "version", None) or fingerprint(function),
+        inline=getattr(function, "inline", False),
+        remote=getattr(function, "remote", False),
+    )
+    return provider

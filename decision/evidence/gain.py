@@ -1,5 +1,6 @@
 """The gain and its bounds, from counts of who was right."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from decision.evidence.bounds import mean_bounds, share_bounds
@@ -9,7 +10,8 @@ RISK = 0.05
 # Three pairs of bounds share the risk, each part being for one side.
 _CENSUS_PART, _SAMPLE_PART, _SHARE_PART = 0.2, 0.2, 0.1
 
-_MOST_LABELS_FORESEEN = 1_000_000
+_MOST_LABELS_FORESEEN = 100_000
+_MOST_RECORDS_FORESEEN = 1_000_000_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,20 +102,43 @@ def labels_needed(trial: Trial, margin: float, expected: Results) -> int | None:
     `None` if no number would. Traffic is taken to go on where the changes so far are too few.
     """
 
-    def passes(labels: int) -> bool:
+    def after(labels: int) -> Trial:
         lacking = max(0.0, labels + trial.unanswered - trial.unlabelled)
-        later = replace(
+        return replace(
             trial,
             observations=trial.observations + lacking / trial.share,
             changes=trial.changes + lacking,
             sampled=trial.sampled.plus(expected, labels / expected.total),
         )
-        return gain_of(later).low > -margin
 
-    if not passes(_MOST_LABELS_FORESEEN):
+    return _least_that_passes(after, margin, _MOST_LABELS_FORESEEN)
+
+
+def records_needed(trial: Trial, margin: float) -> int | None:
+    """About how many more records would pass, if they were changed and labelled as those so far."""
+
+    def after(records: int) -> Trial:
+        growth = records / trial.observations
+        return Trial(
+            trial.observations + records,
+            trial.changes * (1 + growth),
+            trial.ordinary.plus(trial.ordinary, growth),
+            trial.sampled.plus(trial.sampled, growth),
+            trial.unanswered * (1 + growth),
+        )
+
+    return _least_that_passes(after, margin, _MOST_RECORDS_FORESEEN)
+
+
+def _least_that_passes(after: Callable[[int], Trial], margin: float, most: int) -> int | None:
+    """To within a tenth, and in two digits."""
+    if gain_of(after(most)).low <= -margin:
         return None
-    too_few, enough = 0, _MOST_LABELS_FORESEEN
+    too_few, enough = 0, most
     while enough > max(too_few * 1.1, too_few + 1):
         middle = max(too_few + 1, int((max(too_few, 1) * enough) ** 0.5))
-        too_few, enough = (too_few, middle) if passes(middle) else (middle, enough)
+        if gain_of(after(middle)).low > -margin:
+            enough = middle
+        else:
+            too_few = middle
     return int(float(f"{enough:.2g}"))

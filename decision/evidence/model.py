@@ -107,7 +107,7 @@ class Judgment(Figures):
 
 
 class Summary(Judgment, Counts):
-    """One line of an overview. The time range is widened to whole hours."""
+    """One line of an overview."""
 
     workspace: str | None
     since: datetime
@@ -242,7 +242,7 @@ class Report(Summary):
     segments: list[Segment]
     """Worst first."""
     versions: list[VersionFigures]
-    """Latest first."""
+    """The one judged, then the others that had calls in the time range, latest first."""
     latency: Latency
     cost: Cost
     calibration: Calibration

@@ -1,0 +1,31 @@
+"""`decision gate`: the verdict, as an exit status that a pipeline can act on."""
+
+import sys
+
+import click
+
+from decision.cli.common import StoreOptions, console, json_option, print_json, store_options
+from decision.cli.report import print_verdict, version_option
+from decision.evidence.gate import gate as judge
+from decision.evidence.model import Verdict
+
+EXIT_STATUS = {Verdict.PASS: 0, Verdict.FAIL: 1, Verdict.INSUFFICIENT: 3}
+
+
+@click.command()
+@click.argument("scenario")
+@version_option
+@store_options
+@json_option
+def gate(scenario: str, version: str | None, store: StoreOptions, as_json: bool) -> None:
+    """Judge a version over all workspaces and its whole history.
+
+    Exits 0 on PASS, 1 on FAIL and 3 on INSUFFICIENT.
+    """
+    with store.open() as db:
+        judgment = judge(db, scenario, version=version)
+    if as_json:
+        print_json(judgment)
+    else:
+        print_verdict(console(), judgment)
+    sys.exit(EXIT_STATUS[judgment.verdict])

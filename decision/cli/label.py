@@ -1,0 +1,106 @@
+"""`decision label`: what was right, from a file."""
+
+import shlex
+import sys
+from itertools import count
+
+import click
+
+from decision.cli.common import StoreOptions, json_option, note, print_json, progress, store_options
+from decision.cli.main import USER_MISTAKE
+from decision.core.clock import SYSTEM_CLOCK
+from decision.core.errors import InputError
+from decision.core.record import Declaration
+from decision.core.vocabulary import DEFAULT_WORKSPACE
+from decision.evidence.label_files import draw_file, label_file
+from decision.evidence.scope import meant_version
+from decision.rollout.audit import operator
+from decision.store import catalog
+from decision.store.database import Database
+
+_MOST_PROBLEMS_ON_SCREEN = 30
+
+
+@click.command()
+@click.argument("scenario")
+@click.argument("file")
+@click.option(
+    "--workspace",
+    default=DEFAULT_WORKSPACE,
+    show_default=True,
+    metavar="NAME",
+    help="For subjects, where the file has no workspace column.",
+)
+@click.option("--sampled", is_flag=True, help="Your word that the rows were drawn at random.")
+@click.option(
+    "--draw",
+    type=click.IntRange(1, 100_000),
+    metavar="N",
+    help="Instead, write N changes drawn at random to a new FILE, for someone to fill in.",
+)
+@click.option("--version", metavar="HASH", help="The version whose question and changes to use.")
+@store_options
+@json_option
+def label(
+    scenario: str,
+    file: str,
+    workspace: str,
+    sampled: bool,
+    draw: int | None,
+    version: str | None,
+    store: StoreOptions,
+    as_json: bool,
+) -> None:
+    """Store labels from a CSV or JSON Lines file with the columns subject or id, and label.
+
+    Good rows are stored and the others are named by line, with exit status 2. It is safe to run
+    again.
+    """
+    if draw and workspace != DEFAULT_WORKSPACE:
+        raise click.UsageError("--draw takes no --workspace: a sample must come from all of them.")
+    with store.open() as db:
+        if draw:
+            _draw(db, meant_version(db, scenario, version, SYSTEM_CLOCK), file, draw, as_json)
+        else:
+            _store(db, catalog.current(db, scenario, version), file, workspace, sampled, as_json)
+
+
+def _store(
+    db: Database, declared: Declaration, file: str, workspace: str, sampled: bool, as_json: bool
+) -> None:
+    problems, on_screen = count(1), sys.stderr.isatty()
+
+    def show(problem: InputError) -> None:
+        if (number := next(problems)) <= _MOST_PROBLEMS_ON_SCREEN or not on_screen:
+            note(str(problem))
+        elif number == _MOST_PROBLEMS_ON_SCREEN + 1:
+            note("There are more: add 2> problems.txt to list them all.")
+
+    with progress("Labelling") as show_progress:
+        done = label_file(
+            db,
+            declared,
+            file,
+            workspace=workspace,
+            sampled=sampled,
+            who=operator(),
+            on_problem=show,
+            on_progress=show_progress,
+        )
+    if as_json:
+        print_json({"database": db.shown_url, **dict(done)})
+    else:
+        figures = ", ".join(f"{n:,} {name}" for name, n in done if n and name != "rows")
+        click.echo(f"Rows: {figures or 'none'}. Database: {db.shown_url}")
+    if done.unknown or done.illegal:
+        sys.exit(USER_MISTAKE)
+
+
+def _draw(db: Database, declared: Declaration, file: str, size: int, as_json: bool) -> None:
+    drawn = draw_file(db, declared, file, size, who=operator())
+    if as_json and file != "-":
+        print_json({"database": db.shown_url, "drawn": drawn})
+        return
+    again = shlex.join(["decision", "label", declared.scenario, file])
+    note(f"Changes drawn: {drawn:,}. Database: {db.shown_url}")
+    note(f"Fill in every label, since a blank one counts as a loss, then run: {again}")

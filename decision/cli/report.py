@@ -1,0 +1,169 @@
+"""`decision report`, and how a report reads in a terminal."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
+
+import click
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from decision.cli.common import (
+    StoreOptions,
+    console,
+    json_option,
+    print_json,
+    range_options,
+    store_options,
+)
+from decision.core.clock import SYSTEM_CLOCK
+from decision.evidence.model import Judgment, Report, Segment, Verdict, VersionFigures
+from decision.evidence.report import build_report
+from decision.evidence.scope import meant_version
+from decision.evidence.verdict import describe
+
+_COLOURS = {Verdict.PASS: "green", Verdict.FAIL: "red", Verdict.INSUFFICIENT: "yellow"}
+_MOST_ROWS = 8
+
+version_option = click.option(
+    "--version", metavar="HASH", help="Needed while several versions are running."
+)
+
+
+@click.command()
+@click.argument("scenario")
+@range_options
+@version_option
+@store_options
+@json_option
+def report(
+    scenario: str,
+    workspace: str | None,
+    since: datetime | None,
+    until: datetime | None,
+    version: str | None,
+    store: StoreOptions,
+    as_json: bool,
+) -> None:
+    """Show what was compared, and who was right when the two differed.
+
+    Counts cover the last 7 days by default; gain and verdict, the version's whole history.
+    """
+    with store.open() as db:
+        found = build_report(
+            db,
+            scenario,
+            workspace=workspace,
+            since=since,
+            until=until,
+            version=meant_version(db, scenario, version, SYSTEM_CLOCK).version,
+            only_version=version is not None,
+        )
+    print_report(found, as_json)
+
+
+def print_report(report: Report, as_json: bool) -> None:
+    if as_json:
+        print_json(report)
+        return
+    out = console()
+    where = "all workspaces" if report.workspace is None else f"workspace {report.workspace}"
+    out.print(f"{report.scenario}, {where}", style="bold")
+    out.print(f"{report.since:%Y-%m-%d %H:%M} to {report.until:%Y-%m-%d %H:%M} UTC\n", style="dim")
+    out.print(_overview(report))
+    if not report.eligible and report.workspace is not None:
+        out.print("\nNo calls here: try --all-workspaces, or an earlier --since.")
+    changes = sorted((c for c in report.matrix.cells if c.changed), key=lambda c: -c.changed)
+    _print_first(
+        out,
+        ["Baseline → effective", "Changed", "Wins", "Losses"],
+        [[f"{c.baseline} → {c.effective}", c.changed, c.wins, c.losses] for c in changes],
+    )
+    parts = ["Recorded", "Changed", "Gain", "Verdict"]
+    _print_first(
+        out, ["Segment", *parts], [_part(f"{s.name}={s.value}", s) for s in report.segments]
+    )
+    if report.versions[1:]:
+        _print_first(out, ["Version", *parts], [_part(v.version, v) for v in report.versions])
+    out.print()
+    print_verdict(out, report)
+
+
+def print_verdict(out: Console, judgment: Judgment) -> None:
+    out.print(verdict_text(judgment.verdict), f"for version {judgment.version}")
+    for sentence in judgment.why[:-1]:
+        out.print(sentence, soft_wrap=True)
+    out.print(Text("Next:", style="bold"), judgment.next_step, soft_wrap=True)
+
+
+def verdict_text(verdict: Verdict) -> Text:
+    return Text(verdict, style=f"bold {_COLOURS[verdict]}")
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]], right: int = 0) -> Table:
+    """Numbers, and the last `right` columns, are aligned to the right."""
+    rows = list(rows)
+    shown = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for index, heading in enumerate(headings):
+        numeric = index >= len(headings) - right or any(type(row[index]) is int for row in rows)
+        shown.add_column(heading, justify="right" if numeric else "left", overflow="fold")
+    for row in rows:
+        shown.add_row(*(_cell(value) for value in row))
+    return shown
+
+
+def _cell(value: object) -> Text:
+    if isinstance(value, Verdict):
+        return verdict_text(value)
+    return Text(f"{value:,}" if type(value) is int else str(value))
+
+
+def _part(name: str, figures: Segment | VersionFigures) -> list[object]:
+    gain = describe(figures.gain).replace(" points", "")
+    return [name, figures.recorded, figures.changed, gain, figures.verdict]
+
+
+def _print_first(out: Console, headings: list[str], rows: list[list[object]]) -> None:
+    if rows:
+        out.print()
+        out.print(table(headings, rows[:_MOST_ROWS]))
+    if rows[_MOST_ROWS:]:
+        out.print(f"and {len(rows) - _MOST_ROWS:,} more, in --json", style="dim")
+
+
+def _overview(report: Report) -> Table:
+    agreement = ""
+    if report.agreement is not None:
+        agreement = (
+            f"{report.agreed:,} agreed ({report.agreement:.1%}); "
+            f"covers {report.coverage:.1%} of eligible"
+        )
+    lines = [
+        ("Eligible", report.eligible, f"skipped: {_listed(report.skipped)}"),
+        ("Recorded", report.recorded, _listed(report.reasons)),
+        ("Compared", report.compared, agreement),
+        ("Changed", report.changed, f"{report.served_changes:,} served"),
+        ("Labelled", report.labelled, f"{report.wins:,} wins, {report.losses:,} losses"),
+        ("Outcomes", "", _listed(report.outcomes)),
+    ]
+    if (latency := report.latency).sample:
+        percentiles = f"p50 {_ms(latency.p50_ms)}, p99 {_ms(latency.p99_ms)}"
+        lines.append(("Latency", "", f"{percentiles}, timeout {latency.timeout_ms:,} ms"))
+    if (cost := report.cost).total:
+        each = f"${cost.per_1000_decisions or 0:,.4f} per 1,000 decisions"
+        lines.append(("Cost", "", f"${cost.total:,.4f}, {each}"))
+    grid = Table.grid(padding=(0, 2))
+    grid.add_column(style="bold")
+    grid.add_column(justify="right")
+    for line in lines:
+        grid.add_row(*map(_cell, line))
+    return grid
+
+
+def _listed(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{n:,} {name}" for name, n in counts.items()) or "none"
+
+
+def _ms(duration: float | None) -> str:
+    return f"{float(f'{duration:.3g}'):,g} ms"

@@ -1,0 +1,101 @@
+"""`decision rollout`, `rollback`, `kill` and `resume`."""
+
+import shlex
+
+import click
+
+from decision.cli.common import StoreOptions, json_option, print_json, store_options
+from decision.cli.report import version_option
+from decision.cli.status import describe_state
+from decision.core.vocabulary import Mode
+from decision.rollout import commands
+from decision.rollout.audit import AuditEntry
+from decision.rollout.state import FLEET, read_controls
+from decision.store.database import Database
+
+reason_option = click.option("--reason", default="", help="Why, for the audit trail.")
+
+
+@click.command()
+@click.argument("scenario")
+@click.option("--percent", type=float, required=True, help="The share of units to serve, 0 to 100.")
+@click.option("--only-workspace", multiple=True, metavar="NAME", help="Serve only these tenants.")
+@click.option("--force", is_flag=True, help="Go up without a PASS.")
+@reason_option
+@version_option
+@store_options
+@json_option
+def rollout(
+    scenario: str,
+    percent: float,
+    only_workspace: tuple[str, ...],
+    force: bool,
+    reason: str,
+    version: str | None,
+    store: StoreOptions,
+    as_json: bool,
+) -> None:
+    """Serve the new logic to a share of units; the rest stay in SHADOW. Going up needs a PASS."""
+    with store.open() as db:
+        entry = commands.rollout(
+            db,
+            scenario,
+            percent,
+            reason=reason,
+            force=force,
+            version=version,
+            workspaces=only_workspace or None,
+        )
+        _print(db, entry, as_json)
+
+
+@click.command()
+@click.argument("scenario")
+@reason_option
+@store_options
+@json_option
+def rollback(scenario: str, reason: str, store: StoreOptions, as_json: bool) -> None:
+    """Put a scenario back in SHADOW on every worker."""
+    with store.open() as db:
+        _print(db, commands.rollback(db, scenario, reason=reason), as_json)
+    if not as_json:
+        export = f"decision export {shlex.quote(scenario)} --served-changes --all-workspaces"
+        click.echo(f"To list the changes that were already served: {export}")
+
+
+@click.command()
+@click.argument("scenario", required=False)
+@reason_option
+@store_options
+@json_option
+def kill(scenario: str | None, reason: str, store: StoreOptions, as_json: bool) -> None:
+    """Turn a scenario OFF on every worker, or every scenario. This beats all other settings."""
+    with store.open() as db:
+        _print(db, commands.kill(db, scenario, reason=reason), as_json)
+
+
+@click.command()
+@click.argument("scenario", required=False)
+@reason_option
+@store_options
+@json_option
+def resume(scenario: str | None, reason: str, store: StoreOptions, as_json: bool) -> None:
+    """End a kill, in SHADOW."""
+    with store.open() as db:
+        _print(db, commands.resume(db, scenario, reason=reason), as_json)
+
+
+def _print(db: Database, entry: AuditEntry, as_json: bool) -> None:
+    killed = [name for name, row in read_controls(db).items() if row.mode is Mode.OFF]
+    if as_json:
+        print_json({"database": db.shown_url, **dict(entry)})
+        return
+    if entry.scenario is None and entry.action == "resume":
+        click.echo(f"The fleet is not killed. Database: {db.shown_url}")
+    else:
+        state = "OFF" if FLEET in killed else describe_state(entry)
+        click.echo(f"{entry.scenario or 'Every scenario'} is {state}. Database: {db.shown_url}")
+    for name in killed:
+        if entry.action != "kill" and (entry.scenario is None or name in (FLEET, entry.scenario)):
+            command = shlex.join(["decision", "resume", *filter(None, [name])])
+            click.echo(f"{name or 'The whole fleet'} stays killed until: {command}")

@@ -1,0 +1,69 @@
+"""`decision status`."""
+
+import click
+from rich.console import Console
+
+from decision.cli.common import StoreOptions, console, json_option, print_json, store_options
+from decision.cli.report import table, verdict_text
+from decision.core.vocabulary import Mode
+from decision.rollout.audit import AuditEntry, trail
+from decision.rollout.status import ScenarioStatus, Standing, WorkerStatus
+from decision.rollout.status import status as read_status
+
+
+@click.command()
+@click.argument("scenario", required=False)
+@click.option(
+    "--history",
+    type=click.IntRange(0, 100_000),
+    default=10,
+    show_default=True,
+    metavar="N",
+    help="How many of the latest changes to show.",
+)
+@store_options
+@json_option
+def status(scenario: str | None, history: int, store: StoreOptions, as_json: bool) -> None:
+    """Show mode, percent, version and verdict, which workers have obeyed, and the audit trail."""
+    with store.open() as db:
+        found, changes = read_status(db, scenario), trail(db, scenario, limit=history)
+    if as_json:
+        print_json({**dict(found), "audit": changes})
+        return
+    out = console()
+    out.print(f"Database: {found.database}\n", style="dim", soft_wrap=True)
+    if not found.scenarios:
+        out.print("No process has declared a scenario yet.")
+    for one in found.scenarios:
+        _print_scenario(out, one, every_worker=scenario is not None)
+    if changes:
+        rows = [
+            [f"{c.at:%Y-%m-%d %H:%M:%S}", c.scenario or "(all)", _describe_change(c)]
+            for c in changes
+        ]
+        out.print(table(["When (UTC)", "Scenario", "Change"], rows))
+
+
+def describe_state(state: Standing | AuditEntry | WorkerStatus) -> str:
+    if state.mode is not Mode.ACTIVE:
+        return state.mode
+    workspaces = getattr(state, "workspaces", None)
+    return f"ACTIVE at {state.percent:g}%" + (f" in {', '.join(workspaces)}" if workspaces else "")
+
+
+def _describe_change(change: AuditEntry) -> str:
+    reason = f": {change.reason}" if change.reason else ""
+    return f"{change.action} to {describe_state(change)} by {change.who}{reason}"
+
+
+def _print_scenario(out: Console, one: ScenarioStatus, *, every_worker: bool) -> None:
+    out.print(f"{one.scenario}: {describe_state(one)}", style="bold", soft_wrap=True)
+    obeyed = sum(worker.obeyed for worker in one.workers)
+    running = f"{obeyed} of {len(one.workers)} workers obey" if one.workers else "no worker running"
+    out.print(f"  version {one.version},", verdict_text(one.verdict), f"({running})")
+    for worker in one.workers:
+        other = f", on version {worker.version}" if worker.version != one.version else ""
+        if every_worker or other or not worker.obeyed or worker.mode is not one.mode:
+            state = f"{describe_state(worker)}{other}, {'obeyed' if worker.obeyed else 'BEHIND'}"
+            out.print(f"  {worker.host} pid {worker.pid}: {state}", soft_wrap=True)
+    out.print(f"  Next: {one.next_step}\n", soft_wrap=True)

@@ -1,0 +1,16 @@
+"""The verdict on one version of a scenario."""
+
+from decision.core.clock import SYSTEM_CLOCK, Clock
+from decision.evidence.model import Judgment
+from decision.evidence.rollup import read_history
+from decision.evidence.scope import meant_version
+from decision.evidence.verdict import judge
+from decision.store.database import Database
+
+
+def gate(
+    db: Database, scenario: str, *, version: str | None = None, clock: Clock = SYSTEM_CLOCK
+) -> Judgment:
+    """Judges a version, by default the current one, over all workspaces and its whole history."""
+    declared = meant_version(db, scenario, version, clock)
+    return judge(declared, read_history(db, declared))

@@ -1,0 +1,242 @@
+"""Builds the report on a scenario, and the one-line summary for an overview."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from typing import Any
+
+from decision.core.clock import HOUR_US, SYSTEM_CLOCK, Clock, from_micros
+from decision.core.questions import Choice, Question
+from decision.core.record import Declaration
+from decision.core.vocabulary import DEFAULT_WORKSPACE, Reason
+from decision.evidence.calibration import Curve, basis_of
+from decision.evidence.gain import gain_of
+from decision.evidence.model import (
+    Cost,
+    GainPoint,
+    Judgment,
+    Latency,
+    Matrix,
+    MatrixCell,
+    Report,
+    Segment,
+    Stage,
+    Summary,
+    Verdict,
+    VersionFigures,
+)
+from decision.evidence.rollup import (
+    Hourly,
+    Tallies,
+    read_history,
+    read_hourly,
+    read_window,
+    tallies_of,
+)
+from decision.evidence.samples import labelled_proposals, latest_records
+from decision.evidence.scope import Scope, scope_of
+from decision.evidence.sums import TrialBuilder, counts_of
+from decision.evidence.verdict import judge, segment_gains, verdict_of
+from decision.store import catalog
+from decision.store.counts import Count
+from decision.store.database import Database
+from decision.store.tallies import CALLS, Result, label_tally
+
+SAMPLE_SIZE = 2000
+"""How many of the latest records, and of the latest labels, a large report reads."""
+
+_TIMELINE_POINTS = 42
+_MICROS = 1_000_000
+_MATRIX_FIELDS = {Result.WIN: "wins", Result.LOSS: "losses"}
+
+
+def build_summary(
+    db: Database,
+    declared: Declaration,
+    *,
+    workspace: str | None = DEFAULT_WORKSPACE,
+    since: datetime | None = None,
+    until: datetime | None = None,
+    clock: Clock = SYSTEM_CLOCK,
+) -> Summary:
+    """The counts and the verdict of `build_report`, without reading any record."""
+    scope = scope_of(declared.scenario, workspace, since, until, clock)
+    judgment = judge(declared, read_history(db, declared, workspace))
+    return Summary(**_summary(judgment, scope, tallies_of(read_window(db, scope))))
+
+
+def build_report(
+    db: Database,
+    scenario: str,
+    *,
+    workspace: str | None = DEFAULT_WORKSPACE,
+    since: datetime | None = None,
+    until: datetime | None = None,
+    version: str | None = None,
+    only_version: bool = False,
+    clock: Clock = SYSTEM_CLOCK,
+) -> Report:
+    """The report on a workspace (`None` for all), by default over the last 7 days.
+
+    `version` is the one that is judged, by default the current one. Counts, matrix and cost cover
+    the calls of every version, unless `only_version` is set.
+    """
+    declared = catalog.current(db, scenario, version)
+    scope = scope_of(scenario, workspace, since, until, clock)
+    window = read_window(db, scope, declared.version if only_version else None, answers=True)
+    by_version: defaultdict[str | None, list[Count]] = defaultdict(list, {declared.version: []})
+    for row in window:
+        by_version[row.version].append(row)
+    counted = tallies_of(window)
+    own = counted if len(by_version) == 1 else tallies_of(by_version[declared.version])
+    history = read_history(db, declared, workspace)
+    judgment = judge(declared, history)
+    summary = _summary(judgment, scope, counted)
+    versions = [_version_figures(declared, own, judgment, current=True)]
+    for other in catalog.declarations(db, scenario):
+        if other.version in by_version and other.version != declared.version:
+            theirs = judge(other, read_history(db, other, workspace))
+            versions.append(_version_figures(other, tallies_of(by_version[other.version]), theirs))
+    hourly = read_hourly(db, scope, declared.version)
+    latest = latest_records(db, scope, declared.version, hourly, SAMPLE_SIZE)
+    basis = basis_of(own.whole)
+    labelled = labelled_proposals(
+        db,
+        scope,
+        declared.version,
+        recorded=versions[0].recorded,
+        sampled=basis.sampled,
+        most=SAMPLE_SIZE,
+    )
+    return Report(
+        **summary,
+        question=declared.question.describe(),
+        funnel=_funnel(summary),
+        timeline=_timeline(hourly),
+        matrix=_matrix(declared.question, window),
+        segments=_segments(declared, history, counted),
+        versions=versions,
+        latency=_latency(declared, [row[0] for row in latest], versions[0].reasons),
+        cost=_cost(sum(row.cost_micros for row in window), summary["recorded"]),
+        calibration=Curve(declared, latest, labelled, basis).calibration(),
+    )
+
+
+def _summary(judgment: Judgment, scope: Scope, counted: Tallies) -> dict[str, Any]:
+    return {
+        **dict(judgment),
+        **counts_of(counted.whole),
+        "workspace": scope.workspace,
+        "since": from_micros(scope.since_us),
+        "until": from_micros(scope.until_us),
+    }
+
+
+def _funnel(counts: dict[str, Any]) -> list[Stage]:
+    return [
+        Stage(name=name, count=counts[name], share=counts[name] / max(counts["eligible"], 1))
+        for name in ("eligible", "recorded", "compared", "changed", "labelled")
+    ]
+
+
+def _timeline(hourly: Hourly) -> list[GainPoint]:
+    builder, points = TrialBuilder(), []
+    every = math.ceil(len(hourly) / _TIMELINE_POINTS)
+    for index, (hour, tallies) in enumerate(hourly.items(), 1):
+        for tally in tallies:
+            builder.add(*tally)
+        if (len(hourly) - index) % every == 0:
+            trial = builder.trial()
+            point = GainPoint(
+                **dict(gain_of(trial)),
+                at=from_micros((hour + 1) * HOUR_US),
+                observations=int(trial.observations),
+                changes=int(trial.changes),
+            )
+            points.append(point)
+    return points
+
+
+def _matrix(question: Question[Any], window: Iterable[Count]) -> Matrix:
+    figures: defaultdict[tuple[str, str], dict[str, int]] = defaultdict(
+        lambda: {"count": 0, "changed": 0, "wins": 0, "losses": 0}
+    )
+    for row in window:
+        if row.baseline is None or row.effective is None:
+            continue
+        if row.tally == CALLS:
+            found = figures[row.baseline, row.effective]
+            found["count"] += row.n
+            found["changed"] += row.n * bool(row.changed)
+        elif (label := label_tally(row.tally)) and label.result in _MATRIX_FIELDS:
+            figures[row.baseline, row.effective][_MATRIX_FIELDS[label.result]] += row.n
+    cells = [MatrixCell(baseline=old, effective=new, **n) for (old, new), n in figures.items()]
+    cells.sort(key=lambda cell: (-cell.count, cell.baseline, cell.effective))
+    return Matrix(answers=_in_order(question, {c for pair in figures for c in pair}), cells=cells)
+
+
+def _in_order(question: Question[Any], codes: set[str]) -> list[str]:
+    """Options as declared, then any that single calls or older versions brought; numbers rising."""
+    if isinstance(question, Choice):
+        declared = [code for code in question.options if code in codes]
+        return declared + sorted(codes.difference(declared))
+    try:
+        return sorted(codes, key=float)
+    except ValueError:
+        return sorted(codes)
+
+
+def _segments(declared: Declaration, history: Tallies, counted: Tallies) -> list[Segment]:
+    segments = [
+        Segment(
+            **counts_of(counted.segments[key]),
+            name=key[0],
+            value=key[1],
+            gain=gain,
+            verdict=verdict_of(gain, declared.policy.margin),
+        )
+        for key, gain in segment_gains(history.segments).items()
+    ]
+    return sorted(
+        segments,
+        key=lambda s: (s.verdict is not Verdict.FAIL, s.gain.estimate, s.gain.low, s.name, s.value),
+    )
+
+
+def _version_figures(
+    declared: Declaration, counted: Tallies, judgment: Judgment, *, current: bool = False
+) -> VersionFigures:
+    return VersionFigures(
+        **counts_of(counted.whole),
+        version=declared.version,
+        current=current,
+        provider=declared.policy.provider,
+        provider_version=declared.provider_version,
+        confidence_threshold=declared.policy.confidence_threshold,
+        gain=judgment.gain,
+        verdict=judgment.verdict,
+    )
+
+
+def _latency(declared: Declaration, durations: Sequence[float], reasons: dict[str, int]) -> Latency:
+    rising = sorted(durations)
+
+    def percentile(percent: int) -> float | None:
+        return rising[math.ceil(len(rising) * percent / 100) - 1] if rising else None
+
+    return Latency(
+        sample=len(rising),
+        p50_ms=percentile(50),
+        p90_ms=percentile(90),
+        p95_ms=percentile(95),
+        p99_ms=percentile(99),
+        max_ms=percentile(100),
+        timeout_ms=declared.policy.timeout_ms,
+        timeouts=reasons.get(Reason.TIMEOUT, 0),
+    )
+
+
+def _cost(micros: int, recorded: int) -> Cost:
+    total = micros / _MICROS
+    return Cost(total=total, per_1000_decisions=1000 * total / recorded if recorded else None)

@@ -1,0 +1,52 @@
+"""Which calls, and which version, a question is about."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from decision.core.clock import DAY_US, HOUR_US, Clock, to_micros
+from decision.core.errors import InputError
+from decision.core.record import Declaration
+from decision.store import catalog
+from decision.store.database import Database
+
+DEFAULT_DAYS = 7
+
+
+@dataclass(frozen=True, slots=True)
+class Scope:
+    """A scenario in one workspace (`None` for all), from `since_us` up to `until_us`."""
+
+    scenario: str
+    workspace: str | None
+    since_us: int
+    until_us: int
+
+
+def scope_of(
+    scenario: str,
+    workspace: str | None,
+    since: datetime | None,
+    until: datetime | None,
+    clock: Clock,
+) -> Scope:
+    """The last 7 days by default, widened to whole hours, which are the fastest to count."""
+    now_us = clock.micros()
+    until_us = (now_us // HOUR_US + 1) * HOUR_US if until is None else to_micros(until)
+    if since is None:
+        since_us = (min(until_us, now_us) - DEFAULT_DAYS * DAY_US) // HOUR_US * HOUR_US
+    elif (since_us := to_micros(since)) >= until_us and until is not None:
+        raise InputError("since must be before until")
+    return Scope(scenario, workspace, max(since_us, 0), max(since_us, until_us, 0))
+
+
+def meant_version(db: Database, scenario: str, version: str | None, clock: Clock) -> Declaration:
+    """The named version, or else the current one. It never guesses among several that run."""
+    declared = catalog.current(db, scenario, version)
+    if version is None:
+        running = {one.version for one in catalog.workers(db, scenario, now_us=clock.micros())}
+        if len(running) > 1:
+            raise InputError(
+                f"{len(running)} versions of {scenario} are running ({', '.join(sorted(running))}; "
+                f"{declared.version} was declared last); name one with --version"
+            )
+    return declared

@@ -1,0 +1,250 @@
+"""PASS, FAIL or INSUFFICIENT, with the reason and the next step in plain words."""
+
+import math
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from decision.core.record import Declaration
+from decision.core.vocabulary import Reason
+from decision.evidence.gain import RISK, Results, Trial, gain_of, labels_needed, records_needed
+from decision.evidence.model import Cause, Evidence, Gain, Judgment, Labels, Verdict
+from decision.evidence.rollup import Tallies
+from decision.evidence.sums import LOST, SegmentKey, Sums, counts_of, models_of, trial_of
+
+MAX_LOST_SHARE = 0.05
+
+# What a forecast assumes until there are enough random labels to go by.
+_HOPED_FOR = Results(wins=7, losses=3)
+_LABELS_TO_GO_BY = 20
+
+_VERDICTS = {
+    Cause.GOOD_ENOUGH: Verdict.PASS,
+    Cause.WORSE: Verdict.FAIL,
+    Cause.SEGMENT_WORSE: Verdict.FAIL,
+}
+
+
+class _Finding(NamedTuple):
+    cause: Cause
+    sentence: str
+    next_step: str
+    labels_needed: int | None = None
+
+
+def verdict_of(gain: Gain, margin: float) -> Verdict:
+    """What the bounds alone say."""
+    if gain.low > -margin:
+        return Verdict.PASS
+    return Verdict.FAIL if gain.high < -margin else Verdict.INSUFFICIENT
+
+
+def segment_gains(segments: Mapping[SegmentKey, Sums]) -> dict[SegmentKey, Gain]:
+    """Segments share the risk, so that cutting finer does not fail a good candidate by chance."""
+    return {key: gain_of(trial_of(sums), RISK / len(segments)) for key, sums in segments.items()}
+
+
+def judge(declared: Declaration, history: Tallies) -> Judgment:
+    """The verdict on a version, from the tallies of its whole history."""
+    trial, counts, margin = (
+        trial_of(history.whole),
+        counts_of(history.whole),
+        declared.policy.margin,
+    )
+    case = _Case(shlex.quote(declared.scenario), margin, trial, gain_of(trial), counts)
+    finding = (
+        case.worse()
+        or case.worse_in_a_segment(segment_gains(history.segments))
+        or case.calls_lost()
+        or case.nothing_to_judge()
+        or case.good_enough()
+        or case.undecided()
+    )
+    models = models_of(history.whole)
+    why = [finding.sentence, *case.remarks(models), finding.next_step]
+    return Judgment(
+        scenario=declared.scenario,
+        version=declared.version,
+        margin=margin,
+        gain=case.gain,
+        verdict=_VERDICTS.get(finding.cause, Verdict.INSUFFICIENT),
+        cause=finding.cause,
+        why=why,
+        next_step=finding.next_step,
+        labels_needed=finding.labels_needed,
+        evidence=Evidence(
+            observations=int(trial.observations),
+            changes=int(trial.changes),
+            ordinary=Labels.model_validate(trial.ordinary, from_attributes=True),
+            sampled=Labels.model_validate(trial.sampled, from_attributes=True),
+            unanswered=int(trial.unanswered),
+            unlabelled=int(trial.unlabelled),
+            lost_share=counts["lost"] / max(case.attempted, 1),
+            models=models,
+        ),
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class _Case:
+    name: str
+    margin: float
+    trial: Trial
+    gain: Gain
+    counts: Mapping[str, Any]
+
+    @property
+    def attempted(self) -> int:
+        return int(self.counts["eligible"] - self.counts["skipped"].get(Reason.SAMPLED_OUT, 0))
+
+    @property
+    def _beyond_margin(self) -> str:
+        return f" by more than the margin of {self.margin * 100:g} points" if self.margin else ""
+
+    def worse(self) -> _Finding | None:
+        if verdict_of(self.gain, self.margin) is not Verdict.FAIL:
+            return None
+        return _Finding(
+            Cause.WORSE,
+            f"The new logic is worse than the baseline{self._beyond_margin}: "
+            f"its gain is {describe(self.gain)}.",
+            "Fix the cases that it loses; the fixed version starts with fresh evidence.",
+        )
+
+    def worse_in_a_segment(self, segments: Mapping[SegmentKey, Gain]) -> _Finding | None:
+        failed = [key for key in segments if verdict_of(segments[key], self.margin) is Verdict.FAIL]
+        if not failed:
+            return None
+        name, value = worst = min(failed, key=lambda key: segments[key].high)
+        others = f" So it is in {_many(len(failed) - 1, 'other segment')}." if failed[1:] else ""
+        return _Finding(
+            Cause.SEGMENT_WORSE,
+            f"In the segment {name}={value} the new logic is worse than the baseline"
+            f"{self._beyond_margin}: its gain there is {describe(segments[worst])}.{others}",
+            f"Fix the new logic for {name}={value}, or have it abstain there.",
+        )
+
+    def calls_lost(self) -> _Finding | None:
+        lost = self.counts["lost"]
+        if lost <= MAX_LOST_SHARE * self.attempted:
+            return None
+        calls = self.counts["skipped"] | self.counts["reasons"]
+        causes = sorted((reason for reason in calls if reason in LOST), key=lambda r: -calls[r])
+        listed = ", ".join(f"{calls[reason]:,} {reason}" for reason in causes)
+        clean = math.ceil(lost / MAX_LOST_SHARE - self.attempted)
+        return _Finding(
+            Cause.CALLS_LOST,
+            f"{lost / self.attempted:.1%} of the sampled calls were lost or failed ({listed}). "
+            f"Those are not random, so over {MAX_LOST_SHARE:.0%} rules out a PASS.",
+            f"Remove the cause of {causes[0]}, then raise the scenario's version to start afresh, "
+            f"or wait for {_many(clean, 'more call')} without a loss.",
+        )
+
+    def nothing_to_judge(self) -> _Finding | None:
+        if not self.trial.observations:
+            return _Finding(
+                Cause.NO_RECORDS,
+                "There are no records of this version.",
+                "Send it traffic in SHADOW, or check the workspace and the sample rate.",
+            )
+        if not self.counts["compared"] and not self.trial.changes:
+            return _Finding(
+                Cause.NO_PROPOSALS,
+                f"None of {_many(self.trial.observations, 'record')} has a proposal, "
+                "so nothing was compared with the baseline.",
+                "Give the scenario a rule or a provider that answers.",
+            )
+        return None
+
+    def good_enough(self) -> _Finding | None:
+        if verdict_of(self.gain, self.margin) is not Verdict.PASS:
+            return None
+        claim = "better than the baseline"
+        if self.gain.low <= 0:
+            claim = f"not worse than the baseline{self._beyond_margin}"
+        return _Finding(
+            Cause.GOOD_ENOUGH,
+            f"The new logic is {claim}: its gain is {describe(self.gain)}.",
+            f"Roll it out step by step: decision rollout {self.name} --percent 10",
+        )
+
+    def undecided(self) -> _Finding:
+        trial = self.trial
+        records = _many(trial.observations, "record")
+        if not trial.changes and not self.margin:
+            return _Finding(
+                Cause.NO_CHANGES,
+                f"None of {records} differs from the baseline, and agreement cannot show a gain.",
+                "Wait for more traffic. If it should match the baseline, as a refactor does, set "
+                "a small margin such as 0.01 in the scenario's policy.",
+            )
+        open_question = f"the gain is {describe(self.gain)}"
+        if trial.unlabelled:
+            return _Finding(
+                Cause.FEW_LABELS,
+                f"There is no label on {trial.unlabelled:,.0f} of {_many(trial.changes, 'change')}"
+                f", so {open_question}.",
+                *self._ask_for_labels(),
+            )
+        step = "It has not been right more often than the baseline so far: improve it, or wait."
+        if more := records_needed(trial, self.margin):
+            labelled = ", and label their changes" if trial.changes else ""
+            step = f"Wait for about {_many(more, 'more record')}{labelled}."
+        return _Finding(
+            Cause.FEW_RECORDS, f"Too few records to tell: after {records} {open_question}.", step
+        )
+
+    def _ask_for_labels(self) -> tuple[str, int | None]:
+        is_guess = self.trial.sampled.total < _LABELS_TO_GO_BY
+        needed = labels_needed(
+            self.trial, self.margin, _HOPED_FOR if is_guess else self.trial.sampled
+        )
+        if needed is None:
+            return "At this rate more labels will not bring a PASS: improve the new logic.", None
+        proviso = "it is right in 7 of 10" if is_guess else "they go as the others did"
+        waiting = self.trial.unlabelled - self.trial.unanswered < needed
+        return (
+            f"Label about {_many(needed, 'more change')} drawn at random"
+            f"{', as traffic brings them' if waiting else ''} (enough if {proviso}): "
+            f"use the review queue, or decision label {self.name} FILE --draw {needed}"
+        ), needed
+
+    def remarks(self, models: list[str]) -> list[str]:
+        trial, found = self.trial, []
+        if trial.sampled.total:
+            found.append(f"Changes drawn at random: {_score(trial.sampled)}.")
+        if trial.unanswered:
+            found.append(
+                f"Drawn and left unanswered: {_many(trial.unanswered, 'change')}, each counted "
+                "as a loss in the lower bound."
+            )
+        if trial.ordinary.total:
+            kind = "Labelled changes"
+            if trial.unlabelled:
+                kind = "Ordinary labels, which speak for their own records only"
+            found.append(f"{kind}: {_score(trial.ordinary)}.")
+        if models[1:]:
+            found.append(f"The evidence mixes the answers of several models: {', '.join(models)}.")
+        return found
+
+
+def describe(gain: Gain) -> str:
+    """The gain in points of accuracy."""
+    return f"{points(gain.estimate)} points ({points(gain.low)} to {points(gain.high)})"
+
+
+def points(fraction: float) -> str:
+    """With its sign, and with enough digits that a small figure does not read as zero."""
+    value = fraction * 100
+    digits = min(6, max(1, 1 - math.floor(math.log10(abs(value))))) if value else 1
+    return f"{value:+.{digits}f}"
+
+
+def _score(results: Results) -> str:
+    ties = f", {results.ties:,.0f} where neither was right" if results.ties else ""
+    return f"{results.wins:,.0f} won, {results.losses:,.0f} lost{ties}"
+
+
+def _many(number: float, noun: str) -> str:
+    return f"{number:,.0f} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,273 @@
+"""Changes to the fleet's control state. Each is one transaction, with its audit entry."""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+
+from sqlalchemy import Connection, select
+
+from decision.core.clock import SYSTEM_CLOCK, Clock
+from decision.core.errors import DecisionError, InputError, StoreError
+from decision.core.questions import finite_number, storable
+from decision.core.record import Declaration
+from decision.core.settings import suggestion
+from decision.core.vocabulary import Mode
+from decision.evidence.model import Verdict
+from decision.evidence.rollup import read_history
+from decision.evidence.scope import meant_version
+from decision.evidence.verdict import judge
+from decision.rollout import audit
+from decision.rollout.audit import AuditEntry
+from decision.rollout.expectation import expectation_from
+from decision.rollout.state import FLEET, Control, Serving, controls_on, serving
+from decision.store import catalog, tables
+from decision.store.database import Database
+from decision.store.rows import compact
+from decision.store.statements import lock_scenarios, upsert
+
+MAX_REASON_CHARS = 2000
+GUARDRAIL = "guardrail"
+"""The `who` of an automatic rollback."""
+
+
+class RolloutRefusedError(DecisionError):
+    """The evidence, or a kill, does not allow this rollout."""
+
+
+def rollout(
+    db: Database,
+    scenario: str,
+    percent: float,
+    *,
+    reason: str = "",
+    force: bool = False,
+    version: str | None = None,
+    workspaces: Collection[str] | None = None,
+    who: str | None = None,
+    clock: Clock = SYSTEM_CLOCK,
+) -> AuditEntry:
+    """Serves a version to `percent` of the units, in the named workspaces or in all.
+
+    To reach anyone who is not served now takes a PASS over all workspaces, or `force`. Nothing
+    overrides a kill. Raises `RolloutRefusedError`.
+    """
+    wanted = Serving(Mode.ACTIVE, _checked_percent(percent), _checked_workspaces(workspaces))
+    if not wanted.percent:
+        return _hold_back(db, scenario, "rollout", reason, who, clock)
+    declared = meant_version(db, scenario, version, clock)
+    history = read_history(db, declared)
+    judgment = judge(declared, history)
+    if wanted.workspaces is not None:
+        history = read_history(db, declared, wanted.workspaces)
+        if not force:
+            _require_known(wanted.workspaces, catalog.workspaces(db, scenario))
+    with _changing(db, reason, who, clock) as change:
+        change.refuse_if_killed(declared)
+        now = serving(scenario, declared.mode, declared.version, change.controls)
+        widens = _reaches_more(wanted, now)
+        forced = widens and judgment.verdict is not Verdict.PASS
+        if forced and not force:
+            raise RolloutRefusedError(
+                f"{scenario} is {judgment.verdict}, and going up needs a PASS or --force. "
+                f"{judgment.why[0]} {judgment.next_step}"
+            )
+        state = change.state_of(scenario)
+        # Going down needs no evidence, so it must not bless a drift or a new model either.
+        kept = None if widens else state.expectation
+        state = replace(
+            state,
+            mode=Mode.ACTIVE,
+            percent=wanted.percent,
+            version=declared.version,
+            workspaces=wanted.workspaces,
+            expectation=(state.workspaces == wanted.workspaces and kept)
+            or expectation_from(history.whole).model_dump(),
+        )
+        entry = change.write("forced-rollout" if forced else "rollout", state)
+        return audit.attach_evidence(change.connection, entry, judgment)
+
+
+def rollback(
+    db: Database,
+    scenario: str,
+    *,
+    reason: str = "",
+    who: str | None = None,
+    clock: Clock = SYSTEM_CLOCK,
+) -> AuditEntry:
+    """Back to SHADOW, whatever the configuration says. A scenario that is killed stays OFF."""
+    return _hold_back(db, scenario, "rollback", reason, who, clock)
+
+
+def kill(
+    db: Database,
+    scenario: str | None = None,
+    *,
+    reason: str = "",
+    who: str | None = None,
+    clock: Clock = SYSTEM_CLOCK,
+) -> AuditEntry:
+    """Turns a scenario OFF, or every one, until `resume`."""
+    declared = None if scenario is None else catalog.current(db, scenario)
+    with _changing(db, reason, who, clock) as change:
+        entry = change.write("kill", _stopped(change.state_of(scenario or FLEET), Mode.OFF))
+    return _with_evidence(db, entry, declared)
+
+
+def resume(
+    db: Database,
+    scenario: str | None = None,
+    *,
+    reason: str = "",
+    who: str | None = None,
+    clock: Clock = SYSTEM_CLOCK,
+) -> AuditEntry:
+    """Ends a kill in SHADOW. A scenario's own kill and the fleet's are ended separately."""
+    declared = None if scenario is None else catalog.current(db, scenario)
+    with _changing(db, reason, who, clock) as change:
+        state = change.state_of(scenario or FLEET, declared)
+        if state.mode is not Mode.OFF:
+            if change.state_of(FLEET).mode is Mode.OFF:
+                raise InputError("the whole fleet is killed; end that with: decision resume")
+            return change.note("resume", state)
+        if scenario is None:
+            for name in change.active_scenarios():
+                change.write("resume", _stopped(change.state_of(name), Mode.SHADOW))
+        entry = change.write("resume", _stopped(state, Mode.SHADOW))
+    return _with_evidence(db, entry, declared)
+
+
+def trip(
+    db: Database, declared: Declaration, seen: Control | None, reason: str, clock: Clock
+) -> bool:
+    """An automatic rollback, unless the state has changed since it was `seen`.
+
+    So of all the workers that notice one fault, one acts; and none undoes what a person did since.
+    """
+    with _changing(db, reason[:MAX_REASON_CHARS], GUARDRAIL, clock) as change:
+        own = change.controls.get(declared.scenario)
+        if (own and own.revision) != (seen and seen.revision):
+            return False
+        entry = change.write("rollback", _stopped(change.state_of(declared.scenario), Mode.SHADOW))
+    _with_evidence(db, entry, declared)
+    return True
+
+
+@dataclass(frozen=True, slots=True)
+class _Change:
+    connection: Connection
+    controls: dict[str, Control]
+    who: str
+    reason: str
+    now_us: int
+
+    def state_of(self, scenario: str, declared: Declaration | None = None) -> Control:
+        """The scenario's row. Without one, SHADOW, or what `declared` serves by configuration."""
+        blank = Control(scenario, Mode.SHADOW, 0.0, None, None, 0, 0, None)
+        if declared and serving(scenario, declared.mode, "", self.controls).mode is Mode.ACTIVE:
+            blank = replace(blank, mode=Mode.ACTIVE, percent=100.0)
+        return self.controls.get(scenario, blank)
+
+    def active_scenarios(self) -> list[str]:
+        """Those that are ACTIVE, or would be but for a kill of the fleet."""
+        configured = select(tables.version.c.scenario).where(tables.version.c.mode == Mode.ACTIVE)
+        rolled_out = [name for name, own in self.controls.items() if own.mode is Mode.ACTIVE]
+        return sorted({*self.connection.scalars(configured)}.difference(self.controls)) + rolled_out
+
+    def refuse_if_killed(self, declared: Declaration) -> None:
+        name = declared.scenario
+        for row, who_is in ((FLEET, "the whole fleet is"), (name, f"{name} is")):
+            if self.state_of(row).mode is Mode.OFF:
+                raise RolloutRefusedError(
+                    f"{who_is} killed; first run: decision resume {row}".strip()
+                )
+        if declared.mode is Mode.OFF:
+            raise RolloutRefusedError(f"{name} is OFF in its configuration; set it to SHADOW first")
+
+    def write(self, action: str, state: Control) -> AuditEntry:
+        row = audit.columns_of(state) | {
+            "revision": state.revision + 1,
+            "changed_us": self.now_us,
+            "expectation": state.expectation and compact(state.expectation),
+        }
+        statement = upsert(self.connection, tables.control, replace=row.keys() - {"scenario"})
+        self.connection.execute(statement, row)
+        return self.note(action, state)
+
+    def note(self, action: str, state: Control) -> AuditEntry:
+        return audit.append(
+            self.connection,
+            state,
+            action=action,
+            who=self.who,
+            reason=self.reason,
+            now_us=self.now_us,
+        )
+
+
+@contextmanager
+def _changing(db: Database, reason: str, who: str | None, clock: Clock) -> Iterator[_Change]:
+    """Changes take turns across the fleet, so each sees the one before it."""
+    who = (who or audit.operator())[:128]
+    if not isinstance(reason, str) or len(reason) > MAX_REASON_CHARS or not storable(reason + who):
+        raise InputError(f"the reason must be text of at most {MAX_REASON_CHARS:,} characters")
+    with db.write() as connection:
+        lock_scenarios(connection, [FLEET])
+        yield _Change(connection, controls_on(connection), who, reason, clock.micros())
+
+
+def _hold_back(
+    db: Database, scenario: str, action: str, reason: str, who: str | None, clock: Clock
+) -> AuditEntry:
+    declared = catalog.current(db, scenario)
+    with _changing(db, reason, who, clock) as change:
+        state = change.state_of(scenario)
+        mode = Mode.OFF if state.mode is Mode.OFF else Mode.SHADOW
+        entry = change.write(action, _stopped(state, mode))
+    return _with_evidence(db, entry, declared)
+
+
+def _stopped(state: Control, mode: Mode) -> Control:
+    return replace(state, mode=mode, percent=0.0, workspaces=None, expectation=None)
+
+
+def _with_evidence(db: Database, entry: AuditEntry, declared: Declaration | None) -> AuditEntry:
+    """Runs after the commit: going down never waits for a report, or fails with one."""
+    if declared is not None:
+        with suppress(StoreError):
+            declared = catalog.current(db, declared.scenario, entry.version or declared.version)
+            judgment = judge(declared, read_history(db, declared))
+            with db.write() as connection:
+                return audit.attach_evidence(connection, entry, judgment)
+    return entry
+
+
+def _reaches_more(wanted: Serving, now: Serving) -> bool:
+    if wanted.percent > now.percent:
+        return True
+    if now.workspaces is None:
+        return False
+    return wanted.workspaces is None or not wanted.workspaces <= now.workspaces
+
+
+def _checked_percent(percent: float) -> float:
+    number = finite_number(percent)
+    if number is None or not 0 <= number <= 100 or abs(number - round(number, 2)) > 1e-9:
+        raise InputError(f"the percent must be from 0 to 100 in steps of 0.01, not {percent!r}")
+    return round(float(number), 2)
+
+
+def _checked_workspaces(workspaces: Collection[str] | None) -> frozenset[str] | None:
+    if workspaces is None:
+        return None
+    names = frozenset([workspaces] if isinstance(workspaces, str) else map(str, workspaces))
+    if not names or not all(name and storable(name) for name in names):
+        raise InputError("name at least one workspace, or none at all for every workspace")
+    return names
+
+
+def _require_known(workspaces: Collection[str], known: list[str]) -> None:
+    for name in sorted(set(workspaces).difference(known)):
+        raise RolloutRefusedError(
+            f"workspace {name!r} has had no call, so it needs --force; {suggestion(name, known)}"
+        )

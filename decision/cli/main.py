@@ -14,7 +14,16 @@ COMMANDS: dict[str, tuple[str, str]] = {
     # Try it out.
     # Set up.
     # Judge.
+    "report": ("decision.cli.report:report", "Show what was compared, and who was right."),
+    "label": ("decision.cli.label:label", "Store what was right, from a file."),
+    "gate": ("decision.cli.gate:gate", "Exit 0 on PASS, 1 on FAIL, 3 on INSUFFICIENT."),
+    "calibrate": ("decision.cli.calibrate:calibrate", "Recommend a confidence threshold."),
     # Roll out.
+    "rollout": ("decision.cli.rollout:rollout", "Serve the new logic to a share of units."),
+    "rollback": ("decision.cli.rollout:rollback", "Put a scenario back in SHADOW."),
+    "kill": ("decision.cli.rollout:kill", "Turn a scenario OFF, or all of them."),
+    "resume": ("decision.cli.rollout:resume", "End a kill, in SHADOW."),
+    "status": ("decision.cli.status:status", "Show modes, verdicts, workers and changes."),
     # Providers.
     "train": ("decision.cli.train:train", "Train a local model on your own labels."),
     # Operate.

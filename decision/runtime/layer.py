@@ -35,7 +35,7 @@ from decision.store.database import Database
 from decision.store.records import RecordFilter, iter_records
 
 if TYPE_CHECKING:
-    from decision.evidence.report import Report
+    from decision.evidence.model import Report
 
 T = TypeVar("T")
 

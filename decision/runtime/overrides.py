@@ -9,6 +9,7 @@ from weakref import WeakSet
 from decision.core.request import Provider
 from decision.core.settings import Settings
 from decision.core.vocabulary import Mode
+from decision.store.ledger import Budget
 from decision.store.rows import Entry
 
 
@@ -22,8 +23,11 @@ class Forced:
     lossless: bool = False
     providers: Mapping[str, Provider] = field(default_factory=dict)
     observer: Callable[[Entry], None] | None = None
+    settings: Settings | None = None
+    cap: Budget | None = None
 
-    def apply(self, settings: Settings) -> Settings:
+    def apply(self, own: Settings) -> Settings:
+        settings = self.settings or own
         changes: dict[str, object] = {}
         if self.database_url is not None:
             changes |= {"database_url": self.database_url, "shared_database": False}
@@ -57,6 +61,8 @@ def forced(
     lossless: bool = False,
     providers: Mapping[str, Provider] | None = None,
     observer: Callable[[Entry], None] | None = None,
+    settings: Settings | None = None,
+    cap: Budget | None = None,
 ) -> Iterator[None]:
     """Inside the block every layer, whether built before or in it, runs with these settings.
 
@@ -66,8 +72,13 @@ def forced(
     - `lossless` samples nothing out, and makes callers wait for room in the queue.
     - `providers` maps a scenario's name to the provider that it uses.
     - `observer` is shown each record as it is made, on any thread.
+    - `settings` replaces the layer's own, before the changes above.
+    - `cap` is the one budget that all paid calls are charged to, since a fresh ledger knows
+      nothing of what the fleet has spent.
     """
-    _stack.append(Forced(database_url, mode, inline, lossless, providers or {}, observer))
+    _stack.append(
+        Forced(database_url, mode, inline, lossless, providers or {}, observer, settings, cap)
+    )
     try:
         _rebuild_all()
         yield

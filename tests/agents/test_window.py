@@ -12,6 +12,7 @@ from decision.agents.run import Incomplete, Run
 from decision.agents.tokens import request_tokens
 from decision.agents.window import Window
 from tests.support.conversations import (
+    assistant,
     batch,
     calls_match_results,
     conversations,
@@ -19,6 +20,7 @@ from tests.support.conversations import (
     system,
     user,
 )
+from tests.support.needs import module
 
 TOOLS = [{"type": "function", "function": {"name": "search", "description": "查" * 50}}]
 SIZES = {"context_tokens": 2500, "output_tokens": 500}
@@ -185,3 +187,19 @@ def test_a_result_that_arrives_after_its_call_was_left_out_is_never_sent_alone()
     assert call not in window.view()
     conversation += [late, user("Go on.")]
     assert calls_match_results(window.view())
+
+
+def test_a_real_server_takes_the_view_of_a_conversation_that_it_refuses(llama):
+    openai = module("openai")
+    create = openai.OpenAI(base_url=llama.base_url, api_key="none").chat.completions.create
+    conversation = [system(), user()]
+    for n in range(60):
+        conversation += [
+            assistant(f"Order {n}?"),
+            user(f'{{"order": {n * 7919}, "paid": true}} ' * 3),
+        ]
+    with pytest.raises(openai.BadRequestError):
+        create(model=llama.model, messages=conversation, max_tokens=1)
+    view = Window(conversation, context_tokens=llama.context_tokens, output_tokens=500).view()
+    used = create(model=llama.model, messages=view, max_tokens=1).usage.prompt_tokens
+    assert used <= request_tokens(view) < 2 * used

@@ -64,11 +64,17 @@ class Tools:
         self.ledger.set(self.files[name].name, "DONE", note=note)
         return "stored"
 
+    def get_progress(self, **arguments: object) -> str:
+        result = get_progress(self.ledger, json.dumps(arguments))
+        if "error" in json.loads(result):
+            raise ValueError(result)
+        return result
+
     def call(self, name: str, arguments: str) -> str:
         tools: dict[str, Callable[..., str]] = {
             "read_file": self.read_file,
             "finish_file": self.finish_file,
-            "get_progress": lambda **_: get_progress(self.ledger, arguments),
+            "get_progress": self.get_progress,
         }
         try:
             ok, result = True, tools[name](**json.loads(arguments or "{}"))

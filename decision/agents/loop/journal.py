@@ -46,4 +46,7 @@ class Journal:
 def read_journal(path: FilePath) -> list[dict[str, Any]]:
     """The journal's events, without a last line that a crash cut short."""
     *lines, _unfinished = Path(path).read_bytes().split(b"\n")
-    return [json.loads(line) for line in lines]
+    try:
+        return [json.loads(line) for line in lines]
+    except ValueError:
+        raise InputError(f"{path} is not a journal: a line of it is not JSON") from None

@@ -80,3 +80,9 @@ def test_after_kill_9_the_journal_shows_what_may_have_run():
         journal.write(json.dumps({"event": "executed"})[:-3])
     started, last = read_journal("journal")
     assert (started["goal"], last["event"], last["tool"]) == ("g", "executing", "hang")
+
+
+def test_a_file_that_is_no_journal_is_named():
+    Path("notes.txt").write_text("some notes\n")
+    with pytest.raises(InputError, match=r"notes\.txt is not a journal"):
+        read_journal("notes.txt")

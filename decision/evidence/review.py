@@ -45,18 +45,9 @@ class Review(Figures):
     """Pass it as `after`, from now on, to skip this change."""
 
 
-def next_review(
-    db: Database,
-    declared: Declaration,
-    *,
-    workspace: str | None = None,
-    after: int = 0,
-    who: str | None = None,
-    clock: Clock = SYSTEM_CLOCK,
-) -> Review | None:
-    """The change to label now. It stays the same until it is labelled or skipped."""
-    queue = review_queue(db, declared, workspace=workspace, after=after, who=who, clock=clock)
-    return next(queue, None)
+def next_review(db: Database, declared: Declaration, **options: Any) -> Review | None:
+    """The first of `review_queue`. It stays the same until it is labelled or skipped."""
+    return next(review_queue(db, declared, **options), None)
 
 
 def review_queue(
@@ -65,6 +56,8 @@ def review_queue(
     *,
     workspace: str | None = None,
     after: int = 0,
+    draw: bool = True,
+    in_order: bool = False,
     who: str | None = None,
     clock: Clock = SYSTEM_CLOCK,
     random: Random | None = None,
@@ -73,16 +66,25 @@ def review_queue(
 
     One workspace cannot speak for the others. So where `workspace` leaves some changes out, and
     where nearly all have a label, the unlabelled ones come in order and get ordinary labels.
+    `in_order` asks for that at once. Without `draw`, nothing is written.
     """
+    in_order = in_order or _leaves_changes_out(db, declared, workspace)
+    undrawn = 0 if in_order else _worth_drawing(db, declared)
+    if not undrawn:
+        yield from _in_order(db, declared, workspace, after)
+        return
+    yield from _unanswered(db, declared, after)
+    if draw:
+        yield from islice(_draws(db, declared, who, clock, random or SystemRandom()), undrawn)
+
+
+def _worth_drawing(db: Database, declared: Declaration) -> int:
+    """How many changes have no label and were never drawn; 0 if they are too few."""
     scenario, version = declared.scenario, declared.version
     counts = read_counts(db, scenario, workspace=None, version=version, by=["changed"])
     trial = trial_of(tallies_of(counts).whole)
     undrawn = int(trial.unlabelled - trial.unanswered)
-    if undrawn < _WORTH_DRAWING * trial.changes or _leaves_changes_out(db, declared, workspace):
-        yield from _in_order(db, declared, workspace, after)
-        return
-    yield from _unanswered(db, declared, after)
-    yield from islice(_draws(db, declared, who, clock, random or SystemRandom()), undrawn)
+    return undrawn if undrawn >= _WORTH_DRAWING * trial.changes else 0
 
 
 def _leaves_changes_out(db: Database, declared: Declaration, workspace: str | None) -> bool:

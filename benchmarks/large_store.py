@@ -1,0 +1,136 @@
+"""Fills a store with a week of generated traffic, through the product's own write path.
+
+python -m benchmarks.large_store sqlite:///large.db 500000
+"""
+
+import sys
+from collections import Counter
+from contextlib import closing
+from itertools import accumulate
+from random import Random
+
+from sqlalchemy import text
+
+from decision import Choice
+from decision.core.clock import DAY_US, HOUR_US, SYSTEM_CLOCK
+from decision.core.record import Declaration
+from decision.core.settings import Policy
+from decision.core.vocabulary import DEFAULT_WORKSPACE, Mode, Outcome, Reason
+from decision.store import catalog, tables
+from decision.store.bulk import Bulk, BulkWriter
+from decision.store.database import Database
+from decision.store.inserts import Inserter
+from decision.store.labels import store_labels
+from decision.store.rows import Cell, Entry, LabelRow, RecordRow, cell_id, compact, retry_key
+from decision.store.schema import open_store
+from decision.store.statements import upsert
+
+SCENARIO = "TICKET_ROUTING"
+VERSION = "0123456789ab"
+TEAMS = ["billing", "tech", "sales", "account", "shipping", "returns", "legal", "other"]
+
+_PLANS = [compact({"plan": plan}) for plan in ("free", "free", "free", "pro", "pro", "enterprise")]
+_TEAM_WEIGHTS = list(accumulate(1 / rank for rank in range(1, len(TEAMS) + 1)))
+_SPAN_US = 7 * DAY_US - HOUR_US
+_BATCH = 20_000
+_OUTCOME_SHARE = 0.8
+_LABEL_SHARE = 0.01
+_RANDOM_LABELS = 300
+
+
+def fill(
+    db: Database, records: int, *, scenario: str = SCENARIO, workspaces: int = 1, seed: int = 0
+) -> Declaration:
+    """Eight teams and three plans; a candidate that is better; some faults, drops and labels.
+
+    The subjects are "0", "1" and so on, spread over the workspaces in turn.
+    """
+    question = Choice("Which team takes this ticket?", TEAMS)
+    policy = Policy(provider="triage", segments=("plan",))
+    declared = Declaration(scenario, VERSION, question, policy, Mode.SHADOW, "1")
+    now_us = SYSTEM_CLOCK.micros()
+    catalog.declare(db, [(declared, now_us - _SPAN_US)], now_us)
+    traffic, inserter = _Traffic(scenario, records, workspaces, now_us, Random(seed)), Inserter(db)
+    for start in range(0, records, _BATCH):
+        calls = [traffic.call(number) for number in range(start, min(start + _BATCH, records))]
+        entries = [entry for entry, _ in calls]
+        dropped = Cell(scenario, DEFAULT_WORKSPACE, VERSION, Mode.SHADOW, Reason.DROPPED, "triage")
+        hour = entries[0][0].created_us // HOUR_US
+        inserter.insert(entries, {(dropped, hour): len(entries) // 500 + 1})
+        _store_outcomes(db, [row for row, _ in entries[: int(len(entries) * _OUTCOME_SHARE)]])
+        store_labels(db, traffic.labels(calls))
+    if db.dialect == "postgresql":  # As autovacuum would have, during the week.
+        with db.read() as connection:
+            connection.execute(text("VACUUM ANALYZE"))
+    return declared
+
+
+class _Traffic:
+    def __init__(self, scenario: str, records: int, workspaces: int, now_us: int, rng: Random):
+        self._scenario, self._records, self._now_us, self._rng = scenario, records, now_us, rng
+        self._workspaces = [DEFAULT_WORKSPACE, *(f"tenant-{n}" for n in range(1, workspaces))]
+        self._prefix = f"{Random(scenario).getrandbits(48):012x}"
+        self._retry_key = retry_key(VERSION, None)
+
+    def call(self, number: int) -> tuple[Entry, str]:
+        """A record, and what was right."""
+        chance, scenario = self._rng.random, self._scenario
+        truth, one, other = self._rng.choices(TEAMS, cum_weights=_TEAM_WEIGHTS, k=3)
+        baseline = effective = truth if chance() < 0.85 else one
+        sureness = 1 - 0.5 * chance() ** 4
+        answer = truth if chance() < sureness else other
+        proposed, confidence, duration_ms = None, None, 20 + 200 * chance() ** 6
+        if (fate := chance()) < 0.01:
+            reason, duration_ms = Reason.TIMEOUT, 250
+        elif fate < 0.05:
+            reason = Reason.ABSTAIN
+        elif sureness < 0.8:
+            reason, proposed, confidence = Reason.LOW_CONFIDENCE, answer, sureness
+        else:
+            reason, proposed, confidence, effective = Reason.PROPOSED, answer, sureness, answer
+        workspace, mode = self._workspaces[number % len(self._workspaces)], Mode.SHADOW.value
+        cell = Cell(
+            *(scenario, workspace, VERSION, mode, reason.value, "triage", "triage-1"),
+            baseline=baseline,
+            effective=effective,
+            agreed=None if proposed is None else proposed == baseline,
+            changed=effective != baseline,
+            segments=_PLANS[number % len(_PLANS)],
+        )
+        created_us = self._now_us - _SPAN_US + _SPAN_US * number // self._records
+        row = RecordRow(
+            *(created_us, cell_id(cell), duration_ms, confidence, 40, self._retry_key),
+            *(f"{self._prefix}{number:013d}", scenario, workspace, str(number), None, VERSION),
+            *(mode, reason.value, baseline, proposed, effective, None, None),
+        )
+        return (row, cell), truth
+
+    def labels(self, calls: list[tuple[Entry, str]]) -> list[LabelRow]:
+        drawn_share = min(0.5, _RANDOM_LABELS * 8 / self._records)
+        return [
+            LabelRow(row.scenario, row.workspace, None, row.id, truth, drawn, None, self._now_us)
+            for (row, cell), truth in calls
+            if (drawn := cell.changed and self._rng.random() < drawn_share)
+            or self._rng.random() < _LABEL_SHARE
+        ]
+
+
+def _store_outcomes(db: Database, rows: list[RecordRow]) -> None:
+    """As they stand once they have been counted."""
+    observed = Outcome.OBSERVED.value
+    counts = Counter((row.cell_id, observed, row.created_us // HOUR_US) for row in rows)
+    outcomes = [(row.id, observed, row.baseline, row.created_us, None) for row in rows]
+    BulkWriter(db).write(
+        [
+            (Bulk(db, tables.outcome.insert()), outcomes),
+            (
+                Bulk(db, upsert(db, tables.count, add=["n"])),
+                [(*k, n, 0) for k, n in counts.items()],
+            ),
+        ]
+    )
+
+
+if __name__ == "__main__":
+    with closing(open_store(sys.argv[1], create=True)) as store:
+        fill(store, int(sys.argv[2]))

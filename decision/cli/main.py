@@ -25,6 +25,7 @@ COMMANDS: dict[str, tuple[str, str]] = {
     "resume": ("decision.cli.rollout:resume", "End a kill, in SHADOW."),
     "status": ("decision.cli.status:status", "Show modes, verdicts, workers and changes."),
     # Providers.
+    "budget": ("decision.cli.budget:budget", "Show spending, and settle calls of unknown cost."),
     "train": ("decision.cli.train:train", "Train a local model on your own labels."),
     # Operate.
 }

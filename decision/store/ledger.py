@@ -11,7 +11,7 @@ from dataclasses import fields, replace
 from functools import lru_cache
 from typing import Any
 
-from sqlalchemy import Boolean, Connection, Row, bindparam, false, or_, select, true
+from sqlalchemy import Boolean, Connection, Row, and_, bindparam, false, or_, select, true
 
 from decision.core.clock import DAY_US, SYSTEM_CLOCK, Clock, from_micros
 from decision.core.errors import InputError, StoreError
@@ -29,7 +29,7 @@ from decision.store.ledger_entries import (
     Settlement,
 )
 from decision.store.ledger_tables import MAX_NOTE, MAX_REQUEST_ID, account, reservation
-from decision.store.statements import insert_ignoring
+from decision.store.statements import IN_LIMIT, insert_ignoring
 
 __all__ = [
     "Balance",
@@ -43,7 +43,6 @@ __all__ = [
     "Settlement",
 ]
 
-BATCH = 500
 SETTLED_KEPT_DAYS = 90
 
 _MAX_MICROS = to_micro_usd(MAX_USD)
@@ -55,7 +54,10 @@ _SET_BALANCE = account.update().where(_THE_ACCOUNT)
 _MOVE_MONEY = _SET_BALANCE.values(
     spent_micros=account.c.spent_micros + bindparam("spent"),
     held_micros=account.c.held_micros + bindparam("held"),
-    blocked=or_(account.c.blocked, bindparam("overrun", type_=Boolean)),
+    blocked=or_(
+        account.c.blocked,
+        and_(bindparam("overrun", type_=Boolean), account.c.limit_micros.is_not(None)),
+    ),
 )
 _ADD_RESERVATION = reservation.insert()
 _FIND = select(reservation).where(reservation.c.id.in_(bindparam("ids", expanding=True)))
@@ -134,18 +136,17 @@ class Ledger:
         ids = list({entry.reservation_id for entry in entries})
         with self._db.write() as connection:
             rows = connection.execute(_LOCK_RESERVATIONS, {"ids": ids})
-            before = {row.id: _reservation(row) for row in rows}
-            changed: dict[str, Reservation] = {}
-            results = []
+            current = {row.id: _reservation(row) for row in rows}
+            results, changes = [], []
             for entry in map(_fit_for_columns, entries):
                 result = Settlement.UNKNOWN_RESERVATION
-                if old := changed.get(entry.reservation_id) or before.get(entry.reservation_id):
-                    result, new = old.after(entry)
+                if old := current.get(entry.reservation_id):
+                    result, current[old.id] = old.after(entry)
                     if result is Settlement.RECORDED:
-                        changed[new.id] = new
+                        changes.append((old, current[old.id]))
                 results.append(result)
-            if changed:
-                _store_changes(connection, [(before[new.id], new) for new in changed.values()])
+            if changes:
+                _store_changes(connection, changes)
         return results
 
     def balance(self, budget: Budget) -> Balance:
@@ -182,11 +183,11 @@ class Ledger:
             query = query.where(reservation.c.budget == name)
         last = ""
         while True:
-            page = query.where(reservation.c.id > last).order_by(reservation.c.id).limit(BATCH)
+            page = query.where(reservation.c.id > last).order_by(reservation.c.id).limit(IN_LIMIT)
             with self._db.read() as connection:
                 rows = connection.execute(page).all()
             yield from map(_reservation, rows)
-            if len(rows) < BATCH:
+            if len(rows) < IN_LIMIT:
                 return
             last = rows[-1].id
 
@@ -197,7 +198,7 @@ class Ledger:
             lifted = connection.execute(account.update().where(blocked).values(blocked=False))
         return lifted.rowcount > 0
 
-    def purge(self, batch_size: int = BATCH) -> int:
+    def purge(self, batch_size: int = IN_LIMIT) -> int:
         """Removes a batch of old settled reservations, and says how many. Their sums stay."""
         oldest = _id_prefix(max(0, self._clock.micros() - SETTLED_KEPT_DAYS * DAY_US))
         overdue = (reservation.c.settled == true()) & (reservation.c.id < oldest)

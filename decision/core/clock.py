@@ -1,5 +1,6 @@
 """Time, passed in so that tests can set it."""
 
+import re
 import time as system
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ DAY_US = 24 * HOUR_US
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
+_AGE_UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,3 +39,16 @@ def to_micros(moment: datetime) -> int:
 
 def from_micros(micros: int) -> datetime:
     return _EPOCH + micros * _MICROSECOND
+
+
+def parse_moment(text: str, clock: Clock = SYSTEM_CLOCK) -> datetime:
+    """An ISO date or time (UTC unless it says), or an age such as `36h`. Raises `ValueError`."""
+    try:
+        if age := re.fullmatch(r"(\d+)([mhdw])", text):
+            return clock.now() - timedelta(**{_AGE_UNITS[age[2]]: int(age[1])})
+        parsed = datetime.fromisoformat(text)
+    except (ValueError, OverflowError):
+        raise ValueError(
+            "expected 2024-01-31, 2024-01-31T14:30 or an age such as 36h or 7d"
+        ) from None
+    return parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC)

@@ -58,6 +58,19 @@ class StoreOptions:
         return closing(open_store(self.settings().database_url, create=create))
 
 
+@contextmanager
+def scratch_store(url: str | None) -> Iterator[tuple[str, "Database"]]:
+    """The store at `url`, created if need be, or else one that is deleted afterwards."""
+    from tempfile import TemporaryDirectory
+
+    from decision.store.schema import open_store
+
+    with TemporaryDirectory(prefix="decision-") as folder:
+        url = url or f"sqlite:///{folder}/scratch.db"
+        with closing(open_store(url, create=True)) as db:
+            yield url, db
+
+
 def store_options(command: Command) -> Command:
     """Gives the command a `store: StoreOptions` argument."""
 
@@ -128,9 +141,11 @@ def console(*, stderr: bool = False) -> "Console":
 
 
 @contextmanager
-def progress(description: str) -> Iterator[Callable[[int, float | None], None]]:
+def progress(
+    description: str, *, hidden: bool = False
+) -> Iterator[Callable[[int, float | None], None]]:
     """Yields `show(rows_done, share_done_or_None)`. Draws only if standard error is a terminal."""
-    if not sys.stderr.isatty():
+    if hidden or not sys.stderr.isatty():
         yield lambda rows, share: None
         return
     from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn

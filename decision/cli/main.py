@@ -1,5 +1,6 @@
 """The `decision` command. A subcommand's module is imported only when it is run."""
 
+import io
 import os
 import sys
 from importlib import import_module
@@ -12,12 +13,17 @@ from decision.core.errors import DecisionError
 # Name: where the click command is, and its line in `decision --help`.
 COMMANDS: dict[str, tuple[str, str]] = {
     # Try it out.
+    "demo": ("decision.cli.demo:demo", "Watch one candidate pass and one be refused."),
+    "replay": ("decision.cli.replay:replay", "Send a file through a wrapped function."),
     # Set up.
+    "init": ("decision.cli.setup:init", "Write a configuration file and create the store."),
+    "db": ("decision.cli.setup:db", "Create or upgrade the store's tables."),
     # Judge.
     "report": ("decision.cli.report:report", "Show what was compared, and who was right."),
     "label": ("decision.cli.label:label", "Store what was right, from a file."),
     "gate": ("decision.cli.gate:gate", "Exit 0 on PASS, 1 on FAIL, 3 on INSUFFICIENT."),
     "calibrate": ("decision.cli.calibrate:calibrate", "Recommend a confidence threshold."),
+    "export": ("decision.cli.export:export", "Write records as CSV or JSON Lines."),
     # Roll out.
     "rollout": ("decision.cli.rollout:rollout", "Serve the new logic to a share of units."),
     "rollback": ("decision.cli.rollout:rollback", "Put a scenario back in SHADOW."),
@@ -55,6 +61,9 @@ class _Commands(click.Group):
             formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
 
     def invoke(self, ctx: click.Context) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            # A name in another script must not end a report on a terminal that lacks it.
+            sys.stdout.reconfigure(errors="backslashreplace")
         try:
             try:
                 return super().invoke(ctx)

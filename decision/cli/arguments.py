@@ -1,0 +1,128 @@
+"""Fills a function's parameters from the columns of a file."""
+
+import dataclasses
+import inspect
+import sys
+from collections.abc import Callable, Iterator
+from types import SimpleNamespace
+from typing import Any, get_type_hints
+
+from pydantic import BaseModel
+
+from decision.core.errors import InputError
+from decision.tabular import Row, Table
+
+Arguments = tuple[list[Any], dict[str, Any]]
+
+_EMPTY = inspect.Parameter.empty
+
+
+class Parameters:
+    """A parameter takes the column of its name. A dataclass or pydantic model that has no column
+    of its own takes its fields' columns, and `**kwargs` takes the columns that are left.
+    """
+
+    def __init__(self, function: Callable[..., Any], *, nested: bool = False) -> None:
+        parameters = inspect.signature(function).parameters.values()
+        self._named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+        self._takes_the_rest = not nested and any(p.kind is p.VAR_KEYWORD for p in parameters)
+        self._types = {p.name: _resolved(p.annotation, function) for p in self._named}
+        self._models = {
+            name: Parameters(kind, nested=True)
+            for name, kind in self._types.items()
+            if not nested and _is_model(kind)
+        }
+
+    def names(self) -> Iterator[str]:
+        """Every column that may fill something."""
+        yield from self._types
+        for fields in self._models.values():
+            yield from fields.names()
+
+    def reader(self, table: Table, withheld: str) -> Callable[[Row], Arguments]:
+        """Raises `InputError` now for a missing column, and later for a cell of the wrong type."""
+        columns = [name for name in table.columns if name != withheld]
+        by_position, by_name = [], {}
+        for parameter in self._named:
+            read = self._reader(parameter, table, withheld)
+            if parameter.kind is parameter.POSITIONAL_ONLY:
+                by_position.append(read or _always(parameter.default))
+            elif read:
+                by_name[parameter.name] = read
+        if self._takes_the_rest:
+            for name in (name for name in columns if name not in self._types):
+                by_name[name] = table.reader(name, _guess(table, name) | None)
+        named = list(by_name.items())
+        return lambda row: (
+            [read(row) for read in by_position],
+            {n: read(row) for n, read in named},
+        )
+
+    def _reader(
+        self, parameter: inspect.Parameter, table: Table, withheld: str
+    ) -> Callable[[Row], Any] | None:
+        name, default, kind = parameter.name, parameter.default, self._types[parameter.name]
+        if name == withheld and name in table.columns:
+            raise InputError(
+                f"the column {name} holds the truth, so it cannot fill the parameter {name}; "
+                "name the truth's column with --label-column"
+            )
+        if name not in table.columns:
+            fields = self._models.get(name)
+            if fields and set(fields.names()) & set(table.columns):
+                return _model_reader(kind, fields.reader(table, withheld), table)
+            if default is _EMPTY:
+                table.require(name)
+            return None
+        try:
+            read = table.reader(name, _guess(table, name) if kind is _EMPTY else kind)
+        except InputError as error:
+            raise InputError(f"the parameter {name}: {error}") from None
+        if default is _EMPTY or _is_factory(default):
+            return read
+        blank = (None,) if kind is str and default is not None else (None, "")
+        return lambda row: default if row.cells.get(name) in blank else read(row)
+
+
+def _always(value: object) -> Callable[[Row], Any]:
+    return lambda row: value
+
+
+def _guess(table: Table, column: str) -> Any:
+    """With no annotation, `false` and `12` must still not arrive as text."""
+    return Any if table.format == "jsonl" else table.guess(column)
+
+
+def _is_factory(default: object) -> bool:
+    """How dataclasses and pydantic both show a `default_factory` in a signature."""
+    return repr(default) == "<factory>"
+
+
+def _is_model(kind: Any) -> bool:
+    return isinstance(kind, type) and (
+        dataclasses.is_dataclass(kind) or issubclass(kind, BaseModel)
+    )
+
+
+def _model_reader(
+    model: type, fields: Callable[[Row], Arguments], table: Table
+) -> Callable[[Row], Any]:
+    def read(row: Row) -> Any:
+        _, values = fields(row)
+        try:
+            return model(**values)
+        except Exception as error:
+            cause = f"is not a valid {model.__name__} ({type(error).__name__})"
+            raise table.error(row.line, cause) from None
+
+    return read
+
+
+def _resolved(annotation: Any, owner: Any) -> Any:
+    """One annotation at a time, since another may name what only a type checker imports."""
+    module = sys.modules.get(getattr(owner, "__module__", ""))
+    holder = SimpleNamespace(__annotations__={"value": annotation})
+    try:
+        return get_type_hints(holder, vars(module) if module else {}, include_extras=True)["value"]
+    except (NameError, AttributeError, TypeError):
+        return _EMPTY

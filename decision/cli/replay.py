@@ -1,0 +1,136 @@
+"""`decision replay`."""
+
+import inspect
+import sys
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from dataclasses import asdict
+from itertools import count
+from typing import Any
+from uuid import uuid4
+
+import click
+
+from decision.cli.common import (
+    StoreOptions,
+    json_option,
+    note,
+    print_json,
+    progress,
+    scratch_store,
+    store_options,
+)
+from decision.cli.importing import import_named
+from decision.cli.replaying import Replay, Tally
+from decision.cli.report import print_report
+from decision.core.errors import InputError
+from decision.core.pricing import to_micro_usd
+from decision.core.vocabulary import Mode
+from decision.evidence.report import build_report
+from decision.runtime.overrides import forced
+from decision.runtime.scenario import Scenario
+from decision.store.ledger import Budget
+
+_TOLD_ON_A_TERMINAL = 20
+
+
+@click.command()
+@click.argument("target", metavar="MODULE:FUNCTION")
+@click.argument("file")
+@click.option("--label-column", metavar="NAME", help="The column of the truth.  [default: label]")
+@click.option("--sampled", is_flag=True, help="The rows that have a label were picked at random.")
+@click.option(
+    "--max-usd",
+    type=click.FloatRange(0, 1_000_000, min_open=True),
+    help="The most that a paid provider may spend.",
+)
+@store_options
+@json_option
+def replay(
+    target: str,
+    file: str,
+    label_column: str | None,
+    sampled: bool,
+    max_usd: float | None,
+    store: StoreOptions,
+    as_json: bool,
+) -> None:
+    """Send a CSV or JSON Lines file through a wrapped function in SHADOW, and print the report.
+
+    Columns fill the parameters of the same name, and a `label` column is the truth. The function
+    really runs, once for each row. Records go to a throwaway store, unless --database-url is given.
+    """
+    settings = store.settings() if store.config or store.section else None
+    cap = Budget(f"replay:{uuid4().hex[:12]}", to_micro_usd(max_usd or 0))
+    with scratch_store(store.database_url) as (url, db):
+        # What the host prints must not mix with the report.
+        with (
+            redirect_stdout(sys.stderr),
+            forced(settings=settings, database_url=url, mode=Mode.SHADOW, lossless=True, cap=cap),
+        ):
+            function = _wrapped_function(target)
+            scenario = function.scenario
+            _check_spending(scenario, max_usd)
+            version = scenario.version
+            run = Replay(function, label_column=label_column, sampled=sampled, report=_teller())
+            with progress("Replaying") as show:
+                run.run(file, show)
+        tally = run.tally
+        if not tally.replayed:
+            cause = (
+                f"none of its {tally.rows:,} rows could be replayed"
+                if tally.rows
+                else "has no rows"
+            )
+            raise InputError(f"{file}: {cause}")
+        report = build_report(db, scenario.name, workspace=None, version=version, only_version=True)
+        if as_json:
+            print_json(report.model_dump(mode="json") | {"replay": asdict(tally)})
+        else:
+            click.echo(f"{_summary(tally)}\n")
+            print_report(report, as_json=False)
+        if store.database_url:
+            note(f"The records are in {db.shown_url}.")
+        else:
+            note("These records are thrown away. A rollout rests on the live store's own evidence.")
+
+
+def _wrapped_function(target: str) -> Any:
+    found = import_named(target)
+    if not isinstance(getattr(found, "scenario", None), Scenario):
+        raise InputError(f"{target} is not wrapped; decorate it with @scenario.wrap")
+    if "self" in inspect.signature(found).parameters:
+        raise InputError(f"{target} is a method; name it on an instance, as in app:service.route")
+    return found
+
+
+def _check_spending(scenario: Scenario[Any], max_usd: float | None) -> None:
+    if getattr(scenario.provider, "paid", False):
+        if max_usd is None:
+            raise InputError(f"{scenario.name} uses a paid provider; limit the bill with --max-usd")
+        if getattr(scenario.provider, "price", True) is None:
+            raise InputError(f"--max-usd cannot limit {scenario.name}'s provider; give it a price")
+
+
+def _teller() -> Callable[[str], None]:
+    """Tells of every bad row, except that a terminal is not flooded."""
+    told = count(1)
+
+    def tell(message: str) -> None:
+        number = next(told)
+        if number <= _TOLD_ON_A_TERMINAL or not sys.stderr.isatty():
+            note(message)
+        elif number == _TOLD_ON_A_TERMINAL + 1:
+            note("More rows have problems; add 2> FILE to see them all.")
+
+    return tell
+
+
+def _summary(tally: Tally) -> str:
+    troubles = {
+        "could not be converted": tally.unconvertible,
+        "raised": tally.raised,
+        "had an illegal label": tally.bad_labels,
+    }
+    ending = "".join(f"; {n:,} {trouble}" for trouble, n in troubles.items() if n)
+    return f"Replayed {tally.replayed:,} of {tally.rows:,} rows{ending}."

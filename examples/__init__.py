@@ -1,0 +1,1 @@
+"""Small programs that use the layer as a backend would."""

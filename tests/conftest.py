@@ -3,7 +3,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support.databases import SERVERS, empty_database
+from tests.support import databases
 
 pytest_plugins = ["pytester", "tests.support.llama"]
 
@@ -24,11 +24,34 @@ def _own_folder_and_environment(tmp_path, monkeypatch):
         monkeypatch.delenv(name)
 
 
-@pytest.fixture(params=["sqlite", *SERVERS])
+@pytest.fixture(scope="session", autouse=True)
+def _stop_servers_at_the_end():
+    with databases.until_the_end:
+        yield
+
+
+def pytest_collection_modifyitems(items):
+    """PgBouncer and MySQL proper are for the tests of the store and of the ledger."""
+
+    def is_wanted(item):
+        kind = item.callspec.params.get("empty_url") if hasattr(item, "callspec") else None
+        return (
+            kind not in databases.OWN_SERVERS
+            or item.path.parent.name in ("store", "production")
+            or "ledger" in item.path.name
+        )
+
+    items[:] = filter(is_wanted, items)
+
+
+@pytest.fixture(params=["sqlite", *databases.SERVERS, *databases.OWN_SERVERS])
 def empty_url(request, tmp_path):
-    """A database with no tables, on each kind of server."""
-    with empty_database(request.param, tmp_path) as url:
-        yield url
+    """A database with no tables, on each kind of server. Beside `db`, it is that one's URL."""
+    if "db" in request.fixturenames and request.param != "sqlite":
+        yield databases.migrated_database(request.param)
+    else:
+        with databases.empty_database(request.param, tmp_path) as url:
+            yield url
 
 
 @pytest.fixture

@@ -19,7 +19,7 @@ REVISIONS = ("0001",)
 """Oldest first. Listed here so that a store that is up to date never loads Alembic."""
 
 _ADVISORY_LOCK = 0x6465636973696F6E
-_MYSQL_LOCK = "CONCAT('decision:', MD5(DATABASE()))"
+_MYSQL_LOCK = "LEFT(CONCAT('decision:', DATABASE()), 64)"
 _MYSQL_LOCK_WAIT_S = 600
 
 # Alembic keeps its context in module globals. Keyed by pid, since a fork may copy a held lock.

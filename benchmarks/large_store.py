@@ -101,7 +101,9 @@ class _Traffic:
         row = RecordRow(
             *(created_us, cell_id(cell), duration_ms, confidence, 40, self._retry_key),
             *(f"{self._prefix}{number:013d}", scenario, workspace, str(number), None, VERSION),
-            *(mode, reason.value, baseline, proposed, effective, None, None),
+            *(mode, reason.value, baseline, proposed, effective),
+            detail=None,
+            override_reason=None,
         )
         return (row, cell), truth
 

@@ -7,7 +7,7 @@ from decision.cli.common import StoreOptions, console, json_option, print_json, 
 from decision.cli.report import table, verdict_text
 from decision.core.vocabulary import Mode
 from decision.rollout.audit import AuditEntry, trail
-from decision.rollout.status import ScenarioStatus, Standing, WorkerStatus
+from decision.rollout.status import ScenarioStatus, WorkerStatus
 from decision.rollout.status import status as read_status
 
 
@@ -44,7 +44,7 @@ def status(scenario: str | None, history: int, store: StoreOptions, as_json: boo
         out.print(table(["When (UTC)", "Scenario", "Change"], rows))
 
 
-def describe_state(state: Standing | AuditEntry | WorkerStatus) -> str:
+def describe_state(state: ScenarioStatus | AuditEntry | WorkerStatus) -> str:
     if state.mode is not Mode.ACTIVE:
         return state.mode
     workspaces = getattr(state, "workspaces", None)

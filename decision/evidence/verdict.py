@@ -14,6 +14,7 @@ from decision.evidence.rollup import Tallies
 from decision.evidence.sums import LOST, SegmentKey, Sums, counts_of, models_of, trial_of
 
 MAX_LOST_SHARE = 0.05
+FIRST_PERCENT = 10
 
 # What a forecast assumes until there are enough random labels to go by.
 _HOPED_FOR = Results(wins=7, losses=3)
@@ -166,7 +167,7 @@ class _Case:
         return _Finding(
             Cause.GOOD_ENOUGH,
             f"The new logic is {claim}: its gain is {describe(self.gain)}.",
-            f"Roll it out step by step: decision rollout {self.name} --percent 10",
+            f"Roll it out step by step: decision rollout {self.name} --percent {FIRST_PERCENT}",
         )
 
     def undecided(self) -> _Finding:

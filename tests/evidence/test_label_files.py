@@ -1,0 +1,94 @@
+import csv
+import json
+from pathlib import Path
+
+import pytest
+from sqlalchemy import func, select
+
+from decision.store import tables
+from tests.support.trials import NAME, Desk
+
+
+def label(desk, text, *options, name="labels.csv"):
+    Path(name).write_text(text, encoding="utf-8")
+    return desk.cli("label", NAME, name, *options)
+
+
+def history(desk):
+    with desk.db.read() as connection:
+        return connection.scalar(select(func.count()).select_from(tables.label))
+
+
+def test_bad_lines_are_named_good_ones_are_kept_and_a_second_run_changes_nothing(
+    make_layer, database_url
+):
+    desk = Desk(make_layer, database_url=database_url)
+    desk.send(5, "tech")
+    text = "subject,label\n0,tech\n77,tech\n1,legal\n2,billing\n3,\n,tech\n4,tech,x\na\0b,tech\n"
+    for stored, repeated in [(2, 0), (0, 2)]:
+        result = label(desk, text, "--json")
+        assert result.exit_code == 2
+        figures = {"stored": stored, "repeated": repeated, "blank": 1, "unknown": 1, "illegal": 4}
+        assert json.loads(result.stdout) == {"database": desk.db.shown_url, "rows": 8, **figures}
+        lines = sorted(result.stderr.splitlines())
+        assert [line.split(":")[0] for line in lines] == [
+            f"labels.csv, line {number}" for number in (3, 4, 7, 8, 9)
+        ]
+        assert "unknown subject" in lines[0] and "expected one of billing" in lines[1]
+        report = desk.report()
+        assert (report.labelled, report.wins, report.losses, history(desk)) == (2, 1, 1, 2)
+    desk.send(1, "tech", subject=77)
+    assert desk.report().labelled == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("labels.csv", "\ufeffLabels of May\r\n\r\nSubject;Label\r\n0; TECH \r\n\r\n1;Billing\r\n"),
+        ("labels.jsonl", '{"subject": 0, "label": "tech"}\n{"subject": "1", "label": "billing"}\n'),
+    ],
+)
+def test_files_as_people_save_them_give_the_same_labels(make_layer, name, text):
+    desk = Desk(make_layer)
+    desk.send(2, "tech")
+    result = label(desk, text, name=name)
+    assert result.exit_code == 0 and desk.db.shown_url in result.stdout
+    assert [record.label for record in desk.layer.records(NAME)] == ["tech", "billing"]
+
+
+def test_a_row_is_found_by_id_or_by_subject_within_its_workspace(make_layer):
+    desk = Desk(make_layer)
+    (by_id,) = desk.send(1, subject="t", workspace="a")
+    desk.send(1, subject="t", workspace="b")
+    desk.send(1, subject="t", workspace="c")
+    text = f"id,subject,workspace,label\n{by_id.id},,,tech\n,t,b,sales\n,t,,billing\n"
+    assert label(desk, text, "--workspace", "c").exit_code == 0
+    labels = [record.label for record in desk.layer.records(NAME, workspace=None)]
+    assert labels == ["tech", "sales", "billing"]
+
+
+def test_a_file_without_a_key_column_is_refused(make_layer):
+    result = label(Desk(make_layer), "ticket,label\n1,tech\n")
+    assert result.exit_code == 2 and "no column named subject or id" in result.stderr
+
+
+def test_a_blank_in_a_random_sample_counts_against_it(make_layer):
+    desk = Desk(make_layer)
+    desk.send(500, "tech")
+    rows = "".join(f"{n},{'tech' if n % 2 else ''}\n" for n in range(200))
+    assert label(desk, f"subject,label\n{rows}", "--sampled").exit_code == 0
+    report = desk.report()
+    assert (report.evidence.sampled.wins, report.evidence.unanswered) == (100, 100)
+    assert report.verdict == "INSUFFICIENT"
+
+
+def test_a_drawn_file_filled_in_earns_a_pass_and_is_never_overwritten(make_layer):
+    desk = Desk(make_layer)
+    desk.send(1000, "tech")
+    assert desk.cli("label", NAME, "draw.csv", "--draw", 40).exit_code == 0
+    assert desk.cli("label", NAME, "draw.csv", "--draw", 40).exit_code == 2
+    rows = list(csv.DictReader(Path("draw.csv").read_text().splitlines()))
+    filled = "id,label\n" + "".join(f"{row['id']},tech\n" for row in rows)
+    assert label(desk, filled).exit_code == 0
+    report = desk.report()
+    assert (report.evidence.sampled.wins, report.verdict) == (40, "PASS")

@@ -1,0 +1,132 @@
+import json
+import random
+import time
+from collections import Counter
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from benchmarks import large_store
+from decision import InputError
+from decision.core.clock import Clock
+from decision.evidence.report import SAMPLE_SIZE, build_report, build_summary
+from decision.evidence.thresholds import calibrate
+from decision.store import catalog
+from decision.store.records import RecordFilter, iter_records
+from tests.support.trials import NAME, Desk
+
+TEAMS = ["billing", "tech", "sales"]
+
+
+def recount(records):
+    changed = [r for r in records if r.effective != r.baseline]
+    return {
+        "recorded": len(records),
+        "reasons": Counter(r.reason for r in records),
+        "outcomes": Counter(r.outcome for r in records),
+        "compared": sum(r.proposed is not None for r in records),
+        "agreed": sum(r.proposed == r.baseline for r in records),
+        "changed": len(changed),
+        "labelled": sum(r.label is not None for r in records),
+        "wins": sum(r.label == r.effective for r in changed),
+        "losses": sum(r.label == r.baseline for r in changed),
+    }
+
+
+def assert_counts(figures, records):
+    expected = recount(records)
+    assert {name: getattr(figures, name) for name in expected} == expected
+
+
+def test_every_figure_equals_a_recount_of_the_records(make_layer, database_url):
+    desk, rng = Desk(make_layer, database_url=database_url, segments=["plan"]), random.Random(1)
+    for _ in range(600):
+        (decision,) = desk.send(
+            1,
+            rng.choice([*TEAMS * 3, None]),
+            baseline=rng.choice(TEAMS),
+            confidence=rng.uniform(0.6, 1),
+            plan=rng.choice(["free", "pro"]),
+            workspace=rng.choice(["default", "acme"]),
+            subject=rng.randrange(2000),
+            cost=25,
+        )
+        if rng.random() < 0.7:
+            rng.choice([decision.applied, decision.not_applied])()
+        if rng.random() < 0.5:
+            desk.scenario.label(rng.choice(TEAMS), id=decision.id, sampled=rng.random() < 0.5)
+    desk.scenario.decide("no such team")
+    desk.flush()
+    middle = list(desk.layer.records(NAME))[100].created_at
+
+    for scope in [{}, {"workspace": "acme"}, {"workspace": None}, {"since": middle}]:
+        report, records = desk.report(**scope), list(desk.layer.records(NAME, **scope))
+        assert_counts(report, records)
+        assert report.eligible == report.recorded + sum(report.skipped.values())
+        assert {(c.baseline, c.effective): c.count for c in report.matrix.cells} == Counter(
+            (r.baseline, r.effective) for r in records
+        )
+        assert sum(c.wins for c in report.matrix.cells) == report.wins
+        assert len(report.segments) == 2
+        for segment in report.segments:
+            assert_counts(segment, [r for r in records if r.segments["plan"] == segment.value])
+        assert report.cost.total == pytest.approx(report.compared * 25e-6)
+        assert report.cost.per_1000_decisions == pytest.approx(
+            1000 * report.cost.total / len(records)
+        )
+        durations = sorted(r.duration_ms for r in records)
+        assert report.latency.p50_ms == pytest.approx(durations[(len(durations) - 1) // 2])
+        assert report.latency.max_ms == pytest.approx(durations[-1])
+        summary = build_summary(desk.db, catalog.current(desk.db, NAME), **scope)
+        assert dict(summary).items() <= dict(report).items()
+    assert desk.report().skipped == {"INVALID_REQUEST": 1}
+
+
+def test_counts_cover_a_week_and_the_verdict_the_whole_history(make_layer):
+    now = [time.time() - 20 * 86_400]
+    desk = Desk(make_layer, clock=Clock(lambda: now[0]))
+    desk.losses(40)
+    desk.flush()
+    now[0] = time.time()
+    desk.wins(40)
+    report = desk.report()
+    assert (report.recorded, report.wins, report.losses) == (40, 40, 0)
+    assert (report.gain.estimate, report.verdict) == (0, "INSUFFICIENT")
+    assert [(point.observations, point.estimate) for point in report.timeline] == [
+        (40, -1),
+        (80, 0),
+    ]
+    assert desk.report(since=datetime.min).recorded == 80
+    assert desk.report(until=datetime.now(UTC) - timedelta(days=19)).losses == 40
+    assert desk.report(since=datetime.max).recorded == 0
+    with pytest.raises(InputError, match="since must be before until"):
+        desk.report(since=datetime(2020, 1, 2), until=datetime(2020, 1, 1))
+
+
+def test_a_large_store_is_reported_from_bounded_samples(db):
+    large_store.fill(db, 21_000, workspaces=3)
+    name = large_store.SCENARIO
+    records = list(iter_records(db, RecordFilter(scenario=name, workspace=None)))
+    report = build_report(db, name, workspace=None)
+    assert_counts(report, records)
+    assert report.latency.sample == SAMPLE_SIZE
+    assert report.latency.max_ms == max(r.duration_ms for r in records[-SAMPLE_SIZE:])
+    assert 20 < len(report.timeline) <= 42
+    assert dict(report.gain).items() <= dict(report.timeline[-1]).items()
+    drawn = report.evidence.sampled
+    labelled = drawn.wins + drawn.losses + drawn.ties
+    assert calibrate(db, name, workspace=None).labelled == labelled
+    assert (report.calibration.labelled, report.calibration.representative) == (labelled, False)
+
+
+def test_the_command_prints_the_same_object_and_keeps_names_as_text(make_layer):
+    desk = Desk(make_layer, segments=["plan"])
+    desk.earn_a_pass(workspace="[red]acme", plan="pro", cost=100)
+    desk.send(3, "raise", workspace="[red]acme")
+    report = desk.report(workspace="[red]acme")
+    as_json = desk.cli("report", NAME, "--json", "--workspace", "[red]acme")
+    assert json.loads(as_json.stdout) == report.model_dump(mode="json")
+    text = desk.cli("report", NAME, "--workspace", "[red]acme").stdout
+    for part in ("[red]acme", "3 PROVIDER_ERROR", "203 PENDING", "plan=pro", "PASS", "$0.02"):
+        assert part in text
+    assert "--all-workspaces" in desk.cli("report", NAME).stdout

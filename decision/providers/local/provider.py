@@ -64,7 +64,10 @@ class LocalProvider:
         answers = [_answer(question, label) for label in self._model.labels]
         # Level 1 of 5 reads as "yes", so a Boolean must take every label.
         enough = all if isinstance(question, Boolean) else any
-        return answers if enough(answer is not None for answer in answers) else None
+        if not enough(answer is not None for answer in answers):
+            return None
+        # An open Choice reads any code as a label, but only its options are answers.
+        return [question.accept(answer) for answer in answers]
 
     def _lacks_a_fact(self, scenario: str, facts: Mapping[str, Any]) -> bool:
         """A fact that was sometimes blank in training may be left out, and counts as blank."""
@@ -106,11 +109,11 @@ def _choose(question: Question[Any], answers: Sequence[Any], shares: Floats) -> 
         return _NOT_OFFERED
     # What falls on labels that are not offered is not shared out: it is doubt all the same.
     probabilities = dict(zip(answers, listed, strict=True))
-    complete = probabilities.pop(None, None) is None
+    probabilities.pop(None, None)
     confidence = listed[best]
     if isinstance(question, Score):
         confidence = sum(p for score, p in probabilities.items() if question.agree(score, value))
-    return Proposal(value, min(confidence, 1.0), probabilities=probabilities if complete else None)
+    return Proposal(value, min(confidence, 1.0), probabilities=probabilities)
 
 
 def _estimate(question: Score, scale: Scale, estimates: Floats) -> Proposal | Decline:

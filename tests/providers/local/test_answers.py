@@ -68,8 +68,9 @@ def test_an_enum_gives_members(router):
     assert ask(router, Choice("Which?", team), "login error").value is team.TECH
 
 
-def test_a_label_that_is_not_offered_is_never_answered_nor_shared_out(router):
-    fewer = Choice("Which?", ["tech", "legal"])
+@pytest.mark.parametrize("is_open", [False, True])
+def test_a_label_that_is_not_offered_is_never_answered_nor_shared_out(router, is_open):
+    fewer = Choice("Which?", ["tech", "legal"], open=is_open)
     assert ask(router, fewer, "refund invoice") == Decline(Reason.ABSTAIN, "NOT_OFFERED")
     assert (
         ask(router, fewer, "login error").confidence == ask(router, TEAM, "login error").confidence

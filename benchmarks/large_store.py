@@ -17,13 +17,13 @@ from decision.core.record import Declaration
 from decision.core.settings import Policy
 from decision.core.vocabulary import DEFAULT_WORKSPACE, Mode, Outcome, Reason
 from decision.store import catalog, tables
-from decision.store.bulk import Bulk, BulkWriter
+from decision.store.adjustments import COUNTS
+from decision.store.bulk import Bulk, insert_together
 from decision.store.database import Database
 from decision.store.inserts import Inserter
 from decision.store.labels import store_labels
 from decision.store.rows import Cell, Entry, LabelRow, RecordRow, cell_id, compact, retry_key
 from decision.store.schema import open_store
-from decision.store.statements import upsert
 
 SCENARIO = "TICKET_ROUTING"
 VERSION = "0123456789ab"
@@ -70,7 +70,7 @@ class _Traffic:
         self._scenario, self._records, self._now_us, self._rng = scenario, records, now_us, rng
         self._workspaces = [DEFAULT_WORKSPACE, *(f"tenant-{n}" for n in range(1, workspaces))]
         self._prefix = f"{Random(scenario).getrandbits(48):012x}"
-        self._retry_key = retry_key(VERSION, None)
+        self._retry_key = retry_key(scenario, VERSION, None)
 
     def call(self, number: int) -> tuple[Entry, str]:
         """A record, and what was right."""
@@ -117,20 +117,15 @@ class _Traffic:
         ]
 
 
+_OUTCOMES = Bulk(lambda _: tables.outcome.insert())
+
+
 def _store_outcomes(db: Database, rows: list[RecordRow]) -> None:
     """As they stand once they have been counted."""
     observed = Outcome.OBSERVED.value
     counts = Counter((row.cell_id, observed, row.created_us // HOUR_US) for row in rows)
     outcomes = [(row.id, observed, row.baseline, row.created_us, None) for row in rows]
-    BulkWriter(db).write(
-        [
-            (Bulk(db, tables.outcome.insert()), outcomes),
-            (
-                Bulk(db, upsert(db, tables.count, add=["n"])),
-                [(*k, n, 0) for k, n in counts.items()],
-            ),
-        ]
-    )
+    insert_together(db, [(_OUTCOMES, outcomes), (COUNTS, [(*k, n, 0) for k, n in counts.items()])])
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ from typing import Any, Generic, TypeVar
 
 from decision.core.pipeline import Verdict
 from decision.core.questions import Question
-from decision.core.request import Proposal
+from decision.core.request import Proposal, Usage
 from decision.core.vocabulary import Mode, Outcome, Reason
 from decision.runtime.outcomes import Outcomes
 
@@ -45,6 +45,11 @@ class Decision(Generic[T_co]):
     def detail(self) -> str | None:
         """The name of the guard that answered, or of the exception that the provider raised."""
         return None if self._verdict is None else self._verdict.detail
+
+    @property
+    def usage(self) -> Usage | None:
+        """What the provider's call used, whether or not it led to a proposal."""
+        return None if self._verdict is None else self._verdict.usage
 
     def applied(self, session: object = None, *, value: object = None) -> None:
         """Notes that the host acted: `APPLIED` in ACTIVE, `OBSERVED` in SHADOW. Never blocks.

@@ -51,7 +51,7 @@ class Evaluator:
         self._pipeline = plan.pipeline
         self._provider: Any = plan.provider
         self._loop, self._breaker, self._observer = loop, breaker, observer
-        self._plain_retry_key = retry_key(declared.version, None)
+        self._plain_retry_key = retry_key(declared.scenario, declared.version, None)
         self._segments: dict[str, set[str]] = {name: set() for name in declared.policy.segments}
 
     def begin(
@@ -133,7 +133,7 @@ class Evaluator:
                 self._segments_of(facts) if self._segments else None,
             ),
         )
-        retries = retry_key(self._version, refs) if refs else self._plain_retry_key
+        retries = retry_key(self._scenario, self._version, refs) if refs else self._plain_retry_key
         row = _new(
             RecordRow,
             (

@@ -32,6 +32,7 @@ class Setup:
         self.kill_file = self.settings.kill_file and self.settings.kill_file.absolute()
         self.db = Database(self.settings.database_url, prepare=schema.prepare)
         self.ledger = Ledger(self.db, clock)
+        self.ledger.cap = self.forced.cap
         self.providers = Providers(self.settings, providers, self.ledger, clock)
         self.plans: dict[str, Plan] = {}
         self._reported: set[str] = set()

@@ -7,10 +7,13 @@ from sqlalchemy import Connection
 
 from decision.core.clock import HOUR_US
 from decision.store import tables
+from decision.store.bulk import Bulk
 from decision.store.statements import upsert
 from decision.store.tallies import RETRIED, LabelTally, Result
 
 _record = tables.record.c
+
+COUNTS = Bulk(lambda db: upsert(db, tables.count, add=["n", "cost_micros"]))
 
 RETRIED_RECORD = _record.subject.is_not(None) & _record.retry_key.is_(None)
 
@@ -52,10 +55,5 @@ class Adjustments:
             self.add(record, tally)
 
     def write(self, connection: Connection) -> None:
-        rows = [
-            {"cell_id": cell, "tally": tally, "hour": hour, "n": n, "cost_micros": cost}
-            for (cell, tally, hour), (n, cost) in sorted(self._sums.items())
-            if n or cost
-        ]
-        if rows:
-            connection.execute(upsert(connection, tables.count, add=["n", "cost_micros"]), rows)
+        rows = [(*key, *sums) for key, sums in sorted(self._sums.items()) if any(sums)]
+        COUNTS.insert(connection, rows)

@@ -1,15 +1,18 @@
-"""Inserts into several tables in one transaction, with as few calls into the driver as can be.
+"""Writes and reads many rows with as few calls into the driver as can be.
 
 Each call gives up the GIL, and a busy host keeps it for 5 ms before giving it back. So
-`executemany`, which does that once per row, would store only 200 rows a second.
+`executemany`, or fetching from SQLite, which do that once per row, would move 200 rows a second.
 """
 
-from collections.abc import Sequence
+from collections import namedtuple
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from itertools import chain
+from types import SimpleNamespace
 from typing import Any
 
-from pydantic_core import to_json
-from sqlalchemy import Insert
+from pydantic_core import from_json, to_json
+from sqlalchemy import Connection, Insert, func, make_url, select
 
 from decision.store.database import Database
 from decision.store.engines import BEGIN
@@ -22,63 +25,77 @@ _ROWS_PER_STATEMENT = 256
 class Bulk:
     """An insert that takes rows as tuples, in the order of the table's columns."""
 
-    def __init__(self, db: Database, statement: Insert, columns: Sequence[str] = ()) -> None:
-        names = list(columns or statement.table.c.keys())
-        dialect = db.engine.dialect
-        sql = str(statement.compile(dialect=type(dialect)(paramstyle="qmark"), column_keys=names))  # type: ignore[call-arg]
-        self._head, values = sql.split(" VALUES (", 1)
+    def __init__(self, statement: Callable[[Any], Insert], columns: Sequence[str] = ()) -> None:
+        self._statement, self._columns = statement, columns
+        self.sql = cache(self._sql)
+
+    def insert(self, connection: Connection, rows: Rows) -> int:
+        """Inserts inside a transaction that is under way, and gives the driver's row count."""
+        statements = self.statements(connection.dialect.name, rows)
+        return sum(connection.exec_driver_sql(*statement).rowcount for statement in statements)
+
+    def statements(self, dialect: str, rows: Rows) -> Iterator[tuple[str, tuple[Any, ...]]]:
+        if dialect == "postgresql" and len(rows) > 1:
+            yield self.sql(dialect, None), (to_json(rows).decode(),)
+            return
+        start = 0
+        while left := len(rows) - start:
+            # Powers of two keep the number of distinct statements small enough to cache.
+            size = min(1 << (left.bit_length() - 1), _ROWS_PER_STATEMENT)
+            yield self.sql(dialect, size), (*chain.from_iterable(rows[start : start + size]),)
+            start += size
+
+    def _sql(self, dialect: str, rows: int | None) -> str:
+        """With no number, all rows are one JSON parameter: psycopg is slow with many."""
+        statement = self._statement(SimpleNamespace(dialect=dialect))
+        columns = statement.table.c
+        names = list(self._columns or columns.keys())
+        compiler = make_url(f"{dialect}://").get_dialect()(paramstyle="qmark")  # type: ignore[call-arg]
+        sql = str(statement.inline().compile(dialect=compiler, column_keys=names))
+        head, values = sql.split(" VALUES (", 1)
         # SQLAlchemy casts some of PostgreSQL's parameters, but never to a type with brackets.
-        self._tail = values.split(")", 1)[1]
-        self._row = f"({','.join(['?' if db.dialect == 'sqlite' else '%s'] * len(names))})"
-        self._types = [statement.table.c[name].type.compile(dialect) for name in names]
-        self._statements: dict[int, str] = {}
-
-    def with_values(self, rows: int) -> str:
-        if rows not in self._statements:
-            values = ",".join([self._row] * rows)
-            self._statements[rows] = f"{self._head} VALUES {values}{self._tail}"
-        return self._statements[rows]
-
-    def from_json(self) -> str:
-        """For PostgreSQL, whose driver is slow with many parameters: all rows are one parameter."""
+        tail = values.split(")", 1)[1]
+        if rows is not None:
+            row = f"({','.join(['?' if dialect == 'sqlite' else '%s'] * len(names))})"
+            return f"{head} VALUES {','.join([row] * rows)}{tail}"
         # A cast to VARCHAR(n) would cut a long value, where the column itself refuses it.
-        casts = (f"(r->>{i})::{kind.split('(')[0]}" for i, kind in enumerate(self._types))
-        source = f"SELECT {','.join(casts)} FROM jsonb_array_elements(%s::jsonb) AS r"
-        return f"{self._head} {source}{self._tail}"
+        types = (columns[name].type.compile(compiler).split("(")[0] for name in names)
+        casts = ",".join(f"(r->>{index})::{kind}" for index, kind in enumerate(types))
+        return f"{head} SELECT {casts} FROM jsonb_array_elements(%s::jsonb) AS r{tail}"
 
 
-class BulkWriter:
-    def __init__(self, db: Database) -> None:
-        self._db = db
-        self._joined: dict[tuple[Bulk, ...], str] = {}
-
-    def write(self, parts: Sequence[tuple[Bulk, Rows]]) -> None:
-        """Stores all the parts or none. The last is run last, so its locks are held least long."""
-        parts = [part for part in parts if part[1]]
-        with self._db.driver() as connection:
-            if self._db.dialect == "postgresql":
-                self._in_one_statement(connection, parts)
-            else:
-                self._in_turn(connection, parts)
-
-    def _in_turn(self, connection: Any, parts: Sequence[tuple[Bulk, Rows]]) -> None:
+def insert_together(db: Database, parts: Sequence[tuple[Bulk, Rows]]) -> None:
+    """Stores all the parts or none. The last is run last, so its locks are held least long."""
+    dialect = db.dialect
+    statements = [one for bulk, rows in parts if rows for one in bulk.statements(dialect, rows)]
+    with db.driver() as connection:
+        if dialect == "postgresql":
+            texts, values = zip(*reversed(statements), strict=True)
+            connection.execute(_one_statement(texts), [*chain.from_iterable(values)])
+            return
         execute = connection.cursor().execute
-        execute(BEGIN[self._db.dialect])
-        for bulk, rows in parts:
-            start = 0
-            while left := len(rows) - start:
-                # Powers of two keep the number of distinct statements small enough to cache.
-                size = min(1 << (left.bit_length() - 1), _ROWS_PER_STATEMENT)
-                execute(bulk.with_values(size), [*chain.from_iterable(rows[start : start + size])])
-                start += size
+        execute(BEGIN[dialect])
+        for statement in statements:
+            execute(*statement)
         connection.commit()
 
-    def _in_one_statement(self, connection: Any, parts: Sequence[tuple[Bulk, Rows]]) -> None:
-        """One round trip. PostgreSQL runs the main insert, then the others from last to first."""
-        parts = parts[::-1]
-        key = tuple(bulk for bulk, _ in parts)
-        if key not in self._joined:
-            *others, main = (bulk.from_json() for bulk in key)
-            named = ", ".join(f"part{i} AS ({sql})" for i, sql in enumerate(others))
-            self._joined[key] = f"WITH {named} {main}" if others else main
-        connection.execute(self._joined[key], [to_json(rows).decode() for _, rows in parts])
+
+def fetch(connection: Connection, query: Any) -> list[Any]:
+    """All rows, in no order. From SQLite they come as one value, and booleans as 0 and 1."""
+    if connection.dialect.name != "sqlite":
+        return list(connection.execute(query).all())
+    columns = query.subquery().c
+    text = connection.scalar(select(func.json_group_array(func.json_array(*columns))))
+    return list(map(_row_type(tuple(columns.keys()))._make, from_json(text or "[]")))
+
+
+@cache
+def _one_statement(texts: tuple[str, ...]) -> str:
+    """One round trip. PostgreSQL runs the main insert, then the others from last to first."""
+    named = ", ".join(f"part{index} AS ({sql})" for index, sql in enumerate(texts[:-1]))
+    return f"WITH {named} {texts[-1]}" if named else texts[-1]
+
+
+@cache
+def _row_type(names: tuple[str, ...]) -> Any:
+    return namedtuple("Row", names)

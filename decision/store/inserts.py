@@ -7,10 +7,11 @@ from sqlalchemy import delete, select
 
 from decision.core.clock import HOUR_US
 from decision.store import tables
-from decision.store.bulk import Bulk, BulkWriter
+from decision.store.adjustments import COUNTS
+from decision.store.bulk import Bulk, insert_together
 from decision.store.database import Database
 from decision.store.rows import Cell, Entry, RecordRow, cell_id
-from decision.store.statements import insert_ignoring, upsert
+from decision.store.statements import insert_ignoring
 from decision.store.tallies import CALLS
 
 Skips = Mapping[tuple[Cell, int], int]
@@ -18,6 +19,10 @@ Skips = Mapping[tuple[Cell, int], int]
 
 _REMEMBERED_CELLS = 50_000
 _batch = tables.batch.c
+
+_RECEIPTS = Bulk(lambda _: tables.batch.insert())
+_CELLS = Bulk(lambda db: insert_ignoring(db, tables.cell))
+_RECORDS = Bulk(lambda _: tables.record.insert(), RecordRow._fields)
 
 
 class Receipt(NamedTuple):
@@ -33,12 +38,7 @@ class Inserter:
 
     def __init__(self, db: Database) -> None:
         self._db = db
-        self._writer = BulkWriter(db)
         self._stored_cells: set[int] = set()
-        self._receipts = Bulk(db, tables.batch.insert())
-        self._cells = Bulk(db, insert_ignoring(db, tables.cell))
-        self._records = Bulk(db, tables.record.insert(), RecordRow._fields)
-        self._counts = Bulk(db, upsert(db, tables.count, add=["n", "cost_micros"]))
 
     def insert(
         self, entries: Sequence[Entry], skips: Skips | None = None, receipt: Receipt | None = None
@@ -46,13 +46,14 @@ class Inserter:
         """Stores all of it or none. A receipt that is already stored is a `RowsRejectedError`."""
         counts, cells = _count(entries, skips or {})
         new_cells = [(id_, *cells[id_]) for id_ in sorted(cells.keys() - self._stored_cells)]
-        self._writer.write(
+        insert_together(
+            self._db,
             [
-                (self._receipts, [receipt] if receipt else []),
-                (self._cells, new_cells),
-                (self._records, [row for row, _ in entries]),
-                (self._counts, counts),
-            ]
+                (_RECEIPTS, [receipt] if receipt else []),
+                (_CELLS, new_cells),
+                (_RECORDS, [row for row, _ in entries]),
+                (COUNTS, counts),
+            ],
         )
         if len(self._stored_cells) > _REMEMBERED_CELLS:
             self._stored_cells.clear()

@@ -5,17 +5,20 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, bindparam, func, or_, select, update
+from sqlalchemy import ColumnElement, Connection, bindparam, func, select, update
 
 from decision.store.adjustments import STANDING, Adjustments
+from decision.store.bulk import Bulk, fetch
 from decision.store.catalog import questions
 from decision.store.database import Database
 from decision.store.rows import LabelRow
-from decision.store.statements import chunks, lock_scenarios
+from decision.store.statements import chunks, lock_scenarios, unindexed
 from decision.store.tables import label, record
 from decision.store.tallies import result_of
 
 _TARGET = (record.c.id, record.c.created_us, record.c.label, record.c.sampled, record.c.workspace)
+_LABELS = Bulk(lambda _: label.insert(), LabelRow._fields)
+_SET_STANDING = update(record).where(record.c.id.in_(bindparam("ids", expanding=True)))
 
 
 @dataclass(slots=True)
@@ -47,13 +50,11 @@ def store_labels(db: Database, labels: Sequence[LabelRow]) -> Labelled:
             else:
                 latest[target.id] = (row, target)
         fresh = [
-            row._replace(record_id=target.id, workspace=target.workspace)._asdict()
+            _aimed(row, target)
             for row, target in latest.values()
             if row.value not in (None, target.label) or (row.sampled and not target.sampled)
         ]
-        if fresh:
-            connection.execute(label.insert(), fresh)
-            _relabel(connection, labels[0].scenario, [row["record_id"] for row in fresh])
+        _insert(connection, fresh)
     done.stored = len(fresh)
     done.unchanged = len(labels) - done.stored - len(done.unknown)
     return done
@@ -62,47 +63,67 @@ def store_labels(db: Database, labels: Sequence[LabelRow]) -> Labelled:
 def store_early_labels(db: Database, labels: Sequence[LabelRow]) -> None:
     """Keeps labels whose records may still be on their way, and applies those that it can.
 
-    They are committed before they are applied, and a writer commits records before it calls
-    `settle_labels`. So whichever of the two comes last sees the other.
+    It looks for records again after its commit, as a writer looks for labels after its own
+    (`settle_labels`). So whichever of the two commits last sees the other.
     """
-    with db.write() as connection:
-        before = connection.scalar(select(func.max(label.c.id))) or 0
-        connection.execute(label.insert(), [row._asdict() for row in labels])
-    _attach(db, label.c.id > before)
+    for scenario in sorted({row.scenario for row in labels}):
+        own = [row for row in labels if row.scenario == scenario]
+        with db.write() as connection:
+            lock_scenarios(connection, [scenario])
+            before = connection.scalar(select(func.max(label.c.id))) or 0
+            targets = _targets(connection, own)
+            _insert(connection, list(map(_aimed, own, targets)))
+        with db.read() as connection:
+            now = _targets(connection, own)
+        if [one and one.id for one in now] != [one and one.id for one in targets]:
+            _attach(db, [(label.c.scenario == scenario) & (label.c.id > before)])
 
 
 def settle_labels(db: Database, first_id: str, last_id: str) -> None:
     """Applies the labels that came before the records with ids in this range."""
-    earlier = label.alias("earlier")
-    by_subject = select(earlier.c.id).where(
-        record.c.id.between(first_id, last_id),
-        earlier.c.subject == record.c.subject,
-        earlier.c.scenario == record.c.scenario,
-        earlier.c.workspace == record.c.workspace,
-        or_(
-            earlier.c.record_id.is_(None),
-            (earlier.c.record_id != record.c.id) & (earlier.c.created_us >= record.c.created_us),
-        ),
+    could_be_its = select(label.c.id).where(
+        label.c.subject == record.c.subject,
+        label.c.workspace == record.c.workspace,
+        unindexed(label.c.scenario) == record.c.scenario,
+        func.coalesce(label.c.record_id, "") != record.c.id,
+        (func.coalesce(label.c.record_id, "") == "") | (label.c.created_us >= record.c.created_us),
+    )
+    awaited = select(record.c.subject).where(
+        record.c.id.between(first_id, last_id), could_be_its.limit(1).scalar_subquery().is_not(None)
     )
     with db.read() as connection:
         if connection.scalar(select(label.c.id).limit(1)) is None:
             return
-    _attach(db, label.c.id.in_(by_subject))
-    _attach(db, label.c.record_id.between(first_id, last_id) & label.c.subject.is_(None))
+        subjects = [row.subject for row in fetch(connection, awaited.distinct())]
+    by_id = label.c.record_id.between(first_id, last_id) & unindexed(label.c.subject).is_(None)
+    _attach(db, [by_id, *(label.c.subject.in_(part) for part in chunks(subjects))])
 
 
-def _attach(db: Database, which: ColumnElement[bool]) -> None:
+def _aimed(row: LabelRow, target: Any) -> LabelRow:
+    return row if target is None else row._replace(record_id=target.id, workspace=target.workspace)
+
+
+def _insert(connection: Connection, rows: Sequence[LabelRow]) -> None:
+    if rows:
+        _LABELS.insert(connection, rows)
+        _relabel(connection, rows[0].scenario, sorted({r.record_id for r in rows if r.record_id}))
+
+
+def _attach(db: Database, conditions: Iterable[ColumnElement[bool]]) -> None:
     """Points each of these labels at the record that it now belongs to."""
     found: dict[str, list[int]] = defaultdict(list)
     with db.read() as connection:
-        for scenario, id_ in connection.execute(select(label.c.scenario, label.c.id).where(which)):
-            found[scenario].append(id_)
+        for which in conditions:
+            for scenario, id_ in fetch(
+                connection, select(label.c.scenario, label.c.id).where(which)
+            ):
+                found[scenario].append(id_)
     repoint = update(label).where(label.c.id == bindparam("label_id"))
     for scenario, all_ids in found.items():
-        for ids in chunks(all_ids, 2000):
+        for ids in chunks(all_ids):
             with db.write() as connection:
                 lock_scenarios(connection, [scenario])
-                rows = connection.execute(select(label).where(label.c.id.in_(ids))).all()
+                rows = fetch(connection, select(label).where(label.c.id.in_(ids)))
                 pairs = [p for p in zip(rows, _targets(connection, rows), strict=True) if p[1]]
                 moved = [(row, target) for row, target in pairs if row.record_id != target.id]
                 if moved:
@@ -117,7 +138,7 @@ def _targets(connection: Connection, labels: Sequence[Any]) -> list[Any]:
     scenario = labels[0].scenario
     by_id: dict[str, Any] = {}
     for ids in chunks([row.record_id for row in labels if row.subject is None]):
-        rows = connection.execute(select(*_TARGET, record.c.scenario).where(record.c.id.in_(ids)))
+        rows = fetch(connection, select(*_TARGET, record.c.scenario).where(record.c.id.in_(ids)))
         by_id.update((row.id, row) for row in rows if row.scenario == scenario)
     subjects: dict[str, set[str]] = defaultdict(set)
     for row in labels:
@@ -145,12 +166,14 @@ def _live_records(
 ) -> list[Any]:
     """The subjects' records that no retry has replaced, oldest first."""
     query = select(*_TARGET, record.c.subject).where(
-        record.c.scenario == scenario, record.c.workspace == workspace, record.c.retry_key >= 0
+        unindexed(record.c.scenario) == scenario,
+        record.c.workspace == workspace,
+        record.c.retry_key >= 0,
     )
     rows = [
         row
         for part in chunks(list(subjects))
-        for row in connection.execute(query.where(record.c.subject.in_(part)))
+        for row in fetch(connection, query.where(record.c.subject.in_(part)))
     ]
     return sorted(rows, key=lambda row: (row.created_us, row.id))
 
@@ -160,7 +183,7 @@ def _record_at_the_time(connection: Connection, row: Any) -> Any:
     age = row.created_us - record.c.created_us
     query = select(*_TARGET).where(
         record.c.subject == row.subject,
-        record.c.scenario == row.scenario,
+        unindexed(record.c.scenario) == row.scenario,
         record.c.workspace == row.workspace,
     )
     return connection.execute(
@@ -171,30 +194,33 @@ def _record_at_the_time(connection: Connection, row: Any) -> Any:
 def _relabel(connection: Connection, scenario: str, record_ids: Sequence[str]) -> None:
     """Gives each record the latest label of its history. A record that was drawn stays drawn."""
     asked = questions(connection, scenario)
-    answers = (record.c.version, record.c.baseline, record.c.effective, record.c.label)
-    history = select(
-        label.c.created_us, label.c.id, *label.c["scenario", "record_id", "value", "sampled"]
-    )
-    adjustments, changes = Adjustments(), []
+    answers = record.c["scenario", "version", "baseline", "effective", "label"]
+    adjustments = Adjustments()
+    changes: dict[tuple[str | None, str | None, bool | None], list[str]] = defaultdict(list)
     for ids in chunks(record_ids):
-        values: dict[str, str] = {}
-        drawn: set[str] = set()
-        given = connection.execute(history.where(label.c.record_id.in_(ids)))
-        for _, _, owner, id_, value, sampled in sorted(map(tuple, given)):
-            if owner == scenario and value is not None:
-                values[id_] = value
-            if owner == scenario and sampled:
-                drawn.add(id_)
-        for row in connection.execute(select(*STANDING, *answers).where(record.c.id.in_(ids))):
-            value, sampled = values.get(row.id), row.id in drawn or None
-            if (value, sampled) != (row.label, row.sampled):
+        values, drawn = _histories(connection, scenario, ids)
+        for row in fetch(connection, select(*STANDING, *answers).where(record.c.id.in_(ids))):
+            value, sampled = values.get(row.id), True if row.id in drawn else None
+            if row.scenario == scenario and (value, sampled) != (row.label, row.sampled):
                 result = None
                 if value is not None or sampled:
                     result = result_of(asked[row.version], row.baseline, row.effective, value).value
                 adjustments.move(row, result, sampled, row.retried)
-                changes.append(
-                    {"key": row.id, "label": value, "result": result, "sampled": sampled}
-                )
-    if changes:
-        connection.execute(update(record).where(record.c.id == bindparam("key")), changes)
+                changes[value, result, sampled].append(row.id)
+    for (value, result, sampled), changed in changes.items():
+        for ids in chunks(changed):
+            standing = {"label": value, "result": result, "sampled": sampled}
+            connection.execute(_SET_STANDING, {"ids": ids, **standing})
     adjustments.write(connection)
+
+
+def _histories(
+    connection: Connection, scenario: str, record_ids: Sequence[str]
+) -> tuple[dict[str, str], set[str]]:
+    """Each record's latest value, and the records that were ever drawn."""
+    query = select(*label.c["created_us", "id", "record_id", "value", "sampled"]).where(
+        label.c.record_id.in_(record_ids), unindexed(label.c.scenario) == scenario
+    )
+    given = sorted(map(tuple, fetch(connection, query)))
+    values = {id_: value for _, _, id_, value, _ in given if value is not None}
+    return values, {id_ for _, _, id_, _, sampled in given if sampled}

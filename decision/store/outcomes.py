@@ -9,22 +9,25 @@ from collections.abc import Collection, Sequence
 from sqlalchemy import Select, select, update
 
 from decision.store.adjustments import Adjustments
+from decision.store.bulk import Bulk, fetch
 from decision.store.database import Database
 from decision.store.rows import OutcomeRow
 from decision.store.statements import chunks, insert_ignoring, lock_scenarios
 from decision.store.tables import outcome, record
 
-_COUNTED_AT_ONCE = 5000
+_COUNTED_AT_ONCE = 2000
+_OUTCOMES = Bulk(lambda db: insert_ignoring(db, outcome))
 
 
 def store_outcomes(db: Database, rows: Sequence[OutcomeRow]) -> list[OutcomeRow]:
     """Stores each record's first outcome, and returns those that contradict an earlier one."""
     stored: dict[str, tuple[str, str]] = {}
+    query = select(outcome.c.record_id, outcome.c.outcome, outcome.c.value)
     with db.write() as connection:
-        connection.execute(insert_ignoring(db, outcome), [row._asdict() for row in rows])
+        if _OUTCOMES.insert(connection, rows) == len(rows):
+            return []
         for ids in chunks([row.record_id for row in rows]):
-            query = select(outcome.c.record_id, outcome.c.outcome, outcome.c.value)
-            found = connection.execute(query.where(outcome.c.record_id.in_(ids)))
+            found = fetch(connection, query.where(outcome.c.record_id.in_(ids)))
             stored.update((id_, (kind, value)) for id_, kind, value in found)
     return [row for row in rows if stored.get(row.record_id) != (row.outcome, row.value)]
 
@@ -46,7 +49,7 @@ def count_outcomes(db: Database, scenarios: Collection[str]) -> None:
     while names:
         with db.write() as connection:
             lock_scenarios(connection, names)
-            rows = connection.execute(uncounted(names).limit(_COUNTED_AT_ONCE)).all()
+            rows = fetch(connection, uncounted(names).limit(_COUNTED_AT_ONCE))
             adjustments = Adjustments()
             for part in chunks(rows):
                 counted = outcome.c.record_id.in_([row.id for row in part])

@@ -15,6 +15,7 @@ from decision.core.vocabulary import SKIPS, Mode, Outcome, Reason
 from decision.store.catalog import declarations
 from decision.store.counts import matching_cells
 from decision.store.database import Database
+from decision.store.statements import unindexed
 from decision.store.tables import cell, count, outcome, record
 from decision.store.tallies import CALLS, LabelTally, Result
 
@@ -104,7 +105,6 @@ def _stretches(
     """Stretches of time that hold matches, each with the query that finds them fastest.
 
     The rollup tells which hours those are, so a rare match costs no walk through all the rest.
-    Adding 0 to a column keeps every database from choosing that column's index.
     """
     names = ("workspace", "version", "mode", "reason", "baseline", "effective", "changed", "agreed")
     cells = matching_cells(which.scenario, **{name: getattr(which, name) for name in names})
@@ -118,10 +118,10 @@ def _stretches(
             for n, v in (("id", which.id), ("subject", which.subject))
             if v is not None
         ]
-        yield since, until, ids.where(*named, (record.c.cell_id + 0).in_(cells))
+        yield since, until, ids.where(*named, unindexed(record.c.cell_id).in_(cells))
         return
     by_cell = ids.where(record.c.cell_id.in_(cells))
-    by_time = ids.where(record.c.scenario == which.scenario, (record.c.cell_id + 0).in_(cells))
+    by_time = ids.where(record.c.scenario == which.scenario, unindexed(record.c.cell_id).in_(cells))
     hours = (
         select(count.c.hour, func.sum(count.c.n))
         .where(count.c.cell_id.in_(cells), count.c.tally.in_(_tallies(which.results)))

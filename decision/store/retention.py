@@ -7,6 +7,7 @@ from sqlalchemy import delete, exists, func, select
 from decision.core.clock import DAY_US
 from decision.store import tables
 from decision.store.adjustments import Adjustments
+from decision.store.bulk import fetch
 from decision.store.counts import matching_cells
 from decision.store.database import Database
 from decision.store.outcomes import uncounted
@@ -45,11 +46,11 @@ def purge(db: Database, scenario: str, *, now_us: int, batch_size: int) -> Itera
     start_us = 0
     while True:
         with db.read() as connection:
-            rows = connection.execute(overdue.where(record.c.created_us >= start_us)).all()
+            rows = fetch(connection, overdue.where(record.c.created_us >= start_us))
         if not rows:
             return
         yield _remove(db, scenario, [row.id for row in rows])
-        start_us = rows[-1].created_us
+        start_us = max(row.created_us for row in rows)
 
 
 def tidy(db: Database, *, now_us: int) -> None:
@@ -75,8 +76,8 @@ def _remove(db: Database, scenario: str, candidates: list[str]) -> int:
         for part in chunks(candidates):
             # A label may have come since the candidates were read.
             unlabelled = record.c.id.in_(part) & record.c.result.is_(None)
-            ids = connection.scalars(select(record.c.id).where(unlabelled)).all()
-            for row in connection.execute(uncounted([scenario]).where(record.c.id.in_(ids))):
+            ids = [row.id for row in fetch(connection, select(record.c.id).where(unlabelled))]
+            for row in fetch(connection, uncounted([scenario]).where(record.c.id.in_(ids))):
                 adjustments.add(row, row.outcome)
             connection.execute(delete(outcome).where(outcome.c.record_id.in_(ids)))
             removed += connection.execute(delete(record).where(record.c.id.in_(ids))).rowcount

@@ -9,11 +9,13 @@ from typing import Any
 from sqlalchemy import and_, select, update
 
 from decision.store.adjustments import STANDING, Adjustments
+from decision.store.bulk import fetch
 from decision.store.database import Database
 from decision.store.statements import chunks, lock_scenarios
 from decision.store.tables import record
 
-_KEY = ("subject", "scenario", "workspace", "retry_key")
+# Without the scenario, so that only the index by subject fits.
+_KEY = ("subject", "workspace", "retry_key")
 
 
 def settle_retries(db: Database, first_id: str, last_id: str) -> None:
@@ -23,20 +25,21 @@ def settle_retries(db: Database, first_id: str, last_id: str) -> None:
     has_twin = select(twin.c.id).where(_same(twin, new), twin.c.id != new.c.id).limit(1)
     repeated = (new.c.id.between(first_id, last_id), has_twin.scalar_subquery().is_not(None))
     with db.read() as connection:
-        scenarios = set(connection.scalars(select(new.c.scenario).where(*repeated)))
+        scenarios = set(connection.scalars(select(new.c.scenario).where(*repeated).distinct()))
     if not scenarios:
         return
     keys = select(*new.c[_KEY]).where(*repeated).distinct().subquery()
+    retries = select(record.c.scenario, *record.c[_KEY], *STANDING).join_from(
+        keys, record, _same(record, keys)
+    )
     with db.write() as connection:
         lock_scenarios(connection, scenarios)
-        rows = connection.execute(
-            select(*record.c[_KEY], *STANDING).join_from(keys, record, _same(record, keys))
-        )
+        rows = fetch(connection, retries)
         ordered = sorted(rows, key=lambda row: (row[:4], row.created_us, row.id))
         replaced = [
             row
             for key, group in groupby(ordered, key=lambda row: row[:4])
-            if key[1] in scenarios
+            if key[0] in scenarios
             for row in list(group)[:-1]
         ]
         adjustments = Adjustments()

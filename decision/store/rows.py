@@ -81,10 +81,10 @@ def cell_id(cell: Cell) -> int:
     return int.from_bytes(digest) >> 1
 
 
-def retry_key(version: str, refs: Mapping[str, str] | None) -> int:
+def retry_key(scenario: str, version: str, refs: Mapping[str, str] | None) -> int:
     """Equal for calls about one subject that differ at most in their attempt."""
     identity = sorted(item for item in (refs or {}).items() if item[0] != "attempt")
-    return zlib.crc32(f"{version}{identity or ''}".encode()) >> 1
+    return zlib.crc32(f"{scenario}{version}{identity or ''}".encode()) >> 1
 
 
 def compact(data: object) -> str:

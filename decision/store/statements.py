@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Protocol, TypeVar
 
-from sqlalchemy import Connection, Insert, Table, case
+from sqlalchemy import Connection, Insert, String, Table, case
 from sqlalchemy.dialects import mysql, postgresql, sqlite
 
 from decision.store import tables
@@ -63,6 +63,15 @@ def lock_scenarios(connection: Connection, names: Iterable[str]) -> None:
     statement = upsert(connection, tables.scenario, replace=["name"])
     for name in sorted(set(names)):
         connection.execute(statement, {"name": name})
+
+
+def unindexed(column: Any) -> Any:
+    """The same value, in a form for which no database will use the column's index.
+
+    A table that has just grown has stale statistics, and a planner then walks through a whole
+    scenario where one subject was asked for.
+    """
+    return column.concat("") if isinstance(column.type, String) else column + 0
 
 
 def chunks(items: Sequence[T], size: int = IN_LIMIT) -> Iterator[Sequence[T]]:

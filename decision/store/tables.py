@@ -122,7 +122,7 @@ record = Table(
     Column("sampled", Boolean),
     Index("decision_record_by_time", "scenario", "created_us"),
     Index("decision_record_by_cell", "cell_id", "created_us"),
-    Index("decision_record_by_subject", "subject", "scenario", "workspace", "retry_key"),
+    Index("decision_record_by_subject", "subject", "workspace", "retry_key"),
 )
 
 cell = Table(
@@ -188,7 +188,7 @@ label = Table(
     required("sampled", Boolean),
     Column("who", String(128)),
     required("created_us", BigInteger),
-    Index("decision_label_by_subject", "subject", "scenario", "workspace"),
+    Index("decision_label_by_subject", "subject", "workspace"),
     Index("decision_label_by_record", "record_id"),
     Index("decision_label_by_scenario", "scenario", "id"),
 )

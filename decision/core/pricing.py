@@ -13,7 +13,7 @@ from decision.core.request import Usage
 from decision.core.settings import Section
 
 MAX_USD = 10**9
-MAX_TOKENS = 10**9
+MAX_TOKENS = 10**8
 
 Dollars = Annotated[Decimal, Field(ge=0, le=MAX_USD)]
 Rate = Annotated[Decimal, Field(ge=0, le=10**6, decimal_places=12)]

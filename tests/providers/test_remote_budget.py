@@ -4,7 +4,6 @@ import subprocess
 import sys
 import time
 from collections import Counter
-from contextlib import ExitStack
 
 import pytest
 from click.testing import CliRunner
@@ -20,21 +19,29 @@ from tests.support.remote import config, money, records, serve
 CENT_A_CALL = {"input": 0, "output": 10_000}
 CENT = 10_000
 
-WORKER = """
-import json, sys, threading
+FLEET = """
+import json, multiprocessing, sys, threading
+import decision.providers.llm.provider  # Once, and not in each worker.
 from decision import Choice, DecisionLayer
 
-with DecisionLayer(json.loads(sys.argv[1])) as layer:
-    scenario = layer.scenario("ROUTING", Choice("Which?", ["billing", "tech"]))
-    layer.ready(timeout=60)
-    print("ready", flush=True)
-    sys.stdin.readline()
-    reasons = []
-    decide = lambda: reasons.append(scenario.decide("billing").reason)
-    threads = [threading.Thread(target=decide) for _ in range(25)]
-    [thread.start() for thread in threads]
-    [thread.join() for thread in threads]
-print(json.dumps(reasons))
+forking = multiprocessing.get_context("fork")
+together, reasons = forking.Barrier(4), forking.SimpleQueue()
+
+def work():
+    with DecisionLayer(json.loads(sys.argv[1])) as layer:
+        scenario = layer.scenario("ROUTING", Choice("Which?", ["billing", "tech"]))
+        layer.ready(timeout=60)
+        decide = lambda: reasons.put(str(scenario.decide("billing").reason))
+        threads = [threading.Thread(target=decide) for _ in range(25)]
+        together.wait(120)
+        [thread.start() for thread in threads]
+        [thread.join() for thread in threads]
+
+workers = [forking.Process(target=work) for _ in range(4)]
+[worker.start() for worker in workers]
+[worker.join() for worker in workers]
+while not reasons.empty():
+    print(reasons.get())
 """
 
 FORKING = """
@@ -69,7 +76,6 @@ def start(script, server, url, *, layer=None, **settings):
     written = config(server.base_url, layer=patient | (layer or {}), price=CENT_A_CALL, **settings)
     return subprocess.Popen(
         [sys.executable, "-c", script, json.dumps(written)],
-        stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         text=True,
         env=os.environ | {"PYTHONPATH": str(ROOT)},
@@ -80,14 +86,8 @@ def test_with_money_for_10_calls_only_10_of_100_from_4_processes_reach_the_serve
     server, db, database_url
 ):
     settings = {"layer": {"provider_threads": 25}, "budget": {"usd": 0.10}}
-    with ExitStack() as stack:
-        workers = [
-            stack.enter_context(start(WORKER, server, database_url, **settings)) for _ in range(4)
-        ]
-        assert [worker.stdout.readline() for worker in workers] == ["ready\n"] * 4
-        for worker in workers:
-            worker.stdin.close()
-        reasons = Counter(reason for each in workers for reason in json.load(each.stdout))
+    with start(FLEET, server, database_url, **settings) as fleet:
+        reasons = Counter(fleet.stdout.read().split())
     assert reasons == {"PROPOSED": 10, "BUDGET_DENIED": 90}
     assert len(server.requests) == 10
     [balance] = Ledger(db).balances()
@@ -183,7 +183,7 @@ def test_closing_marks_calls_in_flight_and_keeps_their_money_held(make_layer, se
     layer, scenario = serve(make_layer, server.base_url, layer={"mode": "SHADOW"})
     scenario.decide("billing")
     eventually(lambda: server.requests)
-    layer.close(timeout=1)
+    layer.close(timeout=3)
     reader, _ = serve(make_layer, server.base_url)
     eventually(lambda: money(reader) == (0, ["CANCELLED"]))
 

@@ -62,7 +62,7 @@ class LlmProvider(RemoteProvider[AsyncOpenAI]):
         return [self._build(messages, wanted, names, longest + _JSON_TOKENS)]
 
     async def _send(self, client: AsyncOpenAI, body: dict[str, Any]) -> Any:
-        # The typed method spends longer on copying the body and the response than on sending.
+        # Not the typed method, which checks nothing that it reads and takes only known parameters.
         response = await client.post("/chat/completions", body=body, cast_to=httpx2.Response)
         try:
             return from_json(response.content)

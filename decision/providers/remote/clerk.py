@@ -11,7 +11,7 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Any
 
-from decision.core.errors import DecisionError
+from decision.core.errors import StoreError
 from decision.store.ledger import Budget, Claim, Denial, Entry, Ledger, Reservation
 from decision.store.statements import IN_LIMIT
 
@@ -84,7 +84,7 @@ class Clerk:
 
     def _write_entries(self) -> None:
         # Until one is written its reservation stays held, which errs on the safe side.
-        with suppress(DecisionError):
+        with suppress(StoreError):
             while self._unwritten:
                 self._ledger.record(self._unwritten[:IN_LIMIT])
                 del self._unwritten[:IN_LIMIT]

@@ -58,7 +58,8 @@ class Menu:
 
 def _whole(score: Score, most: int) -> bool:
     """Whether each whole number is a level. From 0 to 1 is a scale of fractions."""
-    return score.low.is_integer() and score.high.is_integer() and 1 < score.high - score.low < most
+    whole = all(number.is_integer() for number in (score.low, score.high, score.tolerance))
+    return whole and (score.low, score.high) != (0, 1) and score.high - score.low < most
 
 
 def _levels(score: Score, most: int) -> list[float]:

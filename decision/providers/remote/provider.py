@@ -5,7 +5,6 @@ import hashlib
 import logging
 import math
 import os
-import re
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -17,7 +16,9 @@ import httpx2
 from cachetools import TTLCache
 from pydantic_core import to_json, to_jsonable_python
 
+from decision.core.fingerprint import digest
 from decision.core.pricing import InvalidUsageError, Tokens
+from decision.core.questions import is_short_code
 from decision.core.request import Decline, Proposal, Request, Usage
 from decision.core.vocabulary import Reason
 from decision.providers.billing import status_of, unbilled
@@ -32,7 +33,6 @@ from decision.store.ledger import Claim, Denial, Entry
 Client = TypeVar("Client")
 
 _NOTHING = Usage(input_tokens=0, cached_input_tokens=0, output_tokens=0, cost_micros=0, attempts=0)
-_MODEL_NAME = re.compile(r"[\w./:@+-]{1,128}", re.ASCII)
 _ADVICE = {
     "NOTHING_TO_SEND": "a call had none of the facts that `send` lists; check their names",
     "NO_LOGPROBS": "the server gives no logprobs, so paid answers go unused; set logprobs: false",
@@ -78,8 +78,8 @@ class RemoteProvider(ABC, Generic[Client]):
         """`wording` is all that shapes an answer, beside the model, `send` and `levels`."""
         self.paid = settings.paid
         self.price = settings.price
-        digest = _digest([wording, settings.send, settings.levels]).hex()[:12]
-        self.version = f"{self.kind}:{settings.model[-80:]}:{digest}"
+        shape = digest(wording, settings.model, settings.send, settings.levels)
+        self.version = f"{self.kind}:{settings.model[-80:]}:{shape}"
         self._settings = settings
         self._services = services
         self._budget = settings.ledger_budget(services.name)
@@ -138,11 +138,12 @@ class RemoteProvider(ABC, Generic[Client]):
             return _Answer(Reading.of(dict.fromkeys(menu.options, 1.0)), _NOTHING)
         try:
             state = self._state(request)
-            key = _digest([request.workspace, menu.question.describe(), state])
+            asked = to_json([request.workspace, menu.question.describe(), state])
         except ValueError:
             return _Answer(Decline(Reason.UNAVAILABLE, "NOT_JSON"), _NOTHING)
         if self._settings.send and not state:
             return _Answer(Decline(Reason.UNAVAILABLE, "NOTHING_TO_SEND"), _NOTHING)
+        key = hashlib.sha256(asked).digest()
         if self._cache is not None and (hit := self._cache.get(key)):
             return hit
         asks = self._asks(menu, state)
@@ -227,7 +228,7 @@ class RemoteProvider(ABC, Generic[Client]):
     def _usage(self, response: dict[str, Any]) -> tuple[Usage, str]:
         """What the call used, and the ledger's note in case its cost is unknown."""
         name = response.get("model")
-        model = name if isinstance(name, str) and _MODEL_NAME.fullmatch(name) else None
+        model = name if isinstance(name, str) and is_short_code(name) else None
         try:
             tokens, note = self._tokens(response.get("usage")), "NO_USAGE"
         except InvalidUsageError as error:
@@ -249,10 +250,6 @@ class RemoteProvider(ABC, Generic[Client]):
 
 def _owner() -> tuple[int, asyncio.AbstractEventLoop]:
     return os.getpid(), asyncio.get_running_loop()
-
-
-def _digest(data: object) -> bytes:
-    return hashlib.sha256(to_json(data)).digest()
 
 
 def _as_dict(value: object) -> dict[Any, Any]:

@@ -68,7 +68,7 @@ def answered(call: Call, decision: Decision[str]) -> Call:
     call = replace(call, requests=1, decision_id=decision.id)
     if decision.mode is Mode.OFF or decision.reason in _NEVER_DISPATCHED:
         return call
-    usage = decision.proposal.usage if decision.proposal else None
+    usage = decision.usage
     unknown = decision.mode is Mode.SHADOW or decision.reason in _MAYBE_DISPATCHED
     attempts = usage.attempts if usage else None
     dispatched = None if unknown else attempts != 0  # A cached answer took no attempt.

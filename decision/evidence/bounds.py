@@ -37,14 +37,21 @@ def mean_low(wins: float, ties: float, losses: float, risk: float) -> float:
     bettors = [(bet, math.log(part * risk) + losses * math.log1p(-bet)) for bet, part in _BETS]
     # With odds = 1 / (1 + mean), the log of the stake is convex and rising in log(odds), so
     # every Newton step after the first stays on the safe side of the root.
-    log_odds = math.log((wins + ties + losses) / (2 * wins + ties))
+    log_odds = _first_guess(wins, ties, losses, risk)
     for _ in range(50):
         excess, slope = _log_stake(bettors, wins, ties, math.exp(log_odds))
-        step = excess / slope
-        log_odds = min(log_odds - step, 200.0)
-        if abs(step) < 1e-9:
+        log_odds = min(log_odds - excess / slope, 200.0)
+        if abs(excess) < 1e-3:
             break
     return math.expm1(-log_odds)
+
+
+def _first_guess(wins: float, ties: float, losses: float, risk: float) -> float:
+    """By the normal approximation. It only saves steps."""
+    total, paid = wins + ties + losses, 2 * wins + ties
+    variance = max(0.0, (4 * wins + ties) / paid**2 - 1 / total)
+    needed = 2 - math.log(risk)
+    return math.log(total / paid) + min(math.sqrt(2 * needed * variance) + needed / total, 20)
 
 
 def _log_stake(

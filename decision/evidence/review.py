@@ -12,10 +12,10 @@ from sqlalchemy import BigInteger, cast, func, select
 from decision.core.clock import HOUR_US, SYSTEM_CLOCK, Clock, from_micros
 from decision.core.record import Declaration
 from decision.evidence.model import Figures
-from decision.evidence.rollup import tallies_of
+from decision.evidence.rollup import read_history
 from decision.evidence.sums import trial_of
 from decision.store.adjustments import RETRIED_RECORD
-from decision.store.counts import matching_cells, read_counts
+from decision.store.counts import matching_cells
 from decision.store.database import Database
 from decision.store.draws import draw_change
 from decision.store.tables import cell, count, label, record
@@ -80,9 +80,7 @@ def review_queue(
 
 def _worth_drawing(db: Database, declared: Declaration) -> int:
     """How many changes have no label and were never drawn; 0 if they are too few."""
-    scenario, version = declared.scenario, declared.version
-    counts = read_counts(db, scenario, workspace=None, version=version, by=["changed"])
-    trial = trial_of(tallies_of(counts).whole)
+    trial = trial_of(read_history(db, declared).whole)
     undrawn = int(trial.unlabelled - trial.unanswered)
     return undrawn if undrawn >= _WORTH_DRAWING * trial.changes else 0
 
@@ -105,11 +103,12 @@ def _in_order(
     query = select(*_SHOWN, record.c.sampled).where(
         record.c.cell_id.in_(cells), record.c.label.is_(None), ~RETRIED_RECORD
     )
+    # The order of an index, so that nothing is sorted.
+    query = query.order_by(record.c.cell_id, record.c.created_us, record.c.id)
     skipped = max(0, -after)
     while True:
         with db.read() as connection:
-            page = query.order_by(record.c.created_us, record.c.id).offset(skipped).limit(_PAGE)
-            rows = connection.execute(page).all()
+            rows = connection.execute(query.offset(skipped).limit(_PAGE)).all()
         if not rows:
             return
         for row in rows:

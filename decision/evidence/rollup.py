@@ -9,10 +9,10 @@ from functools import lru_cache
 from sqlalchemy import func, select
 
 from decision.core.record import Declaration
-from decision.core.vocabulary import SKIPS, Outcome
+from decision.core.vocabulary import SKIPS
 from decision.evidence.scope import Scope
 from decision.evidence.sums import Kind, SegmentKey
-from decision.store.counts import Count, matching_cells, read_counts
+from decision.store.counts import NOT_AN_OUTCOME, Count, matching_cells, read_counts
 from decision.store.database import Database
 from decision.store.tables import cell, count
 
@@ -63,8 +63,17 @@ def read_window(
 def read_history(
     db: Database, declared: Declaration, workspace: str | Collection[str] | None = None
 ) -> Tallies:
-    scenario, version = declared.scenario, declared.version
-    return tallies_of(read_counts(db, scenario, workspace=workspace, version=version, by=_CUTS))
+    """All that a verdict depends on, which leaves out the outcomes."""
+    return tallies_of(
+        read_counts(
+            db,
+            declared.scenario,
+            workspace=workspace,
+            version=declared.version,
+            by=_CUTS,
+            outcomes=False,
+        )
+    )
 
 
 def read_hourly(db: Database, scope: Scope, version: str) -> Hourly:
@@ -76,7 +85,7 @@ def read_hourly(db: Database, scope: Scope, version: str) -> Hourly:
         ).where(cell.c.reason.not_in(SKIPS))
         query = (
             select(count.c.hour, count.c.tally, func.sum(count.c.n))
-            .where(count.c.cell_id.in_(cells), count.c.tally.not_in(list(Outcome)))
+            .where(count.c.cell_id.in_(cells), NOT_AN_OUTCOME)
             .group_by(count.c.hour, count.c.tally)
         )
         with db.read() as connection:

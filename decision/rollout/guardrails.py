@@ -155,7 +155,7 @@ class _Watch:
 
     def _labelled_changes(self) -> list[Any]:
         """In the order of their first labels."""
-        given = select(label.c.id, label.c.record_id).where(
+        given = select(label.c.id, label.c.record_id, label.c.created_us).where(
             label.c.scenario == self.declared.scenario
         )
         latest = given.order_by(label.c.id.desc()).limit(_LATEST_LABELS).subquery()
@@ -163,7 +163,8 @@ class _Watch:
             select(*record.c["id", "created_us", "result", "sampled"])
             .join_from(latest, record, record.c.id == latest.c.record_id)
             .join(cell, cell.c.id == record.c.cell_id)
-            .where(record.c.created_us >= self._since_us, ~RETRIED_RECORD, *self._changed())
+            .where(latest.c.created_us >= self._since_us, record.c.created_us >= self._since_us)
+            .where(~RETRIED_RECORD, *self._changed())
             .order_by(latest.c.id)
         )
         return list({row.id: row for row in self._read(query)}.values())

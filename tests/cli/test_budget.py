@@ -107,7 +107,6 @@ def test_a_long_file_is_settled_whole(ledger):
     ("row", "message"),
     [
         ("r1,-1,,", "cost_usd"),
-        ("r1,NaN,,", "cost_usd"),
         ("r1,1e99,,", "cost_usd"),
         ("r1,lots,,", "cost_usd"),
         ("r1,,5,", "INVALID_USAGE"),

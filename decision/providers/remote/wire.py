@@ -5,12 +5,13 @@ log what they send. Here every header is written anew, and their loggers say not
 """
 
 import logging
+from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
+from importlib import import_module
 from ssl import SSLContext
 from typing import Any
 
-import httpcore2  # noqa: F401  # Otherwise it is imported, with its loggers, during the first call.
 import httpx2
 
 from decision.core.errors import ConfigError
@@ -59,6 +60,10 @@ class Wire:
         if self._proxy and not self._proxy.startswith(("http://", "https://")):
             raise ConfigError(f"proxy-env: {endpoint.proxy_env} should hold an http(s) address")
         self._tls = httpx2.create_ssl_context()
+        # Otherwise the first call would spend its time on these, and meet loggers with no filter.
+        import_module("httpcore2")
+        with suppress(ImportError):
+            import_module("anyio._backends._asyncio")
         for name in list(logging.root.manager.loggerDict):
             if name.partition(".")[0] in _LIBRARIES:
                 logging.getLogger(name).addFilter(_not_ours)

@@ -1,0 +1,1 @@
+"""A small agent backend whose four judgments go through the layer."""

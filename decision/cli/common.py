@@ -9,18 +9,16 @@ def show(scenario: str, store: StoreOptions, as_json: bool) -> None:
         ...
 """
 
-import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
 from functools import wraps
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from decision.core.clock import SYSTEM_CLOCK
+from decision.core.clock import parse_moment
 from decision.core.vocabulary import DEFAULT_WORKSPACE
 
 if TYPE_CHECKING:
@@ -30,8 +28,6 @@ if TYPE_CHECKING:
     from decision.store.database import Database
 
 Command = Callable[..., Any]
-
-_UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,26 +85,15 @@ def store_options(command: Command) -> Command:
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 
 
-def moment(text: str) -> datetime:
-    """An option's type: an ISO date or time (UTC unless it says), or an age such as `36h`."""
-    try:
-        if age := re.fullmatch(r"(\d+)([mhdw])", text):
-            return SYSTEM_CLOCK.now() - timedelta(**{_UNITS[age[2]]: int(age[1])})
-        parsed = datetime.fromisoformat(text)
-    except (ValueError, OverflowError):
-        raise ValueError(
-            "expected 2024-01-31, 2024-01-31T14:30 or an age such as 36h or 7d"
-        ) from None
-    return parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC)
-
-
 def range_options(command: Command) -> Command:
     """Gives the command `workspace` (`None` for all), `since` and `until` (`None` if not given)."""
 
     @click.option("--workspace", metavar="NAME", help=f"[default: {DEFAULT_WORKSPACE}]")
     @click.option("--all-workspaces", is_flag=True, help="Cover every workspace.")
-    @click.option("--since", type=moment, metavar="WHEN", help="A UTC date or time, or an age: 7d.")
-    @click.option("--until", type=moment, metavar="WHEN", help="The same; now by default.")
+    @click.option(
+        "--since", type=parse_moment, metavar="WHEN", help="A UTC date or time, or an age: 7d."
+    )
+    @click.option("--until", type=parse_moment, metavar="WHEN", help="The same; now by default.")
     @wraps(command)
     def with_range(*args: Any, workspace: str | None, all_workspaces: bool, **rest: Any) -> Any:
         if workspace and all_workspaces:

@@ -11,6 +11,7 @@ from decision import Proposal, Request
 from decision.cli.main import main
 from examples import credit_approval, ticket_router
 from tests.support.needs import ROOT, data_file
+from tests.support.openai_mock import MockServer
 
 HOST = """
 from __future__ import annotations
@@ -217,6 +218,20 @@ def test_a_configuration_on_the_command_line_replaces_the_hosts(replay):
 )
 def test_a_mistake_is_named(replay, target, rows, message):
     assert message in replay(target, rows=rows, status=2).stderr.splitlines()[-1]
+
+
+def test_a_paid_provider_needs_a_limit_and_stays_under_it(replay):
+    with MockServer() as server:
+        paid = {"type": "llm", "base-url": server.base_url, "model": "m", "send": ["amount"]}
+        paid |= {"price": {"input": 100, "output": 100}, "budget": {"usd": 1000, "per": "day"}}
+        config = {"provider": "paid", "timeout-ms": 60_000, "providers": {"paid": paid}}
+        assert "--max-usd" in replay(config=config, status=2).stderr
+        assert not server.requests
+        rows = "amount\n" + "1\n" * 100
+        result = replay("host:judge", "--json", "--max-usd", "0.3", config=config, rows=rows)
+    report = json.loads(result.stdout)
+    assert 0 < report["cost"]["total"] <= 0.3
+    assert report["reasons"]["BUDGET_DENIED"] == 100 - len(server.requests)
 
 
 def test_standard_input_can_be_replayed(shell):

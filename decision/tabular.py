@@ -37,6 +37,8 @@ MAX_LINE_CHARS = 4_000_000
 _HEAD_LINES = 1000
 _HEAD_CHARS = 2_000_000
 _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
+_TOTALS = frozenset({"Total", "Total:", "TOTAL", "Totals", "Grand Total", "Grand total"})
+_WRITTEN_AS_IS = frozenset({int, float, type(None)})
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _FORMULA = re.compile(r"['\s]*[=+\-@]|'*[\t\r]")
 _NEGATIVE_NUMBER = re.compile(r"-\d+(\.\d+)?(e[+-]?\d+)?", re.ASCII)
@@ -243,6 +245,9 @@ class Table:
                     fix = "quote any cell that holds the separator or a line break"
                     yield self.error(line, f"has {len(cells)} cells, not {width}; {fix}")
                     continue
+                if width > 2 and cells[0] in _TOTALS and "" in cells[:width]:
+                    yield self.error(line, "looks like a row of totals; remove it")
+                    continue
                 named = dict(zip(names, cells, strict=False))
                 if unnamed:
                     del named[""]
@@ -277,6 +282,16 @@ def _csv_cell(value: object) -> object:
     return _csv_cell(_plain(value)) if isinstance(value, Enum) else value
 
 
+def _csv_row(row: Sequence[Any]) -> list[object]:
+    """Most cells need no care, and a call for each would double the time of an export."""
+    return [
+        cell
+        if (kind := type(cell)) in _WRITTEN_AS_IS or (kind is str and cell[:1].isalnum())
+        else _csv_cell(cell)
+        for cell in row
+    ]
+
+
 def encode_table(
     columns: Sequence[str], rows: Iterable[Sequence[Any]], format: Format = "csv"
 ) -> Iterator[bytes]:
@@ -288,7 +303,7 @@ def encode_table(
     while chunk := list(islice(rows, 500)):
         if format == "csv":
             text = io.StringIO()
-            csv.writer(text).writerows([v if v is None else _csv_cell(v) for v in r] for r in chunk)
+            csv.writer(text).writerows(map(_csv_row, chunk))
             yield text.getvalue().encode()
         else:
             objects = (dict(zip(columns, map(_plain, row), strict=True)) for row in chunk)

@@ -89,6 +89,7 @@ def test_rows_carry_the_line_on_which_they_start():
         (CLEAN + f"3,{MARKER},x,9\n", "line 4: has 4 cells, not 3"),
         (CLEAN + f'3,"{MARKER},1\n4,x,1\n', "line 4: a quoted cell does not end"),
         (CLEAN + f"3,x,{MARKER}\n", "line 4: amount: expected a number"),
+        (CLEAN + "Total,,21.5\n", "line 4: looks like a row of totals"),
         (CLEAN + "3.5,x,1\n", "line 4: ticket_id: expected a whole number"),
         (f'[{{"text": "{MARKER}"}}]', "is one JSON array"),
         (SPELLINGS["JSON Lines"] + f'\n{{"text": "{MARKER}', "line 4: expected a whole JSON"),
@@ -181,6 +182,10 @@ def test_an_ambiguous_or_wrong_cell_is_never_guessed(annotation, cells, separato
     with pytest.raises(InputError, match=f"line 2: v: .*{message}") as error:
         column(annotation, *cells, separator=separator)
     assert MARKER not in str(error.value)
+
+
+def test_whole_numbers_in_a_file_with_semicolons_are_grouped_by_points():
+    assert column(int, "1.234", "12", separator=";") == [1234, 12]
 
 
 def test_a_columns_type_is_guessed_from_its_cells():

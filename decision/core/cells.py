@@ -148,8 +148,12 @@ class Column:
             return readings.popitem()[1]
         if len(self._decimal_marks) == 1:
             return readings[min(self._decimal_marks)]
-        if self._point_is_usual and not self._decimal_marks and ("," if whole else ".") in text:
-            return readings["."]
+        if not self._decimal_marks:
+            usual = "." if self._point_is_usual else ","
+            # A whole number has no decimal mark, so the other mark can only group it.
+            grouped_whole = whole and usual not in text
+            if grouped_whole or (not whole and self._point_is_usual and "." in text):
+                return readings[usual]
         raise InputError(
             "a number such as 1,234 or 1.234 may be thousands or a fraction; "
             "save the column without thousands separators, or with 2 or 4 decimals"

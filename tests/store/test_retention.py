@@ -1,0 +1,65 @@
+from datetime import datetime
+
+import pytest
+from sqlalchemy import func, select
+
+from decision.store import tables
+from tests.support.layers import TEAM, MovableClock, stored_reasons, stored_records
+from tests.support.needs import eventually
+
+
+@pytest.fixture
+def time_():
+    return MovableClock()
+
+
+@pytest.fixture
+def declare(make_layer, database_url, time_):
+    def declare(name="S", version=None, **settings):
+        layer = make_layer(database_url=database_url, clock=time_.clock, **settings)
+        return layer.scenario(name, TEAM, rule=lambda request: "tech", version=version)
+
+    return declare
+
+
+def subjects(scenario):
+    return [
+        r.subject for r in stored_records(scenario.layer, scenario.name, since=datetime(2000, 1, 1))
+    ]
+
+
+def test_all_that_is_overdue_goes_with_its_outcome_and_the_counts_stay(declare, time_):
+    old = declare()
+    for n in range(25):
+        old.decide("tech", subject=n).applied()
+    old.decide("tech", subject="labelled")
+    old.decide("billing", subject="changed")
+    old.label("tech", subject="labelled")
+    old.layer.close(30)
+    time_.skip(days=31)
+    new = declare(retention_batch_size=4, retention_interval_ms=50)
+    new.decide("tech", subject="recent")
+    eventually(lambda: subjects(new) == ["labelled", "changed", "recent"])
+    assert stored_reasons(new.layer) == {"PROPOSED": 28}
+    with new.layer.database.read() as connection:
+        assert connection.scalar(select(func.count()).select_from(tables.outcome)) == 0
+
+
+def test_changed_records_go_once_their_version_has_stopped_running(declare, time_):
+    old = declare()
+    old.decide("billing", subject="changed")
+    old.layer.close(30)
+    time_.skip(days=31)
+    assert declare(version=2).layer.purge() == 1
+
+
+def test_a_stray_script_with_default_settings_deletes_nothing(declare, time_):
+    fleet = declare(retention_days=365)
+    fleet.decide("tech", subject=1)
+    fleet.layer.close(30)
+    time_.skip(days=100)
+    assert declare(retention_days=365).layer.purge() == 0
+    assert declare().layer.purge() == 0
+    time_.skip(days=8)
+    assert declare("OTHER").layer.purge() == 0
+    assert declare().layer.purge() == 1

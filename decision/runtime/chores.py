@@ -9,9 +9,11 @@ from time import monotonic
 from typing import TYPE_CHECKING
 
 from decision.core.vocabulary import Mode
+from decision.runtime.control import POLL_S
 from decision.runtime.logs import cause, log
-from decision.runtime.pool import start_thread
 from decision.store import catalog, retention
+from decision.store.catalog import HEARTBEAT_S
+from decision.store.database import read_limit_s
 from decision.store.outcomes import count_outcomes
 from decision.store.statements import chunks
 
@@ -23,6 +25,8 @@ _GUARDRAILS_S = 2
 _RENEW_S = 3600
 _FIRST_PURGE_S = 30
 _RETRY_S = 1
+# Retention may have to pass over many records that are kept.
+_READ_LIMIT_S = 60
 
 
 @dataclass(slots=True)
@@ -42,7 +46,8 @@ class Chores:
         self._setup = setup = process.setup
         now = monotonic()
         purge_s = setup.settings.retention_interval_ms / 1000
-        self._beat = _Chore("report to the store", self._heartbeat, catalog.HEARTBEAT_S, now)
+        # The first reading of the control state brings it forward.
+        self._beat = _Chore("report to the store", self._heartbeat, HEARTBEAT_S, now + POLL_S)
         self._chores = [
             self._beat,
             _Chore("check guardrails", self._guardrails, _GUARDRAILS_S, now + _GUARDRAILS_S),
@@ -52,24 +57,19 @@ class Chores:
         self._bell = threading.Event()
         self._beat_asked = False
         self._stopped = False
-        self._thread: threading.Thread | None = None
-
-    def start(self) -> None:
-        self._thread = start_thread("chores", self._run)
 
     def announce(self) -> None:
         """Has the next heartbeat go out now."""
         self._beat_asked = True
         self._bell.set()
 
-    def stop(self, timeout: float) -> None:
-        """Signs off, if the database answers in time."""
+    def stop(self) -> None:
+        """Has the thread sign off and end."""
         self._stopped = True
         self._bell.set()
-        if self._thread is not None:
-            self._thread.join(max(timeout, 0))
 
-    def _run(self) -> None:
+    def run(self) -> None:
+        read_limit_s.set(_READ_LIMIT_S)
         while not self._stopped:
             self._bell.clear()
             if self._beat_asked:
@@ -116,11 +116,11 @@ class Chores:
         db.prepare_again()
 
     def _guardrails(self) -> Iterator[None]:
-        from decision.rollout import guardrails
-
         process, setup = self._process, self._setup
         for name, plan in setup.plans.copy().items():
             if setup.forced.mode is None and process.serving(plan).mode is Mode.ACTIVE:
+                from decision.rollout import guardrails
+
                 control = process.follower.controls.get(name)
                 if guardrails.enforce(setup.db, plan.declaration, control, clock=setup.clock):
                     log.warning(

@@ -5,17 +5,23 @@ could not give up on a connection that hangs.
 """
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from math import inf
+from time import monotonic
 
 from decision.core.errors import StoreError
-from decision.runtime.pool import start_thread
 from decision.runtime.waiting import Pending
 from decision.runtime.writer import Writer
 from decision.store.database import Database
-from decision.store.failures import RowsRejectedError
+from decision.store.failures import ConnectionLostError, RowsRejectedError, UnreachableError
 from decision.store.inserts import Inserter
 from decision.store.retractions import stored_ids
 from decision.store.rows import Entry
+
+_STUCK_S = 1
+# Without it, every call would be one more attempt to connect to a server that is in trouble.
+_RECONNECT_S = 0.1
+_NOT_STORED = (RowsRejectedError, UnreachableError)
 
 
 class Committer:
@@ -25,24 +31,23 @@ class Committer:
         self._lock = threading.Lock()
         self._waiting: dict[Pending, Entry] = {}
         self._bell = threading.Lock()
-        self._state = "new"
+        self._bell.acquire()
+        self._state = "busy"
+        self._busy_since = inf
+        self._reconnect_at = 0.0
         self.rounds = 0
         """Odd while a commit is under way."""
 
     def submit(self, pending: Pending, entry: Entry) -> None:
         """Delivers `True` once the record is durable, and `False` if it cannot be."""
         with self._lock:
-            if self._state == "new":
-                self._bell.acquire()
-                start_thread("committer", self._run)
-                self._state = "busy"
-            self._waiting[pending] = entry
             if self._state == "idle":
                 self._state = "busy"
                 self._bell.release()
-            elif self._state == "stopped":
-                del self._waiting[pending]
+            elif self._state == "stopped" or self._is_stuck(pending.deadline):
                 pending.deliver(False)
+                return
+            self._waiting[pending] = entry
 
     def withdraw(self, pending: Pending) -> None:
         with self._lock:
@@ -54,7 +59,7 @@ class Committer:
                 self._bell.release()
             self._state = "stopped"
 
-    def _run(self) -> None:
+    def run(self) -> None:
         while True:
             with self._lock:
                 taken, self._waiting = self._waiting, {}
@@ -64,37 +69,49 @@ class Committer:
                     self._state = "idle"
             if taken:
                 self.rounds += 1
+                self._busy_since = monotonic()
                 self._commit(taken)
+                self._busy_since = inf
                 self.rounds += 1
             else:
                 self._bell.acquire()
 
-    def _commit(self, taken: dict[Pending, Entry]) -> None:
-        entries = [*taken.values()]
-        try:
-            self._insert(entries)
-            stored = True
-        except Exception as error:
-            if isinstance(error, RowsRejectedError) and len(taken) > 1:
-                for pending, entry in taken.items():
-                    self._commit({pending: entry})
-                return
-            self._writer.report_failure(error, ())
-            stored = False
-        if stored:
-            self._writer.note_stored(entries)
-        for pending, (row, _) in taken.items():
-            if not (pending.deliver(stored) and stored):
-                self._writer.retract(row)
+    def _is_stuck(self, deadline: float) -> bool:
+        """Callers that all waited out their time would use up the host's threads."""
+        now = monotonic()
+        return now - self._busy_since > max(deadline - now, _STUCK_S)
 
-    def _insert(self, entries: list[Entry]) -> None:
-        self._register()
-        try:
-            self._inserter.insert(entries)
-        except RowsRejectedError:
-            raise
-        except StoreError:
-            # The pooled connection may only have gone stale, or the reply been lost.
-            self._db.close()
-            if not stored_ids(self._db, [row for row, _ in entries]):
-                self._inserter.insert(entries)
+    def _commit(self, taken: dict[Pending, Entry], earlier: Sequence[Exception] = ()) -> None:
+        failures = [*earlier]
+        stored = monotonic() >= self._reconnect_at and self._insert(taken, failures)
+        if not stored and failures:
+            if isinstance(failures[-1], RowsRejectedError) and len(taken) > 1:
+                for pending, entry in taken.items():
+                    self._commit({pending: entry}, failures)
+                return
+            if isinstance(failures[-1], UnreachableError):
+                self._reconnect_at = monotonic() + _RECONNECT_S
+            self._writer.report_failure(failures[-1], ())
+        if stored and (served := [entry for one, entry in taken.items() if not one.settled]):
+            self._writer.note_stored(served)
+        in_doubt = any(isinstance(failure, ConnectionLostError) for failure in failures)
+        sent = stored or not all(isinstance(failure, _NOT_STORED) for failure in failures)
+        for pending, (row, _) in taken.items():
+            if not (pending.deliver(stored) and stored) and sent:
+                self._writer.retract(row, in_doubt=in_doubt)
+
+    def _insert(self, taken: dict[Pending, Entry], failures: list[Exception]) -> bool:
+        """Tries twice: the connection may only have broken, or the reply been lost."""
+        entries = [*taken.values()]
+        for is_retry in (False, True):
+            try:
+                self._register()
+                if not (is_retry and stored_ids(self._db, [row for row, _ in entries])):
+                    self._inserter.insert(entries)
+                return True
+            except Exception as error:
+                failures.append(error.with_traceback(None))
+                may_pass = isinstance(error, StoreError) and not isinstance(error, _NOT_STORED)
+                if not may_pass or all(pending.settled for pending in taken):
+                    break
+        return False

@@ -10,7 +10,6 @@ from decision.core.record import Declaration
 from decision.core.vocabulary import Mode
 from decision.rollout.state import Control, Serving, read_controls, serving, total_revision
 from decision.runtime.logs import Warnings, cause
-from decision.runtime.pool import start_thread
 from decision.runtime.waiting import Pending
 from decision.store.database import Database
 
@@ -39,9 +38,6 @@ class Follower:
         self._was_fresh = False
         self._stopping = threading.Event()
         self.controls: dict[str, Control] = {}
-
-    def start(self) -> None:
-        start_thread("control", self._run)
 
     def stop(self) -> None:
         self._stopping.set()
@@ -95,7 +91,7 @@ class Follower:
         if changed:
             self._changed()
 
-    def _run(self) -> None:
+    def run(self) -> None:
         while not self._stopping.is_set():
             try:
                 self.refresh()

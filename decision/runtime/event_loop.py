@@ -26,6 +26,7 @@ class EventLoop:
         with self._starting.setdefault(pid, threading.Lock()):
             if pid not in self._running:
                 loop = asyncio.new_event_loop()
+                loop.set_default_executor(_DaemonExecutor())
                 start_thread("loop", lambda: _serve(loop))
                 self._running[pid] = loop
             return self._running[pid]
@@ -52,7 +53,8 @@ class _DaemonExecutor(ThreadPoolExecutor):
 
     def __init__(self) -> None:
         super().__init__(max_workers=1)
-        self._pool = Pool(usual=0)
+        self._pool = Pool(usual=1)
+        self._pool.add_runner()  # Python 3.12 starts no thread for the flush at exit.
 
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         future: Future[T] = Future()
@@ -72,7 +74,6 @@ class _DaemonExecutor(ThreadPoolExecutor):
 
 
 def _serve(loop: asyncio.AbstractEventLoop) -> None:
-    loop.set_default_executor(_DaemonExecutor())
     loop.set_exception_handler(_log_without_text)
     while True:
         # A task that raises either of these would otherwise end the loop for all.

@@ -232,7 +232,7 @@ class DecisionLayer:
                 process = Process(self._setup, self._running)
                 process.start()
                 self._process = process
-                lifecycle.close_at_exit(self)
+                lifecycle.watch(self)
             return process
 
     def _stop(self, timeout: float) -> None:
@@ -243,6 +243,17 @@ class DecisionLayer:
         lifecycle.forget(self)
         if process is not None:
             process.close(monotonic() + timeout)
+        self._setup.db.close()
+
+    def _pause(self, timeout: float) -> None:
+        """Flushes and ends the threads. The next call starts new ones, as it does after a fork."""
+        with self._lock():
+            process, self._process = self._started(), None
+            for scenario in self._scenarios.values():
+                scenario._intake = None
+        if process is not None:
+            process.close(monotonic() + timeout, providers=False)
+            process.pid = 0  # Its decisions take their outcomes to the next one.
         self._setup.db.close()
 
     def _rebuild(self) -> None:

@@ -3,37 +3,74 @@
 import atexit
 import os
 import sys
+import threading
+from collections.abc import Iterator
 from time import monotonic
+from types import FrameType
 from typing import Protocol
+
+from decision.store.forks import own_threads
 
 EXIT_S = 3.5
 """How long all layers together may hold up the exit."""
 
 
-class Closable(Protocol):
+class Running(Protocol):
     def close(self, timeout: float = ...) -> None: ...
 
+    def _pause(self, timeout: float) -> None: ...
 
-_running: dict[Closable, None] = {}
+
+_running: dict[Running, None] = {}
 _hooked_in: set[int] = set()
 
 
-def close_at_exit(layer: Closable) -> None:
+def watch(layer: Running) -> None:
+    """Called when a layer has started its threads in this process."""
     _running[layer] = None
+    uwsgi = sys.modules.get("uwsgi")
+    is_main = threading.current_thread() is threading.main_thread()
+    if is_main and uwsgi is not None and getattr(uwsgi, "worker_id", lambda: None)() == 0:
+        sys.setprofile(_pause_before_uwsgi_forks)
     if os.getpid() in _hooked_in:
         return
     _hooked_in.add(os.getpid())
-    atexit.register(close_all)
-    # A multiprocessing child ends with `os._exit`, which skips atexit but not these finalizers.
+    # Children of multiprocessing and of Celery end with `os._exit`, which skips atexit.
     if util := sys.modules.get("multiprocessing.util"):
         util.Finalize(None, close_all, exitpriority=0)
+    if signals := sys.modules.get("celery.signals"):
+        signals.worker_process_shutdown.connect(close_all, weak=False)
 
 
-def forget(layer: Closable) -> None:
+def forget(layer: Running) -> None:
     _running.pop(layer, None)
 
 
-def close_all() -> None:
-    deadline = monotonic() + EXIT_S
-    for left, layer in reversed(list(enumerate(_running, start=1))):
-        layer.close((deadline - monotonic()) / left)
+@atexit.register  # At import, so that it runs after the host's own handlers, which may decide too.
+def close_all(**_: object) -> None:
+    for layer, timeout in _in_turn(monotonic() + EXIT_S):
+        layer.close(timeout)
+
+
+def _pause_before_uwsgi_forks(frame: FrameType, event: str, _: object) -> None:
+    """Ends the threads of uWSGI's master when Python, having loaded the app, returns to it.
+
+    It forks from C with no hook, also to replace a worker. A child that is born while another
+    thread holds the GIL, or any other lock, never answers a request.
+    """
+    if event != "return" or frame.f_back is not None:
+        return
+    sys.setprofile(None)
+    deadline = monotonic() + 2 * EXIT_S
+    for layer, timeout in _in_turn(deadline - 1):
+        layer._pause(timeout)
+    for thread in own_threads():
+        thread.join(max(deadline - monotonic(), 0))
+
+
+def _in_turn(deadline: float) -> Iterator[tuple[Running, float]]:
+    """Each layer, last started first, with its share of the time that is left."""
+    layers = list(_running)
+    while layers:
+        share = (deadline - monotonic()) / len(layers)
+        yield layers.pop(), share

@@ -1,15 +1,19 @@
-"""Prometheus metrics. Each call is counted once, when it is stored or known to leave no record."""
+"""Prometheus metrics. Each call is counted once, when it is stored or known to leave no record.
+
+Every update holds `no_fork`: a child must not inherit one of the client's locks while it is held.
+"""
 
 import os
-import threading
-from collections import Counter as Tally
 from collections.abc import Sequence
 from functools import cache
 from weakref import WeakKeyDictionary
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
+from decision.core.errors import ConfigError
 from decision.core.vocabulary import FAULTS, Reason
+from decision.runtime.logs import Warnings, cause
+from decision.store.forks import no_fork
 from decision.store.rows import Cell, Entry
 
 _BUCKETS_S = (0.0001, 0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 15, 60)
@@ -24,12 +28,14 @@ _STAGES: dict[str, str] = {
 }
 
 _by_registry: "WeakKeyDictionary[CollectorRegistry, Metrics]" = WeakKeyDictionary()
-_registering = threading.Lock()
 
 
 def metrics_in(registry: CollectorRegistry) -> "Metrics":
     """The one set of metrics that all layers on this registry share."""
-    with _registering:
+    folder = os.environ.get("PROMETHEUS_MULTIPROC_DIR")
+    if folder is not None and not os.access(folder or ".", os.W_OK):
+        raise ConfigError(f"PROMETHEUS_MULTIPROC_DIR is {folder!r}: make that a writable folder")
+    with no_fork:
         if registry not in _by_registry:
             _by_registry[registry] = Metrics(registry)
         return _by_registry[registry]
@@ -69,39 +75,62 @@ class Metrics:
             registry=registry,
         )
         self._depths: dict[tuple[int, int], int] = {}
+        self._warnings = Warnings()
         # Looking a series up by its labels costs more than counting it.
         self._duration = cache(duration.labels)
         self._counters = cache(self._find_counters)
 
     def recorded(self, entries: Sequence[Entry]) -> None:
-        kinds: Tally[tuple[Cell, bool]] = Tally()
-        for row, cell in entries:
-            kinds[cell, row.override_reason is not None] += 1
-            self._duration(row.scenario, row.mode).observe(row.duration_ms / 1000)
+        kinds: dict[tuple[Cell, bool], int] = {}
+        try:
+            for row, cell in entries:
+                kind = (cell, row.override_reason is not None)
+                kinds[kind] = kinds.get(kind, 0) + 1
+                with no_fork:
+                    self._duration(row.scenario, row.mode).observe(row.duration_ms / 1000)
+        except Exception as error:
+            self._report(error)
         for (cell, overridden), calls in kinds.items():
             self.count(cell, calls, overridden)
 
     def count(self, cell: Cell, calls: int = 1, overridden: bool = False) -> None:
-        for counter in self._counters(
-            cell.scenario,
-            cell.mode,
-            cell.provider,
-            cell.reason,
-            overridden,
-            cell.agreed,
-            cell.changed,
-        ):
-            counter.inc(calls)
+        try:
+            with no_fork:
+                for counter in self._counters(
+                    cell.scenario,
+                    cell.mode,
+                    cell.provider,
+                    cell.reason,
+                    overridden,
+                    cell.agreed,
+                    cell.changed,
+                ):
+                    counter.inc(calls)
+        except Exception as error:
+            self._report(error)
 
     def failed(self, scenario: str, stage: str, times: int = 1) -> None:
-        self._failure.labels(scenario, stage).inc(times)
+        try:
+            with no_fork:
+                self._failure.labels(scenario, stage).inc(times)
+        except Exception as error:
+            self._report(error)
 
     def set_depth(self, owner: object, depth: int) -> None:
         """The gauge is the sum over this process's layers."""
-        pid = os.getpid()
-        if self._depths.get((pid, id(owner)), 0) != depth:
-            self._depths[pid, id(owner)] = depth
-            self._depth.set(sum(n for (of, _), n in self._depths.copy().items() if of == pid))
+        pid, depths = os.getpid(), self._depths
+        try:
+            with no_fork:
+                if depths.pop((pid, id(owner)), 0) or depth:
+                    if depth:
+                        depths[pid, id(owner)] = depth
+                    self._depth.set(sum(n for (of, _), n in depths.items() if of == pid))
+        except Exception as error:
+            self._report(error)
+
+    def _report(self, error: Exception) -> None:
+        """In multiprocess mode, metrics are files, whose folder may vanish."""
+        self._warnings.warn("metrics", "cannot update the metrics: %s", cause(error))
 
     def _find_counters(
         self,

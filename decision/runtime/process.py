@@ -4,8 +4,9 @@ import inspect
 import os
 import threading
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
 from time import monotonic, sleep
 
 from decision.rollout.state import Serving, serving
@@ -20,10 +21,11 @@ from decision.runtime.ids import Ids
 from decision.runtime.intake import Intake
 from decision.runtime.logs import Warnings, cause, log
 from decision.runtime.plan import Plan
-from decision.runtime.pool import Pool
+from decision.runtime.pool import Pool, start_thread
 from decision.runtime.setup import Setup
-from decision.runtime.writer import Writer
-from decision.store import catalog
+from decision.runtime.writer import SKIP_COUNTS, Writer
+from decision.store import catalog, engines
+from decision.store.database import read_limit_s
 
 _LOOK_AGAIN_S = 0.001
 
@@ -49,13 +51,19 @@ class Process:
         self._intakes: dict[str, Intake] = {}
         self._lock = threading.Lock()
         self._registering = threading.Lock()
-        self._registered = 0
+        self._registered = (0, 0)
+        self._store_threads: list[threading.Thread] = []
 
     def start(self) -> None:
-        # One runner from the start: Python 3.12 starts no thread for the flush at exit.
+        """Starts every thread that a flush at exit needs, since Python 3.12 starts none then.
+
+        The follower, which has work at once, is last: each start waits for the GIL.
+        """
         self.pool.add_runner()
-        for part in (self.dispatcher, self.writer, self.follower, self.chores):
-            part.start()
+        self.dispatcher.start()
+        for part in (self.writer, self.committer, self.chores, self.follower):
+            name = type(part).__name__.lower()
+            self._store_threads.append(start_thread(name, partial(_impatiently, part.run)))
 
     def intake(self, name: str) -> Intake:
         with self._lock:
@@ -72,13 +80,15 @@ class Process:
 
     def register(self, *, again: bool = False) -> None:
         """Stores the declarations that are new. They come before any record that needs them."""
-        if again or self._registered != len(self.setup.plans):
+        db = self.setup.db
+        if again or self._registered != (db.generation, len(self.setup.plans)):
             with self._registering:
-                plans = list(self.setup.plans.values())
-                if new := plans[0 if again else self._registered :]:
+                generation, plans = db.generation, list(self.setup.plans.values())
+                anew = again or generation != self._registered[0]
+                if new := plans[0 if anew else self._registered[1] :]:
                     declared = [(plan.declaration, plan.declared_us) for plan in new]
-                    catalog.declare(self.setup.db, declared, self.setup.clock.micros())
-                self._registered = len(plans)
+                    catalog.declare(db, declared, self.setup.clock.micros())
+                self._registered = (generation, len(plans))
 
     def ready(self, deadline: float) -> bool:
         self.follower.first_read(deadline).block()
@@ -97,21 +107,24 @@ class Process:
         self._look_around()
         return done
 
-    def close(self, deadline: float) -> None:
+    def close(self, deadline: float, *, providers: bool = True) -> None:
         """Leaves a part of the time for storing the count of what had to be abandoned."""
         intakes = self._intakes.copy().values()
-        flushed = self.flush(monotonic() + (deadline - monotonic()) * 0.75)
+        flushed = self.flush(monotonic() + (deadline - monotonic()) * 0.8)
         abandoned = Counter(calls=sum(intake.lane.abandon() for intake in intakes))
         if abandoned.total() or not flushed:
             self.writer.sync(monotonic() + (deadline - monotonic()) * 0.5)
-        abandoned.update(self.writer.stop())
+        # The calls that were abandoned just now are among the skipped ones.
+        abandoned += self.writer.stop() - Counter({SKIP_COUNTS: abandoned["calls"]})
         if abandoned.total():
             what = ", ".join(f"{n} {kind}" for kind, n in abandoned.items() if n)
             log.warning("closed with unfinished work, and abandoned %s", what)
-        for part in (self.dispatcher, self.committer, self.follower, self.pool):
+        for part in (self.dispatcher, self.committer, self.follower, self.chores, self.pool):
             part.stop()
-        self._close_providers(deadline)
-        self.chores.stop(deadline - monotonic())
+        self._close_loop(deadline, self.setup.providers.built.values() if providers else ())
+        for thread in self._store_threads:
+            if thread is not threading.current_thread():
+                thread.join(max(deadline - monotonic(), 0))
         self.setup.metrics.set_depth(self, 0)
 
     def _evaluator(self, plan: Plan) -> Evaluator:
@@ -123,10 +136,9 @@ class Process:
             self._loop.start()
         return Evaluator(plan, self._loop, breaker, self.setup.forced.observer)
 
-    def _close_providers(self, deadline: float) -> None:
-        """On the loop, so that one that hangs cannot hold up the exit."""
-        built = self.setup.providers.built.values()
-        closers = [closer for one in built if (closer := getattr(one, "close", None))]
+    def _close_loop(self, deadline: float, providers: Iterable[object]) -> None:
+        """Providers are closed on the loop, so that one that hangs cannot hold up the exit."""
+        closers = [closer for one in providers if (closer := getattr(one, "close", None))]
 
         async def close_all() -> None:
             for closer in closers:
@@ -151,6 +163,11 @@ class Process:
         self.follower.look_around()
         waiting = sum(len(intake.lane) for intake in self._intakes.copy().values())
         self.setup.metrics.set_depth(self, waiting + len(self.writer))
+
+
+def _impatiently(run: Callable[[], None]) -> None:
+    read_limit_s.set(engines.WAIT_S)
+    run()
 
 
 def _wait_until(condition: Callable[[], bool], deadline: float) -> bool:

@@ -6,18 +6,19 @@ While the database is away it holds on to a bounded number of each, and keeps tr
 import threading
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import count, islice
+from itertools import islice
 from time import monotonic
 from typing import TypeVar
 
 from decision.core.clock import HOUR_US, Clock
 from decision.core.vocabulary import DEFAULT_WORKSPACE, Reason
+from decision.runtime.batches import Batches
+from decision.runtime.doubts import Doubts
 from decision.runtime.logs import Warnings, cause
 from decision.runtime.metrics import Metrics
-from decision.runtime.pool import start_thread
 from decision.store.database import Database
 from decision.store.failures import RowsRejectedError
-from decision.store.inserts import Inserter, Receipt, Skips
+from decision.store.inserts import Skips
 from decision.store.labels import settle_labels, store_early_labels
 from decision.store.outcomes import count_outcomes, store_outcomes
 from decision.store.retractions import retract
@@ -29,6 +30,8 @@ Row = TypeVar("Row", RecordRow, OutcomeRow, LabelRow)
 
 HELD = 20_000
 """How many records, outcomes and labels are held, of each."""
+
+SKIP_COUNTS = "counts of skipped calls"
 
 _BATCH = 1024
 _LINGER_S = 0.05
@@ -46,16 +49,14 @@ class Writer:
         warnings: Warnings,
         clock: Clock,
     ) -> None:
-        self._name, self._db, self._register = name, db, register
+        self._db, self._register = db, register
         self._metrics, self._warnings, self._clock = metrics, warnings, clock
-        self._inserter = Inserter(db)
-        self._receipts = count()
+        self._batches = Batches(name, db, clock, self._refused)
+        self._doubts = Doubts(db)
         self._entries: deque[Entry] = deque()
         self._outcomes: deque[OutcomeRow] = deque()
         self._labels: deque[LabelRow] = deque()
         self._retractions: deque[RecordRow] = deque()
-        # Batches that were taken but are not known to be stored.
-        self._batches: deque[tuple[Sequence[Entry], Skips, Receipt]] = deque()
         self._lock = threading.Lock()
         self._skips: Counter[tuple[Cell, int]] = Counter()
         self._unsettled: tuple[str, str] | None = None
@@ -69,10 +70,7 @@ class Writer:
         self.failing = False
 
     def __len__(self) -> int:
-        return len(self._entries) + sum(len(batch[0]) for batch in self._batches.copy())
-
-    def start(self) -> None:
-        start_thread("writer", self._run)
+        return len(self._entries) + sum(map(len, self._batches.entries()))
 
     def is_behind(self) -> bool:
         """While true, calls wait in their queues. Once the store has failed, they no longer do."""
@@ -98,7 +96,7 @@ class Writer:
         self._alert()
 
     def add_outcome(self, row: OutcomeRow) -> None:
-        if len(self._outcomes) >= 5 * HELD:
+        if len(self._outcomes) >= 5 * HELD or self._stopped:
             self._metrics.failed(row.scenario, "outcome")
         else:
             self._outcomes.append(row)
@@ -116,14 +114,16 @@ class Writer:
     def labels_held(self) -> int:
         return len(self._labels)
 
-    def retract(self, row: RecordRow) -> None:
+    def retract(self, row: RecordRow, *, in_doubt: bool = False) -> None:
         """Takes back an ACTIVE record that may have been stored after its caller gave up."""
-        self._retractions.append(row)
-        if len(self._retractions) > HELD:
-            # The first ones stay: they are those that were under way when the database went.
-            self._retractions.pop()
+        if in_doubt:
+            self._doubts.add(row)
+        # The first ones stay: they are those that were under way when the database went.
+        if len(self._retractions) < HELD:
+            self._retractions.append(row)
         self._alert()
-        self._haste.set()
+        if not self.failing:
+            self._haste.set()
 
     def note_stored(self, entries: Sequence[Entry]) -> None:
         """These records may be retries, or have labels and outcomes waiting."""
@@ -154,7 +154,10 @@ class Writer:
             self._progress.notify_all()
         self._work.set()
         self._haste.set()
-        return Counter(records=len(self), outcomes=len(self._outcomes), labels=len(self._labels))
+        with self._lock:
+            skipped = self._skips.total() + self._batches.skipped_calls()
+        left = Counter(records=len(self), outcomes=len(self._outcomes), labels=len(self._labels))
+        return left + Counter({SKIP_COUNTS: skipped})
 
     def report_failure(self, error: Exception, scenarios: Iterable[str]) -> None:
         self._warnings.warn("store", "cannot store decisions for now: %s", cause(error))
@@ -166,20 +169,22 @@ class Writer:
             self._has_work = True
             self._work.set()
 
-    def _run(self) -> None:
-        while self._work.wait() and not self._stopped:
+    def run(self) -> None:
+        while not self._stopped:
+            self._work.wait(_SETTLE_S if self._doubts else None)
             self._haste.wait(_RETRY_S if self.failing else _LINGER_S)
             self._haste.clear()
             self._work.clear()
             self._has_work = False
+            if self._stopped:
+                return
             ticket = self._syncs_asked
             try:
                 self._store_all(settle=ticket > self._syncs_done)
             except Exception as error:
                 self.failing = True
-                waiting = (
-                    self._batches[0][0] if self._batches else islice(self._entries.copy(), _BATCH)
-                )
+                waiting = next(iter(self._batches.entries()), None)
+                waiting = waiting or [*islice(self._entries.copy(), _BATCH)]
                 self.report_failure(error, {row.scenario for row, _ in waiting})
                 self._haste.clear()
                 self._alert()
@@ -188,62 +193,47 @@ class Writer:
                 with self._progress:
                     self._syncs_done = ticket
                     self._progress.notify_all()
-            if self._stopped:
-                return
 
     def _store_all(self, *, settle: bool) -> None:
         """Stores what is here now. What comes meanwhile waits, so that a sync always ends."""
         self._register()
+        settle = settle or monotonic() - self._settled_at >= _SETTLE_S
+        if settle:
+            self._retractions.extend(self._doubts.landed())
         self._drain(self._retractions, lambda rows: retract(self._db, rows), "store")
         self._store_batches()
         for entries in _front(self._entries):
-            self._queue_batch(entries, {})
+            self._batches.add(entries, {})
             _drop_front(self._entries, len(entries))
             self._store_batches()
-        if self._skips:
+        for _ in range(2):  # Counts that were refused come back once, under another workspace.
             with self._lock:
-                skips, self._skips = self._skips, Counter()
-            self._queue_batch([], skips)
+                if self._skips:
+                    self._batches.add([], self._skips)
+                    self._skips = Counter()
             self._store_batches()
         self._drain(self._outcomes, self._store_outcomes, "outcome")
         self._drain(self._labels, lambda rows: store_early_labels(self._db, rows), "label")
-        if settle or monotonic() - self._settled_at >= _SETTLE_S:
+        if settle:
             self._settle()
         elif self._unsettled or self._uncounted:
             self._alert()
 
-    def _queue_batch(self, entries: Sequence[Entry], skips: Skips) -> None:
-        receipt = Receipt(self._name, next(self._receipts), self._clock.micros())
-        self._batches.append((entries, skips, receipt))
-
     def _store_batches(self) -> None:
-        while self._batches:
-            entries, skips, receipt = self._batches[0]
-            stored = self._insert_once(entries, skips, receipt)
-            self._batches.popleft()
-            if stored and entries:
-                self.failing = False
-                self.note_stored(entries)
-                self._metrics.recorded(entries)
-            elif len(entries) > 1:
-                # Halving finds the row that the database refuses, and saves the others.
-                self._queue_batch(entries[: len(entries) // 2], {})
-                self._queue_batch(entries[len(entries) // 2 :], {})
-            elif entries:
-                self._lose(entries[0])
-            if stored and receipt.number % 100 == 99:
-                self._inserter.forget_receipts(self._name, receipt.number)
+        for entries in self._batches.store():
+            self.failing = False
+            self.note_stored(entries)
+            self._metrics.recorded(entries)
 
-    def _insert_once(self, entries: Sequence[Entry], skips: Skips, receipt: Receipt) -> bool:
-        """False if the database refuses the batch. An earlier try may have landed unconfirmed."""
-        try:
-            self._inserter.insert(entries, skips, receipt)
-        except RowsRejectedError as error:
-            if self._inserter.landed(receipt):
-                return True
-            self.report_failure(error, ())
-            return False
-        return True
+    def _refused(self, error: Exception, entries: Sequence[Entry], skips: Skips) -> None:
+        self._warnings.warn("refused", "one record or count was not stored: %s", cause(error))
+        for entry in entries:
+            self._lose(entry)
+        with self._lock:
+            for (cell, hour), calls in skips.items():
+                # The workspace is the one part of a count that comes from the caller.
+                if cell.workspace != DEFAULT_WORKSPACE:
+                    self._skips[cell._replace(workspace=DEFAULT_WORKSPACE), hour] += calls
 
     def _store_outcomes(self, rows: Sequence[OutcomeRow]) -> None:
         for row in store_outcomes(self._db, rows):
@@ -278,15 +268,18 @@ class Writer:
         with self._lock:
             ids, self._unsettled = self._unsettled, None
             scenarios, self._uncounted = self._uncounted, set()
-        if ids:
-            try:
+        try:
+            if ids:
                 settle_labels(self._db, *ids)
                 settle_retries(self._db, *ids)
-            except Exception:
+            if scenarios:
+                count_outcomes(self._db, scenarios)
+        except Exception:
+            with self._lock:
+                self._uncounted |= scenarios
+            if ids:
                 self._widen_unsettled(ids)
-                raise
-        if scenarios:
-            count_outcomes(self._db, scenarios)
+            raise
         self._settled_at = monotonic()
 
     def _widen_unsettled(self, ids: Sequence[str]) -> None:

@@ -13,14 +13,19 @@ from sqlalchemy import URL, Engine, QueuePool, StaticPool, create_engine, event,
 from sqlalchemy.exc import ArgumentError
 
 from decision.core.errors import ConfigError, missing_extra
+from decision.store import sockets
 
 WAIT_S = 10
-"""The longest wait for a connection or a lock."""
+"""The longest wait for a connection, a lock or the answer to a write."""
+
+# A transaction whose client has vanished would keep its locks, and so stop every other process.
+_ABANDONED_S = 60
 
 BEGIN = {
     # A deferred transaction that later writes fails at once instead of waiting its turn.
     "sqlite": "BEGIN IMMEDIATE",
-    "postgresql": "BEGIN ISOLATION LEVEL READ COMMITTED",
+    "postgresql": "BEGIN ISOLATION LEVEL READ COMMITTED; "
+    f"SET LOCAL idle_in_transaction_session_timeout = '{_ABANDONED_S}s'",
     "mysql": "BEGIN",
 }
 
@@ -70,7 +75,7 @@ def build_engine(url: URL) -> Engine:
             "pool_recycle": 1800,
         }
     )
-    arguments = {k: v for k, v in _CONNECT_ARGUMENTS[dialect].items() if k not in url.query}
+    arguments = {k: v for k, v in _connect_arguments(dialect).items() if k not in url.query}
     try:
         engine = create_engine(
             url,
@@ -83,6 +88,8 @@ def build_engine(url: URL) -> Engine:
     except ImportError:
         raise missing_extra(f"A {dialect} store", _EXTRAS.get(dialect, dialect)) from None
     event.listen(engine, "connect", _ON_CONNECT[dialect])
+    if dialect != "sqlite":
+        sockets.watch(engine, WAIT_S)
     return engine
 
 
@@ -94,7 +101,7 @@ def _prepare_sqlite(connection: sqlite3.Connection, _: object) -> None:
             break
         except sqlite3.OperationalError as error:
             # Turning a new file to WAL does not honour the busy timeout.
-            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+            if "BUSY" not in error.sqlite_errorname or time.monotonic() > deadline:
                 raise
             time.sleep(0.01)
     connection.execute("PRAGMA synchronous=FULL")
@@ -108,6 +115,11 @@ def _prepare_postgresql(connection: Any, _: object) -> None:
 
 def _prepare_mysql(connection: Any, _: object) -> None:
     connection.query("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
+    # MySQL has no limit for idle transactions alone.
+    idle = "idle_transaction" if "MariaDB" in connection.get_server_info() else "wait"
+    connection.query(
+        f"SET SESSION {idle}_timeout = {_ABANDONED_S}, innodb_lock_wait_timeout = {WAIT_S}"
+    )
 
 
 _ON_CONNECT: dict[str, Any] = {
@@ -116,8 +128,11 @@ _ON_CONNECT: dict[str, Any] = {
     "mysql": _prepare_mysql,
 }
 
-_CONNECT_ARGUMENTS: dict[str, dict[str, object]] = {
-    "sqlite": {"timeout": WAIT_S, "check_same_thread": False},
-    "postgresql": {"connect_timeout": WAIT_S, "application_name": "decision"},
-    "mysql": {"connect_timeout": WAIT_S, "charset": "utf8mb4"},
-}
+
+def _connect_arguments(dialect: str) -> dict[str, object]:
+    if dialect == "sqlite":
+        return {"timeout": WAIT_S, "check_same_thread": False}
+    if dialect == "postgresql":
+        return {"connect_timeout": WAIT_S, "application_name": "decision"}
+    limits = dict.fromkeys(["connect_timeout", "read_timeout", "write_timeout"], WAIT_S)
+    return {**limits, "charset": "utf8mb4", "program_name": "decision"}

@@ -11,9 +11,11 @@ from sqlalchemy import Connection, column, inspect, select, table
 
 from decision.core.errors import StoreError
 from decision.core.resources import shipped
+from decision.store import ledger_tables  # noqa: F401 (they join `metadata`)
 from decision.store.database import Database
 from decision.store.engines import parse_url
-from decision.store.tables import PREFIX, VERSION_TABLE
+from decision.store.failures import SchemaError as SchemaError
+from decision.store.tables import PREFIX, VERSION_TABLE, metadata
 
 REVISIONS = ("0001",)
 """Oldest first. Listed here so that a store that is up to date never loads Alembic."""
@@ -24,10 +26,6 @@ _MYSQL_LOCK_WAIT_S = 600
 
 # Alembic keeps its context in module globals. Keyed by pid, since a fork may copy a held lock.
 _alembic_turns: dict[int, threading.Lock] = {}
-
-
-class SchemaError(StoreError):
-    """The tables are missing, too old or too new."""
 
 
 def open_store(url: str, *, create: bool = False) -> Database:
@@ -51,10 +49,12 @@ def open_store(url: str, *, create: bool = False) -> Database:
 
 def prepare(db: Database) -> None:
     """Migrates a SQLite store, and checks a server's, which only a person migrates."""
-    if db.dialect == "sqlite":
-        upgrade(db)
-    else:
+    if db.dialect != "sqlite":
         check(db)
+    elif (found := _known_revision(db)) != REVISIONS[-1]:
+        if found is None:
+            _create(db)
+        upgrade(db)
 
 
 def revision(db: Database) -> str | None:
@@ -78,7 +78,7 @@ def upgrade(db: Database) -> bool:
         return False
     from alembic import command
 
-    with _alembic_turn(), db.write() as connection, _migration_lock(connection):
+    with _alembic_turn(), db.write(patient=True) as connection, _migration_lock(connection):
         command.upgrade(_alembic_config(connection=connection), "head")
     return True
 
@@ -98,6 +98,17 @@ def upgrade_sql(url: str, start: str | None = None) -> str:
 def include_name(name: str | None, type_: str, parent_names: Mapping[Any, Any]) -> bool:
     """For the host's own Alembic `env.py`, whose autogenerate would drop the layer's tables."""
     return not (type_ == "table" and name is not None and name.startswith(PREFIX))
+
+
+def _create(db: Database) -> None:
+    """The declared tables at once. Loading Alembic would keep the first calls waiting."""
+    with db.write() as connection:
+        if not inspect(connection).has_table(VERSION_TABLE):
+            metadata.create_all(connection)
+            connection.exec_driver_sql(
+                f"CREATE TABLE {VERSION_TABLE} (version_num VARCHAR(32) NOT NULL PRIMARY KEY)"
+            )
+            connection.exec_driver_sql(f"INSERT INTO {VERSION_TABLE} VALUES ('{REVISIONS[-1]}')")
 
 
 def _known_revision(db: Database) -> str | None:

@@ -1,0 +1,100 @@
+"""Makes a fork wait until the layer's threads hold nothing that the child would inherit locked.
+
+`subprocess` runs no fork hooks and needs none, since its child runs no Python.
+"""
+
+import os
+import sys
+import threading
+from collections.abc import Callable
+from time import monotonic, sleep
+from traceback import walk_stack
+
+no_fork = threading.RLock()
+"""For work of a few microseconds: no fork happens while it is held."""
+
+when_quiet: list[Callable[[], None]] = []
+"""Called just before a fork, once the wait is over."""
+
+_IMPORT_WAIT_S = 10
+
+_gate = threading.RLock()
+_forking = False
+_holding_until: dict[int, float] = {}
+
+
+class ForksWait:
+    """A block that a fork waits for, until it has run for `patience_s` and is taken to hang."""
+
+    __slots__ = ("_patience_s", "_thread")
+
+    def __init__(self, patience_s: float) -> None:
+        self._patience_s = patience_s
+        self._thread: int | None = None
+
+    def __enter__(self) -> None:
+        me = threading.get_ident()
+        if me in _holding_until:
+            return
+        self._thread = me
+        _holding_until[me] = monotonic() + self._patience_s
+        if _forking:
+            del _holding_until[me]
+            with _gate:
+                _holding_until[me] = monotonic() + self._patience_s
+
+    def __exit__(self, *_: object) -> None:
+        if self._thread is not None:
+            _holding_until.pop(self._thread, None)
+
+
+def own_threads() -> list[threading.Thread]:
+    """The threads of all layers, but for the calling one."""
+    me = threading.current_thread()
+    return [t for t in threading.enumerate() if t.name.startswith("decision-") and t is not me]
+
+
+def _is_held_up() -> bool:
+    me, now = threading.get_ident(), monotonic()
+    return any(now < until and who != me for who, until in _holding_until.copy().items())
+
+
+def _is_importing() -> bool:
+    """A module that is half imported stays locked in the child for good. Providers import too."""
+    stacks = sys._current_frames()
+    return any(
+        frame.f_code.co_filename == "<frozen importlib._bootstrap>"
+        for thread in own_threads()
+        if thread.ident in stacks
+        for frame, _ in walk_stack(stacks[thread.ident])
+    )
+
+
+def _before() -> None:
+    global _forking
+    _gate.acquire()
+    try:
+        _forking = True
+        give_up = monotonic() + _IMPORT_WAIT_S
+        while _is_held_up() or (monotonic() < give_up and _is_importing()):
+            sleep(0.001)
+        for action in when_quiet:
+            action()
+    finally:
+        no_fork.acquire()
+
+
+def _after() -> None:
+    global _forking
+    _forking = False
+    no_fork.release()
+    _gate.release()
+
+
+def _after_in_child() -> None:
+    _holding_until.clear()
+    _after()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before, after_in_parent=_after, after_in_child=_after_in_child)

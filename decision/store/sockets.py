@@ -1,0 +1,90 @@
+"""Notices a server connection that hangs, or that the server has closed."""
+
+from collections.abc import Generator
+from contextlib import suppress
+from functools import cache
+from selectors import EVENT_READ, DefaultSelector
+from time import monotonic
+from typing import Any
+
+from sqlalchemy import Engine, event
+from sqlalchemy.exc import DisconnectionError
+
+_TRUSTED_S = 0.1
+_CANCEL_S = 1
+
+
+def watch(engine: Engine, limit_s: float) -> None:
+    """`limit_s` holds for the statements that set a new connection up."""
+    event.listen(engine, "checkin", _note_last_use)
+    event.listen(engine, "checkout", _replace_if_closed)
+    if engine.dialect.name == "postgresql":
+
+        @event.listens_for(engine, "do_connect")
+        def connect(_: object, __: object, arguments: Any, options: Any) -> Any:
+            connection = _impatient_psycopg().connect(*arguments, **options)
+            limit_answers(connection, limit_s)
+            return connection
+
+
+def limit_answers(connection: Any, seconds: float | None) -> None:
+    """How long each later statement may take. PyMySQL has no public way to change it."""
+    connection._read_timeout = seconds
+
+
+def is_closed(connection: Any) -> bool:
+    return bool(connection.closed if hasattr(connection, "pgconn") else not connection.open)
+
+
+def _note_last_use(_: object, record: Any) -> None:
+    record.info["used_at"] = monotonic()
+
+
+def _replace_if_closed(connection: Any, record: Any, _: object) -> None:
+    """A server speaks unasked only to say goodbye. Unlike a ping, this look cannot hang."""
+    now = monotonic()
+    if now - record.info.get("used_at", now) > _TRUSTED_S:
+        with DefaultSelector() as selector:
+            selector.register(getattr(connection, "_sock", connection), EVENT_READ)
+            if selector.select(0):
+                raise DisconnectionError
+
+
+@cache
+def _impatient_psycopg() -> Any:
+    """psycopg has no time limit on the client's side, but wakes its waits several times a second."""
+    import psycopg
+
+    class Connection(psycopg.Connection[Any]):
+        _read_timeout: float | None = None
+
+        def wait(self, gen: Any, *args: Any, **kwargs: Any) -> Any:
+            if self._read_timeout is not None:
+                gen = _until(monotonic() + self._read_timeout, gen)
+            try:
+                return super().wait(gen, *args, **kwargs)
+            except _NoAnswerError:
+                # Statements left waiting for a lock would use up the server's connections.
+                if psycopg.capabilities.has_cancel_safe():
+                    with suppress(psycopg.Error):
+                        self.cancel_safe(timeout=_CANCEL_S)
+                self.close()
+                raise psycopg.errors.ConnectionTimeout from None
+
+    return Connection
+
+
+class _NoAnswerError(Exception):
+    pass
+
+
+def _until(deadline: float, steps: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
+    try:
+        wanted = next(steps)
+        while True:
+            ready = yield wanted
+            if not ready and monotonic() > deadline:
+                raise _NoAnswerError
+            wanted = steps.send(ready)
+    except StopIteration as end:
+        return end.value

@@ -44,6 +44,7 @@ class Database:
     def __init__(self, url: str, prepare: "Callable[[Database], object] | None" = None) -> None:
         self._prepare = prepare
         self._prepared = prepare is None
+        self._inside_prepare = False
         self.generation = 0
         """Goes up when tables are found missing: what was stored before may be gone."""
         self.url = parse_url(url)

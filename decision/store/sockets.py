@@ -52,7 +52,7 @@ def _replace_if_closed(connection: Any, record: Any, _: object) -> None:
 
 @cache
 def _impatient_psycopg() -> Any:
-    """psycopg has no time limit on the client's side, but wakes its waits several times a second."""
+    """psycopg has no time limit of its own, but wakes its waits several times a second."""
     import psycopg
 
     class Connection(psycopg.Connection[Any]):

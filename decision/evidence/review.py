@@ -17,7 +17,7 @@ from decision.evidence.sums import trial_of
 from decision.store.adjustments import RETRIED_RECORD
 from decision.store.counts import matching_cells
 from decision.store.database import Database
-from decision.store.draws import draw_change
+from decision.store.draws import draw_changes
 from decision.store.tables import cell, count, label, record
 from decision.store.tallies import LabelTally, Result
 
@@ -145,15 +145,8 @@ def _unanswered(db: Database, declared: Declaration, after: int) -> Iterator[Rev
 def _draws(
     db: Database, declared: Declaration, who: str | None, clock: Clock, random: Random
 ) -> Iterator[Review]:
-    while drawn := draw_change(
-        db,
-        declared.scenario,
-        declared.version,
-        workspace=None,
-        who=who,
-        now_us=clock.micros(),
-        random=random,
-    ):
+    scenario, version = declared.scenario, declared.version
+    for drawn in draw_changes(db, scenario, version, who=who, now_us=clock.micros(), random=random):
         with db.read() as connection:
             row = connection.execute(_drawn().where(record.c.id == drawn)).first()
         # One that had an ordinary label has joined the sample, and needs no reviewer.

@@ -38,7 +38,7 @@ def latest_records(
     )
     query = (
         select(record.c.duration_ms, record.c.confidence, record.c.baseline, record.c.proposed)
-        .where(*_records_in(narrowed, version, records))
+        .where(*_records_in(db, narrowed, version, records))
         .order_by(record.c.created_us.desc())
         .limit(most)
     )
@@ -67,7 +67,7 @@ def labelled_proposals(
             record.c.sampled.is_not(None) if sampled else record.c.sampled.is_(None)
         )
     if recorded <= _FEW_RECORDS:
-        query = query.where(*_records_in(scope, version, recorded))
+        query = query.where(*_records_in(db, scope, version, recorded))
     else:
         given = select(label.c.record_id).where(label.c.scenario == scope.scenario)
         if scope.workspace is not None:
@@ -82,14 +82,15 @@ def labelled_proposals(
             yield from rows
 
 
-def _records_in(scope: Scope, version: str, records: int) -> list[ColumnElement[bool]]:
-    if scope.workspace is not None and records <= _FEW_RECORDS:
-        cells = matching_cells(scope.scenario, workspace=scope.workspace, version=version)
-        return [record.c.cell_id.in_(cells), _during(scope)]
-    conditions = [record.c.scenario == scope.scenario, record.c.version == version, _during(scope)]
-    if scope.workspace is not None:
-        conditions.append(record.c.workspace == scope.workspace)
-    return conditions
+def _records_in(db: Database, scope: Scope, version: str, records: int) -> list[Any]:
+    by_time = [record.c.scenario == scope.scenario, record.c.version == version, _during(scope)]
+    if scope.workspace is None:
+        return by_time
+    if records > _FEW_RECORDS:
+        return [*by_time, record.c.workspace == scope.workspace]
+    cells = matching_cells(scope.scenario, workspace=scope.workspace, version=version)
+    # A server picks the better index by its statistics. SQLite has none, so it is offered one.
+    return [record.c.cell_id.in_(cells), *([_during(scope)] if db.dialect == "sqlite" else by_time)]
 
 
 def _during(scope: Scope) -> ColumnElement[bool]:

@@ -1,5 +1,6 @@
 """Draws changed records at random, for labels that speak for the rest."""
 
+from collections.abc import Iterator
 from random import Random
 
 from sqlalchemy import case, func, select
@@ -16,22 +17,15 @@ from decision.store.tallies import CALLS, RETRIED, LabelTally, Result
 _TAKEN = [RETRIED, *(LabelTally(result, sampled=True, retried=False).name for result in Result)]
 
 
-def draw_change(
-    db: Database,
-    scenario: str,
-    version: str,
-    *,
-    workspace: str | None,
-    who: str | None,
-    now_us: int,
-    random: Random,
-) -> str | None:
-    """The id of a changed record that was not drawn before, each with the same chance.
+def draw_changes(
+    db: Database, scenario: str, version: str, *, who: str | None, now_us: int, random: Random
+) -> Iterator[str]:
+    """The ids of changed records that were not drawn before, each with the same chance.
 
-    It is marked as drawn, and counts as skipped until it has a label. A record that has an
-    ordinary label can be drawn too: leaving those out would bias the sample.
+    Each is marked as drawn as it is taken, and counts as skipped until it has a label. A record
+    that has an ordinary label can be drawn too: leaving those out would bias the sample.
     """
-    cells = matching_cells(scenario, workspace=workspace, version=version, changed=True)
+    cells = matching_cells(scenario, version=version, changed=True)
     left = func.sum(case((count.c.tally == CALLS, count.c.n), else_=-count.c.n))
     with db.read() as connection:
         found = connection.execute(
@@ -56,11 +50,11 @@ def draw_change(
             ).first()
         if row is not None:
             mark = LabelRow(scenario, row.workspace, None, row.id, None, True, who, now_us)
+            sizes[cell, hour] -= 1
             if store_labels(db, [mark]).stored:
-                return str(row.id)
-        elif position:
+                yield str(row.id)
+        else:
             # Retention removed records that the rollup still counts.
             sizes[cell, hour] = position
-        else:
+        if not sizes[cell, hour]:
             del sizes[cell, hour]
-    return None

@@ -7,9 +7,10 @@ model router is set beside the `openai` SDK alone, on a server that answers at o
 import json
 import tempfile
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
-from itertools import count
+from itertools import count, cycle
 from typing import Any
 
 from openai import OpenAI
@@ -50,12 +51,17 @@ def _judgments(layer: DecisionLayer) -> dict[str, Callable[[], object]]:
     result, attempt = WorkerResult("Sum it. " * 30, "It is 42. " * 300), Attempt(1, 1, "c")
     step = Step("Check the totals", plan_id=1, id=1, goal="Close the books for March. " * 10)
     judgments: dict[str, Callable[[], object]] = {}
+
+    def judge(each: Iterator[Goal]) -> object:
+        return goals.decide("CONTINUE", next(each), evaluation, now=NOW, subject=1)
+
     for size in (5, 1000):
         criteria = [{"id": str(n), "text": "Tests pass", "passed": False} for n in range(size)]
         goal = Goal("active", True, True, 1, 9, 1, 1, 99, json.dumps(criteria), 60, None, 1)
-        judgments[f"Goal with {size:,} criteria"] = partial(
-            goals.decide, "CONTINUE", goal, evaluation, now=NOW, subject=1
-        )
+        # More texts than are cached, so that each call reads its own.
+        edited = [replace(goal, criteria=f"{goal.criteria}{' ' * n}") for n in range(200)]
+        for state, variants in (("unchanged", [goal]), ("new", edited)):
+            judgments[f"Goal with {size:,} {state} criteria"] = partial(judge, cycle(variants))
     judgments["Worker result"] = partial(workers.decide, True, result, attempt, subject=1)
     for size in (5, 63):
         agents = [Agent(n, f"Agent {n}", "does one job well", tags=["a"]) for n in range(size)]

@@ -9,6 +9,11 @@ import pytest
 from decision import DecisionLayer
 from tests.support.needs import ROOT
 
+AGENT_PAGES = [
+    f"docs/{name}.md"
+    for name in ("goal-continuation", "worker-result", "agent-routing", "model-router")
+]
+
 
 def blocks(page, language):
     found = re.findall(rf"(?ms)^```{language}\n(.*?)^```", (ROOT / page).read_text("utf-8"))
@@ -16,7 +21,7 @@ def blocks(page, language):
     return found
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/rules.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/rules.md", *AGENT_PAGES])
 def test_a_pages_python_runs_as_one_script(page):
     Path("script.py").write_text("\n".join(blocks(page, "python")), "utf-8")
     environment = os.environ | {"PYTHONPATH": str(ROOT)}

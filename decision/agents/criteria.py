@@ -1,5 +1,6 @@
 """A goal's checklist, read strictly: what cannot be trusted counts for nothing."""
 
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from decision.agents.json_text import parse_strict
@@ -30,6 +31,12 @@ def parse_criteria(text: str | None) -> Criteria:
         return _ABSENT
     if not isinstance(text, str) or len(text) > MAX_CHARS:
         return _INVALID
+    return _parse(text)
+
+
+# A goal's criteria stay the same for most of its turns.
+@lru_cache(maxsize=128)
+def _parse(text: str) -> Criteria:
     try:
         entries = parse_strict(text)
     except ValueError:

@@ -7,10 +7,15 @@ from collections.abc import Iterable
 _UNSPACED = ("CJK", "HIRAGANA", "KATAKANA", "HANGUL", "THAI", "LAO", "KHMER", "MYANMAR", "IDEOGR")
 
 
-def names_any(text: str, names: Iterable[str]) -> bool:
-    """Whether a whole name is in the text, in any letter case: "QA" is not in "Qatar"."""
-    folded = _fold(text)
-    return any(name and _has_whole(folded, name) for name in map(_fold, names))
+class Names:
+    """Names to look for, in any letter case. Only a whole one counts: "QA" is not in "Qatar"."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self._folded = set(map(_fold, names)) - {""}
+
+    def any_in(self, text: str) -> bool:
+        folded = _fold(text)
+        return any(_has_whole(folded, name) for name in filter(folded.__contains__, self._folded))
 
 
 def _fold(text: str) -> str:

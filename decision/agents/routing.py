@@ -3,11 +3,12 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from enum import StrEnum
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
+from uuid import UUID
 
 from decision import Choice, Mode, Request
-from decision.agents.names import names_any
+from decision.agents.names import Names
 from decision.agents.ready import AnySession, Inputs, guarded, guards, inputs_for
 
 if TYPE_CHECKING:
@@ -25,7 +26,7 @@ _VERSION = "agent-routing-v1"
 _ANY_PARENT = "the agent that made the plan: general work that no other agent is meant for"
 QUESTION = Choice(_PROMPT, {LOCAL: _ANY_PARENT}, version=_VERSION, open=True)
 
-AgentId = int | str
+AgentId = int | str | UUID
 
 
 @dataclass(frozen=True, slots=True)
@@ -136,44 +137,63 @@ class AgentRouting:
         }
 
 
+_Card = tuple[AgentId, str, str | None, Sequence[str], str | None]
+"""All of an agent that a provider is told: its id, name, description, tags and type."""
+
+
+class _Roster:
+    """What follows from a workspace's agents, which seldom change."""
+
+    def __init__(self, parent: _Card | None, candidates: tuple[_Card, ...]) -> None:
+        self.options = {LOCAL: _describe(parent) if parent else _ANY_PARENT}
+        self.options.update((code_of(card[0]), _describe(card)) for card in candidates)
+        sizes = [len(description) for description in self.options.values()]
+        self.longest, self.total = max(sizes), sum(sizes)
+        self.names = Names(card[1] for card in candidates)
+
+    @cached_property
+    def question(self) -> Choice[str]:
+        return Choice(_PROMPT, self.options, version=_VERSION)
+
+
+_roster = lru_cache(maxsize=256)(_Roster)
+
+
 def _inputs(baseline: str, step: Step, agents: Iterable[Agent]) -> Inputs:
-    candidates = _eligible(agents, step)
-    options = {LOCAL: _describe(step.parent) if step.parent else _ANY_PARENT}
-    options.update((code_of(agent.id), _describe(agent)) for agent in candidates)
-    sizes = [len(description) for description in options.values()]
-    if baseline not in options:
+    candidates = tuple(map(_card, _eligible(agents, step)))
+    roster = _roster(_card(step.parent) if step.parent else None, candidates)
+    if baseline not in roster.options:
         inputs = guarded("baseline_ineligible", LOCAL)
-    elif step.goal and names_any(step.goal, (agent.name for agent in candidates)):
+    elif step.goal and roster.names.any_in(step.goal):
         inputs = guarded("goal_names_agent")
     elif not step.text.strip():
         inputs = guarded("blank_step")
     elif len(step.text) > MAX_STEP_CHARS:
         inputs = guarded("step_too_long")
-    elif max(sizes) > MAX_DESCRIPTION_CHARS:
+    elif roster.longest > MAX_DESCRIPTION_CHARS:
         inputs = guarded("description_too_long")
-    elif len(step.text) + sum(sizes) > MAX_TOTAL_CHARS:
+    elif len(step.text) + roster.total > MAX_TOTAL_CHARS:
         inputs = guarded("request_too_long")
     elif len(candidates) > MAX_CANDIDATES:
         inputs = guarded("too_many_candidates")
     else:
-        return {"evidence": step.text, "question": _question(tuple(options.items()))}
-    return inputs | {"question": _question(((LOCAL, ""), (baseline, "")))}
+        return {"evidence": step.text, "question": roster.question}
+    return inputs | {"question": Choice(_PROMPT, {LOCAL: "", baseline: ""}, version=_VERSION)}
 
 
 def _eligible(agents: Iterable[Agent], step: Step) -> list[Agent]:
-    workspace, parent = str(step.workspace), step.parent and str(step.parent.id)
-    return [
-        a for a in agents if a.enabled and str(a.workspace) == workspace and str(a.id) != parent
-    ]
+    workspace = str(step.workspace)
+    eligible = [agent for agent in agents if agent.enabled and str(agent.workspace) == workspace]
+    return [agent for agent in eligible if agent.id != step.parent.id] if step.parent else eligible
 
 
-def _describe(agent: Agent) -> str:
-    text = f"{agent.name}: {agent.description}" if agent.description else agent.name
-    if agent.tags:
-        text += f"; tags: {agent.tags if isinstance(agent.tags, str) else ', '.join(agent.tags)}"
-    return f"{text}; type: {agent.type}" if agent.type else text
+def _card(agent: Agent) -> _Card:
+    tags = (agent.tags,) if isinstance(agent.tags, str) else tuple(agent.tags or ())
+    return agent.id, agent.name, agent.description, tags, agent.type
 
 
-@lru_cache(maxsize=256)
-def _question(options: tuple[tuple[str, str], ...]) -> Choice[str]:
-    return Choice(_PROMPT, dict(options), version=_VERSION)
+def _describe(card: _Card) -> str:
+    _, name, description, tags, kind = card
+    text = f"{name}: {description}" if description else name
+    text += f"; tags: {', '.join(tags)}" if tags else ""
+    return f"{text}; type: {kind}" if kind else text

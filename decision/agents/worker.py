@@ -90,6 +90,7 @@ class WorkerResults:
         placeholders: Iterable[str] = PLACEHOLDERS,
     ) -> None:
         self._placeholders = frozenset(text.strip().casefold() for text in placeholders)
+        self._longest_placeholder = max(map(len, self._placeholders), default=0)
         checks = ("blank_reply", "placeholder_reply", *_REJECTING, *_ACCEPTING, "too_long")
         self.scenario = layer.scenario(
             SCENARIO, QUESTION, rule=rule, guard=[*guards(*checks), already_rejected]
@@ -112,7 +113,7 @@ class WorkerResults:
         reply = (result.reply or "").strip()
         if not reply:
             return guarded("blank_reply", False)
-        if len(reply) <= MAX_CHARS and reply.casefold() in self._placeholders:
+        if len(reply) <= self._longest_placeholder and reply.casefold() in self._placeholders:
             return guarded("placeholder_reply", False)
         for flag in _REJECTING:
             if getattr(result, flag):

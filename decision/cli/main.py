@@ -33,6 +33,10 @@ COMMANDS: dict[str, tuple[str, str]] = {
     # Providers.
     "budget": ("decision.cli.budget:budget", "Show spending, and settle calls of unknown cost."),
     "train": ("decision.cli.train:train", "Train a local model on your own labels."),
+    "evaluate-router": (
+        "decision.cli.evaluate_router:evaluate_router",
+        "Compare four ways of choosing a model on a task set.",
+    ),
     # Operate.
 }
 

@@ -18,6 +18,9 @@ PORT = 8091
 
 
 class _Models(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
     def do_POST(self) -> None:
         raw = self.rfile.read(int(self.headers["Content-Length"]))
         request = json.loads(raw)
@@ -29,10 +32,12 @@ class _Models(BaseHTTPRequestHandler):
             "choices": [{"index": 0, "finish_reason": "stop", "message": message}],
             "usage": {"prompt_tokens": len(raw) // 4, "completion_tokens": 8},
         }
+        body = json.dumps(reply).encode()
         self.send_response(200)
+        self.send_header("Content-Length", str(len(body)))
         self.send_header("Content-Type", "application/json")
         self.end_headers()
-        self.wfile.write(json.dumps(reply).encode())
+        self.wfile.write(body)
 
     def log_message(self, format: str, *args: object) -> None:
         pass

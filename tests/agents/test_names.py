@@ -1,6 +1,6 @@
 import pytest
 
-from decision.agents.names import names_any
+from decision.agents.names import Names
 
 
 @pytest.mark.parametrize(
@@ -31,4 +31,4 @@ from decision.agents.names import names_any
     ],
 )
 def test_only_a_whole_name_counts(text, name, named):
-    assert names_any(text, ["nobody", name]) is named
+    assert Names(["nobody", name]).any_in(text) is named

@@ -1,9 +1,11 @@
 """Does routing pay? One task set under four arms, with what each success cost."""
 
+import re
 import uuid
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from decimal import Decimal
 from enum import StrEnum
 from pathlib import Path
 from typing import NamedTuple
@@ -11,9 +13,10 @@ from typing import NamedTuple
 from pydantic import BaseModel, computed_field
 
 from decision import ConfigError, InputError, Reason
-from decision.agents.names import names_any
+from decision.agents.names import Names
 from decision.agents.router.call import Call, Routed
 from decision.agents.router.errors import Code, RouterError
+from decision.agents.router.question import ECONOMY_NEEDS
 from decision.agents.router.router import ModelRouter
 from decision.agents.router.settings import RouterSettings, Tier
 from decision.agents.router.task import Fact, Task, Verification
@@ -21,6 +24,7 @@ from decision.store.ledger import Budget, Ledger
 from decision.tabular import Table
 
 _REPAIR = "That answer did not pass the check. Correct it."
+_NUMBER = re.compile(r"(?:(?<!\d)-)?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?")
 _WORTH_RETRYING = (Code.TIMEOUT, Code.UPSTREAM_ERROR)
 _OWN_COLUMNS = ("id", "goal", "expected", "language", "kind", "phase")
 
@@ -82,17 +86,24 @@ class Comparison(BaseModel):
 
 
 def contains_expected(case: Case, reply: str) -> bool:
-    """The default verifier: `expected` is in the reply as whole words, in any letter case."""
-    return names_any(reply, [case.expected])
+    """The default verifier: the reply holds `expected` as whole words, or as an equal number."""
+    if _NUMBER.fullmatch(case.expected):
+        return _value(case.expected) in map(_value, _NUMBER.findall(reply))
+    return Names([case.expected]).any_in(reply)
+
+
+def _value(number: str) -> Decimal:
+    return Decimal(number.replace(",", ""))
 
 
 def read_cases(path: str | Path, *, language: str, need_expected: bool) -> list[Case]:
     """A CSV or JSON Lines file with a `goal` column. Columns that a `Case` lacks are facts."""
     required = ["goal", "expected"] if need_expected else ["goal"]
     cases = []
-    with Table(path, required=required, optional=_OWN_COLUMNS) as table:
+    with Table(path, required=required, optional=_OWN_COLUMNS + ECONOMY_NEEDS) as table:
         others = [name for name in table.columns if name not in _OWN_COLUMNS]
-        readers = {name: table.reader(name, table.guess(name)) for name in others}
+        kinds = {name: bool if name in ECONOMY_NEEDS else table.guess(name) for name in others}
+        readers = {name: table.reader(name, kind) for name, kind in kinds.items()}
         for row in table:
             for name in required:
                 if not row.text(name):
@@ -145,7 +156,7 @@ class Evaluation:
         self, cases: Sequence[Case], on_case: Callable[[int], object] = lambda done: None
     ) -> Comparison:
         for case in cases:
-            self._settings.limits_of(case.kind)
+            self._start(Arm.RULES, case, 0)  # So that a bad one costs nothing.
         arms = list(Arm)
         comparison = Comparison(
             simulated=any(route.simulated for route in self._settings.routes.values()),
@@ -165,9 +176,8 @@ class Evaluation:
         comparison.total_micros = self._total_micros
         return comparison
 
-    def _attempt(self, arm: Arm, case: Case, number: int) -> ArmResult:
-        router = self._contender(arm).router
-        task = router.start(
+    def _start(self, arm: Arm, case: Case, number: int) -> Task:
+        return self._contender(arm).router.start(
             f"{number + 1}-{arm}",
             case.goal,
             language=case.language,
@@ -176,13 +186,16 @@ class Evaluation:
             facts=case.facts,
             workspace=self._run,
         )
+
+    def _attempt(self, arm: Arm, case: Case, number: int) -> ArmResult:
+        router, task = self._contender(arm).router, self._start(arm, case, number)
         result = ArmResult(tasks=1)
         messages = [{"role": "user", "content": case.goal}]
         for step in range(self.rounds):
             reply = self._answer(arm, task, Call(messages, step=step), result)
             if reply is None:
                 break
-            if self.verify(case, reply):
+            if self._passes(case, reply):
                 result.successes = 1
                 break
             if step + 1 < self.rounds:
@@ -194,6 +207,13 @@ class Evaluation:
                 {"role": "user", "content": _REPAIR},
             ]
         return result
+
+    def _passes(self, case: Case, reply: str) -> bool:
+        try:
+            return bool(self.verify(case, reply))
+        except Exception as error:
+            cause = f"{type(error).__name__}: {error}"
+            raise InputError(f"the verifier failed on task {case.id}: {cause}") from error
 
     def _answer(self, arm: Arm, task: Task, call: Call, result: ArmResult) -> str | None:
         while True:

@@ -192,8 +192,8 @@ class Flight:
         current = routed.settings.routes.get(task.route or "")
         if current is None or routed.route.rank >= current.rank:
             task.route = routed.name
-        if task.undecided and routed.task_version == task.version:
-            task.undecided, task.decision_id = False, routed.decision.id
+        if routed.task_version == task.version:
+            task.undecided = False
 
     def _interrupt(self) -> None:
         if self._interruptible and not self._interruptible[1].expired():

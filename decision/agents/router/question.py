@@ -33,13 +33,13 @@ GUARDS = guards(
     "state_too_large",
 )
 
-_ECONOMY_NEEDS = ("simple", "local", "enough_information")
+ECONOMY_NEEDS = ("simple", "local", "enough_information")
 
 
 def model_rule(request: Request) -> str:
     """Economy if the host's facts say that it will do, and no repair has failed."""
     facts = request.facts
-    will_do = all(facts.get(name) is True for name in _ECONOMY_NEEDS)
+    will_do = all(facts.get(name) is True for name in ECONOMY_NEEDS)
     return Tier.ECONOMY if will_do and not facts["failed_attempts"] else Tier.STRONG
 
 
@@ -63,7 +63,7 @@ def inputs(task: Task, settings: RouterSettings, tiers: Collection[Tier], pinned
         return guarded("one_tier_left", next(iter(tiers)).value)
     if not settings.supports(task.language):
         return guarded("unsupported_language", Tier.STRONG.value)
-    if any(task.facts.get(name) is False for name in _ECONOMY_NEEDS):
+    if any(task.facts.get(name) is False for name in ECONOMY_NEEDS):
         return guarded("known_hard", Tier.STRONG.value)
     facts = {name: fact for name, fact in task.facts.items() if name != GUARD_FACT} | {
         "language": task.language,

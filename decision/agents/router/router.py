@@ -188,7 +188,9 @@ class ModelRouter:
         best = {settings.routes[o.name].tier: o for o in reversed(offers) if o.refusal is None}
         inputs = inputs_for(self.scenario, question.inputs, task, settings, best, pinned)
         refs = {"step": measured.step, "attempt": task.attempts.get(measured.step, 0) + 1}
-        inputs |= {"subject": task.id, "workspace": task.workspace, "refs": refs}
+        # So that a label given by the task's id reaches the call that chose its route.
+        subject = task.id if task.undecided and not pinned else f"{task.id}/{measured.step}"
+        inputs |= {"subject": subject, "unit": task.id, "workspace": task.workspace, "refs": refs}
         return _Choosing(situation, call, pinned, task.version, offers, best, inputs)
 
 

@@ -61,9 +61,8 @@ class Task(BaseModel):
     goal_revision: int = 0
     cancelled: bool = False
     route: str | None = None
-    # Whether the next call may ask the provider, and the record of the last one that could.
+    # Whether the next call may ask the provider.
     undecided: bool = True
-    decision_id: str | None = None
     # Of the last model whose reply held reasoning: only that family can replay it.
     reasoning_family: str | None = None
     attempts: dict[str, int] = Field(default_factory=dict)

@@ -44,6 +44,14 @@ def test_a_pinned_model_wins_and_leaves_the_tasks_route_open(make_host, model, a
     assert (host.asked, host.task.route) == ([], None)
 
 
+def test_a_stored_task_is_the_same_in_shadow_as_in_off(make_host):
+    hosts = [make_host(mode=mode) for mode in ("OFF", "SHADOW")]
+    for host in hosts:
+        host.send(model="small")
+        host.fail("a", "b")
+    assert hosts[0].task == hosts[1].task
+
+
 def test_a_pinned_model_that_cannot_take_the_call_is_not_replaced(make_host):
     assert make_host().refusal(model="small", pinned=True, tools=[TOOL]) is Code.NO_ELIGIBLE_ROUTE
 
@@ -58,7 +66,9 @@ def test_the_provider_is_asked_once_and_sees_the_task_but_no_message(make_host):
     assert request.evidence == "Fix it"
     seen = {"files": 1, "language": "en", "phase": "edit", "failed_attempts": 0}
     assert dict(request.facts) == seen | {"verifications": request.facts["verifications"]}
-    assert host.task.decision_id == first.decision.id
+    host.router.scenario.label("economy", subject="t")
+    labels = [(record.subject, record.label) for record in stored(host.layer, SCENARIO)]
+    assert labels == [("t", "economy"), ("t/2", None)]
 
 
 def broken(request):

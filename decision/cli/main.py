@@ -23,6 +23,7 @@ COMMANDS: dict[str, tuple[str, str]] = {
     "label": ("decision.cli.label:label", "Store what was right, from a file."),
     "gate": ("decision.cli.gate:gate", "Exit 0 on PASS, 1 on FAIL, 3 on INSUFFICIENT."),
     "calibrate": ("decision.cli.calibrate:calibrate", "Recommend a confidence threshold."),
+    "dashboard": ("decision.cli.dashboard:dashboard", "Serve the evidence and the controls."),
     "export": ("decision.cli.export:export", "Write records as CSV or JSON Lines."),
     # Roll out.
     "rollout": ("decision.cli.rollout:rollout", "Serve the new logic to a share of units."),

@@ -13,11 +13,13 @@ from decision.cli.common import (
     StoreOptions,
     console,
     json_option,
+    note,
     print_json,
     range_options,
     store_options,
 )
 from decision.core.clock import SYSTEM_CLOCK
+from decision.dashboard.standalone import write_page
 from decision.evidence.model import Judgment, Report, Segment, Verdict, VersionFigures
 from decision.evidence.report import build_report
 from decision.evidence.scope import meant_version
@@ -35,6 +37,7 @@ version_option = click.option(
 @click.argument("scenario")
 @range_options
 @version_option
+@click.option("--html", metavar="FILE", help="Also write it as one self-contained page.")
 @store_options
 @json_option
 def report(
@@ -43,6 +46,7 @@ def report(
     since: datetime | None,
     until: datetime | None,
     version: str | None,
+    html: str | None,
     store: StoreOptions,
     as_json: bool,
 ) -> None:
@@ -60,6 +64,9 @@ def report(
             version=meant_version(db, scenario, version, SYSTEM_CLOCK).version,
             only_version=version is not None,
         )
+    if html is not None:
+        write_page(found, html)
+        note(f"Wrote {html}.")
     print_report(found, as_json)
 
 

@@ -1,0 +1,83 @@
+"""The overview, a scenario's evidence, and the audit trail."""
+
+from collections import Counter
+from typing import NamedTuple
+
+from starlette.responses import Response
+
+from decision.core.record import Declaration
+from decision.core.vocabulary import Mode
+from decision.dashboard.inputs import OverviewQuery, Range, ScenarioQuery
+from decision.dashboard.responses import page_for
+from decision.dashboard.visit import Visit
+from decision.evidence.model import Summary, Verdict
+from decision.rollout.audit import trail
+from decision.rollout.commands import GUARDRAIL
+from decision.rollout.status import ScenarioStatus
+
+_ORDER = [Verdict.FAIL, Verdict.PASS, Verdict.INSUFFICIENT]
+
+
+class Line(NamedTuple):
+    """One scenario of the overview."""
+
+    declared: Declaration
+    summary: Summary
+    status: ScenarioStatus
+
+    @property
+    def alarming(self) -> bool:
+        """Served although it fails, or rolled back by a guardrail with no person's word since."""
+        last = self.status.last_change
+        failing = self.status.mode is Mode.ACTIVE and self.summary.verdict is Verdict.FAIL
+        return failing or (last is not None and last.who == GUARDRAIL)
+
+    def matches(self, query: OverviewQuery) -> bool:
+        return query.verdict in (None, self.summary.verdict) and query.mode in (
+            None,
+            self.status.mode,
+        )
+
+
+def overview_lines(visit: Visit[OverviewQuery]) -> list[Line]:
+    """The scenarios whose names match. Those that need a person most come first."""
+    visit.workspace  # noqa: B018 - a workspace that is not allowed is refused, even with no scenario
+    wanted, lines = (visit.query.name or "").casefold(), []
+    for name in visit.scenarios:
+        if wanted in name.casefold():
+            declared = visit.fleet.declared(name)
+            summary = visit.summary(declared)
+            lines.append(Line(declared, summary, visit.status(declared, summary)))
+    return sorted(lines, key=lambda line: (not line.alarming, _ORDER.index(line.summary.verdict)))
+
+
+def overview(visit: Visit[OverviewQuery]) -> Response:
+    lines = overview_lines(visit)
+    return page_for(
+        visit,
+        "overview.html",
+        lines=[line for line in lines if line.matches(visit.query)],
+        total=len(lines),
+        verdicts=Counter(line.summary.verdict for line in lines),
+        modes=Counter(line.status.mode for line in lines),
+    )
+
+
+def scenario(visit: Visit[ScenarioQuery]) -> Response:
+    report = visit.report()
+    return page_for(
+        visit,
+        "scenario.html",
+        report=report,
+        status=visit.status(visit.declared, report),
+        entries=trail(visit.db, visit.scenario, limit=10) if visit.viewer.sees_fleet else [],
+    )
+
+
+def matrix(visit: Visit[ScenarioQuery]) -> Response:
+    return page_for(visit, "matrix.html", report=visit.report())
+
+
+def audit(visit: Visit[Range]) -> Response:
+    visit.require_fleet()
+    return page_for(visit, "audit.html", entries=trail(visit.db, limit=500))

@@ -1,0 +1,123 @@
+"""A scenario's records: a page at a time, or all of them as a file."""
+
+import re
+from collections.abc import Iterator
+from itertools import chain, islice
+from typing import NamedTuple
+
+from starlette.responses import Response, StreamingResponse
+
+from decision.core.clock import to_micros
+from decision.core.errors import InputError
+from decision.core.record import Record
+from decision.dashboard.inputs import ExportQuery, RecordsQuery
+from decision.dashboard.responses import page_for
+from decision.dashboard.visit import Visit
+from decision.evidence.export import COLUMNS, export_row
+from decision.evidence.scope import scope_of
+from decision.store import catalog
+from decision.store.records import Position, RecordFilter, iter_records
+from decision.store.tallies import Result, result_of
+from decision.tabular import encode_table
+
+_MEDIA_TYPES = {"csv": "text/csv; charset=utf-8", "jsonl": "application/x-ndjson"}
+
+
+class Page(NamedTuple):
+    """Records, newest first, and the cursors of the pages beside them."""
+
+    records: list[Record]
+    newer: str | None
+    older: str | None
+
+
+class Shown(NamedTuple):
+    """A record with its answers as codes, and who was right."""
+
+    record: Record
+    baseline: str
+    proposed: str | None
+    effective: str
+    label: str | None
+    result: Result | None
+
+
+def read_page(visit: Visit[RecordsQuery]) -> Page:
+    query = visit.query
+    if query.newer and query.older:
+        raise InputError("give newer or older, not both")
+    found = iter_records(
+        visit.db,
+        _filter(visit),
+        newest_first=not query.newer,
+        after=_position(query.newer or query.older),
+        page_size=query.limit + 1,
+    )
+    records = list(islice(found, query.limit + 1))
+    more, records = len(records) > query.limit, records[: query.limit]
+    if query.newer:
+        records.reverse()
+    has_newer, has_older = (more, True) if query.newer else (bool(query.older), more)
+    return Page(
+        records,
+        newer=_cursor(records[0]) if records and has_newer else None,
+        older=_cursor(records[-1]) if records and has_older else None,
+    )
+
+
+def page(visit: Visit[RecordsQuery]) -> Response:
+    found = read_page(visit)
+    return page_for(visit, "records.html", page=found, rows=list(shown(visit, found.records)))
+
+
+def export(visit: Visit[ExportQuery]) -> Response:
+    format = visit.query.format
+    rows = map(export_row, iter_records(visit.db, _filter(visit)))
+    chunks = encode_table(COLUMNS, rows, format)
+    # Read before the headers go, so that a store that is down is an error and not an empty file.
+    first = next(chunks, b"")
+    name = re.sub(r"[^A-Za-z0-9_-]+", "_", visit.scenario).strip("_") or "records"
+    return StreamingResponse(
+        chain([first], chunks),
+        media_type=_MEDIA_TYPES[format],
+        headers={"Content-Disposition": f'attachment; filename="{name}.{format}"'},
+    )
+
+
+def shown(visit: Visit[RecordsQuery], records: list[Record]) -> Iterator[Shown]:
+    versions = {one.version: one for one in catalog.declarations(visit.db, visit.scenario)}
+    for record in records:
+        question = versions[record.version].question
+        baseline, effective = question.encode(record.baseline), question.encode(record.effective)
+        proposed, label = (
+            None if answer is None else question.encode(answer)
+            for answer in (record.proposed, record.label)
+        )
+        result = None if label is None else result_of(question, baseline, effective, label)
+        yield Shown(record, baseline, proposed, effective, label, result)
+
+
+def _filter(visit: Visit[RecordsQuery]) -> RecordFilter:
+    query = visit.query
+    scope = scope_of(visit.scenario, visit.workspace, visit.since, visit.until, visit.clock)
+    names = {"subject", "id", "baseline", "effective", "changed", "agreed", "reason", "mode"}
+    return RecordFilter(
+        scenario=scope.scenario,
+        workspace=scope.workspace,
+        since_us=scope.since_us,
+        until_us=scope.until_us,
+        version=query.version and visit.declared.version,
+        results=None if query.result is None else [query.result],
+        **query.model_dump(include=names, mode="json"),
+    )
+
+
+def _cursor(record: Record) -> str:
+    return f"{to_micros(record.created_at)}-{record.id}"
+
+
+def _position(cursor: str | None) -> Position | None:
+    if cursor is None:
+        return None
+    micros, _, id_ = cursor.partition("-")
+    return int(micros), id_

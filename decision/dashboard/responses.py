@@ -1,0 +1,33 @@
+"""Pages and JSON as responses."""
+
+from typing import Any
+
+from pydantic_core import to_json
+from starlette.exceptions import HTTPException
+from starlette.responses import HTMLResponse, Response
+
+from decision.core.errors import StoreError
+from decision.dashboard.render import render
+from decision.dashboard.visit import Visit
+from decision.rollout.commands import RolloutRefusedError
+
+
+def html(template: str, status_code: int = 200, /, **context: Any) -> Response:
+    return HTMLResponse(render(template, **context), status_code)
+
+
+def page_for(visit: Visit[Any], template: str, status_code: int = 200, **context: Any) -> Response:
+    frame = {"visit": visit, "viewer": visit.viewer, "links": visit.links, "now": visit.clock.now()}
+    return html(template, status_code, **frame, **context)
+
+
+def json(result: object) -> Response:
+    return Response(to_json(result, inf_nan_mode="null"), media_type="application/json")
+
+
+def status_of(error: Exception) -> int:
+    if isinstance(error, HTTPException):
+        return error.status_code
+    if isinstance(error, RolloutRefusedError):
+        return 409
+    return 503 if isinstance(error, StoreError) else 400

@@ -1,0 +1,180 @@
+"""What a call costs on the caller's thread, and in all, beside feature-flag and experiment tools.
+
+The peers run the candidate inline and store nothing. The layer runs it in the background and
+stores a record, which still uses the host's CPU: the "total CPU" lines count that too.
+"""
+
+import asyncio
+import copy
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import count
+from statistics import median
+from typing import Any
+
+import laboratory
+from growthbook import GrowthBook
+from ldclient import Config, Context, LDClient
+from ldclient import Result as Answer
+from ldclient.integrations.test_data import TestData
+from ldclient.migrations import ExecutionOrder, MigratorBuilder, Stage
+from pydantic import BaseModel
+
+from benchmarks.harness import Line, per_call, show
+from benchmarks.workload import ARGUMENTS, FACTS, check_all_recorded, legacy, new_store, running
+from decision import Request, Scenario
+from decision.rollout.buckets import bucketer
+
+CALLS = 2000
+Call = Callable[[], object]
+
+bare = partial(legacy, *ARGUMENTS)
+experiment = partial(laboratory.Experiment.decorator(legacy)(legacy), *ARGUMENTS)
+
+
+class Order(BaseModel):
+    id: int
+    customer: dict[str, str]
+    lines: list[dict[str, Any]]
+
+
+def run() -> Iterator[Line]:
+    with new_store() as url:
+        yield from _off(url)
+        yield from _shadow(url)
+        yield from _async(url)
+        yield from _larger_facts(url)
+        yield from _total_cpu(url)
+    yield _bucket()
+
+
+def _off(url: str) -> Iterator[Line]:
+    book = GrowthBook(attributes={"id": "7"}, features={"new": {"defaultValue": False}})
+    with running(url, mode="OFF") as scenario:
+        wrapped = partial(scenario.wrap(legacy), *ARGUMENTS)
+        calls = (bare, wrapped, partial(book.is_on, "new"), _migration(Stage.OFF))
+        floor, ours, flag, migrator = _micros(per_call(*calls, calls=CALLS, rounds=30))
+    yield Line("OFF, added per call", ours - floor, "µs", "GrowthBook flag check", flag, 10)
+    yield Line("OFF, added per call", ours - floor, "µs", "LaunchDarkly migrator", migrator, 2)
+
+
+def _shadow(url: str) -> Iterator[Line]:
+    with running(url) as scenario:
+        wrapped = partial(scenario.wrap(legacy), *ARGUMENTS)
+        decide = partial(scenario.decide, "tech", facts=FACTS)
+        calls = (bare, wrapped, decide, lambda: decide().applied(), experiment)
+        floor, ours, decided, applied, peer = _in_bursts(scenario, *calls)
+    [migrator] = _micros(per_call(_migration(Stage.SHADOW), calls=CALLS))
+    name = "SHADOW, caller's thread, 8 facts"
+    yield Line(f"{name}, `wrap`", ours - floor, "µs", "laboratory", peer - floor, 6)
+    yield Line(f"{name}, `wrap`", ours - floor, "µs", "LaunchDarkly shadow stage", migrator, 2)
+    yield Line(f"{name}, `decide`", decided, "µs", "laboratory", peer - floor, 2)
+    yield Line(f"{name}, `decide` and `applied`", applied, "µs", "laboratory", peer - floor, 2)
+
+
+def _async(url: str) -> Iterator[Line]:
+    async def alegacy(**facts: object) -> str:
+        return "tech"
+
+    def awaited(function: Callable[..., Any], *args: object, **keywords: object) -> Call:
+        async def repeat() -> None:
+            for _ in range(CALLS):
+                await function(*args, **keywords)
+
+        return lambda: asyncio.run(repeat())
+
+    with running(url) as scenario:
+        floor, wrapped, decided, peer = _in_bursts(
+            scenario,
+            awaited(alegacy, **FACTS),
+            awaited(scenario.wrap(alegacy), **FACTS),
+            awaited(scenario.adecide, "tech", facts=FACTS),
+            lambda: [experiment() and None for _ in range(CALLS)],
+            calls=1,
+        )
+    for style, ours in (("async `wrap`", wrapped - floor), ("`adecide`", decided)):
+        name = f"SHADOW, caller's thread, 8 facts, {style}"
+        yield Line(name, ours / CALLS, "µs", "laboratory", peer / CALLS, 2)
+
+
+def _larger_facts(url: str) -> Iterator[Line]:
+    for size in (5, 500):
+        lines = [{"sku": f"A-{n}", "units": n, "tags": ["gift"]} for n in range(size)]
+        order = Order(id=1, customer={"plan": "pro", "region": "eu"}, lines=lines)
+        for kind, value in (("nested", order.model_dump()), ("pydantic", order)):
+            with running(url) as scenario:
+                decide = partial(scenario.decide, "tech", facts={"order": value})
+                ours, copied = _in_bursts(scenario, decide, partial(copy.deepcopy, value), calls=20)
+            name = f"SHADOW, caller's thread, {kind} facts, {size} order lines"
+            yield Line(name, ours, "µs", "`copy.deepcopy`", copied, 2)
+
+
+def _total_cpu(url: str) -> Iterator[Line]:
+    async def arule(request: Request) -> str:
+        return "tech"
+
+    rules = {"rule table": None, "function": lambda request: "tech", "async function": arule}
+    migrator = _cpu_micros(_migration(Stage.SHADOW), lambda: None)
+    for kind, rule in rules.items():
+        with running(url, rule=rule) as scenario:
+            ours = _cpu_micros(partial(scenario.wrap(legacy), *ARGUMENTS), scenario.layer.flush)
+            check_all_recorded(scenario)
+        name = f"SHADOW, total CPU with a SQLite record, {kind}"
+        if rule is None:
+            yield Line(name, ours, "µs", "laboratory", _cpu_micros(experiment, lambda: None))
+        yield Line(name, ours, "µs", "LaunchDarkly shadow stage", migrator)
+
+
+def _bucket() -> Line:
+    rollout = {"force": True, "coverage": 0.1, "hashAttribute": "id"}
+    book = GrowthBook(features={"new": {"defaultValue": False, "rules": [rollout]}})
+    book.set_attributes({"id": "customer-12345"})
+    bucket, units = bucketer("TICKET_ROUTING"), map("customer-{}".format, count())
+    calls = (lambda: bucket(next(units)) < 1000, partial(book.is_on, "new"))
+    ours, theirs = _micros(per_call(*calls, calls=CALLS, rounds=30))
+    return Line("Rollout bucket", ours, "µs", "GrowthBook", theirs, 4)
+
+
+def _migration(stage: Stage) -> Call:
+    """A read through LaunchDarkly's migrator, with its flag in memory and events off."""
+    data = TestData.data_source()
+    data.update(data.flag("new").variations(stage.value).variation_for_all(0))
+    client = LDClient(
+        Config("offline", update_processor_class=data, send_events=False, diagnostic_opt_out=True)
+    )
+
+    def answer(_: object) -> Answer:
+        return Answer.success(bare())
+
+    builder = MigratorBuilder(client).read_execution_order(ExecutionOrder.SERIAL)
+    migrator: Any = builder.read(answer, answer, lambda a, b: a == b).write(answer, answer).build()
+    return partial(migrator.read, "new", Context.create("7"), Stage.OFF)
+
+
+def _in_bursts(scenario: Scenario[str], *functions: Call, calls: int = CALLS) -> list[float]:
+    """Median microseconds per call. The queue is emptied between bursts, so none is dropped."""
+    timings: list[list[float]] = [[] for _ in functions]
+    for _ in range(21):
+        for function, taken in zip(functions, timings, strict=True):
+            taken += per_call(function, calls=calls, rounds=1)
+            scenario.layer.flush()
+    check_all_recorded(scenario)
+    return _micros([median(taken) for taken in timings])
+
+
+def _cpu_micros(function: Call, finish: Call) -> float:
+    started = time.process_time()
+    for _ in range(10):
+        for _ in range(CALLS):
+            function()
+        finish()
+    return (time.process_time() - started) / (10 * CALLS) * 1e6
+
+
+def _micros(timings: list[float]) -> list[float]:
+    return [timing * 1e6 for timing in timings]
+
+
+if __name__ == "__main__":
+    show(run())

@@ -42,7 +42,9 @@ class StoreOptions:
         """The command line beats the environment, which beats the file."""
         from decision.runtime.config import load_settings
 
-        settings = load_settings(self.config, section=self.section)
+        context = click.get_current_context(silent=True)  # `manage.py` puts its settings there.
+        config = self.config or (context.obj if context else None)
+        settings = load_settings(config, section=self.section)
         return settings.model_copy(
             update={"database_url": self.database_url or settings.database_url}
         )

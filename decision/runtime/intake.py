@@ -54,7 +54,8 @@ class Intake:
         # Its own generator: drawing from the global one would change the host's seeded runs.
         self._random = Random().random
         self._now, self._next_number = setup.clock.time, process.ids.next_number
-        self._context = setup.context
+        self._context, self._host = setup.context, setup.host
+        setup.metrics.expect(self._name)
         self._store_timeout_s = declared.policy.store_timeout_ms / 1000
         self._inline = setup.forced.inline
         self._lossless = setup.forced.lossless or self._inline
@@ -90,6 +91,8 @@ class Intake:
                 return Refused(Reason.SAMPLED_OUT, tenant)
             if subject is not None:
                 key = as_id(subject) or None
+            if refs is None and self._host.refs is not None:
+                refs = self._host.refs()
             if refs is not None:
                 ids = as_refs(refs)
             if type(evidence) is not str:

@@ -25,6 +25,7 @@ from decision.providers.services import Services
 from decision.runtime import lifecycle, overrides
 from decision.runtime.chores import purge_all
 from decision.runtime.config import Config, config_file, load_settings
+from decision.runtime.host import Host
 from decision.runtime.metrics import metrics_in
 from decision.runtime.plan import Definition, Plan
 from decision.runtime.process import Process
@@ -67,7 +68,7 @@ class DecisionLayer:
         settings, given = load_settings(config, section=section), dict(providers or {})
         metrics = metrics_in(REGISTRY if registry is None else registry)
         self._file = config_file(config)
-        self._new_setup = partial(Setup, settings, given, metrics, variables, clock)
+        self._new_setup = partial(Setup, settings, given, metrics, variables, clock, Host())
         with self._naming_the_file():
             self._setup = self._new_setup()
         self._scenarios: dict[str, Scenario[Any]] = {}

@@ -116,6 +116,11 @@ class Metrics:
         except Exception as error:
             self._report(error)
 
+    def expect(self, scenario: str) -> None:
+        """Starts its failures at 0, since `increase()` cannot see the step that begins a series."""
+        for stage in {*_STAGES.values(), "outcome", "label"}:
+            self.failed(scenario, stage, 0)
+
     def set_depth(self, owner: object, depth: int) -> None:
         """The gauge is the sum over this process's layers."""
         pid, depths = os.getpid(), self._depths

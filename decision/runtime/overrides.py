@@ -87,6 +87,14 @@ def forced(
         _rebuild_all()
 
 
+def isolate() -> None:
+    """For good: outside `forced` too, every layer has a store in memory, and no money."""
+    if _stack[0].database_url is None:
+        _stack[0] = Forced("sqlite://", inline=True, lossless=True, cap=Budget("sandbox", 0))
+        if len(_stack) == 1:
+            _rebuild_all()
+
+
 def _rebuild_all() -> None:
     for layer in list(followers):
         layer._rebuild()

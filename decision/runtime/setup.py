@@ -8,6 +8,7 @@ from decision.core.clock import Clock
 from decision.core.request import Provider
 from decision.core.settings import Settings, suggestion
 from decision.providers.registry import Providers
+from decision.runtime.host import Host
 from decision.runtime.logs import log
 from decision.runtime.metrics import Metrics
 from decision.runtime.overrides import in_force
@@ -25,10 +26,11 @@ class Setup:
         metrics: Metrics,
         context: Sequence[ContextVar[Any]],
         clock: Clock,
+        host: Host,
     ) -> None:
         self.forced = in_force()
         self.settings = self.forced.apply(settings)
-        self.metrics, self.context, self.clock = metrics, context, clock
+        self.metrics, self.context, self.clock, self.host = metrics, context, clock, host
         self.kill_file = self.settings.kill_file and self.settings.kill_file.absolute()
         self.db = Database(self.settings.database_url, prepare=schema.prepare)
         self.ledger = Ledger(self.db, clock)

@@ -51,6 +51,9 @@ def parse_url(text: str) -> URL:
             "database-url: should look like sqlite:///decision.db, "
             "postgresql://user@host/name or mysql://user@host/name"
         ) from None
+    if url.drivername != "sqlite" and "@" in f"{url.host}{url.database}":
+        # The rest of the password would be shown as the host's name.
+        raise ConfigError("database-url: write an @ in the password as %40")
     if url.drivername == "sqlite" and not in_memory(url):
         return url.set(database=os.path.abspath(str(url.database)))
     return url

@@ -73,10 +73,14 @@ class Parameters:
                 return _model_reader(kind, fields.reader(table, withheld), table)
             if default is _EMPTY:
                 table.require(name)
-            return None
+            # A JSON key may first appear on a later line than those that were sampled.
+            if table.format == "csv" or name == withheld or _is_factory(default):
+                return None
         try:
             read = table.reader(name, _guess(table, name) if kind is _EMPTY else kind)
         except InputError as error:
+            if name not in table.columns:
+                return None
             raise InputError(f"the parameter {name}: {error}") from None
         if default is _EMPTY or _is_factory(default):
             return read

@@ -87,6 +87,24 @@ def store_options(command: Command) -> Command:
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 
 
+def serve_options(command: Command) -> Command:
+    """Gives the command `serving` and `port`. A missing extra shows before the work, not after."""
+
+    @click.option("--serve", "serving", is_flag=True, help="Then serve the dashboard until Ctrl-C.")
+    @click.option("--port", type=click.IntRange(0, 65535), help="With --serve; 8765 by default.")
+    @wraps(command)
+    def with_serve(*args: Any, **rest: Any) -> Any:
+        if rest["serving"]:
+            from decision.cli.dashboard import require_dashboard
+
+            require_dashboard()
+        elif rest["port"] is not None:
+            raise click.UsageError("--port goes with --serve.")
+        return command(*args, **rest)
+
+    return with_serve
+
+
 def range_options(command: Command) -> Command:
     """Gives the command `workspace` (`None` for all), `since` and `until` (`None` if not given)."""
 

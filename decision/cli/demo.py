@@ -15,8 +15,10 @@ from decision.cli.common import (
     json_option,
     print_json,
     scratch_store,
+    serve_options,
     store_options,
 )
+from decision.cli.dashboard import serve
 from decision.cli.report import print_report
 from decision.core.errors import InputError
 from decision.core.settings import Settings
@@ -30,12 +32,16 @@ from decision.store import catalog
 
 _CALLS = 4000
 _LABELS = 200
+_NEXT = """
+To see all this in the dashboard: decision demo --serve
+To try your own function:         decision replay MODULE:FUNCTION FILE"""
 
 
 @click.command()
+@serve_options
 @store_options
 @json_option
-def demo(store: StoreOptions, as_json: bool) -> None:
+def demo(serving: bool, port: int | None, store: StoreOptions, as_json: bool) -> None:
     """Run a small example backend under generated traffic, from shadow to rollout.
 
     It reads no configuration, and uses a throwaway store unless --database-url is given.
@@ -50,8 +56,13 @@ def demo(store: StoreOptions, as_json: bool) -> None:
             DecisionLayer({}, registry=CollectorRegistry()) as layer,
         ):
             reports = _Story(layer, quiet=as_json).tell()
-        if as_json:
-            print_json({report.scenario: report for report in reports})
+            if as_json:
+                print_json({report.scenario: report for report in reports})
+            if serving:
+                # With the layer still open, so that it obeys what is done in the dashboard.
+                serve(db, port=port)
+            elif not as_json:
+                click.echo(_NEXT)
 
 
 class _Story:

@@ -18,8 +18,10 @@ from decision.cli.common import (
     print_json,
     progress,
     scratch_store,
+    serve_options,
     store_options,
 )
+from decision.cli.dashboard import serve
 from decision.cli.importing import import_named
 from decision.cli.replaying import Replay, Tally
 from decision.cli.report import print_report
@@ -32,6 +34,7 @@ from decision.runtime.scenario import Scenario
 from decision.store.ledger import Budget
 
 _TOLD_ON_A_TERMINAL = 20
+_MOST_USD = 1_000_000
 
 
 @click.command()
@@ -39,11 +42,8 @@ _TOLD_ON_A_TERMINAL = 20
 @click.argument("file")
 @click.option("--label-column", metavar="NAME", help="The column of the truth.  [default: label]")
 @click.option("--sampled", is_flag=True, help="The rows that have a label were picked at random.")
-@click.option(
-    "--max-usd",
-    type=click.FloatRange(0, 1_000_000, min_open=True),
-    help="The most that a paid provider may spend.",
-)
+@click.option("--max-usd", type=float, help="The most that a paid provider may spend.")
+@serve_options
 @store_options
 @json_option
 def replay(
@@ -52,6 +52,8 @@ def replay(
     label_column: str | None,
     sampled: bool,
     max_usd: float | None,
+    serving: bool,
+    port: int | None,
     store: StoreOptions,
     as_json: bool,
 ) -> None:
@@ -60,6 +62,8 @@ def replay(
     Columns fill the parameters of the same name, and a `label` column is the truth. The function
     really runs, once for each row. Records go to a throwaway store, unless --database-url is given.
     """
+    if max_usd is not None and not 0 < max_usd <= _MOST_USD:
+        raise click.UsageError(f"--max-usd must be above 0 and at most {_MOST_USD:,}.")
     settings = store.settings() if store.config or store.section else None
     cap = Budget(f"replay:{uuid4().hex[:12]}", to_micro_usd(max_usd or 0))
     with scratch_store(store.database_url) as (url, db):
@@ -93,6 +97,8 @@ def replay(
             note(f"The records are in {db.shown_url}.")
         else:
             note("These records are thrown away. A rollout rests on the live store's own evidence.")
+        if serving:
+            serve(db, scenario=scenario.name, port=port)
 
 
 def _wrapped_function(target: str) -> Any:

@@ -10,6 +10,7 @@ from typing import Any
 from decision.cli.arguments import Arguments, Parameters
 from decision.core.clock import SYSTEM_CLOCK
 from decision.core.errors import InputError
+from decision.core.vocabulary import Reason
 from decision.store.labels import store_labels
 from decision.store.rows import LabelRow
 from decision.tabular import Row, Table
@@ -85,14 +86,18 @@ class Replay:
             self._refuse(error)
             return None
         try:
-            return decide(*by_position, **by_name)
-        except Exception as error:
+            decision = decide(*by_position, **by_name)
+        except (Exception, SystemExit) as error:
             self.tally.rows += 1
             self.tally.raised += 1
             # Only the class: the message may quote the row.
             cause = f"the function raised {type(error).__name__}"
             self._problem(str(table.error(row.line, cause)))
             return None
+        if decision.reason is Reason.INVALID_REQUEST:
+            cause = "the function's answer is not a legal one, or the row is over a limit"
+            self._problem(str(table.error(row.line, f"skipped as INVALID_REQUEST: {cause}")))
+        return decision
 
     def _note(self, decision: Any, row: Row, label: Callable[[Row], Any]) -> None:
         self.tally.rows += 1

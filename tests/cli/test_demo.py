@@ -1,5 +1,14 @@
 import json
+import os
+import re
+import signal
+import subprocess
+import sys
 from pathlib import Path
+
+import pytest
+
+from tests.support.needs import ROOT, module
 
 
 def test_one_candidate_is_rolled_out_and_one_that_mostly_agrees_is_refused(shell):
@@ -15,3 +24,28 @@ def test_the_demo_says_that_its_traffic_is_generated_and_keeps_out_of_a_store_in
     store = ["--database-url", "sqlite:///demo.db"]
     assert "generated" in shell("demo", *store).stdout.splitlines()[0]
     assert "needs an empty store" in shell("demo", *store, status=2).stderr
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["demo", f"replay examples.ticket_router:route {ROOT}/examples/tickets.csv"],
+    ids=["demo", "replay"],
+)
+def test_serve_shows_the_result_until_ctrl_c_and_leaves_no_store(command, tmp_path):
+    module("uvicorn")
+    with subprocess.Popen(
+        [sys.executable, "-m", "decision", *command.split(maxsplit=2), "--serve", "--port", "0"],
+        env=os.environ | {"PYTHONPATH": str(ROOT), "TMPDIR": str(tmp_path)},
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        text=True,
+    ) as run:
+        try:
+            address = next(filter(None, map(re.compile(r"http://\S+").search, run.stderr)))[0]
+            page = module("httpx").get(address, timeout=60, trust_env=False)
+        finally:
+            run.send_signal(signal.SIGINT)
+        assert "Traceback" not in run.stderr.read()
+    assert "TICKET_ROUTING" in page.text
+    assert page.status_code == 200
+    assert not list(tmp_path.iterdir())

@@ -47,6 +47,8 @@ def test_every_command_has_help_and_takes_both_store_options_or_neither():
     ("arguments", "message"),
     [
         ("replya", "did you mean 'replay'"),
+        ("--config a.yaml export", "Options go after the command"),
+        ("replay a:b c --max-usd nan", "--max-usd"),
         ("export", "Missing argument 'SCENARIO'"),
         ("export A --since lately", "an age such as 36h"),
         ("export A --since 1d --until 2d", "must be before"),

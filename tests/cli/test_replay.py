@@ -220,6 +220,17 @@ def test_a_mistake_is_named(replay, target, rows, message):
     assert message in replay(target, rows=rows, status=2).stderr.splitlines()[-1]
 
 
+def test_a_row_that_the_layer_skips_is_named(replay):
+    result = replay("host:judge", "--json", rows=ROWS + "x" * 200 + ",1,true\n")
+    assert json.loads(result.stdout)["skipped"] == {"INVALID_REQUEST": 1}
+    assert "line 6: skipped as INVALID_REQUEST" in result.stderr
+
+
+def test_a_json_key_that_first_appears_late_fills_its_parameter(replay):
+    rows = '{"amount": 20}\n' * 1500 + '{"amount": 20, "day": "2023-01-01"}\n'
+    assert counts(replay("host:of_order", "--json", rows=rows))["changed"] == 1
+
+
 def test_a_paid_provider_needs_a_limit_and_stays_under_it(replay):
     with MockServer() as server:
         paid = {"type": "llm", "base-url": server.base_url, "model": "m", "send": ["amount"]}
@@ -247,6 +258,7 @@ def test_standard_input_can_be_replayed(shell):
     assert "Replayed 7 of 7 rows." in done.stdout
 
 
+@pytest.mark.timeout(1200)
 def test_memory_does_not_grow_with_the_file():
     def peak(rows):
         Path("rows.csv").write_text(

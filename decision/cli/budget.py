@@ -82,9 +82,10 @@ def pending(name: str | None, out: str | None, store: StoreOptions, as_json: boo
 @store_options
 @json_option
 def reconcile_command(file: str, store: StoreOptions, as_json: bool) -> None:
-    """Settle reservations from receipts; exit with 1 if any is refused.
+    """Settle reservations from a file of receipts.
 
-    FILE is CSV or JSON Lines with `id`, and `cost_usd` or `input_tokens` and `output_tokens`.
+    Exits with 1 if any is refused. FILE is CSV or JSON Lines with `id`, and `cost_usd` or
+    `input_tokens` and `output_tokens`.
     """
     with store.open() as db:
         result = reconcile(Ledger(db), file)

@@ -94,8 +94,12 @@ def _read(path: str | Path) -> Iterator[Receipt]:
                     raise table.error(row.line, f"cost_usd: expected 0 to {MAX_USD:,}")
                 return to_micro_usd(usd)
             given, made, cached = counts = [read(row) for read in read_tokens]
+            if counts == [None] * 3:
+                return None
+            if given is None or made is None:
+                raise table.error(row.line, "input_tokens and output_tokens: give both, or neither")
             try:
-                return None if counts == [None] * 3 else Tokens(given, made, cached or 0)
+                return Tokens(given, made, cached or 0)
             except InvalidUsageError as error:
                 raise table.error(row.line, f"{error.code}: {error}") from None
 

@@ -109,7 +109,8 @@ def test_a_long_file_is_settled_whole(ledger):
         ("r1,-1,,", "cost_usd"),
         ("r1,1e99,,", "cost_usd"),
         ("r1,lots,,", "cost_usd"),
-        ("r1,,5,", "INVALID_USAGE"),
+        ("r1,,5,", "input_tokens and output_tokens"),
+        ("r1,,5,-1", "INVALID_USAGE"),
         (",1,,", "id"),
     ],
 )

@@ -1,4 +1,6 @@
 import logging
+import ssl
+import subprocess
 import sys
 import time
 from dataclasses import dataclass
@@ -10,6 +12,7 @@ import pytest
 
 from decision import Choice, ConfigError, DecisionLayer, Reason
 from decision.core.clock import Clock
+from tests.support.needs import program
 from tests.support.openai_mock import MockServer, Reply, completion, failure
 from tests.support.remote import config, records, serve
 
@@ -94,6 +97,22 @@ def test_the_environment_sends_nothing_anywhere(make_layer, server, monkeypatch,
     assert "AMBIENT" not in repr(request)
     assert request.headers.pop("authorization", None) == ("Bearer ours" if keyed else None)
     assert request.headers.keys() == OUR_HEADERS | {"x-client-request-id"}
+
+
+def test_https_reaches_only_a_server_whose_certificate_is_trusted(make_layer, monkeypatch):
+    making = "req -x509 -newkey rsa:2048 -nodes -subj /CN=mock -addext subjectAltName=IP:127.0.0.1"
+    command = [program("openssl"), *making.split(), "-keyout", "key.pem", "-out", "cert.pem"]
+    subprocess.run(command, check=True, capture_output=True)
+    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    tls.load_cert_chain("cert.pem", "key.pem")
+    secure = MockServer()
+    secure.socket = tls.wrap_socket(secure.socket, server_side=True)
+    url = secure.base_url.replace("http:", "https:")
+    with secure:
+        assert serve(make_layer, url)[1].decide("billing").detail == "UnreachableError"
+        monkeypatch.setenv("SSL_CERT_FILE", "cert.pem")
+        assert serve(make_layer, url)[1].decide("billing").reason is Reason.PROPOSED
+    assert len(secure.requests) == 1
 
 
 def test_a_proxy_is_used_when_the_configuration_names_one(make_layer, server, monkeypatch):

@@ -37,6 +37,7 @@ _ADVICE = {
     "NOTHING_TO_SEND": "a call had none of the facts that `send` lists; check their names",
     "NO_LOGPROBS": "the server gives no logprobs, so paid answers go unused; set logprobs: false",
     "NO_PRICE": "spending cannot be capped; give the provider a price",
+    "BUDGET_DENIED": "its budget has no room for a call's worst case; see `decision budget`",
     "BUDGET_OVERRUN": "a call cost more than was reserved for it; see `decision budget`",
 }
 
@@ -85,7 +86,7 @@ class RemoteProvider(ABC, Generic[Client]):
         self._budget = settings.ledger_budget(services.name)
         self._wire = Wire(settings)
         self._session: _Session[Client] | None = None
-        self._advised: set[str | None] = set()
+        self._advised: set[str] = set()
         self._cache: TTLCache[bytes, _Answer] | None = None
         if settings.cache:
             self._cache = TTLCache(settings.cache.size, settings.cache.ttl_s, services.clock.time)
@@ -120,9 +121,9 @@ class RemoteProvider(ABC, Generic[Client]):
             return Proposal(None, math.nan, usage=usage)
         if isinstance(result, Reading):
             return menu.propose(result, usage)
-        if result.detail in _ADVICE and result.detail not in self._advised:
-            self._advised.add(result.detail)
-            _log.warning("provider %s: %s", self._services.name, _ADVICE[result.detail])
+        if (code := result.detail or result.reason) in _ADVICE and code not in self._advised:
+            self._advised.add(code)
+            _log.warning("provider %s: %s", self._services.name, _ADVICE[code])
         return replace(result, usage=usage)
 
     async def close(self) -> None:

@@ -9,6 +9,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -43,6 +44,7 @@ def run(records: int = LARGE, url: str | None = None) -> Iterator[Line]:
                 declared = fill(db, size, scenario=f"ROUTING_{size}")
                 yield from _reading(db, declared, size)
                 yield from _labelling(db, declared, size // 5, Path(folder))
+            yield from _tenants(db, records // 10)
 
 
 def _reading(db: Database, declared: Declaration, size: int) -> Iterator[Line]:
@@ -61,6 +63,16 @@ def _reading(db: Database, declared: Declaration, size: int) -> Iterator[Line]:
         target = 100 if title == "Report" and size >= LARGE else None
         line = f"{title}, {size:,} records"
         yield Line(line, _ms(work), "ms", "GROUP BY on the raw rows", raw_ms, target)
+
+
+def _tenants(db: Database, size: int) -> Iterator[Line]:
+    """The worst case for a rollup: so many cells that most of its rows count one record."""
+    name = fill(db, size, scenario="TENANTS", workspaces=1000).scenario
+    raw_ms = _ms(lambda: _group_raw_rows(db, name), rounds=2)
+    for which, workspace in (("one", "tenant-7"), ("all", None)):
+        ours = _ms(partial(build_report, db, name, workspace=workspace), rounds=2)
+        line = f"Report on {which} of 1,000 workspaces, {size:,} records"
+        yield Line(line, ours, "ms", "GROUP BY on all raw rows", raw_ms)
 
 
 def _ms(work: Callable[[], object], rounds: int = 5) -> float:

@@ -1,7 +1,8 @@
 """Labels from a file, and a file of changes to label."""
 
+import re
 from collections.abc import Callable, Iterable
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 
 from decision.core.clock import SYSTEM_CLOCK, Clock
@@ -17,6 +18,7 @@ from decision.store.rows import LabelRow
 from decision.tabular import Row, Table, write_table
 
 _BATCH_ROWS = 2000
+_REWRITTEN_NUMBER = re.compile(r"\d+[.,]0+|\d([.,]\d+)?[eE]\+?\d+")
 _DRAW_COLUMNS = ["id", "workspace", "subject", "refs", "created_at", "one", "other", "label"]
 
 
@@ -96,7 +98,12 @@ def label_file(
 def _unknown(label: LabelRow) -> str:
     if label.record_id:
         return f"unknown id: {label.scenario} has no such record"
-    return f"unknown subject: {label.scenario} has no record of it in workspace {label.workspace}"
+    cause = (
+        f"unknown subject: {label.scenario} has no record of it in workspace {label.workspace!r}"
+    )
+    if _REWRITTEN_NUMBER.fullmatch(label.subject or ""):
+        return f"{cause}; a spreadsheet may have rewritten the number, so save that column as text"
+    return cause
 
 
 def draw_file(
@@ -118,7 +125,7 @@ def draw_file(
         for one in islice(review_queue(db, declared, who=who, clock=clock), size):
             written += 1
             known = (one.id, one.workspace, one.subject, one.refs, one.created_at)
-            yield list(chain(known, one.answers, [None]))
+            yield [*known, *one.answers, None]
 
     write_table(path, _DRAW_COLUMNS, rows())
     return written

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from sqlalchemy import Connection, select
 
 from decision.core.clock import SYSTEM_CLOCK, Clock
-from decision.core.errors import DecisionError, InputError, StoreError
+from decision.core.errors import DecisionError, InputError
 from decision.core.questions import finite_number, storable
 from decision.core.record import Declaration
 from decision.core.settings import suggestion
@@ -234,7 +234,7 @@ def _stopped(state: Control, mode: Mode) -> Control:
 def _with_evidence(db: Database, entry: AuditEntry, declared: Declaration | None) -> AuditEntry:
     """Runs after the commit: going down never waits for a report, or fails with one."""
     if declared is not None:
-        with suppress(StoreError):
+        with suppress(DecisionError):
             declared = catalog.current(db, declared.scenario, entry.version or declared.version)
             judgment = judge(declared, read_history(db, declared))
             with db.write() as connection:

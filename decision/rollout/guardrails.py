@@ -3,10 +3,9 @@
 A check reads a bounded number of the latest records and labels, all from after the rollout.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from threading import Lock
 from typing import Any
 
 from cachetools import TTLCache, cached
@@ -23,6 +22,7 @@ from decision.rollout.expectation import Expectation, expectation_from
 from decision.rollout.state import Control
 from decision.store.adjustments import RETRIED_RECORD
 from decision.store.database import Database
+from decision.store.forks import no_fork
 from decision.store.tables import cell, label, record
 from decision.store.tallies import Result
 
@@ -49,7 +49,7 @@ def enforce(
     if control and (control.mode is not Mode.ACTIVE or control.version != declared.version):
         return False
     watch = _Watch(db, declared, control)
-    breach = watch.faults() or watch.new_model() or watch.share_of_changes() or watch.labels()
+    breach = next(filter(None, watch.checks()), None)
     return breach is not None and trip(db, declared, control, breach, clock)
 
 
@@ -61,25 +61,32 @@ class _Watch:
     declared: Declaration
     control: Control | None
 
-    def faults(self) -> str | None:
+    def checks(self) -> Iterator[str | None]:
+        for calls in self._windows():
+            yield self._faults(calls)
+            yield self._new_model(calls)
+            yield self._share_of_changes(calls)
+        yield self._labels()
+
+    def _faults(self, calls: Sequence[Any]) -> str | None:
         limits = self.declared.policy.guardrails
         # A backlog in SHADOW says nothing about the calls that are served.
         faults = [
             call.reason
-            for call in self._calls
+            for call in calls
             if call.reason in FAULTS and (call.mode, call.reason) != (Mode.SHADOW, Reason.SATURATED)
         ]
         if len(faults) <= limits.max_fault_rate * limits.window:
             return None
         return (
-            f"Faults: {len(faults)} of the last {len(self._calls)} calls failed, mostly with "
+            f"Faults: {len(faults)} of the last {len(calls)} calls failed, mostly with "
             f"{max(set(faults), key=faults.count)}; the limit is "
             f"{limits.max_fault_rate * 100:g}% of {limits.window}."
         )
 
-    def new_model(self) -> str | None:
+    def _new_model(self, calls: Sequence[Any]) -> str | None:
         known = self._expected.models
-        seen = sorted({call.model for call in self._calls if call.model})
+        seen = sorted({call.model for call in calls if call.model})
         if seen and not known:
             # Nothing answered before it was served, so any second model is a change.
             known = (_history(self.db, self.declared)[1] or seen)[:1]
@@ -87,13 +94,11 @@ class _Watch:
             return f"The vendor's model changed from {', '.join(known)} to {', '.join(new)}."
         return None
 
-    def share_of_changes(self) -> str | None:
+    def _share_of_changes(self, calls: Sequence[Any]) -> str | None:
         expected = self._expected
         limited = self.control is not None and self.control.workspaces is not None
         calls = [
-            call
-            for call in self._calls
-            if not call.retried and (call.mode == Mode.ACTIVE or not limited)
+            call for call in calls if not call.retried and (call.mode == Mode.ACTIVE or not limited)
         ]
         changes = sum(call.changed for call in calls)
         low, high = share_bounds(changes, len(calls), _SHARE_RISK)
@@ -107,7 +112,7 @@ class _Watch:
             f"against {expected.share:.1%} before."
         )
 
-    def labels(self) -> str | None:
+    def _labels(self) -> str | None:
         # The margin is on all records, and the detector looks at changes only.
         allowance = self.declared.policy.margin / (
             self._expected.share or self._expected.share_high
@@ -127,19 +132,21 @@ class _Watch:
     @cached_property
     def _expected(self) -> Expectation:
         if self.control and self.control.expectation:
-            return Expectation.model_validate(self.control.expectation)
+            seen_by_gate = Expectation.model_validate(self.control.expectation)
+            if seen_by_gate.share is not None:
+                return seen_by_gate
         return _history(self.db, self.declared)[0]
 
-    @cached_property
-    def _calls(self) -> Sequence[Any]:
-        """The latest window of served calls. Where a small rollout serves too few, of all calls."""
+    def _windows(self) -> Iterator[Sequence[Any]]:
+        """The latest served calls; and where a small rollout serves too few, the latest of all."""
         window = self.declared.policy.guardrails.window
-        latest = self._latest_calls(window, window, served=False)
-        if all(call.mode == Mode.ACTIVE for call in latest):
-            return latest
-        served = self._latest_calls(window, SEARCHED_WINDOWS * window, served=True)
+        served = latest = self._latest_calls(window, window, served=False)
+        if sum(call.mode == Mode.ACTIVE for call in latest) < window:
+            served = self._latest_calls(window, SEARCHED_WINDOWS * window, served=True)
+        yield served
         small = self.control and (self.control.percent < 100 or self.control.workspaces)
-        return latest if small and len(served) < len(latest) / SEARCHED_WINDOWS else served
+        if small and len(served) < window:
+            yield latest
 
     def _latest_calls(self, most: int, searched: int, *, served: bool) -> Sequence[Any]:
         recent = self._records(RETRIED_RECORD.label("retried")).limit(searched).subquery()
@@ -204,12 +211,13 @@ class _Watch:
             return connection.execute(query).all()
 
 
-@cached(TTLCache(1024, 600), key=lambda db, one: (db, one.scenario, one.version), lock=Lock())
+@cached(TTLCache(1024, 600), key=lambda db, one: (db, one.scenario, one.version), lock=no_fork)
 def _history(db: Database, declared: Declaration) -> tuple[Expectation, list[str]]:
-    """What the version did in SHADOW, and every model that has answered for it."""
+    """What to expect where no gate saw anything, and every model that has answered."""
     sums = read_history(db, declared).whole
     shadow = {kind: n for kind, n in sums.items() if kind.mode == Mode.SHADOW}
-    return expectation_from(shadow), models_of(sums)
+    expected = expectation_from(shadow or sums).model_copy(update={"models": models_of(shadow)})
+    return expected, models_of(sums)
 
 
 def _with_odds(share: float, factor: float) -> float:

@@ -67,6 +67,11 @@ def test_a_row_is_found_by_id_or_by_subject_within_its_workspace(make_layer):
     assert labels == ["tech", "sales", "billing"]
 
 
+def test_a_subject_that_a_spreadsheet_rewrote_is_explained(make_layer):
+    result = label(Desk(make_layer), "subject,label\n1.23E+15,tech\n")
+    assert result.exit_code == 2 and "save that column as text" in result.stderr
+
+
 def test_a_file_without_a_key_column_is_refused(make_layer):
     result = label(Desk(make_layer), "ticket,label\n1,tech\n")
     assert result.exit_code == 2 and "no column named subject or id" in result.stderr

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from decision.core.settings import Policy
-from decision.rollout import commands
+from decision.rollout import commands, guardrails
 from decision.rollout.audit import trail
 from decision.rollout.guardrails import enforce
 from decision.rollout.state import read_controls
@@ -107,6 +107,26 @@ def test_faults_of_one_served_tenant_are_not_lost_among_the_others(make_layer):
         desk.send(40)
         desk.flush()
     assert len(rollbacks(desk)) == 1
+
+
+def test_a_small_rollout_is_held_to_the_same_fault_limit(make_layer):
+    desk = rolled_out(make_layer, 2)
+    for _ in range(500):
+        desk.send(1, "raise")
+        desk.send(7)
+        desk.send(2, "tech")
+    (reason,) = rollbacks(desk)
+    assert reason.startswith("Faults: ")
+
+
+def test_where_no_gate_saw_anything_its_own_past_is_expected(make_layer):
+    desk = Desk(make_layer, mode="ACTIVE", guardrails={"window": 100})
+    changes_among_others(desk, 200)
+    guardrails._history.cache_clear()
+    assert rollbacks(desk) == []
+    desk.send(100, "sales")
+    (reason,) = rollbacks(desk)
+    assert "share of changes" in reason
 
 
 def test_evidence_from_before_the_latest_rollout_trips_nothing(make_layer):

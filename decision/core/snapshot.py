@@ -5,9 +5,11 @@ The messages of `InvalidRequestError` name types and limits, never values, so th
 
 import dataclasses
 from collections import deque
-from collections.abc import Mapping
-from datetime import date, time, timedelta, tzinfo
+from collections.abc import Mapping, Sequence
+from datetime import date, datetime, time, timedelta, tzinfo
+from decimal import Decimal
 from enum import Enum
+from functools import lru_cache
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
 from numbers import Integral, Number
 from pathlib import PurePath
@@ -25,11 +27,15 @@ MAX_CHARS = 64_000
 MAX_ID_CHARS = 128
 MAX_REFS = 8
 
-_SMALL = frozenset({int, float, bool, type(None)})
+_SMALL = frozenset({int, float, bool, type(None), Decimal, date, datetime, UUID})
 _IMMUTABLE = (
     *(Number, Enum, date, time, timedelta, tzinfo, UUID, range, PurePath),
     *(IPv4Address, IPv6Address, IPv4Network, IPv6Network, AnyUrl, SecretStr),
 )
+NOT_FLAT = MAX_CHARS + 1
+# Under other names, since a legacy function may well have a parameter called `type`.
+FLAT_SIZE_SCOPE = {"_type_": type, "_len_": len, "_str_": str, "_small_": _SMALL}
+
 _PYDANTIC_PARTS = ("__dict__", "__pydantic_extra__", "__pydantic_private__")
 
 
@@ -37,18 +43,37 @@ class InvalidRequestError(Exception):
     """The call cannot be evaluated."""
 
 
+Facts = dict[str, Any] | tuple[Any, ...]
+"""By name, or as a tuple of the values and then their names, which is cheaper to make."""
+
+
+def by_name(facts: Facts) -> dict[str, Any]:
+    return facts if isinstance(facts, dict) else dict(zip(facts[-1], facts, strict=False))
+
+
 def snapshot(facts: dict[str, Any], evidence: str) -> dict[str, Any]:
     """Replaces what is mutable in `facts`, a dict that the caller gives up, with copies."""
     room = MAX_CHARS - len(evidence)
     for value in facts.values():
-        kind = type(value)
-        if kind is str:
+        if type(value) is str:
             room -= len(value)
-        elif kind not in _SMALL:
-            return _Copier(MAX_CHARS - len(evidence)).facts(facts)
+        elif type(value) not in _SMALL:
+            room = _Copier(MAX_CHARS - len(evidence)).facts(facts)
+            break
     if room < 0 or len(facts) > MAX_FACTS:
         raise _too_large()
     return facts
+
+
+def flat_size_source(names: Sequence[str]) -> str:
+    """The loop of `snapshot`, unrolled over these variables, to be run in `FLAT_SIZE_SCOPE`.
+
+    Facts whose size leaves room for the evidence are their own snapshot.
+    """
+    size = "(_len_({0}) if _type_({0}) is _str_ else 0 if _type_({0}) in _small_ else {1})"
+    if len(names) > MAX_FACTS:
+        return str(NOT_FLAT)
+    return " + ".join(size.format(name, NOT_FLAT) for name in names) or "0"
 
 
 def as_facts(facts: object) -> dict[str, Any]:
@@ -92,48 +117,64 @@ def is_orm_class(kind: type) -> bool:
 
 
 class _Copier:
-    """Each nested value uses up at least one character, so the limit also bounds the time."""
+    """Nested values are counted as well as characters, so the limit also bounds the time."""
 
-    __slots__ = ("_room",)
+    __slots__ = ("_room", "_values")
 
     def __init__(self, room: int) -> None:
         self._room = room
+        self._values = 0
 
-    def facts(self, facts: dict[str, Any]) -> dict[str, Any]:
+    def facts(self, facts: dict[str, Any]) -> int:
+        """Copies in place, and gives the room that is left."""
         if len(facts) > MAX_FACTS:
             raise _too_large()
-        copied = {name: self._copy(value, MAX_DEPTH) for name, value in facts.items()}
-        if self._room < 0:
-            raise _too_large()
-        return copied
+        facts.update(zip(list(facts), self._filled([*facts.values()], MAX_DEPTH), strict=True))
+        return self._room
 
-    def _copy(self, value: Any, depth: int) -> Any:
-        kind = type(value)
-        if kind is str:
-            self._room -= len(value)
-            return value
-        if kind in _SMALL:
-            return value
-        if kind is dict:
-            return self._mapping(value, depth)
-        if kind is list:
-            return self._items(value, depth)
-        return self._other(value, kind, depth)
+    def _filled(self, top: Any, depth: int) -> Any:
+        """Replaces all that a new list or dict holds with copies. By level, as calls are slow."""
+        level = [top]
+        while level:
+            below, chars = [], 0
+            for container in level:
+                keyed = type(container) is dict
+                for key, item in container.items() if keyed else enumerate(container):
+                    if keyed:
+                        chars += len(key) if type(key) is str else self._check_key(key, depth)
+                    kind = type(item)
+                    if kind is str:
+                        chars += len(item)
+                    elif kind is dict or kind is list:
+                        self._values += len(item)
+                        if self._values > MAX_CHARS or not depth:
+                            raise _too_large() if depth else _too_deep()
+                        container[key] = item = item.copy()
+                        below.append(item)
+                    elif kind not in _SMALL:
+                        container[key] = self._other(item, kind, depth)
+            level, depth = below, depth - 1
+            self._room -= chars
+        return top
 
-    def _other(self, value: Any, kind: type, depth: int) -> Any:
+    def _check_key(self, key: object, depth: int) -> int:
+        self._filled([key], depth)
+        return 0
+
+    def _other(self, value: Any, kind: Any, depth: int) -> Any:
         # By type, not `isinstance`: asking a lazy proxy for its class would load it.
         if issubclass(kind, str | bytes | bytearray):
             self._room -= len(value)
             return bytes(value) if issubclass(kind, bytearray) else value
-        if issubclass(kind, _IMMUTABLE):
+        if _is_immutable(kind):
             return value
         if issubclass(kind, dict | MappingProxyType):
-            return self._mapping(value, depth)
+            return self._copy_as(dict, value, depth)
         if issubclass(kind, tuple):
-            return getattr(kind, "_make", tuple)(self._items(value, depth))
+            return getattr(kind, "_make", tuple)(self._copy_as(list, value, depth))
         for container in (list, set, frozenset, deque):
             if issubclass(kind, container):
-                return container(self._items(value, depth))
+                return container(self._copy_as(list, value, depth))
         if is_orm_class(kind):
             raise _live(kind)
         if issubclass(kind, BaseModel):
@@ -142,56 +183,45 @@ class _Copier:
             return self._dataclass(value, depth)
         raise _live(kind)
 
-    def _items(self, items: Any, depth: int) -> list[Any]:
-        self._enter(len(items), depth)
-        copied = list(items)
-        for index, item in enumerate(copied):
-            if type(item) is str:
-                self._room -= max(len(item) - 1, 0)
-            elif type(item) not in _SMALL:
-                copied[index] = self._copy(item, depth - 1)
-        return copied
-
-    def _mapping(self, mapping: Any, depth: int) -> dict[Any, Any]:
-        self._enter(len(mapping), depth)
-        copied = dict(mapping)
-        for key, item in copied.items():
-            if type(key) is str:
-                self._room -= len(key) - 1 if key else 0
-            else:
-                self._copy(key, depth - 1)
-            if type(item) is str:
-                self._room -= len(item)
-            elif type(item) not in _SMALL:
-                copied[key] = self._copy(item, depth - 1)
-        return copied
+    def _copy_as(self, plain: type, container: Any, depth: int) -> Any:
+        self._values += len(container)
+        if self._values > MAX_CHARS or not depth:
+            raise _too_large() if depth else _too_deep()
+        return self._filled(plain(container), depth - 1)
 
     def _model(self, model: Any, depth: int) -> Any:
         clone = object.__new__(type(model))
         object.__setattr__(clone, "__pydantic_fields_set__", set(model.__pydantic_fields_set__))
         for name in _PYDANTIC_PARTS:
             part = getattr(model, name)
-            object.__setattr__(clone, name, None if part is None else self._mapping(part, depth))
+            object.__setattr__(
+                clone, name, part if part is None else self._copy_as(dict, part, depth)
+            )
         return clone
 
     def _dataclass(self, value: Any, depth: int) -> Any:
         clone = object.__new__(type(value))
         state = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-        for name, item in self._mapping(state | getattr(value, "__dict__", {}), depth).items():
+        for name, item in self._copy_as(
+            dict, state | getattr(value, "__dict__", {}), depth
+        ).items():
             object.__setattr__(clone, name, item)
         return clone
 
-    def _enter(self, size: int, depth: int) -> None:
-        self._room -= size
-        if self._room < 0:
-            raise _too_large()
-        if depth <= 0:
-            raise InvalidRequestError(f"facts may be nested at most {MAX_DEPTH} deep")
+
+@lru_cache(maxsize=1024)
+def _is_immutable(kind: type) -> bool:
+    return issubclass(kind, _IMMUTABLE)
+
+
+def _too_deep() -> InvalidRequestError:
+    return InvalidRequestError(f"facts may be nested at most {MAX_DEPTH} deep")
 
 
 def _too_large() -> InvalidRequestError:
     return InvalidRequestError(
-        f"the limits are {MAX_FACTS} facts, and {MAX_CHARS:,} characters of facts and evidence"
+        f"the limits are {MAX_FACTS} facts, {MAX_CHARS:,} characters of facts and evidence, "
+        "and as many nested values"
     )
 
 

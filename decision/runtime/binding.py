@@ -9,13 +9,21 @@ from typing import Any
 
 from decision.core.errors import ConfigError
 from decision.core.settings import suggestion
-from decision.core.snapshot import InvalidRequestError, as_facts, is_orm_class
+from decision.core.snapshot import (
+    FLAT_SIZE_SCOPE,
+    NOT_FLAT,
+    Facts,
+    InvalidRequestError,
+    as_facts,
+    flat_size_source,
+    is_orm_class,
+)
 
 Source = str | Callable[..., Any] | None
 """A parameter's name, or a function of the same arguments."""
 
-Binder = Callable[..., tuple[dict[str, Any], Any, Any, Any, Any]]
-"""From the legacy function's arguments to facts, evidence, subject, workspace and unit."""
+Binder = Callable[..., tuple[Facts, int, Any, Any, Any, Any]]
+"""From a call's arguments to facts, their size, evidence, subject, workspace and unit."""
 
 _LIVE_MODULES = (
     *("sqlalchemy.orm", "sqlalchemy.engine", "sqlalchemy.ext.asyncio", "sqlite3", "psycopg"),
@@ -34,7 +42,7 @@ def make_binder(
     """`ids` has the sources of evidence, subject, workspace and unit, in that order."""
     parameters = inspect.signature(function).parameters
     title = getattr(function, "__qualname__", type(function).__name__)
-    scope: dict[str, Any] = {"_as_facts_": as_facts, "_named_fact_": _named_fact}
+    scope: dict[str, Any] = {**FLAT_SIZE_SCOPE, "_as_facts_": as_facts, "_named_fact_": _named_fact}
     arguments = ", ".join(map(_passed_on, parameters.values()))
 
     def expression(option: str, source: Source) -> str:
@@ -49,22 +57,15 @@ def make_binder(
 
     parts = [expression(option, source) for option, source in ids.items()]
     if callable(facts):
-        chosen = f"_as_facts_({expression('facts', facts)})"
+        chosen = f"_as_facts_({expression('facts', facts)}), {NOT_FLAT}"
     else:
         taken = [source for source in ids.values() if isinstance(source, str)]
         others = [name for name in list(parameters)[is_method(function) :] if name not in taken]
         names = others if facts is None else [facts] if isinstance(facts, str) else facts
-        for name in names:
-            _refuse_live_type(function, title, parameters[expression("facts", name)])
-        entries = (
-            f"**{n}" if parameters[n].kind is Parameter.VAR_KEYWORD else f"{n!r}: {n}"
-            for n in names
-        )
-        chosen = (
-            f"_named_fact_({facts!r}, {facts})"
-            if isinstance(facts, str)
-            else f"{{{', '.join(entries)}}}"
-        )
+        listed = [parameters[expression("facts", name)] for name in names]
+        for parameter in listed:
+            _refuse_live_type(function, title, parameter)
+        chosen = _facts_source(listed, whole=isinstance(facts, str))
     bare = [p.replace(annotation=p.empty, default=p.empty) for p in parameters.values()]
     # Only parameter names, which Python has checked to be identifiers, go into this source.
     exec(f"def bind{inspect.Signature(bare)}: return {chosen}, {', '.join(parts)}", scope)
@@ -73,6 +74,19 @@ def make_binder(
     bind.__defaults__ = tuple(p.default for p in optional if p.kind is not p.KEYWORD_ONLY)
     bind.__kwdefaults__ = {p.name: p.default for p in optional if p.kind is p.KEYWORD_ONLY}
     return bind  # type: ignore[no-any-return]
+
+
+def _facts_source(listed: Sequence[Parameter], whole: bool) -> str:
+    """The source of two expressions: the `Facts`, and their size."""
+    names = tuple(parameter.name for parameter in listed)
+    if whole:
+        return f"_named_fact_({names[0]!r}, {names[0]}), {NOT_FLAT}"
+    if any(p.kind is p.VAR_KEYWORD for p in listed):
+        entries = (
+            f"**{p.name}" if p.kind is p.VAR_KEYWORD else f"{p.name!r}: {p.name}" for p in listed
+        )
+        return f"{{{', '.join(entries)}}}, {NOT_FLAT}"
+    return f"({', '.join([*names, repr(names)])},), {flat_size_source(names)}"
 
 
 def _passed_on(parameter: Parameter) -> str:

@@ -12,15 +12,14 @@ from typing import Any
 from decision.core.pipeline import Catching, Failure, Verdict, raised
 from decision.core.questions import Question, finite_number, is_short_code
 from decision.core.request import Request, Usage
+from decision.core.snapshot import Facts, by_name
 from decision.core.vocabulary import Mode, Reason
 from decision.runtime.breaker import Breaker
 from decision.runtime.event_loop import EventLoop
 from decision.runtime.plan import Plan
 from decision.store.rows import Cell, Entry, RecordRow, cell_id, compact, retry_key
 
-Call = tuple[
-    dict[str, Any], str, str | None, str, dict[str, str] | None, Question[Any], Context | None
-]
+Call = tuple[Facts, str, str | None, str, dict[str, str] | None, Question[Any], Context | None]
 """Facts, evidence, subject, workspace, refs, question and context. A tuple, as it is cheapest."""
 
 TIMED_OUT = Failure(Reason.TIMEOUT)
@@ -63,7 +62,7 @@ class Evaluator:
             self._scenario,
             question,
             baseline,
-            MappingProxyType(facts),
+            MappingProxyType(by_name(facts)),
             evidence,
             workspace,
             subject,
@@ -130,7 +129,7 @@ class Evaluator:
                 question.band(value),
                 None if proposed is None else question.agree(baseline, proposed),
                 not question.agree(baseline, value),
-                self._segments_of(facts) if self._segments else None,
+                self._segments_of(by_name(facts)) if self._segments else None,
             ),
         )
         retries = retry_key(self._scenario, self._version, refs) if refs else self._plain_retry_key

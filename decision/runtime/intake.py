@@ -9,7 +9,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from decision.core.pipeline import Verdict
 from decision.core.questions import Question
-from decision.core.snapshot import InvalidRequestError, as_id, as_refs, snapshot
+from decision.core.snapshot import (
+    MAX_CHARS,
+    NOT_FLAT,
+    Facts,
+    InvalidRequestError,
+    as_id,
+    as_refs,
+    by_name,
+    snapshot,
+)
 from decision.core.vocabulary import DEFAULT_WORKSPACE, Mode, Reason
 from decision.rollout.buckets import BUCKETS, bucketer
 from decision.rollout.state import Serving
@@ -17,6 +26,7 @@ from decision.runtime.decision import Decision
 from decision.runtime.evaluator import SATURATED, TIMED_OUT, Call, Evaluator
 from decision.runtime.outcomes import Outcomes
 from decision.runtime.plan import Plan
+from decision.runtime.presence import presence
 from decision.runtime.shadow import Lane
 from decision.runtime.slots import Slots
 from decision.runtime.waiting import Pending, Steps
@@ -42,7 +52,7 @@ Taken = Call | Refused
 class Intake:
     def __init__(self, process: "Process", plan: Plan, evaluator: Evaluator) -> None:
         setup, declared = process.setup, plan.declaration
-        self.pid = process.pid
+        self.here = presence(process.pid)
         self.lane = Lane(
             evaluator, process.ids, process.pool, process.writer, process.dispatcher.watch
         )
@@ -74,14 +84,18 @@ class Intake:
 
     def take(
         self,
-        facts: dict[str, Any],
+        facts: Facts,
         evidence: Any,
         subject: Any,
         workspace: Any,
+        size: int = NOT_FLAT,
         refs: Mapping[str, object] | None = None,
         question: Question[Any] | None = None,
     ) -> Taken:
-        """A snapshot of the call's input. `facts` is a dict that the caller gives up."""
+        """A snapshot of the call's input. The caller gives up `facts`.
+
+        `size` is that of `flat_size_source`, where the caller has worked it out.
+        """
         tenant, key, ids = DEFAULT_WORKSPACE, None, None
         context = self._chosen_context() if self._context else None
         try:
@@ -98,7 +112,9 @@ class Intake:
             if type(evidence) is not str:
                 evidence = _as_evidence(evidence)
             asked = self._question if question is None else self._checked(question)
-            return (snapshot(facts, evidence), evidence, key, tenant, ids, asked, context)
+            if size + len(evidence) > MAX_CHARS:
+                facts = snapshot(by_name(facts), evidence)
+            return (facts, evidence, key, tenant, ids, asked, context)
         except Exception as error:
             asked = question if isinstance(question, type(self._question)) else self._question
             text = evidence if isinstance(evidence, str) else ""

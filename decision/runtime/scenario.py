@@ -1,14 +1,13 @@
 """One judgment of the host backend."""
 
 from collections.abc import Callable, Mapping, Sequence
-from os import getpid
 from time import monotonic
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 from uuid import UUID
 
 from decision.core.errors import InputError, StoreError
 from decision.core.questions import Question
-from decision.core.snapshot import InvalidRequestError, as_facts, as_id
+from decision.core.snapshot import NOT_FLAT, InvalidRequestError, as_facts, as_id
 from decision.core.vocabulary import DEFAULT_WORKSPACE, Mode
 from decision.runtime.binding import Source, make_binder
 from decision.runtime.decision import Decision
@@ -53,7 +52,7 @@ class Scenario(Generic[T]):
     def mode(self) -> Mode:
         """The mode now. ACTIVE may hold for only some units: `Decision.mode` tells for a call."""
         intake = self._intake
-        if self._off or intake is None or intake.pid != getpid():
+        if self._off or intake is None or not intake.here[0]:
             intake = self._attach()
         if intake is None:
             return Mode.OFF
@@ -249,7 +248,7 @@ class Scenario(Generic[T]):
         question: Question[Any] | None,
     ) -> tuple[Intake, Taken] | None:
         intake = self._intake
-        if intake is None or intake.pid != getpid():
+        if intake is None or not intake.here[0]:
             intake = self._attach()
         if intake is None or intake.off:
             return None
@@ -257,7 +256,7 @@ class Scenario(Generic[T]):
             own = facts.copy() if type(facts) is dict else {} if facts is None else as_facts(facts)
         except Exception as error:
             return intake, intake.unreadable(error)
-        return intake, intake.take(own, evidence, subject, workspace, refs, question)
+        return intake, intake.take(own, evidence, subject, workspace, NOT_FLAT, refs, question)
 
     def __repr__(self) -> str:
         return f"Scenario({self.name!r}, version={self.version!r})"

@@ -3,7 +3,6 @@
 import functools
 import inspect
 from collections.abc import Callable, Coroutine
-from os import getpid
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, Self, TypeVar, overload
 
 from decision.core.errors import ConfigError
@@ -67,15 +66,15 @@ def wrap(scenario: "Scenario[Any]", function: Callable[..., Any], bind: Binder) 
     def take(args: Any, kwargs: Any) -> tuple[Intake, Taken, object] | None:
         """The snapshot and the unit, from before the legacy function runs. `None` in OFF."""
         intake = scenario._intake
-        if intake is None or intake.pid != getpid():
+        if intake is None or not intake.here[0]:
             intake = scenario._attach()
         if intake is None or intake.off:
             return None
         try:
-            facts, evidence, subject, workspace, unit = bind(*args, **kwargs)
+            facts, size, evidence, subject, workspace, unit = bind(*args, **kwargs)
         except Exception as error:
             return intake, intake.unreadable(error), None
-        taken = intake.take(facts, evidence, subject, workspace)
+        taken = intake.take(facts, evidence, subject, workspace, size)
         return intake, taken, subject if unit is None else unit
 
     make = _async_pair if inspect.iscoroutinefunction(function) else _sync_pair

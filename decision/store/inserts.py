@@ -39,11 +39,14 @@ class Inserter:
     def __init__(self, db: Database) -> None:
         self._db = db
         self._stored_cells: set[int] = set()
+        self._generation = db.generation
 
     def insert(
         self, entries: Sequence[Entry], skips: Skips | None = None, receipt: Receipt | None = None
     ) -> None:
         """Stores all of it or none. A receipt that is already stored is a `RowsRejectedError`."""
+        if self._generation != self._db.generation or len(self._stored_cells) > _REMEMBERED_CELLS:
+            self._generation, self._stored_cells = self._db.generation, set()
         counts, cells = _count(entries, skips or {})
         new_cells = [(id_, *cells[id_]) for id_ in sorted(cells.keys() - self._stored_cells)]
         insert_together(
@@ -55,8 +58,6 @@ class Inserter:
                 (COUNTS, counts),
             ],
         )
-        if len(self._stored_cells) > _REMEMBERED_CELLS:
-            self._stored_cells.clear()
         self._stored_cells.update(cells)
 
     def landed(self, receipt: Receipt) -> bool:

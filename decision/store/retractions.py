@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from sqlalchemy import delete, select
 
 from decision.store.adjustments import STANDING, Adjustments
+from decision.store.bulk import fetch
 from decision.store.database import Database
 from decision.store.rows import RecordRow
 from decision.store.statements import chunks, lock_scenarios
@@ -28,9 +29,12 @@ def retract(db: Database, rows: Sequence[RecordRow]) -> None:
         lock_scenarios(connection, (row.scenario for row in rows))
         adjustments = Adjustments()
         for ids in chunks([row.id for row in rows]):
-            chosen = record.c.id.in_(ids)
-            for row in connection.execute(select(*STANDING, record.c.cost_micros).where(chosen)):
+            found = fetch(
+                connection, select(*STANDING, record.c.cost_micros).where(record.c.id.in_(ids))
+            )
+            for row in found:
                 adjustments.add(row, CALLS, -1, -(row.cost_micros or 0))
                 adjustments.move(row, None, None, retried=False)
-            connection.execute(delete(record).where(chosen))
+            # Not by `ids`: one that lands just now would lose its record and keep its count.
+            connection.execute(delete(record).where(record.c.id.in_([row.id for row in found])))
         adjustments.write(connection)

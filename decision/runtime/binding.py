@@ -53,7 +53,7 @@ def make_binder(
         if source is not None and source not in parameters:
             advice = suggestion(str(source), list(parameters))
             raise ConfigError(f"{option}={source!r} is not a parameter of {title}; {advice}")
-        return str(source)
+        return source or ('""' if option == "evidence" else "None")
 
     parts = [expression(option, source) for option, source in ids.items()]
     if callable(facts):

@@ -1,13 +1,11 @@
-"""The request path: what one scenario does on the caller's thread, in one process."""
+"""Where a scenario's calls come in: the snapshot, the choice of mode, and the SHADOW queue."""
 
 from collections.abc import Mapping
 from contextvars import Context
-from functools import partial
 from random import Random
 from time import monotonic, sleep
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from decision.core.pipeline import Verdict
 from decision.core.questions import Question
 from decision.core.snapshot import (
     MAX_CHARS,
@@ -22,18 +20,19 @@ from decision.core.snapshot import (
 from decision.core.vocabulary import DEFAULT_WORKSPACE, Mode, Reason
 from decision.rollout.buckets import BUCKETS, bucketer
 from decision.rollout.state import Serving
+from decision.runtime.active import Active
 from decision.runtime.decision import Decision
-from decision.runtime.evaluator import SATURATED, TIMED_OUT, Call, Evaluator
+from decision.runtime.evaluator import Call, Evaluator
 from decision.runtime.outcomes import Outcomes
 from decision.runtime.plan import Plan
 from decision.runtime.presence import presence
 from decision.runtime.shadow import Lane
-from decision.runtime.slots import Slots
-from decision.runtime.waiting import Pending, Steps
+from decision.runtime.waiting import Steps
 
 if TYPE_CHECKING:
     from decision.runtime.process import Process
 
+_SHADOW = Mode.SHADOW  # Python 3.11 is slow to look up a member.
 _INLINE_WAIT_S = 120
 _ILLEGAL_BASELINE = "the baseline is not a legal answer to the question"
 
@@ -58,21 +57,21 @@ class Intake:
         )
         self._process, self._evaluator = process, evaluator
         self._name, self._question = declared.scenario, declared.question
-        self._slots = Slots(declared.policy.provider_threads, process.pool)
         self._outcomes = Outcomes(self._name, process)
+        self._active = Active(process, evaluator, self._outcomes)
         self._bucket = bucketer(self._name)
         # Its own generator: drawing from the global one would change the host's seeded runs.
         self._random = Random().random
         self._now, self._next_number = setup.clock.time, process.ids.next_number
+        self._id_of = process.ids.of
         self._context, self._host = setup.context, setup.host
         setup.metrics.expect(self._name)
-        self._store_timeout_s = declared.policy.store_timeout_ms / 1000
         self._inline = setup.forced.inline
         self._lossless = setup.forced.lossless or self._inline
         self._sample_rate = 1.0 if setup.forced.lossless else declared.policy.sample_rate
         self._pinned = setup.forced.mode is not None
         self._waits_for_control = declared.mode is Mode.ACTIVE and not self._pinned
-        self._control_deadline = monotonic() + self._store_timeout_s
+        self._control_deadline = monotonic() + declared.policy.store_timeout_ms / 1000
         self.follow(process.serving(plan))
 
     def follow(self, serving: Serving) -> None:
@@ -101,7 +100,11 @@ class Intake:
         try:
             if workspace is not None:
                 tenant = as_id(workspace) or tenant
-            if self._sample_rate < 1 and not self.may_serve and self._random() >= self._sample_rate:
+            if (
+                self._sample_rate < 1.0
+                and not self.may_serve
+                and self._random() >= self._sample_rate
+            ):
                 return Refused(Reason.SAMPLED_OUT, tenant)
             if subject is not None:
                 key = as_id(subject) or None
@@ -160,15 +163,17 @@ class Intake:
                 return number
             else:
                 taken = Refused(Reason.DROPPED, taken[3])
-        return self._skip(taken.workspace, Mode.SHADOW, taken.reason)
+        reason: Reason = taken.reason
+        self._process.writer.skip(self._evaluator.skipped_cell(taken.workspace, _SHADOW, reason))
+        return reason
 
-    def shadow_decision(self, taken: Taken, baseline: Any) -> Decision[Any]:
+    def shadow_decision(self, taken: Any, baseline: Any) -> Decision[Any]:
         result = self.shadow(taken, baseline)
-        id_of = self._process.ids.of
-        if isinstance(result, Reason):
-            return Decision(id_of(self._next_number()), baseline, Mode.SHADOW, result)
-        question: Any = taken[5]  # type: ignore[misc]
-        return Decision(id_of(result), baseline, Mode.SHADOW, None, None, self._outcomes, question)
+        if type(result) is int:
+            return Decision(
+                self._id_of(result), baseline, _SHADOW, None, None, self._outcomes, taken[5]
+            )
+        return Decision(self._process.ids.new(), baseline, _SHADOW, Reason(str(result)))
 
     def serve(self, taken: Taken, baseline: Any, unit: object) -> Steps[Decision[Any]]:
         """ACTIVE, if the rollout covers this call. Otherwise as `shadow_decision`."""
@@ -178,77 +183,19 @@ class Intake:
         serving = self.serving
         if serving.mode is Mode.OFF:
             return Decision(None, baseline, Mode.OFF)
-        refused = isinstance(taken, Refused)
-        workspace = taken.workspace if isinstance(taken, Refused) else taken[3]
+        call, workspace = (
+            (taken.raw, taken.workspace) if isinstance(taken, Refused) else (taken, taken[3])
+        )
         if not (self._covers(serving, workspace, unit) and (self._pinned or follower.is_fresh())):
-            if not refused and self._random() >= self._sample_rate:
+            if call is taken and self._random() >= self._sample_rate:
                 taken = Refused(Reason.SAMPLED_OUT, workspace)
             return self.shadow_decision(taken, baseline)
-        id_ = self._process.ids.of(self._next_number())
-        call = taken.raw if isinstance(taken, Refused) else taken
         legal = None if call is None else _legal(call[5], baseline)
-        if call is not None and legal is not None and not refused:
-            return (yield from self._decide(id_, call, legal, baseline))
-        if not refused:
+        if call is not None and call is taken:
+            if legal is not None:
+                return (yield from self._active.decide(call, legal, baseline))
             self._refuse(InvalidRequestError(_ILLEGAL_BASELINE))
-        value = baseline
-        if call is not None and legal is not None:
-            # A padded input must not get round a guard.
-            value = _guarded(self._evaluator.begin(call, legal, Exception)[1], call, baseline)
-        reason = self._skip(workspace, Mode.ACTIVE, Reason.INVALID_REQUEST)
-        return Decision(id_, value, Mode.ACTIVE, reason)
-
-    def _decide(self, id_: str, call: Call, legal: Any, baseline: Any) -> Steps[Decision[Any]]:
-        process, evaluator = self._process, self._evaluator
-        at, started = self._now(), monotonic()
-        skipped: Reason | None = Reason.DROPPED  # What it comes to if the caller is interrupted.
-        try:
-            verdict = yield from self._evaluate(call, legal)
-            now = monotonic()
-            entry = evaluator.entry(id_, at, "ACTIVE", call, legal, verdict, now - started)
-            commit = Pending(now + self._store_timeout_s)
-            try:
-                process.committer.submit(commit, entry)
-                yield commit
-            except RuntimeError:  # No thread could be started.
-                pass
-            except BaseException:
-                if not commit.abandon() and commit.result:
-                    process.writer.retract(entry[0])
-                raise
-            finally:
-                if late := commit.abandon():
-                    process.committer.withdraw(commit)
-            if late or not commit.result:
-                skipped = Reason.STORE_FAILED
-                return Decision(id_, _guarded(verdict, call, baseline), Mode.ACTIVE, skipped)
-            skipped = None
-        finally:
-            if skipped is not None:
-                self._skip(call[3], Mode.ACTIVE, skipped)
-        process.setup.metrics.recorded([entry])
-        value = _served(verdict.value, call[5], baseline)
-        return Decision(id_, value, Mode.ACTIVE, verdict.reason, verdict, self._outcomes, call[5])
-
-    def _evaluate(self, call: Call, baseline: Any) -> Steps[Verdict]:
-        evaluator = self._evaluator
-        request, verdict = evaluator.begin(call, baseline, Exception)
-        if verdict is not None:
-            return verdict
-        answer: object = evaluator.refusal()
-        if answer is None and evaluator.inline:
-            answer = evaluator.ask(call, request, Exception)
-        elif answer is None:
-            pending = Pending(request.deadline)
-            self._slots.submit(pending, partial(evaluator.ask, call, request, BaseException))
-            try:
-                yield pending
-            finally:
-                if pending.abandon():
-                    answer = SATURATED if self._slots.withdraw(pending) else TIMED_OUT
-                else:
-                    answer = pending.result
-        return evaluator.conclude(call, request, answer, Exception)
+        return self._active.refuse(call, workspace, legal, baseline)
 
     def _covers(self, serving: Serving, workspace: str, unit: object) -> bool:
         if serving.mode is not Mode.ACTIVE:
@@ -269,10 +216,6 @@ class Intake:
             return False
         bucket = self._bucket(key) if key else self._random() * BUCKETS
         return bucket < round(serving.percent * BUCKETS / 100)
-
-    def _skip(self, workspace: str, mode: Mode, reason: Reason) -> Reason:
-        self._process.writer.skip(self._evaluator.skipped_cell(workspace, mode, reason))
-        return reason
 
     def _wait_for_room(self) -> bool:
         while self._lossless and len(self.lane.queue) * 2 > self.lane.capacity:
@@ -303,15 +246,3 @@ def _legal(question: Question[Any], baseline: object) -> Any:
         return question.accept(baseline)
     except Exception:
         return None
-
-
-def _served(value: Any, question: Question[Any], baseline: Any) -> Any:
-    """The host's own object where the answer is the same, and one of its type where it is not."""
-    return baseline if value == question.accept(baseline) else question.like(value, baseline)
-
-
-def _guarded(verdict: Verdict | None, call: Call, baseline: Any) -> Any:
-    """What the caller gets when nothing is recorded: only a guard's word counts."""
-    if verdict is not None and verdict.reason is Reason.GUARD:
-        return _served(verdict.value, call[5], baseline)
-    return baseline

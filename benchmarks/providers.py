@@ -1,6 +1,6 @@
 """A remote provider beside its vendor's bare SDK, on loopback; and the ledger on each database.
 
-The server answers at once from another process. The databases are those of the tests.
+The server answers at once from another process.
 """
 
 import asyncio
@@ -10,9 +10,6 @@ import socket
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from functools import partial
-from importlib import import_module
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import httpx2
@@ -21,6 +18,7 @@ from sqlalchemy import text
 from typesafe_sdk import AsyncTypeSafeClient
 
 from benchmarks.harness import Line, per_call, show
+from benchmarks.workload import DATABASES, new_store
 from decision import Choice, Proposal, Request
 from decision.core.clock import SYSTEM_CLOCK
 from decision.providers import jev, llm
@@ -60,17 +58,12 @@ Call = Callable[[], Awaitable[object]]
 
 
 def run() -> Iterator[Line]:
-    databases: Any = import_module("tests.support.databases")
-    for kind in ("sqlite", *databases.SERVERS):
-        with (
-            TemporaryDirectory() as folder,
-            databases.empty_database(kind, Path(folder)) as url,
-            closing(open_store(url, create=True)) as db,
-        ):
+    for kind, title in DATABASES.items():
+        with new_store(kind) as url, closing(open_store(url)) as db:
             if kind == "sqlite":
                 with _server() as origin, asyncio.Runner() as runner:
                     yield from _providers(Ledger(db), f"{origin}/v1", runner)
-            yield from _ledger(db, kind)
+            yield from _ledger(db, title)
 
 
 def _providers(ledger: Ledger, url: str, runner: asyncio.Runner) -> Iterator[Line]:
@@ -120,7 +113,7 @@ def _typesafe(url: str) -> Call:
     return partial(client.system_one, STATE, {"decision": asked})
 
 
-def _ledger(db: Database, kind: str) -> Iterator[Line]:
+def _ledger(db: Database, title: str) -> Iterator[Line]:
     ledger, budget = Ledger(db), Budget("bench", 10**12, "day")
     bump = text("UPDATE decision_budget SET calls = calls + 1 WHERE name = 'bench'")
 
@@ -136,7 +129,7 @@ def _ledger(db: Database, kind: str) -> Iterator[Line]:
     one, many, floor = per_call(
         lambda: together(1), lambda: together(AT_ONCE), two_commits, calls=20
     )
-    name, beside = f"reserve and settle, {kind}", "two one-row commits"
+    name, beside = f"reserve and settle, {title}", "two one-row commits"
     yield Line(name, one * 1e6, "µs", beside, floor * 1e6)
     yield Line(f"{name}, each of {AT_ONCE}", many / AT_ONCE * 1e6, "µs", beside, floor * 1e6)
 

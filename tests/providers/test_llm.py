@@ -5,16 +5,10 @@ from enum import Enum
 import pytest
 
 from decision import Boolean, Choice, Reason, Score
-from tests.support.openai_mock import MODEL, MockServer, completion, usage
+from tests.support.openai_mock import MODEL, completion, usage
 from tests.support.remote import TEAMS, money, records, serve
 
 MANY = Choice("Which intent?", [f"intent_{number}" for number in range(30)])
-
-
-@pytest.fixture
-def server():
-    with MockServer() as running:
-        yield running
 
 
 @pytest.fixture

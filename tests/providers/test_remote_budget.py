@@ -5,14 +5,13 @@ import sys
 import time
 from collections import Counter
 
-import pytest
 from click.testing import CliRunner
 
 from decision import Reason, StoreError
 from decision.cli.main import main
 from decision.store.ledger import Budget, Ledger
 from tests.support.needs import ROOT, eventually
-from tests.support.openai_mock import Hang, MockServer, Reply, completion, usage
+from tests.support.openai_mock import Hang, Reply, completion, usage
 from tests.support.remote import config, money, records, serve
 
 # The one token of an answer costs a cent, so every call costs just what is reserved for it.
@@ -63,12 +62,6 @@ from decision import Choice, DecisionLayer
 layer = DecisionLayer(json.loads(sys.argv[1]))
 layer.scenario("ROUTING", Choice("Which?", ["billing", "tech"])).decide("billing")
 """
-
-
-@pytest.fixture
-def server():
-    with MockServer() as running:
-        yield running
 
 
 def start(script, server, url, *, layer=None, **settings):

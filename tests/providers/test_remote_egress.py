@@ -19,17 +19,6 @@ from tests.support.remote import config, records, serve
 OUR_HEADERS = {"host", "content-length", "content-type", "accept", "accept-encoding", "user-agent"}
 
 
-@pytest.fixture
-def server():
-    with MockServer() as running:
-        yield running
-
-
-@pytest.fixture(params=["llm", "jev"])
-def kind(request):
-    return request.param
-
-
 def test_a_request_depends_on_nothing_but_the_question_and_what_send_lists(
     make_layer, server, kind
 ):

@@ -6,24 +6,13 @@ import pytest
 from decision import Reason
 from decision.providers.remote.wire import MAX_RESPONSE_BYTES
 from tests.support.needs import eventually
-from tests.support.openai_mock import Hang, MockServer, Reply, Stream, completion, failure, usage
+from tests.support.openai_mock import Hang, Reply, Stream, completion, failure, usage
 from tests.support.remote import money, records, serve
 
 ERROR, UNAVAILABLE, INVALID = Reason.PROVIDER_ERROR, Reason.UNAVAILABLE, Reason.INVALID_RESULT
 OVERFLOW = failure(400, code="context_length_exceeded")
 JEV_OVERFLOW = Reply({"detail": {"error_type": "max_tokens_exceeded"}}, 400)
 GOOD = completion(top={"B": 1})
-
-
-@pytest.fixture
-def server():
-    with MockServer() as running:
-        yield running
-
-
-@pytest.fixture(params=["llm", "jev"])
-def kind(request):
-    return request.param
 
 
 def test_each_failure_has_its_reason_after_exactly_one_request(make_layer, server, kind):

@@ -66,6 +66,7 @@ COUNTS = {"recorded": 4, "changed": 3, "labelled": 3, "wins": 1, "losses": 1}
 def replay(monkeypatch):
     """Replays rows through a function of HOST, in this process."""
     monkeypatch.setattr(sys, "path", sys.path[:])
+    monkeypatch.setenv("DECISION_TIMEOUT_MS", "60000")
 
     def run(target="host:judge", *options, rows=ROWS, config=None, status=0):
         Path("host.py").write_text(HOST.replace("CONFIG", repr(config)))

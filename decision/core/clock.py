@@ -47,8 +47,8 @@ def parse_moment(text: str, clock: Clock = SYSTEM_CLOCK) -> datetime:
         if age := re.fullmatch(r"(\d+)([mhdw])", text):
             return clock.now() - timedelta(**{_AGE_UNITS[age[2]]: int(age[1])})
         parsed = datetime.fromisoformat(text)
+        return parsed.astimezone(UTC) if parsed.tzinfo else parsed.replace(tzinfo=UTC)
     except (ValueError, OverflowError):
         raise ValueError(
             "expected 2024-01-31, 2024-01-31T14:30 or an age such as 36h or 7d"
         ) from None
-    return parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC)

@@ -6,16 +6,16 @@ from typing import Any, NamedTuple
 
 from decision.core.questions import SCORE_BANDS, Choice, Question, Score
 from decision.core.vocabulary import Reason
-from decision.evidence.model import Cause
+from decision.evidence.model import Cause, Judgment
 
 NOTHING = "–"
 
-HEADLINES = {
-    Cause.GOOD_ENOUGH: "Safe to roll out",
+_HEADLINES = {
+    Cause.GOOD_ENOUGH: "Better than the baseline",
     Cause.WORSE: "Worse than the baseline",
     Cause.SEGMENT_WORSE: "Worse in a segment",
     Cause.NO_RECORDS: "No records yet",
-    Cause.CALLS_LOST: "Too many calls lost",
+    Cause.CALLS_LOST: "Too many calls failed",
     Cause.NO_PROPOSALS: "No proposals yet",
     Cause.NO_CHANGES: "No differences yet",
     Cause.FEW_RECORDS: "Needs more traffic",
@@ -44,6 +44,7 @@ MEANINGS = {
 }
 
 _COMMAND = re.compile(r": (?:use the review queue, or )?(decision (?:label|roll\w+|resume)\b.*)$")
+_PROVISO = re.compile(r" \(enough if [^)]*\):$")
 _AGES = ((86_400, "d"), (3600, "h"), (60, "min"), (1, "s"))
 
 
@@ -53,10 +54,22 @@ class Step(NamedTuple):
     words: str
     command: str | None
 
+    @property
+    def brief(self) -> str:
+        return _PROVISO.sub(":", self.words)
+
+
+def headline(judged: Judgment) -> str:
+    if judged.cause is Cause.GOOD_ENOUGH and judged.gain.low <= 0:
+        return "Within the margin"
+    if judged.cause is Cause.FEW_LABELS and not judged.labels_needed:
+        return "No gain in sight"
+    return _HEADLINES[judged.cause]
+
 
 def step(sentence: str) -> Step:
     found = _COMMAND.search(sentence)
-    return Step(sentence[: found.start()], found[1]) if found else Step(sentence, None)
+    return Step(sentence[: found.start() + 1], found[1]) if found else Step(sentence, None)
 
 
 def number(value: float) -> str:

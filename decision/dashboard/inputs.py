@@ -1,11 +1,11 @@
 """What a request may say, in its query and in its body. Anything else is refused by name."""
 
-import json
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, TypeVar
 from urllib.parse import parse_qsl
 
 from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic_core import from_json
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
@@ -35,7 +35,9 @@ def _moment(value: str) -> str:
 
 
 def _lines(value: object) -> object:
-    return [line.strip() for line in value.strip().splitlines()] if type(value) is str else value
+    if not isinstance(value, str):
+        return value
+    return [line.strip() for line in value.splitlines() if line.strip()]
 
 
 Name = Annotated[str, Field(max_length=128), AfterValidator(_text)]
@@ -127,9 +129,6 @@ class ReviewStep(Section):
     """The one on the page, so that a label which settles it draws no more."""
 
 
-Action = Literal["rollout", "rollback", "kill", "resume"]
-
-
 def read(model: type[S], fields: Mapping[str, Any]) -> S:
     """A form sends its empty fields too, and they say nothing. Raises `ConfigError`."""
     return validated(model, {k: v for k, v in fields.items() if v != "" or k == "workspace"})
@@ -152,8 +151,8 @@ async def body_fields(request: Request) -> dict[str, Any]:
             raise HTTPException(413, f"The request is over {MAX_BODY_BYTES:,} bytes.")
     try:
         is_json = "json" in request.headers.get("content-type", "") or body.startswith(b"{")
-        fields = json.loads(body or "{}") if is_json else dict(parse_qsl(body.decode()))
-    except (ValueError, RecursionError):
+        fields = from_json(body or b"{}") if is_json else dict(parse_qsl(body.decode()))
+    except ValueError:
         fields = None
     if not isinstance(fields, dict):
         raise InputError("the body must be a JSON object or a form, in UTF-8")

@@ -17,7 +17,7 @@ from decision.rollout.commands import GUARDRAIL
 
 _FILTERS = (
     *("number", "short", "percent", "milliseconds", "money"),
-    *("moment", "field_time", "ago", "band", "answers", "step"),
+    *("moment", "field_time", "ago", "band", "answers", "step", "headline"),
 )
 _ASSETS = {
     "app.css": ("text/css", ["base.css", "evidence.css", "pages.css"]),
@@ -63,7 +63,6 @@ def _environment() -> Environment:
         "charts": charts,
         "grid": grid,
         "subject_link": subject_link,
-        "HEADLINES": formats.HEADLINES,
         "MEANINGS": formats.MEANINGS,
         "LOST": LOST,
         "REASONS": {reason: reason for reason in Reason if reason not in SKIPS},

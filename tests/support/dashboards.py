@@ -3,10 +3,17 @@
 import threading
 import time
 from contextlib import contextmanager
+from html.parser import HTMLParser
 from random import Random
+
+from starlette.applications import Starlette
+from starlette.routing import Mount
+from starlette.testclient import TestClient
 
 from decision import Boolean, Choice, Score
 from decision.core.clock import Clock
+from decision.dashboard import Viewer, create_app
+from decision.dashboard.server import Server
 from tests.support.needs import module, program
 from tests.support.trials import told
 
@@ -14,11 +21,37 @@ TOKEN = "a-token-of-enough-length"
 CHINESE = ["账单与退款", "技术支持", "销售咨询", "账户安全", "物流配送", "投诉与建议"]
 
 
+def client_of(layer, viewer=None, *, prefix="/ops", **options):
+    """A client of a host application that mounts the dashboard. Paths leave the prefix out."""
+    options = options or {"authorize": lambda request: viewer or Viewer("admin")}
+    host = Starlette(routes=[Mount(prefix, create_app(layer, **options))])
+    return TestClient(host, base_url=f"http://localhost{prefix}")
+
+
+def elements(response, tag):
+    """The attributes of each such element of a page."""
+    found, parser = [], HTMLParser()
+    parser.handle_starttag = lambda name, attrs: name == tag and found.append(dict(attrs))
+    parser.feed(response.text)
+    return found
+
+
+def crawl(client, start="/", most=400):
+    """Every page that links lead to, by address."""
+    seen, waiting = {}, [str(client.base_url).rstrip("/") + start]
+    while waiting:
+        if (address := waiting.pop(0)) not in seen:
+            response = seen[address] = client.get(address)
+            assert len(seen) <= most
+            links = [link.get("href", "") for link in elements(response, "a")]
+            # Each time range would double the pages and show nothing new.
+            waiting += [f"http://localhost{a}" for a in links if a[:1] == "/" and "since" not in a]
+    return seen
+
+
 @contextmanager
 def served(db, host="127.0.0.1"):
     """Yields the address of the server that `decision dashboard` runs."""
-    from decision.dashboard.server import Server
-
     server = Server(db, host, 0)
     thread = threading.Thread(target=server.run, daemon=True)
     thread.start()
@@ -95,5 +128,25 @@ def awkward_layer(make_layer, calls, scenarios=0):
     return layer
 
 
-_THINGS = ["card", "transfer", "top_up", "cash_withdrawal", "direct_debit", "refund", "exchange_rate"]
-_TROUBLES = ["declined", "pending", "fee_charged", "not_recognised", "wrong_amount", "lost", "limit", "reverted", "not_received", "timing", "verification"]
+_THINGS = [
+    "card",
+    "transfer",
+    "top_up",
+    "cash_withdrawal",
+    "direct_debit",
+    "refund",
+    "exchange_rate",
+]
+_TROUBLES = [
+    "declined",
+    "pending",
+    "fee_charged",
+    "not_recognised",
+    "wrong_amount",
+    "lost",
+    "limit",
+    "reverted",
+    "not_received",
+    "timing",
+    "verification",
+]

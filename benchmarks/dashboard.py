@@ -1,0 +1,125 @@
+"""Each page of the dashboard over HTTP, on a large store and on one with 100 scenarios.
+
+python -m benchmarks.dashboard [RECORDS [DATABASE_URL]]
+
+With no URL it fills a SQLite file, and then a new database on the server in TEST_POSTGRES_URL.
+A store that an earlier run has filled is used as it is.
+"""
+
+import os
+import statistics
+import sys
+import threading
+import uuid
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from http.client import HTTPConnection
+from tempfile import TemporaryDirectory
+
+from sqlalchemy import NullPool, create_engine, make_url
+
+from benchmarks.harness import Line, seconds, show
+from benchmarks.large_store import SCENARIO, fill
+from decision.dashboard.server import Server
+from decision.evidence.bounds import mean_low
+from decision.store import catalog
+from decision.store.database import Database
+from decision.store.schema import open_store
+
+LIMIT_MS = 300
+
+_ONE = f"/scenarios/{SCENARIO}"
+_PAGES = {
+    "Overview": "/",
+    "Scenario": _ONE,
+    "Scenario, one workspace": f"{_ONE}?workspace=tenant-1",
+    "Scenario, last 90 minutes": f"{_ONE}?since=90m",
+    "Records": f"{_ONE}/records",
+    "Records, days back": f"{_ONE}/records?until=5d",
+    "Records, a rare cell": f"{_ONE}/records?baseline=legal&effective=other",
+    "Records, losses": f"{_ONE}/records?result=loss",
+    "Records, one subject": f"{_ONE}/records?subject=4321",
+    "Review, draw": f"POST {_ONE}/review",
+    "Review": f"{_ONE}/review",
+    "Review, one workspace": f"{_ONE}/review?workspace=tenant-1",
+    "Rollout form": f"{_ONE}/rollout",
+    "Report as JSON": f"/api{_ONE}?workspace=",
+}
+
+
+def run(records: int = 5_000_000, url: str | None = None) -> Iterator[Line]:
+    if url:
+        yield from _large(url, records)
+        return
+    for scratch in (_sqlite, _postgresql):
+        with scratch() as large:
+            yield from _large(large, records)
+        with scratch() as wide:
+            yield from _wide(wide)
+
+
+def _large(url: str, records: int) -> Iterator[Line]:
+    with closing(open_store(url, create=True)) as db:
+        if SCENARIO not in catalog.scenarios(db):
+            fill(db, records, workspaces=3)
+        yield from _time(db, _PAGES, f"{records:,} records")
+
+
+def _wide(url: str) -> Iterator[Line]:
+    with closing(open_store(url, create=True)) as db:
+        for number in range(100):
+            fill(db, 500, scenario=f"ROUTING_{number}", seed=number)
+        yield from _time(db, {"Overview": "/"}, "100 scenarios")
+
+
+def _time(db: Database, pages: dict[str, str], size: str) -> Iterator[Line]:
+    """The median of 7 requests. No bound is remembered, as when traffic changes every count."""
+    server = Server(db, "127.0.0.1", 0)
+    thread = threading.Thread(target=server.run)
+    thread.start()
+    client = HTTPConnection(server.url.removeprefix("http://"))
+
+    def fetch(request: str) -> float:
+        method, _, path = request.rpartition(" ")
+        mean_low.cache_clear()
+
+        def exchange() -> None:
+            client.request(method or "GET", path)
+            response = client.getresponse()
+            response.read()
+            if response.status >= 400:
+                raise RuntimeError(f"{request} gave {response.status}")
+
+        return 1000 * seconds(exchange)
+
+    try:
+        for name, request in pages.items():
+            median_ms = statistics.median(fetch(request) for _ in range(7))
+            yield Line(f"{name}; {size}, {db.dialect}", median_ms, "ms", "the limit", LIMIT_MS, 1)
+    finally:
+        client.close()
+        server.stop()
+        thread.join()
+
+
+@contextmanager
+def _sqlite() -> Iterator[str]:
+    with TemporaryDirectory() as folder:
+        yield f"sqlite:///{folder}/dashboard.db"
+
+
+@contextmanager
+def _postgresql() -> Iterator[str]:
+    usual = "postgresql+psycopg://postgres@127.0.0.1:5432/postgres"
+    url, name = make_url(os.environ.get("TEST_POSTGRES_URL", usual)), f"bench_{uuid.uuid4().hex}"
+    engine = create_engine(url, isolation_level="AUTOCOMMIT", poolclass=NullPool)
+    with engine.connect() as connection:
+        connection.exec_driver_sql(f"CREATE DATABASE {name}")
+        try:
+            yield url.set(database=name).render_as_string(hide_password=False)
+        finally:
+            connection.exec_driver_sql(f"DROP DATABASE {name} WITH (FORCE)")
+
+
+if __name__ == "__main__":
+    show(run(int(sys.argv[1]), *sys.argv[2:]) if sys.argv[1:] else run())

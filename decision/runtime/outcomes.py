@@ -17,6 +17,16 @@ INVALID_VALUE = "INVALID_VALUE"
 """Stored in place of a value that is neither an answer nor a short code, and so may be prose."""
 
 
+class TransactionLostError(Exception):
+    """The server ended the host's whole transaction, as MySQL does at a deadlock.
+
+    The host is given `error`, its driver's own, or it would go on to think that it had committed.
+    """
+
+    def __init__(self, error: Exception) -> None:
+        self.error = error
+
+
 class HeldOutcome:
     """An outcome that waits for the host's transaction.
 
@@ -36,6 +46,8 @@ class HeldOutcome:
         """`insert` ignores a conflict, runs in a savepoint, and returns how many rows it added."""
         try:
             self._written = insert(self.row) == 1
+        except TransactionLostError:
+            raise
         except Exception as error:
             self._outcomes.failed(f"it could not join the transaction ({cause(error)})")
 
@@ -45,7 +57,7 @@ class HeldOutcome:
 
 
 class Outcomes:
-    """One scenario's. No method raises, since each runs inside the host's request."""
+    """One scenario's. These run inside the host's request, so only a lost transaction raises."""
 
     def __init__(self, scenario: str, process: "Process") -> None:
         self._scenario, self._process = scenario, process
@@ -63,6 +75,8 @@ class Outcomes:
         try:
             code = self._code(question, value)
             row = OutcomeRow(record_id, outcome._value_, code, setup.clock.micros(), self._scenario)
+            if setup.host.session is not None:
+                session = setup.host.session(session)
             if session is None:
                 self.hand_over(row, written=False)
                 return
@@ -73,6 +87,8 @@ class Outcomes:
                 from decision.runtime.sessions import hold_outcome
 
                 hold_outcome(session, held)
+        except TransactionLostError as lost:
+            raise lost.error from None
         except Exception as error:
             self.failed(cause(error))
 

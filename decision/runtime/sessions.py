@@ -1,25 +1,23 @@
 """Makes outcomes follow a SQLAlchemy session's commits, rollbacks and savepoints."""
 
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from weakref import WeakKeyDictionary
 
 from sqlalchemy import event
 from sqlalchemy.orm import Session, SessionTransaction
 
 from decision.core.errors import InputError
+from decision.runtime.outcomes import HeldOutcome, TransactionLostError
 from decision.store.rows import OutcomeRow
 from decision.store.statements import insert_ignoring
 from decision.store.tables import outcome
 
-if TYPE_CHECKING:
-    from decision.runtime.outcomes import HeldOutcome
-
 # By the id of the transaction or savepoint that they wait for. `None` is one not yet begun.
-_held: WeakKeyDictionary[Session, dict[int | None, list["HeldOutcome"]]] = WeakKeyDictionary()
+_held: WeakKeyDictionary[Session, dict[int | None, list[HeldOutcome]]] = WeakKeyDictionary()
 
 
-def hold_outcome(given: Any, held: "HeldOutcome") -> None:
+def hold_outcome(given: Any, held: HeldOutcome) -> None:
     session = given() if hasattr(given, "registry") and callable(given) else given  # Scoped.
     session = getattr(session, "sync_session", session)
     if not isinstance(session, Session):
@@ -44,14 +42,26 @@ def _before_commit(session: Session) -> None:
         waiting = _held[session]
         for held in waiting.get(None, []) + waiting.get(id(session.get_transaction()), []):
             if held.shared:
-                held.write(partial(_insert, session))
+                try:
+                    held.write(partial(_insert, session))
+                except TransactionLostError as lost:
+                    raise lost.error from None
 
 
 def _insert(session: Session, row: OutcomeRow) -> int:
     connection = session.connection()
-    with connection.begin_nested():
-        statement = insert_ignoring(connection, outcome).execution_options(preserve_rowcount=True)
-        return connection.execute(statement, row._asdict()).rowcount
+    statement = insert_ignoring(connection, outcome).execution_options(preserve_rowcount=True)
+    savepoint = connection.begin_nested()
+    try:
+        added = connection.execute(statement, row._asdict()).rowcount
+    except Exception as error:
+        try:
+            savepoint.rollback()
+        except Exception:
+            raise TransactionLostError(error) from None
+        raise
+    savepoint.commit()
+    return added
 
 
 def _after_commit(session: Session) -> None:

@@ -1,0 +1,48 @@
+"""Builds the layer, and keeps a test run away from its store."""
+
+import sys
+from functools import partial
+from pathlib import PurePath
+from typing import Unpack
+
+from django.db.backends.signals import connection_created
+
+from decision.contrib.django.settings import project_settings, store_alias
+from decision.contrib.django.transactions import transaction_of
+from decision.contrib.options import LayerOptions
+from decision.runtime import overrides
+from decision.runtime.layer import DecisionLayer
+from decision.runtime.process import Process
+
+_MANAGERS = ("manage.py", "django-admin", "django/__main__.py")
+
+
+def layer_from_settings(**options: Unpack[LayerOptions]) -> DecisionLayer:
+    """A layer from the `DECISION` and `DECISION_DATABASE` settings. Raises `ConfigError`.
+
+    Its `decision.applied()` holds only if the `atomic()` block around it commits. Under a test
+    runner it has a store in memory.
+    """
+    _isolate_tests()
+    # A project's own runner shows itself only after the models, and so this layer, are loaded.
+    connection_created.connect(_isolate_tests)
+    layer = _Layer(project_settings(), **options)
+    layer._setup.host.session = partial(transaction_of, store_alias())
+    return layer
+
+
+class _Layer(DecisionLayer):
+    def _running(self) -> Process:
+        _isolate_tests()  # For a run that makes no database.
+        return super()._running()
+
+
+def _isolate_tests(**_: object) -> None:
+    # Not `mail.outbox`, which a staging server's mail backend may make too.
+    state = getattr(sys.modules.get("django.test.utils"), "_TestState", None)
+    if (
+        hasattr(state, "saved_data")
+        or "pytest_django" in sys.modules
+        or (sys.argv[1:2] == ["test"] and any(map(PurePath(sys.argv[0]).match, _MANAGERS)))
+    ):
+        overrides.isolate()

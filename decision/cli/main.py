@@ -39,6 +39,7 @@ COMMANDS: dict[str, tuple[str, str]] = {
         "Compare four ways of choosing a model on a task set.",
     ),
     # Operate.
+    "doctor": ("decision.cli.doctor.command:doctor", "Check the set-up, and say how to fix it."),
 }
 
 USER_MISTAKE = 2

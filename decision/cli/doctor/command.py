@@ -1,0 +1,52 @@
+"""Runs the checks and prints them."""
+
+import sys
+from collections.abc import Iterator
+
+import click
+
+from decision.cli.common import StoreOptions, json_option, print_json, store_options
+from decision.cli.doctor import setup
+from decision.cli.doctor.finding import Finding
+from decision.cli.doctor.store import examine_store
+from decision.core.errors import ConfigError
+
+_COLOURS = {"ok": "green", "warn": "yellow", "fail": "red"}
+
+
+@click.command()
+@store_options
+@json_option
+def doctor(store: StoreOptions, as_json: bool) -> None:
+    """Check the configuration, providers, store and metrics folder, and say how to fix each.
+
+    It changes nothing and calls no provider. Run it as the backend's user, with its environment.
+    The exit status is 1 if a check failed, else 0.
+    """
+    findings = []
+    for finding in _findings(store):
+        findings.append(finding)
+        if not as_json:
+            status = click.style(f"{finding.status:4}", fg=_COLOURS[finding.status])
+            click.echo(f"{status}  {finding.check:13}  {finding.message}")
+            if finding.fix:
+                click.echo(f"{'':21}Fix: {finding.fix}")
+    healthy = all(finding.status != "fail" for finding in findings)
+    if as_json:
+        print_json({"ok": healthy, "checks": [finding._asdict() for finding in findings]})
+    if not healthy:
+        sys.exit(1)
+
+
+def _findings(store: StoreOptions) -> Iterator[Finding]:
+    try:
+        settings = store.settings()
+    except ConfigError as error:
+        yield Finding("configuration", "fail", str(error), "correct it; the other checks need it")
+        return
+    yield from setup.configuration(settings, store)
+    declared = yield from examine_store(settings.database_url)
+    yield from setup.providers(settings, declared or [])
+    if declared is not None:
+        yield from setup.scenarios(settings, declared)
+    yield setup.metrics_folder()

@@ -1,0 +1,117 @@
+"""The checks that need no connection."""
+
+import difflib
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import click
+
+from decision.cli.common import StoreOptions
+from decision.cli.doctor.finding import Finding
+from decision.core.clock import SYSTEM_CLOCK
+from decision.core.errors import ConfigError
+from decision.core.questions import Boolean
+from decision.core.request import Provider
+from decision.core.settings import Settings, suggestion
+from decision.core.vocabulary import Mode
+from decision.providers.registry import Providers
+from decision.runtime.config import config_file
+from decision.runtime.logs import cause
+from decision.runtime.plan import Definition, make_plan
+from decision.store.database import Database
+from decision.store.ledger import Ledger
+
+_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"
+
+
+def configuration(settings: Settings, store: StoreOptions) -> Iterator[Finding]:
+    if not store.config and click.get_current_context().obj:
+        source = "the project's settings"
+    else:
+        source = str(config_file(store.config) or "the defaults, since no file is named")
+    known = [f"DECISION_{name.upper()}" for name in ("config", *Settings.model_fields)]
+    if used := [name for name in known[1:] if os.environ.get(name)]:
+        source += f", under {', '.join(used)}"
+    yield Finding("configuration", "ok", f"mode {settings.mode}, from {source}")
+    for name in sorted(os.environ.keys() - set(known)):
+        if close := difflib.get_close_matches(name, known, n=1, cutoff=0.9):
+            yield Finding("configuration", "warn", f"nothing reads {name}", f"name it {close[0]}")
+    if settings.kill_file and os.path.exists(settings.kill_file):
+        message = f"every scenario is OFF, since the kill file {settings.kill_file} exists"
+        yield Finding("configuration", "warn", message, "remove it to resume")
+
+
+def providers(settings: Settings, declared: Sequence[str]) -> Iterator[Finding]:
+    """Each is built by itself, so that one's fault hides no other's."""
+    names = {*declared, *settings.scenarios, *settings.scenario_policies}
+    users = {name: settings.policy_of(name).provider for name in sorted(names)}
+    for name in dict.fromkeys([settings.provider, *users.values(), *settings.providers]):
+        try:
+            found = _build(settings, name, [user for user in users if users[user] == name])
+        except Exception as error:
+            message = cause(error) if isinstance(error, ConfigError) else f"{name}: {cause(error)}"
+            fix = "correct it, or the backend will not start"
+            yield Finding("provider", "warn" if settings.all_off else "fail", message, fix)
+            continue
+        if found is not None:
+            yield Finding("provider", "ok", f"{name} is built; it was not called")
+        else:
+            advice = suggestion(name, ["rule", *settings.providers])
+            fix = f"add it under providers, unless the code gives it to DecisionLayer; {advice}"
+            yield Finding("provider", "warn", f"{name!r} is used, but not configured", fix)
+
+
+def _build(settings: Settings, name: str, scenarios: Sequence[str]) -> Provider | None:
+    own = {key: written for key, written in settings.providers.items() if key == name}
+    ledger = Ledger(Database("sqlite://"), SYSTEM_CLOCK)
+    registry = Providers(Settings(mode=Mode.SHADOW, providers=own), {}, ledger, SYSTEM_CLOCK)
+    provider = registry.get(name)
+    for scenario in scenarios if provider else ():
+        # Only the code knows the question. This checks the policy against the provider.
+        definition = Definition(scenario, Boolean("?"), None, None, None, None, 0)
+        make_plan(definition, settings, registry, provider)
+    return provider
+
+
+def scenarios(settings: Settings, declared: Sequence[str]) -> Iterator[Finding]:
+    configured = {*settings.scenarios, *settings.scenario_policies}
+    unknown = sorted(configured - set(declared))
+    for name in unknown:
+        message = f"{name!r} is configured, but no process has declared it in this store"
+        fix = f"correct the name, or start the code that has it; {suggestion(name, list(declared))}"
+        yield Finding("scenarios", "warn", message, fix)
+    if not unknown:
+        yield Finding("scenarios", "ok", f"{len(declared)} declared, and no other is configured")
+
+
+def metrics_folder() -> Finding:
+    name = os.environ.get(_VARIABLE)
+    if name is None:
+        return Finding("metrics", "ok", f"{_VARIABLE} is not set, which suits one process")
+    folder = Path(name)
+    if not name:
+        message = f"{_VARIABLE} is empty, so metrics go to files in the current folder"
+        return Finding("metrics", "fail", message, "set it to a folder of its own, or unset it")
+    if not os.path.isdir(folder):
+        message = f"{_VARIABLE} is {folder}, which is not a folder"
+        return Finding("metrics", "fail", message, "create it before the server starts")
+    if not os.access(folder, os.R_OK | os.W_OK | os.X_OK):
+        message = f"this user may not write to {folder} ({_VARIABLE})"
+        return Finding("metrics", "fail", message, "give the folder to the backend's user")
+    pids = [file.stem.rpartition("_")[2] for file in folder.glob("gauge_livesum_*.db")]
+    if ended := [pid for pid in pids if pid.isdecimal() and not _is_running(int(pid))]:
+        message = f"{len(ended)} ended process(es) still count in decision_queue_depth"
+        fix = f"empty {folder} before the server starts, and call mark_process_dead as workers end"
+        return Finding("metrics", "warn", message, fix)
+    return Finding("metrics", "ok", f"processes share their metrics in {folder}")
+
+
+def _is_running(pid: int) -> bool:
+    try:
+        os.getpgid(pid)
+    except (ProcessLookupError, OverflowError):
+        return False
+    except (PermissionError, AttributeError):  # Another user's, or Windows: no telling.
+        pass
+    return True

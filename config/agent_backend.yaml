@@ -23,4 +23,4 @@ providers:
   short-goals:
     type: rule
     rules:
-      - {when: "len(evidence) <= 14", then: economy, confidence: 0.9}
+      - {when: "len(evidence) <= 30", then: economy, confidence: 0.9}

@@ -36,7 +36,7 @@ class Backend:
         self.routing = AgentRouting(layer)
         self.router = ModelRouter(layer, routes)
 
-    def follow_up(self, goal_id: int, evaluation: Evaluation | None, now: datetime) -> None:
+    def follow_up(self, goal_id: int, evaluation: Evaluation | None, now: datetime) -> str:
         """After an agent's turn: sends the next follow-up, completes the goal, or waits."""
         with self.sessions() as session:
             seen = session.get_one(GoalRow, goal_id)
@@ -60,6 +60,7 @@ class Backend:
             elif unchanged and decision.value == "COMPLETE":
                 goal.status = "completed"
             record_followup(decision, session, submitted=submitted)
+        return decision.value
 
     def assign(self, plan_id: int, steps: Sequence[str]) -> list[int]:
         """Turns a plan's steps into tasks, each with an owner, and gives their ids."""

@@ -60,9 +60,10 @@ def _pursue(backend: Backend, goal_id: int, chance: random.Random) -> None:
             score=turn / 3,
             revision=0 if stale else 1,
         )
-        backend.follow_up(goal_id, evaluation, _START + timedelta(minutes=5 * turn))
-        if turn == 0:
-            backend.goals.scenario.label(RETRY if stale else CONTINUE, subject=goal_id)
+        answer = backend.follow_up(goal_id, evaluation, _START + timedelta(minutes=5 * turn))
+        if answer in ("COMPLETE", "STOP"):
+            return
+        backend.goals.scenario.label(RETRY if stale else CONTINUE, subject=goal_id)
 
 
 def _carry_out(backend: Backend, task_id: int, numbers: list[int], chance: random.Random) -> None:
@@ -70,6 +71,7 @@ def _carry_out(backend: Backend, task_id: int, numbers: list[int], chance: rando
         attempt = attempt_of(session.get_one(TaskRow, task_id))
     right = f"The total is {sum(numbers)}."
     reply = backend.work(task_id, right.__eq__, simple=len(numbers) <= 3)
+    backend.router.scenario.label("economy" if len(numbers) == 2 else "strong", subject=task_id)
     if chance.random() < 0.25:
         reply = chance.choice(_POOR_REPLIES)
     if chance.random() < 0.1:

@@ -99,6 +99,7 @@ def test_it_stops_before_a_call_that_could_pass_the_limit_and_compares_whole_tas
     [
         ("42", "It is 42.", True),
         ("42.0", "50-42", True),
+        ("4.2E+01", "It is 42", True),
         ("1042", "It is 1,042", True),
         ("42", "3.42, 42.5, -42 or 1,042", False),
         ("Paris", "In PARIS.", True),

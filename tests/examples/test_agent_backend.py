@@ -8,10 +8,12 @@ from datetime import datetime
 
 import pytest
 from sqlalchemy import create_engine, event, select, text, update
+from starlette.testclient import TestClient
 
 from decision import Outcome
 from decision.agents import goal, router, routing, worker
 from decision.agents.worker import Attempt
+from decision.dashboard import create_app
 from examples.agent_backend.backend import Backend
 from examples.agent_backend.simulated import simulated_models
 from examples.agent_backend.tables import AgentRow, Base, GoalRow, PlanRow, TaskRow
@@ -177,10 +179,14 @@ def python(*arguments):
     ).stdout
 
 
-def test_the_staged_configuration_watches_goals_alone_and_the_report_shows_them():
+def test_the_staged_configuration_watches_goals_alone_and_shows_in_report_and_dashboard(make_layer):
     lines = python("examples.agent_backend", "--plans", "10").splitlines()
     modes = dict(line.split()[:2] for line in lines[1:5])
     assert modes == dict.fromkeys(SCENARIOS, "OFF") | {goal.SCENARIO: "SHADOW"}
     report = json.loads(python("decision", "report", goal.SCENARIO, "--json"))
-    assert (report["recorded"], report["outcomes"]["OBSERVED"]) == (40, 40)
-    assert report["changed"] > 0
+    assert report["recorded"] == report["outcomes"]["OBSERVED"] > 20
+    assert report["changed"] == report["wins"] > 0
+    app = create_app(make_layer(), authorize=lambda request: True)
+    with TestClient(app, base_url="http://127.0.0.1") as browser:
+        assert goal.SCENARIO in browser.get("/").text
+        assert "RETRY" in browser.get(f"/scenarios/{goal.SCENARIO}/records").text

@@ -24,7 +24,9 @@ from decision.store.ledger import Budget, Ledger
 from decision.tabular import Table
 
 _REPAIR = "That answer did not pass the check. Correct it."
-_NUMBER = re.compile(r"(?:(?<!\d)-)?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?")
+_NUMBER = re.compile(
+    r"(?:(?<!\d)-)?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?(?:[eE][+-]?\d{1,3})?"
+)
 _WORTH_RETRYING = (Code.TIMEOUT, Code.UPSTREAM_ERROR)
 _OWN_COLUMNS = ("id", "goal", "expected", "language", "kind", "phase")
 

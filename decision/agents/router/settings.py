@@ -25,6 +25,10 @@ class Tier(StrEnum):
     ECONOMY = "economy"
     STRONG = "strong"
 
+    @classmethod
+    def _missing_(cls, value: object) -> Self | None:
+        return cls.__members__.get(str(value).upper())
+
 
 class TokenBound(Section):
     """A bound that someone verified: input tokens <= `per_byte` * request bytes + `fixed`."""

@@ -148,6 +148,10 @@ def test_a_route_that_cannot_take_the_whole_request_is_not_offered(make_host, ca
     assert (routed.name, routed.decision.detail, host.asked) == ("large", "one_tier_left", [])
 
 
+def test_a_tier_is_read_in_any_letter_case(make_host):
+    assert make_host(small={"tier": "Economy"}).route().name == "small"
+
+
 def test_economy_serves_when_only_it_is_affordable(make_host):
     assert make_host("strong", limits={"usd": (STRONG_WORST - 1) / 1e6}).route().name == "small"
 

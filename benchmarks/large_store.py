@@ -4,7 +4,6 @@ python -m benchmarks.large_store sqlite:///large.db 500000
 """
 
 import sys
-from collections import Counter
 from contextlib import closing
 from itertools import accumulate
 from random import Random
@@ -17,8 +16,8 @@ from decision.core.record import Declaration
 from decision.core.settings import Policy
 from decision.core.vocabulary import DEFAULT_WORKSPACE, Mode, Outcome, Reason
 from decision.store import catalog, tables
-from decision.store.adjustments import COUNTS
-from decision.store.bulk import Bulk, insert_together
+from decision.store.adjustments import Adjustments
+from decision.store.bulk import Bulk
 from decision.store.database import Database
 from decision.store.inserts import Inserter
 from decision.store.labels import store_labels
@@ -123,9 +122,14 @@ _OUTCOMES = Bulk(lambda _: tables.outcome.insert())
 def _store_outcomes(db: Database, rows: list[RecordRow]) -> None:
     """As they stand once they have been counted."""
     observed = Outcome.OBSERVED.value
-    counts = Counter((row.cell_id, observed, row.created_us // HOUR_US) for row in rows)
-    outcomes = [(row.id, observed, row.baseline, row.created_us, None) for row in rows]
-    insert_together(db, [(_OUTCOMES, outcomes), (COUNTS, [(*k, n, 0) for k, n in counts.items()])])
+    adjustments = Adjustments()
+    for row in rows:
+        adjustments.add(row, observed)
+    with db.write(patient=True) as connection:
+        _OUTCOMES.insert(
+            connection, [(r.id, observed, r.baseline, r.created_us, None) for r in rows]
+        )
+        adjustments.write(connection)
 
 
 if __name__ == "__main__":

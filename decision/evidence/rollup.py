@@ -12,7 +12,7 @@ from decision.core.record import Declaration
 from decision.core.vocabulary import SKIPS
 from decision.evidence.scope import Scope
 from decision.evidence.sums import Kind, SegmentKey
-from decision.store.counts import NOT_AN_OUTCOME, Count, matching_cells, read_counts
+from decision.store.counts import NOT_AN_OUTCOME, Count, counting_cells, read_counts
 from decision.store.database import Database
 from decision.store.tables import cell, count
 
@@ -80,7 +80,7 @@ def read_hourly(db: Database, scope: Scope, version: str) -> Hourly:
     """What the gain depends on, hour by hour over the version's whole history."""
     hourly: Hourly = defaultdict(list)
     for changed in (False, True):
-        cells = matching_cells(
+        cells = counting_cells(
             scope.scenario, workspace=scope.workspace, version=version, changed=changed
         ).where(cell.c.reason.not_in(SKIPS))
         query = (

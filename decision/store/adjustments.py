@@ -1,17 +1,21 @@
 """Changes to the rollup for records that are already stored."""
 
 from collections import defaultdict
+from functools import cache
 from typing import Any
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, select
 
 from decision.core.clock import HOUR_US
 from decision.store import tables
-from decision.store.bulk import Bulk
-from decision.store.statements import upsert
+from decision.store.bulk import Bulk, fetch
+from decision.store.statements import chunks, upsert
 from decision.store.tallies import RETRIED, LabelTally, Result
 
 _record = tables.record.c
+_POOLED_CELLS = select(*tables.cell.c["id", "pooled_id"]).where(
+    tables.cell.c.pooled_id.is_not(None)
+)
 
 COUNTS = Bulk(lambda db: upsert(db, tables.count, add=["n", "cost_micros"]))
 
@@ -28,12 +32,13 @@ STANDING = (
 """The columns that `Adjustments` needs of a record."""
 
 
-def standing_tallies(result: str | None, sampled: bool | None, retried: bool) -> list[str]:
+@cache
+def standing_tallies(result: str | None, sampled: bool | None, retried: bool) -> tuple[str, ...]:
     """The tallies that a record is in because of labels and retries."""
     names = [RETRIED] if retried else []
     if result is not None:
         names.append(LabelTally(Result(result), bool(sampled), bool(retried)).name)
-    return names
+    return tuple(names)
 
 
 class Adjustments:
@@ -55,5 +60,13 @@ class Adjustments:
             self.add(record, tally)
 
     def write(self, connection: Connection) -> None:
+        twins: dict[int, int] = {}
+        for ids in chunks(list({cell for cell, _, _ in self._sums})):
+            twins.update(fetch(connection, _POOLED_CELLS.where(tables.cell.c.id.in_(ids))))
+        for (cell, tally, hour), (n, cost) in [*self._sums.items()]:
+            if cell in twins:
+                total = self._sums[twins[cell], tally, hour]
+                total[0] += n
+                total[1] += cost
         rows = [(*key, *sums) for key, sums in sorted(self._sums.items()) if any(sums)]
         COUNTS.insert(connection, rows)

@@ -15,7 +15,7 @@ from decision.core.settings import Policy, suggestion
 from decision.core.vocabulary import Mode
 from decision.store import tables
 from decision.store.database import Database
-from decision.store.rows import compact
+from decision.store.rows import POOLED, compact
 from decision.store.statements import upsert
 
 HEARTBEAT_S = 10
@@ -114,7 +114,7 @@ def questions(connection: Connection, scenario: str) -> Mapping[str, Question[An
 
 def workspaces(db: Database, scenario: str | None = None) -> list[str]:
     """Every workspace that has had a call."""
-    query = select(tables.cell.c.workspace).distinct()
+    query = select(tables.cell.c.workspace).where(tables.cell.c.workspace != POOLED).distinct()
     if scenario is not None:
         query = query.where(tables.cell.c.scenario == scenario)
     with db.read() as connection:

@@ -1,22 +1,24 @@
 """Reads the hourly rollup."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from sqlalchemy import Select, bindparam, func, literal_column, select, union_all
 
 from decision.core.clock import HOUR_US
-from decision.core.vocabulary import SKIPS
+from decision.core.vocabulary import DEFAULT_WORKSPACE, SKIPS
 from decision.store.adjustments import RETRIED_RECORD, standing_tallies
 from decision.store.database import Database
+from decision.store.rows import POOLED
 from decision.store.tables import cell, count, outcome, record
 from decision.store.tallies import CALLS
 
 NOT_AN_OUTCOME = count.c.tally >= "a"
 """Only outcomes are written in capitals. As a range of the key, this reads none of their rows."""
 
+_ALL_COUNTED = (DEFAULT_WORKSPACE, POOLED)
 _FOREVER_US = (2**31 - 1) * HOUR_US
 
 
@@ -29,7 +31,6 @@ class Count(NamedTuple):
     tally: str
     n: int
     cost_micros: int
-    workspace: str | None = None
     version: str | None = None
     mode: str | None = None
     reason: str | None = None
@@ -43,7 +44,22 @@ class Count(NamedTuple):
 
 
 def matching_cells(scenario: str, **dimensions: object) -> Select[int]:
-    """The ids of the cells with these values. `None` allows any; a list allows its members."""
+    """The cells of the records with these values. `None` allows any; a list allows its members."""
+    return _cells(scenario, dimensions).where(cell.c.workspace != POOLED)
+
+
+def counting_cells(scenario: str, **dimensions: object) -> Select[int]:
+    """As few cells as hold the same counts as `matching_cells`."""
+    return _cells(scenario, dimensions | {"workspace": _counted(dimensions.get("workspace"))})
+
+
+def _counted(workspace: Any) -> list[str]:
+    if workspace is None:
+        return list(_ALL_COUNTED)
+    return [name for name in ([workspace] if isinstance(workspace, str) else workspace) if name]
+
+
+def _cells(scenario: str, dimensions: Mapping[str, object]) -> Select[int]:
     query = select(cell.c.id).where(cell.c.scenario == scenario)
     for name, wanted in dimensions.items():
         if isinstance(wanted, list | tuple | set | frozenset):
@@ -69,8 +85,7 @@ def read_counts(
     Bounds on the hour are fastest: part of an hour is counted from its records. Skipped calls
     have no records, so they count for any hour that the range touches.
     """
-    workspaces = [workspace] if isinstance(workspace, str) else list(workspace or ())
-    wanted = {"scenario": scenario, "workspaces": workspaces, "version": version}
+    wanted = {"scenario": scenario, "workspaces": _counted(workspace), "version": version}
     queries = _queries(tuple(by), workspace is not None, version is not None, outcomes)
     first, end = -(-since_us // HOUR_US), until_us // HOUR_US
     edges = {(since_us, min(until_us, first * HOUR_US)), (max(since_us, end * HOUR_US), until_us)}
@@ -112,15 +127,16 @@ def _queries(
 ) -> _Queries:
     """Built once: that takes longer than running them on a small scenario."""
     cells = select(cell.c.id).where(cell.c.scenario == bindparam("scenario")).correlate(None)
-    if in_workspaces:
-        cells = cells.where(cell.c.workspace.in_(bindparam("workspaces", expanding=True)))
     if of_version:
         cells = cells.where(cell.c.version == bindparam("version"))
+    counted = cells.where(cell.c.workspace.in_(bindparam("workspaces", expanding=True)))
+    if in_workspaces:
+        cells = counted
     dimensions = [cell.c[name] for name in by]
-    hours = _sums(cells).where(NOT_AN_OUTCOME)
+    hours = _sums(counted).where(NOT_AN_OUTCOME)
     if outcomes:
         # One statement, so that an outcome that is being counted is seen exactly once.
-        hours = union_all(_sums(cells), _uncounted_outcomes(cells))
+        hours = union_all(_sums(counted), _uncounted_outcomes(cells))
     standing = (outcome.c.outcome, record.c.result, record.c.sampled, RETRIED_RECORD)
     records = (
         select(func.count(), func.sum(record.c.cost_micros), *standing, *dimensions)
@@ -130,7 +146,7 @@ def _queries(
         .where(record.c.created_us >= bindparam("start"), record.c.created_us < bindparam("stop"))
         .group_by(*standing, *dimensions)
     )
-    skips = _sums(cells.where(cell.c.reason.in_(SKIPS)))
+    skips = _sums(counted.where(cell.c.reason.in_(SKIPS)))
     return _Queries(_cut(hours, dimensions), _cut(skips, dimensions), records)
 
 

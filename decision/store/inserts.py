@@ -10,7 +10,7 @@ from decision.store import tables
 from decision.store.adjustments import COUNTS
 from decision.store.bulk import Bulk, insert_together
 from decision.store.database import Database
-from decision.store.rows import Cell, Entry, RecordRow, cell_id
+from decision.store.rows import Cell, Entry, RecordRow, cell_id, pooled
 from decision.store.statements import insert_ignoring
 from decision.store.tallies import CALLS
 
@@ -48,7 +48,7 @@ class Inserter:
         if self._generation != self._db.generation or len(self._stored_cells) > _REMEMBERED_CELLS:
             self._generation, self._stored_cells = self._db.generation, set()
         counts, cells = _count(entries, skips or {})
-        new_cells = [(id_, *cells[id_]) for id_ in sorted(cells.keys() - self._stored_cells)]
+        new_cells = [_cell_row(cells[id_]) for id_ in sorted(cells.keys() - self._stored_cells)]
         insert_together(
             self._db,
             [
@@ -71,6 +71,11 @@ class Inserter:
             connection.execute(delete(tables.batch).where(old))
 
 
+def _cell_row(cell: Cell) -> tuple[object, ...]:
+    twin = pooled(cell)
+    return (cell_id(cell), *cell, twin and cell_id(twin))
+
+
 def _count(
     entries: Sequence[Entry], skips: Skips
 ) -> tuple[list[tuple[int, str, int, int, int]], dict[int, Cell]]:
@@ -87,4 +92,10 @@ def _count(
     for (cell, hour), calls in skips.items():
         cells[cell_id(cell)] = cell
         sums.setdefault((cell_id(cell), hour), [0, 0])[0] += calls
+    for (id_, hour), (calls, cost) in [*sums.items()]:
+        if twin := pooled(cells[id_]):
+            cells[cell_id(twin)] = twin
+            total = sums.setdefault((cell_id(twin), hour), [0, 0])
+            total[0] += calls
+            total[1] += cost
     return [(id_, CALLS, hour, n, cost) for (id_, hour), (n, cost) in sorted(sums.items())], cells

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, bindparam, func, select, update
@@ -16,7 +17,10 @@ from decision.store.statements import chunks, lock_scenarios, unindexed
 from decision.store.tables import label, record
 from decision.store.tallies import result_of
 
-_TARGET = (record.c.id, record.c.created_us, record.c.label, record.c.sampled, record.c.workspace)
+_TARGET = (
+    *STANDING,
+    *record.c["scenario", "workspace", "version", "baseline", "effective", "label"],
+)
 _LABELS = Bulk(lambda _: label.insert(), LabelRow._fields)
 _SET_STANDING = update(record).where(record.c.id.in_(bindparam("ids", expanding=True)))
 
@@ -50,11 +54,13 @@ def store_labels(db: Database, labels: Sequence[LabelRow]) -> Labelled:
             else:
                 latest[target.id] = (row, target)
         fresh = [
-            _aimed(row, target)
+            (row, target)
             for row, target in latest.values()
             if row.value not in (None, target.label) or (row.sampled and not target.sampled)
         ]
-        _insert(connection, fresh)
+        _LABELS.insert(connection, [_aimed(*pair) for pair in fresh])
+        standings = [(t, row.value or t.label, row.sampled or t.sampled) for row, t in fresh]
+        _apply(connection, labels[0].scenario, standings)
     done.stored = len(fresh)
     done.unchanged = len(labels) - done.stored - len(done.unknown)
     return done
@@ -72,7 +78,8 @@ def store_early_labels(db: Database, labels: Sequence[LabelRow]) -> None:
             lock_scenarios(connection, [scenario])
             before = connection.scalar(select(func.max(label.c.id))) or 0
             targets = _targets(connection, own)
-            _insert(connection, list(map(_aimed, own, targets)))
+            _LABELS.insert(connection, list(map(_aimed, own, targets)))
+            _relabel(connection, scenario, filter(None, targets))
         with db.read() as connection:
             now = _targets(connection, own)
         if [one and one.id for one in now] != [one and one.id for one in targets]:
@@ -99,14 +106,13 @@ def settle_labels(db: Database, first_id: str, last_id: str) -> None:
     _attach(db, [by_id, *(label.c.subject.in_(part) for part in chunks(subjects))])
 
 
-def _aimed(row: LabelRow, target: Any) -> LabelRow:
-    return row if target is None else row._replace(record_id=target.id, workspace=target.workspace)
-
-
-def _insert(connection: Connection, rows: Sequence[LabelRow]) -> None:
-    if rows:
-        _LABELS.insert(connection, rows)
-        _relabel(connection, rows[0].scenario, sorted({r.record_id for r in rows if r.record_id}))
+def _aimed(row: LabelRow, target: Any) -> tuple[Any, ...]:
+    """The label's row, with its record's workspace and id."""
+    return (
+        row
+        if target is None
+        else (row.scenario, target.workspace, row.subject, target.id, *row[4:])
+    )
 
 
 def _attach(db: Database, conditions: Iterable[ColumnElement[bool]]) -> None:
@@ -129,8 +135,9 @@ def _attach(db: Database, conditions: Iterable[ColumnElement[bool]]) -> None:
                 if moved:
                     changes = [{"label_id": r.id, "record_id": target.id} for r, target in moved]
                     connection.execute(repoint, changes)
-                left = {row.record_id for row, _ in moved if row.record_id}
-                _relabel(connection, scenario, sorted(left | {target.id for _, target in pairs}))
+                left = record.c.id.in_([row.record_id for row, _ in moved if row.record_id])
+                touched = fetch(connection, select(*_TARGET).where(left))
+                _relabel(connection, scenario, [*touched, *(target for _, target in pairs)])
 
 
 def _targets(connection: Connection, labels: Sequence[Any]) -> list[Any]:
@@ -138,7 +145,7 @@ def _targets(connection: Connection, labels: Sequence[Any]) -> list[Any]:
     scenario = labels[0].scenario
     by_id: dict[str, Any] = {}
     for ids in chunks([row.record_id for row in labels if row.subject is None]):
-        rows = fetch(connection, select(*_TARGET, record.c.scenario).where(record.c.id.in_(ids)))
+        rows = fetch(connection, select(*_TARGET).where(record.c.id.in_(ids)))
         by_id.update((row.id, row) for row in rows if row.scenario == scenario)
     subjects: dict[str, set[str]] = defaultdict(set)
     for row in labels:
@@ -191,22 +198,37 @@ def _record_at_the_time(connection: Connection, row: Any) -> Any:
     ).first()
 
 
-def _relabel(connection: Connection, scenario: str, record_ids: Sequence[str]) -> None:
+def _relabel(connection: Connection, scenario: str, targets: Iterable[Any]) -> None:
     """Gives each record the latest label of its history. A record that was drawn stays drawn."""
+    by_id = {target.id: target for target in targets}
+    standings = []
+    for ids in chunks(list(by_id)):
+        values, drawn = _histories(connection, scenario, ids)
+        standings += [(by_id[id_], values.get(id_), id_ in drawn) for id_ in ids]
+    _apply(connection, scenario, standings)
+
+
+def _apply(
+    connection: Connection, scenario: str, standings: Iterable[tuple[Any, Any, Any]]
+) -> None:
+    """Sets each record's label and whether it was drawn, and moves it in the rollup."""
     asked = questions(connection, scenario)
-    answers = record.c["scenario", "version", "baseline", "effective", "label"]
     adjustments = Adjustments()
     changes: dict[tuple[str | None, str | None, bool | None], list[str]] = defaultdict(list)
-    for ids in chunks(record_ids):
-        values, drawn = _histories(connection, scenario, ids)
-        for row in fetch(connection, select(*STANDING, *answers).where(record.c.id.in_(ids))):
-            value, sampled = values.get(row.id), True if row.id in drawn else None
-            if row.scenario == scenario and (value, sampled) != (row.label, row.sampled):
-                result = None
-                if value is not None or sampled:
-                    result = result_of(asked[row.version], row.baseline, row.effective, value).value
-                adjustments.move(row, result, sampled, row.retried)
-                changes[value, result, sampled].append(row.id)
+
+    @cache
+    def who_was_right(version: str, baseline: str, effective: str, value: str | None) -> str:
+        return result_of(asked[version], baseline, effective, value).value
+
+    for row, value, drawn in standings:
+        sampled = True if drawn else None
+        if (value, sampled) != (row.label, row.sampled):
+            known = value is not None or sampled
+            result = (
+                who_was_right(row.version, row.baseline, row.effective, value) if known else None
+            )
+            adjustments.move(row, result, sampled, row.retried)
+            changes[value, result, sampled].append(row.id)
     for (value, result, sampled), changed in changes.items():
         for ids in chunks(changed):
             standing = {"label": value, "result": result, "sampled": sampled}

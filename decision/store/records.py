@@ -13,7 +13,7 @@ from decision.core.questions import Question
 from decision.core.record import Declaration, Record
 from decision.core.vocabulary import SKIPS, Mode, Outcome, Reason
 from decision.store.catalog import declarations
-from decision.store.counts import matching_cells
+from decision.store.counts import counting_cells, matching_cells
 from decision.store.database import Database
 from decision.store.statements import unindexed
 from decision.store.tables import cell, count, outcome, record
@@ -107,8 +107,9 @@ def _stretches(
     The rollup tells which hours those are, so a rare match costs no walk through all the rest.
     """
     names = ("workspace", "version", "mode", "reason", "baseline", "effective", "changed", "agreed")
-    cells = matching_cells(which.scenario, **{name: getattr(which, name) for name in names})
-    cells = cells.where(cell.c.reason.not_in(SKIPS)).correlate(None)
+    wanted = {name: getattr(which, name) for name in names}
+    cells = matching_cells(which.scenario, **wanted).correlate(None)
+    counted = counting_cells(which.scenario, **wanted).where(cell.c.reason.not_in(SKIPS))
     ids = select(record.c.id)
     if which.results is not None:
         ids = ids.where(record.c.result.in_([result.value for result in which.results]))
@@ -121,10 +122,12 @@ def _stretches(
         yield since, until, ids.where(*named, unindexed(record.c.cell_id).in_(cells))
         return
     by_cell = ids.where(record.c.cell_id.in_(cells))
-    by_time = ids.where(record.c.scenario == which.scenario, unindexed(record.c.cell_id).in_(cells))
+    by_time = ids.where(record.c.scenario == which.scenario)
+    if any(value is not None for value in wanted.values()):
+        by_time = by_time.where(unindexed(record.c.cell_id).in_(cells))
     hours = (
         select(count.c.hour, func.sum(count.c.n))
-        .where(count.c.cell_id.in_(cells), count.c.tally.in_(_tallies(which.results)))
+        .where(count.c.cell_id.in_(counted), count.c.tally.in_(_tallies(which.results)))
         .where(count.c.hour.between(since // HOUR_US, min(until // HOUR_US, 2**31 - 1)))
         .group_by(count.c.hour)
     )

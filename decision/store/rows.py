@@ -7,6 +7,14 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
+from decision.core.vocabulary import DEFAULT_WORKSPACE
+
+POOLED = ""
+"""The workspace of cells that count all workspaces but the default one together.
+
+So a report on all of them reads as few rows as one on two, and a host with no tenants pays nothing.
+"""
+
 
 class Cell(NamedTuple):
     """One combination of all that a report is cut by. A skipped call has no answers."""
@@ -79,6 +87,13 @@ Entry = tuple[RecordRow, Cell]
 def cell_id(cell: Cell) -> int:
     digest = hashlib.blake2b(json.dumps(cell).encode(), digest_size=8).digest()
     return int.from_bytes(digest) >> 1
+
+
+@lru_cache(maxsize=1 << 15)
+def pooled(cell: Cell) -> Cell | None:
+    return (
+        None if cell.workspace in (DEFAULT_WORKSPACE, POOLED) else cell._replace(workspace=POOLED)
+    )
 
 
 def retry_key(scenario: str, version: str, refs: Mapping[str, str] | None) -> int:

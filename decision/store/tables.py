@@ -144,6 +144,8 @@ cell = Table(
     Column("agreed", Boolean),
     required("changed", Boolean),
     Column("segments", Text),
+    # The cell that also counts these calls: see `rows.POOLED`.
+    Column("pooled_id", BigInteger),
     Index("decision_cell_by_scenario", "scenario", "workspace"),
 )
 
@@ -191,6 +193,7 @@ label = Table(
     Index("decision_label_by_subject", "subject", "workspace"),
     Index("decision_label_by_record", "record_id"),
     Index("decision_label_by_scenario", "scenario", "id"),
+    Index("decision_label_sampled", "scenario", "sampled", "id"),
 )
 
 control = Table(

@@ -112,6 +112,7 @@ def upgrade() -> None:
         Column("agreed", Boolean),
         required("changed", Boolean),
         Column("segments", Text),
+        Column("pooled_id", BigInteger),
         Index("decision_cell_by_scenario", "scenario", "workspace"),
     )
     create(
@@ -146,6 +147,7 @@ def upgrade() -> None:
         Index("decision_label_by_subject", "subject", "workspace"),
         Index("decision_label_by_record", "record_id"),
         Index("decision_label_by_scenario", "scenario", "id"),
+        Index("decision_label_sampled", "scenario", "sampled", "id"),
     )
     create(
         "decision_control",

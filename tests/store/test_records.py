@@ -60,7 +60,10 @@ def test_writers_that_share_cells_and_subjects_neither_deadlock_nor_miscount(
         rng, teams = random.Random(index), list(TEAM.options)
         for n in range(100):
             decision = scenarios[index].decide(
-                rng.choice(teams), evidence=rng.choice(teams), subject=n % 40
+                rng.choice(teams),
+                evidence=rng.choice(teams),
+                subject=n % 40,
+                workspace=["default", "a", "b", "c"][n % 4],
             )
             decision.applied()
             scenarios[index].label(rng.choice(teams), id=decision.id)
@@ -72,7 +75,7 @@ def test_writers_that_share_cells_and_subjects_neither_deadlock_nor_miscount(
     tallies = Counter(
         {c.tally: c.n for c in read_counts(layers[0].database, "S", workspace=None, by=())}
     )
-    records = stored_records(layers[0])
+    records = stored_records(layers[0], workspace=None)
     assert (tallies["APPLIED"], tallies["OBSERVED"], tallies["retried"]) == (300, 300, 560)
     wins = sum(r.label == r.effective != r.baseline for r in records)
     assert tallies["win"] + tallies["win.retried"] == wins > 0

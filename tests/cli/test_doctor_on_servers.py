@@ -78,7 +78,15 @@ def test_an_unknown_host_is_recognised_in_either_drivers_words():
         assert explain(OSError(words), url)[0].startswith("the host's name is unknown")
 
 
-@pytest.mark.parametrize("url", ["postgresql://u:p@s3cret@127.0.0.1/d", "u:s3cret@127.0.0.1/d"])
+@pytest.mark.parametrize(
+    "url",
+    [
+        "postgresql://u:p@s3cret@127.0.0.1/d",
+        "u:s3cret@127.0.0.1/d",
+        "postgresql://u:s3cret@127.0.0.1/d?port=x",
+        "mysql://u:s3cret@127.0.0.1/d?connect_timeout=x",
+    ],
+)
 def test_a_url_that_cannot_be_read_is_not_repeated(url):
     assert "database-url" in diagnosis(url)
 

@@ -62,7 +62,8 @@ _CAUSES = [
     (r"SQLITE_BUSY", "another process keeps it locked", "end that process's transaction"),
     (r"SQLITE_FULL|no space left|is full", "the disk is full", "make room on it"),
     (
-        r"no (such table|such column|column named)|(relation|column) .* does not exist|^1146 |^1054 ",
+        r"no (such table|such column|column named)"
+        r"|(relation|column) .* does not exist|^1146 |^1054 ",
         "a table or a column is missing",
         "restore it from a backup: a migration of the host's may have dropped it",
     ),

@@ -8,6 +8,7 @@ from contextlib import closing
 from pathlib import Path
 
 from sqlalchemy import Connection, delete, false, insert, select, text, update
+from sqlalchemy.exc import ArgumentError
 
 from decision.cli.doctor.causes import USE_UTF8, explain
 from decision.cli.doctor.finding import Finding
@@ -27,21 +28,23 @@ Examination = Generator[Finding, None, list[str] | None]
 def examine_store(url: str) -> Examination:
     try:
         db = Database(url)
-    except (ConfigError, ValueError) as error:
-        message = str(error) if isinstance(error, ConfigError) else "an option has a wrong value"
+    except (ConfigError, ValueError, ArgumentError) as error:
+        message = str(error) if isinstance(error, ConfigError) else "the URL has a wrong option"
         yield Finding("database", "fail", message, "correct database-url, or install what it needs")
         return None
-    read_limit_s.set(WAIT_S)
-    with closing(db):
-        try:
-            if db.dialect == "sqlite" and (finding := _file_problem(db.file)):
-                yield finding
-                return None
-            return (yield from _examine(db))
-        except Exception as error:
-            cause, fix = explain(error, db.url)
-            yield Finding("database", "fail", f"{db.shown_url}: {cause}", fix)
+    patience = read_limit_s.set(WAIT_S)
+    try:
+        if db.dialect == "sqlite" and (finding := _file_problem(db.file)):
+            yield finding
             return None
+        return (yield from _examine(db))
+    except Exception as error:
+        cause, fix = explain(error, db.url)
+        yield Finding("database", "fail", f"{db.shown_url}: {cause}", fix)
+        return None
+    finally:
+        read_limit_s.reset(patience)
+        db.close()
 
 
 def _file_problem(file: Path | None) -> Finding | None:

@@ -11,7 +11,7 @@ from typing import Protocol
 
 from decision.store.forks import own_threads
 
-EXIT_S = 3.5
+EXIT_S = 3.0
 """How long all layers together may hold up the exit."""
 
 

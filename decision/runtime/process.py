@@ -28,6 +28,7 @@ from decision.store import catalog, engines
 from decision.store.database import read_limit_s
 
 _LOOK_AGAIN_S = 0.001
+_SIGN_OFF_S = 1
 
 
 class Process:
@@ -113,7 +114,7 @@ class Process:
         flushed = self.flush(monotonic() + (deadline - monotonic()) * 0.8)
         abandoned = Counter(calls=sum(intake.lane.abandon() for intake in intakes))
         if abandoned.total() or not flushed:
-            self.writer.sync(monotonic() + (deadline - monotonic()) * 0.5)
+            flushed = self.writer.sync(monotonic() + (deadline - monotonic()) * 0.5)
         # The calls that were abandoned just now are among the skipped ones.
         abandoned += self.writer.stop() - Counter({SKIP_COUNTS: abandoned["calls"]})
         if abandoned.total():
@@ -122,6 +123,8 @@ class Process:
         for part in (self.dispatcher, self.committer, self.follower, self.chores, self.pool):
             part.stop()
         self._close_loop(deadline, self.setup.providers.built.values() if providers else ())
+        # Nothing is lost from here on, so a store that hangs is not worth much waiting.
+        deadline = min(deadline, monotonic() + _SIGN_OFF_S * flushed)
         for thread in self._store_threads:
             if thread is not threading.current_thread():
                 thread.join(max(deadline - monotonic(), 0))

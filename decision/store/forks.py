@@ -3,6 +3,8 @@
 `subprocess` runs no fork hooks and needs none, since its child runs no Python.
 """
 
+# First, so that its fork hook runs after ours: threads that we wait for may need its lock.
+import logging  # noqa: F401
 import os
 import sys
 import threading

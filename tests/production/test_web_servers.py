@@ -1,0 +1,150 @@
+import http.client
+import signal
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+from prometheus_client.multiprocess import MultiProcessCollector
+
+from tests.support.hosts import counted, environment, on, stored, write_host
+from tests.support.needs import eventually, free_port, program
+from tests.support.proxy import Proxy
+from tests.support.servers import running
+
+APP = """
+def provider(request):
+    time.sleep(0.05)  # Slower than the requests, so that a SHADOW worker ends with a backlog.
+    return "new"
+
+scenario.decide("old", subject="import")
+
+def application(environ, start_response):
+    subject = environ["PATH_INFO"][1:]
+    if subject == "hang":
+        globals()["provider"] = lambda request: time.sleep(600)
+    decision = scenario.decide("old", subject=subject)
+    time.sleep(0.005)  # So that every worker gets some.
+    start_response("200 OK", [])
+    return [f"{os.getpid()} {decision.id} {decision.value}".encode()]
+"""
+
+SERVERS = {
+    "gunicorn": "gunicorn --preload --workers {workers} --bind {address} host:application",
+    "uwsgi": "uwsgi --master --processes {workers} --http-socket {address} --module host "
+    "--enable-threads --die-on-term --need-app",
+}
+SERVERS["uwsgi-threads"] = SERVERS["uwsgi"].replace("--enable-threads", "--threads 2")
+SERVERS["uwsgi-no-master"] = SERVERS["uwsgi"].replace("--master ", "")
+
+
+@contextmanager
+def serving(server, url, mode="SHADOW", workers=4, options=""):
+    write_host(APP)
+    metrics, port = Path("metrics").absolute(), free_port()
+    metrics.mkdir()
+    line = SERVERS[server].format(workers=workers, address=f"127.0.0.1:{port}")
+    name, *arguments = f"{line} {options}".split()
+    env = environment(url, mode, PROMETHEUS_MULTIPROC_DIR=str(metrics), XDG_RUNTIME_DIR=".")
+
+    def get(subject):
+        connection = http.client.HTTPConnection("127.0.0.1", port, timeout=120)
+        try:
+            connection.request("GET", f"/{subject}")
+            return connection.getresponse().read().decode().split()
+        finally:
+            connection.close()
+
+    with running([program(name), *arguments], "server.log", port=port, env=env) as process:
+        yield process, get
+
+
+def totals():
+    """Each metric's sum over all processes and labels."""
+    sums = Counter()
+    for family in MultiProcessCollector(None, "metrics").collect():
+        for sample in family.samples:
+            sums[sample.name] += sample.value
+    return sums
+
+
+def stop(process):
+    process.send_signal(signal.SIGTERM)
+    process.wait(timeout=60)
+
+
+@pytest.mark.parametrize(
+    ("server", "empty_url", "mode"),
+    [
+        ("gunicorn", "sqlite", "SHADOW"),
+        ("gunicorn", "postgresql", "ACTIVE"),
+        ("uwsgi", "sqlite", "SHADOW"),
+        ("uwsgi", "postgresql", "ACTIVE"),
+        ("uwsgi-threads", "mariadb", "SHADOW"),
+    ],
+    indirect=["empty_url"],
+)
+def test_four_workers_forked_after_a_decision_record_and_count_every_request(
+    server, mode, db, database_url
+):
+    with serving(server, database_url, mode) as (process, get):
+        with ThreadPoolExecutor(8) as clients:
+            pids, ids, values = zip(*clients.map(get, range(200)), strict=True)
+        stop(process)
+    assert len(set(pids)) > 1
+    assert set(values) == {"new" if mode == "ACTIVE" else "old"}
+    assert stored(db) == sorted(["import", *map(str, range(200))])
+    assert len(set(ids)) == 200 and set(ids) < set(stored(db, "id"))
+    assert counted(db) == {"PROPOSED": 201}
+    sums = totals()
+    assert sums["decision_total"] == sums["decision_duration_seconds_count"] == 201
+    assert sums["decision_comparison_total"] == 402
+    assert sums["decision_failure_total"] == sums["decision_queue_depth"] == 0
+
+
+@on("sqlite")
+@pytest.mark.parametrize(
+    ("server", "options"),
+    [("gunicorn", "--max-requests 1"), ("uwsgi", "--max-requests 1 --min-worker-lifetime 0")],
+)
+def test_workers_that_are_replaced_after_each_request_lose_nothing(
+    server, options, db, database_url
+):
+    with serving(server, database_url, workers=1, options=options) as (process, get):
+        pids = {get(number)[0] for number in range(3)}
+        eventually(lambda: len(stored(db)) == 4)
+        stop(process)
+    assert len(pids) == 3
+
+
+@on("sqlite")
+def test_the_master_of_uwsgi_keeps_no_thread_that_a_fork_could_catch(db, database_url):
+    with serving("uwsgi", database_url, workers=1) as (process, get):
+        get("first")
+        assert len(list(Path(f"/proc/{process.pid}/task").iterdir())) == 1
+        assert "import" in stored(db)
+
+
+@on("sqlite")
+def test_uwsgi_without_a_master_records_in_the_process_that_loaded_the_app(db, database_url):
+    with serving("uwsgi-no-master", database_url, workers=1) as (process, get):
+        assert get("first")[0] == str(process.pid)
+        stop(process)
+    assert stored(db) == ["first", "import"]
+
+
+@on("postgresql")
+def test_sigterm_ends_gunicorn_in_five_seconds_with_provider_and_store_hung(db, database_url):
+    with Proxy(database_url) as proxy, serving("gunicorn", proxy.url, workers=1) as (process, get):
+        pid = get("first")[0]
+        eventually(lambda: len(stored(db)) == 2)
+        proxy.hang()
+        for _ in range(3):
+            assert get("hang")[0] == pid
+        started = time.monotonic()
+        stop(process)
+        assert time.monotonic() - started < 5
+    said = [line for line in Path("server.log").read_text().splitlines() if "abandoned" in line]
+    assert said == ["closed with unfinished work, and abandoned 3 calls"]

@@ -94,7 +94,7 @@ class Chores:
             chore.steps, chore.due = None, monotonic() + chore.every_s
         except Exception as error:
             chore.steps, chore.due = None, monotonic() + max(_RETRY_S, chore.every_s / 60)
-            self._process.warnings.warn("store", "cannot %s: %s", chore.name, cause(error))
+            self._process.warnings.warn("chores", "cannot %s: %s", chore.name, cause(error))
 
     def _heartbeat(self) -> Iterator[None]:
         process, db = self._process, self._setup.db

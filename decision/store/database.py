@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from decision.store import engines, forks, sockets
 from decision.store.engines import BEGIN, build_engine, in_memory, parse_url
 from decision.store.failures import (
     ConnectionLostError,
+    RowsRejectedError,
     SchemaError,
     UnreachableError,
     store_error,
@@ -151,8 +152,8 @@ class Database:
             yield lent
         except BaseException as error:
             lost = self._is_server and sockets.is_closed(own)
-            if not isinstance(lent, Connection):  # Nothing else ends its transaction.
-                (lent.rollback if self._in_memory else lent.invalidate)()
+            if not isinstance(lent, Connection):
+                self._abandon(lent)
             if isinstance(error, self._failures):
                 raise self._failure(error, lost) from None
             raise
@@ -162,13 +163,22 @@ class Database:
             except self._failures:  # The work is done, and the connection is thrown away.
                 self.engine.dispose()
 
+    def _abandon(self, pooled: Any) -> None:
+        """Ends a failed transaction on the driver's own connection."""
+        if not self._is_server:
+            # Closed, it would keep its lock for as long as a traceback holds a cursor.
+            with suppress(*self._failures):
+                pooled.rollback()
+        if not self._in_memory:
+            pooled.invalidate()
+
     def _failure(self, error: BaseException, lost: bool) -> Exception:
         failure = store_error(error, self.shown_url, ConnectionLostError if lost else None)
-        if lost:
-            # The idle ones lead to the same place, and each would take its own time to hang.
-            self.engine.dispose()
-        elif isinstance(failure, SchemaError):
+        if isinstance(failure, SchemaError):
             self._doubt_schema()
+        elif self._is_server and not isinstance(failure, RowsRejectedError):
+            # The idle connections lead to the same place, which may hang, or be a replica by now.
+            self.engine.dispose()
         return failure
 
     def _doubt_schema(self) -> None:

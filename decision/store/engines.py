@@ -18,14 +18,14 @@ from decision.store import sockets
 WAIT_S = 10
 """The longest wait for a connection, a lock or the answer to a write."""
 
-# A transaction whose client has vanished would keep its locks, and so stop every other process.
-_ABANDONED_S = 60
+ABANDONED_S = 30
+"""When a server ends a silent transaction, whose locks would stop every other process."""
 
 BEGIN = {
     # A deferred transaction that later writes fails at once instead of waiting its turn.
     "sqlite": "BEGIN IMMEDIATE",
     "postgresql": "BEGIN ISOLATION LEVEL READ COMMITTED; "
-    f"SET LOCAL idle_in_transaction_session_timeout = '{_ABANDONED_S}s'",
+    f"SET LOCAL idle_in_transaction_session_timeout = '{ABANDONED_S}s'",
     "mysql": "BEGIN",
 }
 
@@ -121,7 +121,7 @@ def _prepare_mysql(connection: Any, _: object) -> None:
     # MySQL has no limit for idle transactions alone.
     idle = "idle_transaction" if "MariaDB" in connection.get_server_info() else "wait"
     connection.query(
-        f"SET SESSION {idle}_timeout = {_ABANDONED_S}, innodb_lock_wait_timeout = {WAIT_S}"
+        f"SET SESSION {idle}_timeout = {ABANDONED_S}, innodb_lock_wait_timeout = {WAIT_S}"
     )
 
 

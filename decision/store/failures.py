@@ -42,7 +42,9 @@ def store_error(
     ):
         return RowsRejectedError(f"the database {shown_url} refused a row ({what})")
     if code in _SCHEMA_CODES or (isinstance(cause, sqlite3.Error) and "no such " in str(cause)):
-        kind = SchemaError
+        return SchemaError(
+            f"the database {shown_url} lacks a table or column ({what}); run `decision db upgrade`"
+        )
     return unusable(shown_url, what, kind or StoreError)
 
 

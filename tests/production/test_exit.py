@@ -1,0 +1,131 @@
+import time
+from contextlib import closing
+
+from decision.store.database import Database
+from tests.support.hosts import counted, finish, on, run_host, start_host, stored, write_host
+from tests.support.needs import eventually
+from tests.support.proxy import Proxy
+
+SUBJECTS = sorted(map(str, range(500)))
+
+
+def test_a_script_that_ends_without_close_loses_nothing_even_on_a_new_file():
+    _, log = run_host(
+        """
+        for n in range(500):
+            scenario.decide("old", subject=n).applied()
+        scenario.label("new", subject=7)
+        """,
+        "sqlite:///new.db",
+    )
+    with closing(Database("sqlite:///new.db")) as db:
+        assert stored(db) == SUBJECTS
+        with db.read() as connection:
+            run = connection.exec_driver_sql
+            assert run("SELECT COUNT(*) FROM decision_outcome").scalar() == 500
+            assert run("SELECT subject FROM decision_record WHERE label = 'new'").all() == [("7",)]
+            assert run("SELECT COUNT(*) FROM decision_worker").scalar() == 0
+    assert log == ""
+
+
+@on("postgresql", "mariadb")
+def test_a_script_that_dies_of_an_exception_loses_nothing(db, database_url):
+    code = "for n in range(500): scenario.decide('old', subject=n)\n1 / 0"
+    host = start_host(write_host(code), database_url)
+    host.communicate(timeout=120)
+    assert host.returncode == 1
+    assert stored(db) == SUBJECTS
+
+
+@on("sqlite")
+def test_the_flush_at_exit_starts_no_thread(db, database_url):
+    # As on Python 3.12, which refuses to.
+    _, log = run_host(
+        """
+        import asyncio, atexit
+
+        def refuse(thread):
+            raise RuntimeError("can't create new thread at interpreter shutdown")
+
+        async def ask(request):
+            await asyncio.to_thread(exiting.wait)
+            return "new"
+
+        def at_exit():
+            threading.Thread.start = refuse
+            exiting.set()
+            scenario.decide("old", subject="last")
+
+        exiting = threading.Event()
+        layer = DecisionLayer({"provider": "own", "timeout-ms": 30_000}, providers={"own": ask})
+        scenario = layer.scenario("ROUTE", Choice("Which way?", ["old", "new"]))
+        atexit.register(at_exit)
+        for n in range(20):
+            scenario.decide("old", subject=n)
+        """,
+        database_url,
+    )
+    assert (counted(db), log) == ({"PROPOSED": 21}, "")
+
+
+@on("postgresql", "mariadb")
+def test_with_provider_and_store_hung_the_exit_takes_under_five_seconds_and_says_what_was_lost(
+    db, database_url
+):
+    code = """
+        def provider(request):
+            if request.subject == "hung":
+                time.sleep(600)
+            return "new"
+
+        assert layer.ready(100)
+        print(flush=True)
+        input()
+        for subject in ["answered"] * 2 + ["hung"] * 7:
+            scenario.decide("old", subject=subject)
+        print(time.monotonic(), flush=True)
+        """
+    with Proxy(database_url) as proxy:
+        host = start_host(write_host(code), proxy.url)
+        host.stdout.readline()
+        proxy.hang()
+        print(file=host.stdin, flush=True)
+        ended_at, log = finish(host)
+        assert time.monotonic() - float(ended_at) < 5
+    assert log == "closed with unfinished work, and abandoned 7 calls, 2 records\n"
+
+
+@on("sqlite")
+def test_calls_that_a_hung_provider_leaves_unfinished_are_counted_as_dropped(db, database_url):
+    _, log = run_host(
+        """
+        provider = lambda request: time.sleep(600)
+        assert layer.ready(100)
+        for n in range(9):
+            scenario.decide("old")
+        """,
+        database_url,
+    )
+    assert counted(db) == {"DROPPED": 9}
+    assert log == "closed with unfinished work, and abandoned 9 calls\n"
+
+
+@on("sqlite", "postgresql", "pgbouncer", "mariadb", "mysql")
+def test_after_kill_9_every_proposal_that_was_served_has_its_record(db, database_url):
+    code = """
+        def traffic():
+            while True:
+                decision = scenario.decide("old")
+                os.write(1, f"{decision.id} {decision.value}\\n".encode())
+
+        assert layer.ready(100)
+        for _ in range(8):
+            threading.Thread(target=traffic).start()
+        """
+    with start_host(write_host(code), database_url, "ACTIVE") as host:
+        lines = [host.stdout.readline() for _ in range(150)]
+        host.kill()
+        served = dict(line.split() for line in lines + host.stdout.readlines())
+    assert len(served) >= 150 and set(served.values()) == {"new"}
+    assert set(served) <= set(stored(db, "id"))
+    eventually(lambda: counted(db) == {"PROPOSED": len(stored(db, "id"))})

@@ -38,6 +38,7 @@ _PAGES = {
     "Records, days back": f"{_ONE}/records?until=5d",
     "Records, a rare cell": f"{_ONE}/records?baseline=legal&effective=other",
     "Records, losses": f"{_ONE}/records?result=loss",
+    "Records, neither right": f"{_ONE}/records?result=neither",
     "Records, one subject": f"{_ONE}/records?subject=4321",
     "Review, draw": f"POST {_ONE}/review",
     "Review": f"{_ONE}/review",

@@ -76,7 +76,7 @@ def gain_over_time(report: Report) -> Plot | None:
     y, y_ticks = _gain_axis(gain_scale(line[len(line) // 5 :], report.margin))
     if len(line) == 1:
         line, xs = line * 2, [0.0, 100.0]
-        x_ticks = [Tick(50, f"the hour before {moment(line[0].at)}")]
+        x_ticks = [Tick(50, "All decisions so far fall within one hour")]
     else:
         x = Scale(line[0].at.timestamp(), line[-1].at.timestamp())
         xs = [x.at(point.at.timestamp()) for point in line]

@@ -81,7 +81,7 @@ def short(value: int) -> str:
     for size, letter in ((10**9, "B"), (10**6, "M"), (1000, "k")):
         if value >= 0.9995 * size and value >= 10_000:
             return f"{value / size:.3g}{letter}"
-    return str(value)
+    return number(value)
 
 
 def percent(share: float | None) -> str:

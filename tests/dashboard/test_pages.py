@@ -12,6 +12,7 @@ from decision.core.errors import ConfigError
 from decision.dashboard import formats
 from decision.dashboard.links import slug, subject_link
 from tests.support.dashboards import client_of, crawl, elements
+from tests.support.needs import eventually
 from tests.support.trials import NAME, Desk
 
 PAGE = f"/scenarios/{NAME}"
@@ -245,6 +246,37 @@ def test_the_overview_puts_what_needs_a_person_first(make_layer):
     assert listed() == ["D_LIVE", "C_BAD", "B_GOOD", "A_IDLE"]
     assert listed("?verdict=FAIL&name=bad") == ["C_BAD"]
     assert listed("?mode=ACTIVE") == ["D_LIVE"]
+
+
+def test_a_guardrails_rollback_is_announced_and_no_rollout_is_suggested(desk, client):
+    desk.earn_a_pass()
+    desk.scenario.rollout(100, reason="it passed")
+    assert "delete the legacy code" in client.get(PAGE).text
+    desk.send(100, "raise")
+    eventually(lambda: "A guardrail rolled this back" in client.get(PAGE).text)
+    overview = client.get("/")
+    assert elements(overview, "tr")[1] == {"class": "alarming"}
+    assert "Roll out to" not in overview.text
+
+
+def test_each_version_has_a_page_of_its_own(make_layer, desk, client):
+    desk.losses(40)
+    desk.flush()
+    newer = Desk(make_layer, question=Score("Risk?", 0, 10), margin=0.05)
+    newer.send(400, 3, baseline=3)
+    newer.flush()
+    pages = {address[20:]: page for address, page in crawl(client).items()}
+    assert all(page.is_success for page in pages.values())
+    assert "Within the margin" in pages[PAGE].text
+    assert "Worse than the baseline" in pages[f"{PAGE}?version={desk.scenario.version}"].text
+
+
+def test_hundreds_of_workspaces_are_typed_and_not_listed(desk, client):
+    for number in range(301):
+        desk.send(1, workspace=f"tenant-{number}")
+    desk.flush()
+    page = client.get("/").text
+    assert "All 301 workspaces" in page and "tenant-7" not in page
 
 
 @pytest.mark.parametrize(

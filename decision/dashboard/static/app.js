@@ -84,6 +84,11 @@ addEventListener("keydown", (event) => {
 
 addEventListener("change", (event) => event.target.closest("form[data-auto]")?.requestSubmit());
 
+// Keeps addresses short enough to share.
+addEventListener("formdata", ({ formData }) => {
+  for (const [name, value] of [...formData]) if (value === "") formData.delete(name);
+});
+
 addEventListener("submit", (event) => {
   if (leaving && event.target.method === "post") event.preventDefault();
   leaving = true;

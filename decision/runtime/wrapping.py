@@ -3,6 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable, Coroutine
+from types import FunctionType
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, Self, TypeVar, overload
 
 from decision.core.errors import ConfigError
@@ -103,7 +104,10 @@ def _sync_pair(scenario: "Scenario[Any]", function: Any, take: Take) -> tuple[An
         baseline = function(*args, **kwargs)
         if begun is None:
             return Decision(None, baseline, Mode.OFF)
-        return run_blocking(begun[0].serve(begun[1], baseline, begun[2]))
+        intake, taken, unit = begun
+        if intake.may_serve:
+            return run_blocking(intake.serve(taken, baseline, unit))
+        return intake.shadow_decision(taken, baseline)
 
     return wrapper, decide
 
@@ -124,7 +128,10 @@ def _async_pair(scenario: "Scenario[Any]", function: Any, take: Take) -> tuple[A
         baseline = await function(*args, **kwargs)
         if begun is None:
             return Decision(None, baseline, Mode.OFF)
-        return await run_awaiting(begun[0].serve(begun[1], baseline, begun[2]))
+        intake, taken, unit = begun
+        if intake.may_serve:
+            return await run_awaiting(intake.serve(taken, baseline, unit))
+        return intake.shadow_decision(taken, baseline)
 
     return wrapper, decide
 
@@ -134,6 +141,17 @@ class _Method(functools.partial[Any]):
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else _BoundMethod(self.func, instance)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        # Else pydantic takes it for a field, and mock for an attribute that is given no `self`.
+        return FunctionType
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.func, name)
+
+    def __reduce__(self) -> Any:
+        return self.func.__qualname__
 
 
 class _BoundMethod(functools.partial[Any]):
@@ -147,6 +165,17 @@ class _BoundMethod(functools.partial[Any]):
     @property
     def __self__(self) -> object:
         return self.args[0]
+
+    @property
+    def __func__(self) -> object:
+        return self.func
+
+    @property
+    def __doc__(self) -> str | None:  # type: ignore[override]
+        return self.func.__doc__
+
+    def __reduce__(self) -> Any:
+        return getattr, (self.__self__, self.func.__name__)
 
     def __getattr__(self, name: str) -> Any:
         if name == "__wrapped__":  # Following it would show `self` in the signature again.

@@ -5,12 +5,15 @@ import subprocess
 import sys
 import textwrap
 import threading
+import weakref
 from contextvars import ContextVar
 from dataclasses import dataclass
+from unittest import mock
 
 import pytest
 from fastapi import FastAPI, Request
 from fastapi.testclient import TestClient
+from pydantic import BaseModel
 from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
 
 from decision import ConfigError, DecisionLayer, Mode
@@ -29,6 +32,13 @@ class Ticket(Base):
 @DecisionLayer({"mode": "OFF"}).scenario("MODULE_LEVEL", TEAM).wrap
 def module_level(text):
     return "billing"
+
+
+class ModuleLevel:
+    @module_level.scenario.wrap
+    def route(self, text):
+        """Routes."""
+        return "billing"
 
 
 @pytest.fixture
@@ -238,3 +248,43 @@ def test_a_type_checker_sees_through_the_wrapper(tmp_path):
     command = [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent", "host.py"]
     checked = subprocess.run(command, capture_output=True, text=True)
     assert checked.returncode == 0, checked.stdout
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_decide_is_sampled_once(make_layer, is_async):
+    layer = make_layer(sample_rate=0.5)
+
+    async def later():
+        return "billing"
+
+    async def send(route):
+        for _ in range(1000):
+            await route.decide() if is_async else route.decide()
+
+    asyncio.run(send(layer.scenario("S", TEAM).wrap(later if is_async else lambda: "billing")))
+    assert 390 < stored_reasons(layer)["SAMPLED_OUT"] < 610
+
+
+def test_a_pydantic_models_method_can_be_wrapped(watched):
+    scenario, requests = watched
+
+    class Order(BaseModel):
+        total: int
+
+        @scenario.wrap(facts="self")
+        def route(self):
+            return "billing"
+
+    assert Order(total=3).route() == Order(total=3).route.decide().value == "tech"
+    assert requests[0].facts == {"total": 3}
+
+
+def test_a_wrapped_method_goes_wherever_the_legacy_one_went():
+    router = ModuleLevel()
+    assert pickle.loads(pickle.dumps(router.route))("x") == "billing"
+    assert pickle.loads(pickle.dumps(ModuleLevel.route))(router, "x") == "billing"
+    assert weakref.WeakMethod(router.route)() == router.route
+    assert router.route.__doc__ == "Routes."
+    with mock.patch.object(ModuleLevel, "route", autospec=True) as patched:
+        router.route("x")
+    patched.assert_called_once_with(router, "x")

@@ -224,7 +224,9 @@ class Score(Question[float]):
         return number if number is not None and self.low <= number <= self.high else None
 
     def like(self, value: float, baseline: object) -> Any:
-        return Decimal(self.encode(value)) if isinstance(baseline, Decimal) else value
+        if isinstance(baseline, Decimal):
+            return Decimal(self.encode(value))
+        return int(value) if isinstance(baseline, Integral) and not value % 1 else float(value)
 
     def encode(self, value: float) -> str:
         return repr(float(value) + 0.0).removesuffix(".0")

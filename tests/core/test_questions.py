@@ -119,3 +119,10 @@ def test_an_open_choice_takes_any_code_as_a_label_but_not_as_a_proposal():
 )
 def test_a_description_builds_the_same_question(question):
     assert question_from(question.describe()).describe() == question.describe()
+
+
+@pytest.mark.parametrize(
+    ("value", "baseline", "served"), [(4.0, 1, 4), (4, 1.5, 4.0), (4.5, 1, 4.5)]
+)
+def test_a_score_is_served_in_the_baselines_type_and_never_rounded(value, baseline, served):
+    assert repr(Score("How?", 0, 9).like(value, baseline)) == repr(served)

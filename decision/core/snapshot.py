@@ -4,7 +4,7 @@ The messages of `InvalidRequestError` name types and limits, never values, so th
 """
 
 import dataclasses
-from collections import deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Mapping, Sequence
 from datetime import date, datetime, time, timedelta, tzinfo
 from decimal import Decimal
@@ -169,7 +169,11 @@ class _Copier:
         if _is_immutable(kind):
             return value
         if issubclass(kind, dict | MappingProxyType):
-            return self._copy_as(dict, value, depth)
+            copied = self._copy_as(dict, value, depth)
+            # These two answer for a missing key, where a dict would raise.
+            if kind is defaultdict:
+                return defaultdict(value.default_factory, copied)
+            return Counter(copied) if kind is Counter else copied
         if issubclass(kind, tuple):
             return getattr(kind, "_make", tuple)(self._copy_as(list, value, depth))
         for container in (list, set, frozenset, deque):

@@ -1,5 +1,5 @@
 import copy
-from collections import namedtuple
+from collections import Counter, defaultdict, namedtuple
 from dataclasses import dataclass, field
 from datetime import date
 from decimal import Decimal
@@ -113,3 +113,11 @@ def test_ids_are_strings_numbers_or_uuids_that_a_database_can_hold():
     for bad in ("x" * 129, "a\0", "\ud800", object(), ["a"]):
         with pytest.raises(InvalidRequestError):
             as_id(bad)
+
+
+def test_a_counter_and_a_defaultdict_still_answer_for_a_missing_key():
+    lists = defaultdict(list, a=[1])
+    copied = snapshot({"counts": Counter("aab"), "lists": lists}, "")
+    lists["a"].append(2)
+    assert (copied["counts"]["z"], copied["counts"].most_common(1)) == (0, [("a", 2)])
+    assert (copied["lists"]["z"], copied["lists"]["a"], list(lists)) == ([], [1], ["a"])

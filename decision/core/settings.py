@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Mapping
+from os.path import expanduser
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 from urllib.parse import urlsplit
@@ -36,6 +37,11 @@ def _not_boolean(value: object) -> object:
 def _mode(value: object) -> object:
     # A host that loads its own file with PyYAML hands over `OFF` as false.
     return Mode.OFF if value is False else value
+
+
+def _file(value: object) -> object:
+    # A template leaves an unset value blank, and as a path that is the current folder.
+    return (expanduser(value) if value.strip() else None) if isinstance(value, str) else value
 
 
 def _web_link(template: str) -> str:
@@ -106,7 +112,7 @@ class Settings(Policy):
     database_url: str = Field("sqlite:///decision.db", repr=False)
     shared_database: bool = False
     mode: AnyCaseMode = Mode.SHADOW
-    kill_file: Path | None = None
+    kill_file: Annotated[Path | None, BeforeValidator(_file)] = None
     shadow_threads: Annotated[Whole, Field(ge=1, le=64)] = 2
     retention_batch_size: Annotated[Whole, Field(ge=1, le=10_000)] = 500
     retention_interval_ms: Annotated[Whole, Field(ge=1)] = 3_600_000

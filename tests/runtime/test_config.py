@@ -108,3 +108,13 @@ def test_a_configured_scenario_that_no_code_declares_is_reported(make_layer, cap
     assert (
         "'APROVAL' is configured, but no code declares it; did you mean 'APPROVAL'" in caplog.text
     )
+
+
+def test_a_blank_kill_file_is_none_and_not_the_current_folder(make_layer):
+    assert make_layer(kill_file="").scenario("S", Boolean("Go?")).mode is Mode.SHADOW
+
+
+def test_a_kill_file_may_be_in_the_home_folder(make_layer, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "stop").touch()
+    assert make_layer(kill_file="~/stop").scenario("S", Boolean("Go?")).mode is Mode.OFF

@@ -62,3 +62,52 @@ def test_it_is_the_same_under_any_hash_seed_even_with_no_source():
         for seed in "123"
     }
     assert len(printed) == 1
+
+
+MODULE = """
+import functools, os, re
+from decision.core.fingerprint import fingerprint
+
+LIMIT: int = 5
+WORDS = ["refund", os.urandom(4).hex()]
+PATTERN = re.compile("|".join(map(str, WORDS)))
+UNRELATED = text = 1
+
+class Rules:
+    def judge(self, request):
+        return self.large(request.text) or later(request)
+
+    @staticmethod
+    def large(text):
+        return len(text) > LIMIT
+
+    def unused(self):
+        return 7
+
+found = fingerprint(Rules().judge)
+
+@functools.cache
+def later(request, start=0):
+    return PATTERN.search(request.text, start)
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "counts"),
+    [
+        ("int = 5", "int = 6", True),
+        ('"refund"', '"charge"', True),
+        ("> LIMIT", ">= LIMIT", True),
+        ("PATTERN.search", "PATTERN.match", True),
+        ("start=0", "start=1", True),
+        ("LIMIT: int =", "LIMIT =", False),
+        ("text = 1", "text = 2", False),
+        ("return 7", "return 8", False),
+    ],
+)
+def test_all_that_it_uses_of_its_own_file_counts_wherever_it_stands(tmp_path, old, new, counts):
+    found = set()
+    for name, source in (("old.py", MODULE), ("new.py", MODULE.replace(old, new))):
+        (tmp_path / name).write_text(source)
+        found.add(runpy.run_path(str(tmp_path / name))["found"])
+    assert len(found) == 1 + counts

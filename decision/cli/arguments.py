@@ -3,9 +3,9 @@
 import dataclasses
 import inspect
 import sys
-from collections.abc import Callable, Iterator
-from types import SimpleNamespace
-from typing import Any, get_type_hints
+from collections.abc import Callable, Iterator, Sequence
+from types import NoneType, SimpleNamespace, UnionType
+from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 
 from pydantic import BaseModel
 
@@ -23,14 +23,15 @@ class Parameters:
     """
 
     def __init__(self, function: Callable[..., Any], *, nested: bool = False) -> None:
+        self.function = function
         parameters = inspect.signature(function).parameters.values()
         self._named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
         self._takes_the_rest = not nested and any(p.kind is p.VAR_KEYWORD for p in parameters)
         self._types = {p.name: _resolved(p.annotation, function) for p in self._named}
         self._models = {
-            name: Parameters(kind, nested=True)
+            name: Parameters(model, nested=True)
             for name, kind in self._types.items()
-            if not nested and _is_model(kind)
+            if not nested and (model := _model_in(kind))
         }
 
     def names(self) -> Iterator[str]:
@@ -38,6 +39,14 @@ class Parameters:
         yield from self._types
         for fields in self._models.values():
             yield from fields.names()
+
+    def unfilled(self, columns: Sequence[str]) -> Iterator[str]:
+        """The parameters and fields that no column fills."""
+        for name in self._types:
+            fields = self._models.get(name)
+            if name not in columns:
+                is_built = fields and not set(fields.names()).isdisjoint(columns)
+                yield from fields.unfilled(columns) if fields and is_built else [name]
 
     def reader(self, table: Table, withheld: str) -> Callable[[Row], Arguments]:
         """Raises `InputError` now for a missing column, and later for a cell of the wrong type."""
@@ -70,7 +79,7 @@ class Parameters:
         if name not in table.columns:
             fields = self._models.get(name)
             if fields and set(fields.names()) & set(table.columns):
-                return _model_reader(kind, fields.reader(table, withheld), table)
+                return _model_reader(fields.function, fields.reader(table, withheld), table)
             if default is _EMPTY:
                 table.require(name)
             # A JSON key may first appear on a later line than those that were sampled.
@@ -102,14 +111,19 @@ def _is_factory(default: object) -> bool:
     return repr(default) == "<factory>"
 
 
-def _is_model(kind: Any) -> bool:
-    return isinstance(kind, type) and (
-        dataclasses.is_dataclass(kind) or issubclass(kind, BaseModel)
-    )
+def _model_in(kind: Any) -> type | None:
+    """The dataclass or pydantic model that an annotation names, as `Order | None` does too."""
+    origin, arguments = get_origin(kind), get_args(kind)
+    if origin is Annotated or (origin in (Union, UnionType) and NoneType in arguments):
+        others = [one for one in arguments if one is not NoneType]
+        return _model_in(others[0]) if origin is Annotated or len(others) == 1 else None
+    if isinstance(kind, type) and (dataclasses.is_dataclass(kind) or issubclass(kind, BaseModel)):
+        return kind
+    return None
 
 
 def _model_reader(
-    model: type, fields: Callable[[Row], Arguments], table: Table
+    model: Callable[..., Any], fields: Callable[[Row], Arguments], table: Table
 ) -> Callable[[Row], Any]:
     def read(row: Row) -> Any:
         _, values = fields(row)

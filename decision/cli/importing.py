@@ -17,7 +17,10 @@ def import_named(target: str) -> Any:
     if not path or not name:
         raise InputError(f"expected MODULE:FUNCTION, such as app.routing:route, not {target!r}")
     if path.endswith(".py"):
-        path = ".".join(PurePath(os.path.relpath(path)).with_suffix("").parts)
+        parts = PurePath(os.path.relpath(path)).with_suffix("").parts
+        if os.pardir in parts:
+            raise InputError(f"cannot import {path}; run this from a folder that holds it")
+        path = ".".join(parts)
     sys.path.insert(0, os.getcwd())
     try:
         found: Any = import_module(path)

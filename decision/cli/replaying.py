@@ -61,6 +61,8 @@ class Replay:
             asyncio.Runner() as runner,
         ):
             read = parameters.reader(table, withheld=self._label_column)
+            for name in parameters.unfilled(table.columns):
+                self._report(f"{table.name}: no column named {name}, so its default is used")
             label = table.reader(self._label_column, self._scenario.question)
             decide = self._function.decide
             if inspect.iscoroutinefunction(self._function):

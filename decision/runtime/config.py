@@ -8,6 +8,7 @@ from typing import Any
 from decision.core.errors import ConfigError
 from decision.core.settings import Settings, suggestion, validated
 from decision.core.vocabulary import Mode
+from decision.runtime.overrides import in_force
 
 Config = str | os.PathLike[str] | Mapping[str, Any] | Settings | None
 
@@ -23,6 +24,8 @@ def config_file(config: Config) -> Path | None:
 
 def load_settings(config: Config = None, *, section: str | None = None) -> Settings:
     """Variables such as `DECISION_DATABASE_URL` beat what is written."""
+    if (replacement := in_force().settings) is not None:
+        return replacement  # The host's own may name a file or a key that only production has.
     file = config_file(config)
     place = " ".join(filter(None, [str(file or "configuration"), section and f"({section})"]))
     if isinstance(config, Settings):

@@ -46,6 +46,10 @@ def of_order(order: Order) -> bool:
     return order.amount > 10 and order.day.year == 2024
 
 @large.wrap
+def of_any_order(order: Order | None = None, rush: bool = False) -> bool:
+    return order is not None and order.amount > 10
+
+@large.wrap
 def untyped(amount, /, **rest):
     return amount > 10 and rest == {"id": "a"}
 
@@ -273,3 +277,19 @@ def test_memory_does_not_grow_with_the_file():
 
     Path("host.py").write_text(HOST.replace("CONFIG", "None"))
     assert peak(1_000_000 if os.environ.get("CI") else 60_000) < 1.25 * peak(12_000)
+
+
+@pytest.mark.parametrize("own", ["absent.yaml", {"providers": {"m": {"type": "nonesuch"}}}])
+def test_config_replaces_a_configuration_that_only_works_in_production(replay, own):
+    Path("here.yaml").write_text("mode: SHADOW")
+    assert counts(replay("host:judge", "--config", "here.yaml", "--json", config=own)) == COUNTS
+
+
+def test_an_optional_model_is_built_and_a_parameter_with_no_column_is_named(replay):
+    result = replay("host:of_any_order", "--json")
+    assert counts(result) == COUNTS
+    assert "no column named rush, so its default is used" in result.stderr
+
+
+def test_a_module_outside_the_current_folder_is_refused_in_plain_words(replay):
+    assert "run this from a folder that holds it" in replay("../host.py:judge", status=2).stderr

@@ -7,7 +7,7 @@ import uuid
 import pytest
 
 from decision import Boolean, Decline, Proposal, Reason, Request, Usage
-from decision.providers import jev, llm
+from decision.providers import jev, llm, rule
 from decision.providers.contract import ProviderContract, check_provider
 from tests.support.needs import module
 from tests.support.openai_mock import MockServer
@@ -35,6 +35,20 @@ class TestJev(ProviderContract):
 
     def make_provider(self, services):
         return jev.create(PAID | {"base-url": self.server.url}, services)
+
+
+class TestRuleTable(ProviderContract):
+    def make_provider(self, services):
+        when = "plan == 'pro' and 'refund' in lower(evidence)"
+        return rule.create({"rules": [{"when": when, "then": "billing"}]}, services)
+
+
+class TestRuleFunction(ProviderContract):
+    def make_provider(self, services):
+        def keep_for_pro(request):
+            return request.baseline if request.facts.get("plan") == "pro" else None
+
+        return rule.create({}, services).for_scenario(self.requests[0].question, keep_for_pro)
 
 
 def test_a_plain_function_and_a_coroutine_pass():

@@ -61,8 +61,8 @@ class Pipeline:
         self.override = override
         self.threshold = threshold
         for guard in self.guards:
-            _check_callable(guard, "guard(request)", 1)
-        self._passes_proposal = override is not None and "proposal" in _check_callable(
+            _check_hook(guard, "guard(request)", 1)
+        self._passes_proposal = override is not None and "proposal" in _check_hook(
             override, "override(request, value)", 2
         )
 
@@ -146,10 +146,14 @@ def _name(function: object) -> str:
     return str(getattr(function, "__name__", type(function).__name__))[:_MAX_NAME_CHARS]
 
 
-def _check_callable(function: Any, form: str, arguments: int) -> set[str]:
-    """The function's parameter names. Raises `ConfigError` if it cannot be called in this form."""
+def _check_hook(function: Any, form: str, arguments: int) -> set[str]:
     if not callable(function) or inspect.iscoroutinefunction(function):
         raise ConfigError(f"{_name(function)} must be a plain def, called as {form}")
+    return check_call(function, form, arguments)
+
+
+def check_call(function: Any, form: str, arguments: int) -> set[str]:
+    """The function's parameter names. Raises `ConfigError` if it cannot be called in this form."""
     try:
         signature = inspect.signature(function)
     except ValueError:  # A built-in that does not tell.
@@ -158,5 +162,6 @@ def _check_callable(function: Any, form: str, arguments: int) -> set[str]:
     try:
         signature.bind(*[None] * arguments, **keywords)
     except TypeError:
-        raise ConfigError(f"{_name(function)}{signature} cannot be called as {form}") from None
+        if not hasattr(function, "__wrapped__"):  # A decorator may supply the other arguments.
+            raise ConfigError(f"{_name(function)}{signature} cannot be called as {form}") from None
     return set(signature.parameters)

@@ -6,6 +6,7 @@ from datetime import datetime
 from decision.core.clock import DAY_US, HOUR_US, Clock, to_micros
 from decision.core.errors import InputError
 from decision.core.record import Declaration
+from decision.core.vocabulary import Mode
 from decision.store import catalog
 from decision.store.database import Database
 
@@ -44,6 +45,10 @@ def meant_version(db: Database, scenario: str, version: str | None, clock: Clock
     declared = catalog.current(db, scenario, version)
     if version is None:
         running = {one.version for one in catalog.workers(db, scenario, now_us=clock.micros())}
+        # A process that has the scenario OFF by configuration runs no version of it.
+        running -= {
+            one.version for one in catalog.declarations(db, scenario) if one.mode is Mode.OFF
+        }
         if len(running) > 1:
             raise InputError(
                 f"{len(running)} versions of {scenario} are running ({', '.join(sorted(running))}; "

@@ -6,6 +6,7 @@ from typing import Any
 
 from decision.core.clock import Clock
 from decision.core.errors import ConfigError, DecisionError
+from decision.core.pipeline import check_call
 from decision.core.request import Provider
 from decision.core.settings import Settings, suggestion
 from decision.providers.services import Factory, Services
@@ -23,7 +24,8 @@ class Providers:
         for name, provider in given.items():
             if not callable(provider):
                 raise ConfigError(f"providers[{name!r}] must be a callable that takes a request")
-        self._given = dict(given)
+            check_call(provider, "provider(request)", 1)
+        self.given = dict(given)
         self._types = entry_points(group=GROUP)
         self._ledger, self._clock = ledger, clock
         self.built: dict[str, Provider] = {}
@@ -34,14 +36,14 @@ class Providers:
 
     def get(self, name: str) -> Provider | None:
         """A type's own name, such as `rule`, is that type with no settings."""
-        if name in self._given:
-            return self._given[name]
+        if name in self.given:
+            return self.given[name]
         if name not in self.built and name in self._types.names:
             self.built[name] = self._build(name, {"type": name})
         return self.built.get(name)
 
     def names(self) -> list[str]:
-        return sorted({"rule", *self._given, *self.built})
+        return sorted({"rule", *self.given, *self.built})
 
     def _build(self, name: str, written: Mapping[str, Any]) -> Provider:
         settings = dict(written)

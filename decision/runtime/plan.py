@@ -6,7 +6,7 @@ from typing import Any
 
 from decision.core.errors import ConfigError, DecisionError
 from decision.core.fingerprint import digest, fingerprint
-from decision.core.pipeline import Pipeline
+from decision.core.pipeline import Pipeline, check_call
 from decision.core.questions import Question
 from decision.core.record import Declaration
 from decision.core.request import Guard, Override, Provider
@@ -47,8 +47,10 @@ def make_plan(
     name = definition.name
     mode, policy = settings.mode_of(name), settings.policy_of(name)
     pipeline = Pipeline(definition.guard, definition.override, policy.confidence_threshold)
-    if definition.rule is not None and not callable(definition.rule):
-        raise ConfigError(f"{name}: rule must be a function that takes a request")
+    if definition.rule is not None:
+        if not callable(definition.rule):
+            raise ConfigError(f"{name}: rule must be a function that takes a request")
+        check_call(definition.rule, "rule(request)", 1)
     provider = None
     if mode is not Mode.OFF:
         provider = stand_in or _provider(definition, policy.provider, providers)
@@ -59,9 +61,11 @@ def make_plan(
         )
     stated = getattr(provider, "version", None)
     provider_version = None if stated is None else str(stated)
+    logic = provider_version or fingerprint(provider)
     version = digest(
         definition.question.describe(),
-        provider_version or fingerprint(provider),
+        # Two objects of one class, such as two models, may differ in nothing else that is seen.
+        [policy.provider, logic] if policy.provider in providers.given else logic,
         policy.confidence_threshold,
         [fingerprint(guard) for guard in pipeline.guards],
         fingerprint(pipeline.override),
@@ -69,7 +73,9 @@ def make_plan(
     )
     shown = provider_version and provider_version[:_MAX_VERSION_CHARS]
     declaration = Declaration(name, version, definition.question, policy, mode, shown)
-    return Plan(declaration, definition.declared_us, pipeline, provider)
+    # With no provider to hash, this is not the version that runs elsewhere: it must not be latest.
+    declared_us = 0 if mode is Mode.OFF else definition.declared_us
+    return Plan(declaration, declared_us, pipeline, provider)
 
 
 def _provider(definition: Definition, name: str, providers: Providers) -> Provider | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from time import monotonic
+from types import EllipsisType
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 from uuid import UUID
 
@@ -36,6 +37,7 @@ class Scenario(Generic[T]):
         self.name = definition.name
         self.question: Question[T] = definition.question
         self._definition = definition
+        self._told_of_labels = False
         self._use(plan)
 
     @property
@@ -159,8 +161,8 @@ class Scenario(Generic[T]):
         value: T,
         *,
         subject: Id | None = None,
-        id: str | None = None,
-        workspace: Id = DEFAULT_WORKSPACE,
+        id: str | EllipsisType | None = ...,
+        workspace: Id | None = DEFAULT_WORKSPACE,
         sampled: bool = False,
     ) -> None:
         """Says what was right for a decision's `id`, or for a subject's latest decision.
@@ -168,23 +170,34 @@ class Scenario(Generic[T]):
         It is stored in the background, and may come before the record. A later label corrects
         it. `sampled` is your word that the decision was drawn at random. Raises `InputError`,
         and `StoreError` if so many labels are waiting that this one cannot be kept.
+
+        It does nothing for the `id` of a decision made in OFF, or in OFF by configuration.
         """
         answer = self.question.accept_label(value)
         if answer is None:
             raise InputError(f"{self.name}: the label is not a legal answer to the question")
-        if (subject is None) == (id is None):
+        if subject is None and id is None:
+            return
+        if (subject is None) == (id is None or id is ...):
             raise InputError(f"{self.name}: give a label either subject= or id=")
         try:
-            tenant, key = as_id(workspace), as_id(subject if id is None else id)
+            tenant = as_id("" if workspace is None else workspace) or DEFAULT_WORKSPACE
+            by_subject, by_id = (None, as_id(id)) if subject is None else (as_id(subject), None)
         except InvalidRequestError as error:
             raise InputError(f"{self.name}: {error}") from None
+        if self._configured_off:
+            if not self._told_of_labels:
+                self._told_of_labels = True
+                log.warning("%s is OFF by configuration, so its labels are not stored", self.name)
+            return
         process = self.layer._running()
-        by_subject, by_id = (key, None) if id is None else (None, key)
-        code, now_us = self.question.encode(answer), process.setup.clock.micros()
-        if process.writer.labels_held >= HELD and not on_event_loop():
-            process.writer.sync(monotonic() + _LABEL_WAIT_S)
+        writer, now_us = process.writer, process.setup.clock.micros()
+        # A bulk job is slowed to the store's pace. No request waits for a store that is away.
+        if writer.labels_held >= HELD and not writer.failing and not on_event_loop():
+            writer.sync(monotonic() + _LABEL_WAIT_S)
+        code = self.question.encode(answer)
         row = LabelRow(self.name, tenant, by_subject, by_id, code, bool(sampled), None, now_us)
-        if not process.writer.add_label(row):
+        if not writer.add_label(row):
             raise StoreError(
                 f"{self.name}: too many labels are waiting for the database; try again"
             )
@@ -198,7 +211,8 @@ class Scenario(Generic[T]):
         workspaces: Sequence[str] | None = None,
     ) -> None:
         """Serves this version to that share of units. Going up needs a PASS, or `force`."""
-        options = {"force": force, "version": self.version, "workspaces": workspaces}
+        version = None if self._configured_off else self.version
+        options = {"force": force, "version": version, "workspaces": workspaces}
         self._command("rollout", percent, reason=reason, **options)
 
     def rollback(self, *, reason: str) -> None:
@@ -224,7 +238,7 @@ class Scenario(Generic[T]):
     def _use(self, plan: Plan) -> None:
         self._plan = plan
         self._intake: Intake | None = None
-        self._off = plan.declaration.mode is Mode.OFF
+        self._off = self._configured_off = plan.declaration.mode is Mode.OFF
 
     def _attach(self) -> Intake | None:
         """The first call in each process starts the layer's threads."""

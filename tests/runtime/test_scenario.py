@@ -1,0 +1,92 @@
+import logging
+import threading
+from time import monotonic
+
+import pytest
+
+from decision import ConfigError, InputError
+from decision.core.clock import SYSTEM_CLOCK
+from decision.evidence.scope import meant_version
+from decision.runtime import scenario as scenario_module
+from decision.store import catalog
+from tests.support.layers import TEAM, stored_records
+from tests.support.needs import eventually
+
+
+def test_a_kill_does_not_break_code_that_labels_by_id(make_layer):
+    scenario = make_layer().scenario("S", TEAM)
+    assert scenario.layer.ready()
+    scenario.decide("tech", subject=1)
+    assert scenario.layer.flush()
+    scenario.kill(reason="test")
+    scenario.label("tech", id=scenario.decide("tech").id)
+    scenario.label("billing", subject=1)
+    assert [record.label for record in stored_records(scenario.layer)] == ["billing"]
+    with pytest.raises(InputError, match="either subject= or id="):
+        scenario.label("tech")
+
+
+def test_a_label_in_off_starts_no_thread_and_makes_no_file(make_layer, tmp_path, caplog):
+    threads = set(threading.enumerate())
+    scenario = make_layer(mode="OFF").scenario("S", TEAM)
+    with caplog.at_level(logging.WARNING):
+        for subject in range(3):
+            scenario.label("tech", subject=subject)
+    assert scenario.layer.flush()
+    assert set(threading.enumerate()) <= threads
+    assert list(tmp_path.iterdir()) == []
+    assert caplog.text.count("labels are not stored") == 1
+
+
+@pytest.mark.parametrize("workspace", ["", None])
+def test_a_label_finds_a_decision_that_had_no_workspace(make_layer, workspace):
+    scenario = make_layer().scenario("S", TEAM)
+    scenario.decide("tech", subject=1, workspace=workspace)
+    scenario.label("billing", subject=1, workspace=workspace)
+    assert [record.label for record in stored_records(scenario.layer)] == ["billing"]
+
+
+def test_labels_do_not_wait_for_a_database_that_is_away(make_layer, tmp_path, monkeypatch):
+    monkeypatch.setattr(scenario_module, "HELD", 1)
+    monkeypatch.setattr(scenario_module, "_LABEL_WAIT_S", 10)
+    (tmp_path / "decision.db").write_text("not a database" * 100)
+    scenario = make_layer().scenario("S", TEAM)
+    scenario.label("tech", subject=1)
+    eventually(lambda: scenario.layer._running().writer.failing)
+    started = monotonic()
+    scenario.label("tech", subject=2)
+    assert monotonic() - started < 10
+
+
+def test_a_process_that_has_a_scenario_off_does_not_hide_its_evidence(make_layer):
+    live = make_layer().scenario("S", TEAM, rule=lambda request: "tech")
+    off = make_layer(scenarios={"S": "OFF"}).scenario("S", TEAM, rule=lambda request: "tech")
+    assert live.layer.ready() and off.layer.ready()
+    db = live.layer.database
+    eventually(lambda: len(catalog.workers(db, "S", now_us=SYSTEM_CLOCK.micros())) == 2)
+    assert meant_version(db, "S", None, SYSTEM_CLOCK).version == live.version
+    off.rollout(100, reason="test", force=True)
+    eventually(lambda: live.decide("billing").value == "tech")
+
+
+def test_two_providers_of_one_class_do_not_share_their_evidence(make_layer):
+    class Model:
+        def __init__(self, answer):
+            self.answer = answer
+
+        def __call__(self, request):
+            return self.answer
+
+    models = {"small": Model("tech"), "large": Model("billing")}
+    small, large = (make_layer(providers=models, provider=n).scenario("S", TEAM) for n in models)
+    assert small.version != large.version
+
+
+def test_new_logic_with_the_legacy_functions_parameters_is_refused_at_once(make_layer):
+    def candidate(text, plan):
+        return "tech"
+
+    with pytest.raises(ConfigError, match=r"candidate\(text, plan\) cannot be called as rule\("):
+        make_layer().scenario("S", TEAM, rule=candidate)
+    with pytest.raises(ConfigError, match=r"cannot be called as provider\(request\)"):
+        make_layer(providers={"new": candidate})

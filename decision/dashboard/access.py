@@ -41,7 +41,8 @@ class Viewer:
         given = self.workspaces
         if given is None:
             return None
-        return [given] if isinstance(given, str) else sorted({str(name) for name in given})
+        # An empty name must not stand for all workspaces, as it does in an address.
+        return sorted({str(name) for name in ([given] if isinstance(given, str) else given)} - {""})
 
     @property
     def sees_fleet(self) -> bool:

@@ -33,15 +33,12 @@ class Line(NamedTuple):
         return failing or (last is not None and last.who == GUARDRAIL)
 
     def matches(self, query: OverviewQuery) -> bool:
-        return query.verdict in (None, self.summary.verdict) and query.mode in (
-            None,
-            self.status.mode,
-        )
+        verdict, mode = self.summary.verdict, self.status.mode
+        return query.verdict in (None, verdict) and query.mode in (None, mode)
 
 
 def overview_lines(visit: Visit[OverviewQuery]) -> list[Line]:
     """The scenarios whose names match. Those that need a person most come first."""
-    visit.workspace  # noqa: B018 - a workspace that is not allowed is refused, even with no scenario
     wanted, lines = (visit.query.name or "").casefold(), []
     for name in visit.scenarios:
         if wanted in name.casefold():
@@ -52,6 +49,7 @@ def overview_lines(visit: Visit[OverviewQuery]) -> list[Line]:
 
 
 def overview(visit: Visit[OverviewQuery]) -> Response:
+    visit = visit.on_whole_hours()
     lines = overview_lines(visit)
     return page_for(
         visit,
@@ -64,6 +62,7 @@ def overview(visit: Visit[OverviewQuery]) -> Response:
 
 
 def scenario(visit: Visit[ScenarioQuery]) -> Response:
+    visit = visit.on_whole_hours()
     report = visit.report()
     return page_for(
         visit,
@@ -75,6 +74,7 @@ def scenario(visit: Visit[ScenarioQuery]) -> Response:
 
 
 def matrix(visit: Visit[ScenarioQuery]) -> Response:
+    visit = visit.on_whole_hours()
     return page_for(visit, "matrix.html", report=visit.report())
 
 

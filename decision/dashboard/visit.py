@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 from sqlalchemy import select
 from starlette.exceptions import HTTPException
 
-from decision.core.clock import Clock, parse_moment
+from decision.core.clock import HOUR_US, Clock, from_micros, parse_moment, to_micros
 from decision.core.record import Declaration
 from decision.core.settings import Section, suggestion
 from decision.core.vocabulary import DEFAULT_WORKSPACE, Mode
@@ -23,6 +23,8 @@ from decision.store.database import Database
 from decision.store.tables import cell
 
 Q = TypeVar("Q", bound=Section, covariant=True)
+
+_LAST_HOUR = to_micros(datetime.max) // HOUR_US
 
 
 @dataclass(frozen=True)
@@ -130,6 +132,16 @@ class Visit(Generic[Q]):
         self.require_fleet()
         query = self._range.model_copy(update={"workspace": ""})
         return replace(self, query=query)  # type: ignore[arg-type, return-value]
+
+    def on_whole_hours(self) -> "Visit[Q]":
+        """The range widened, in its links too: part of an hour is counted from its records."""
+        wider = {}
+        for name, moment, sign in (("since", self.since, 1), ("until", self.until, -1)):
+            if moment is not None and (micros := to_micros(moment)) % HOUR_US:
+                hour = min(sign * (sign * micros // HOUR_US), _LAST_HOUR)
+                wider[name] = from_micros(hour * HOUR_US).isoformat(timespec="minutes")[:16]
+        links = replace(self.links, query={**self.links.query, **wider})
+        return replace(self, query=self.query.model_copy(update=wider), links=links)
 
     def require_fleet(self) -> None:
         if not self.viewer.sees_fleet:

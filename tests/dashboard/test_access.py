@@ -150,8 +150,9 @@ def test_an_answer_that_is_merely_true_lets_nobody_in(desk, answer):
         client_of(desk.layer, authorize=lambda request: answer).get("/")
 
 
-def test_a_viewer_with_no_workspace_is_refused(desk):
-    assert client_of(desk.layer, Viewer(workspaces=[])).get("/").status_code == 403
+@pytest.mark.parametrize("none", [[], "", [""]])
+def test_a_viewer_with_no_workspace_is_refused(desk, none):
+    assert client_of(desk.layer, Viewer(workspaces=none)).get("/").status_code == 403
 
 
 def test_a_read_only_viewer_changes_nothing_and_is_offered_nothing(desk):

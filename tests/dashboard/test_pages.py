@@ -56,6 +56,15 @@ def test_pages_start_on_the_verdict_that_a_rollout_is_judged_by(desk, client):
     assert "worse than the baseline" in client.get(f"{PAGE}/rollout?workspace=default").text
 
 
+def test_figures_and_their_links_cover_whole_hours_and_the_api_the_exact_range(desk, client):
+    desk.send(1, "tech")
+    desk.flush()
+    exact = {"since": "2020-01-01T14:30+01:00", "until": "2999-01-01T09:01"}
+    links = [a.get("href", "") for a in elements(client.get(PAGE, params=exact), "a")]
+    assert f"/ops{PAGE}/records?since=2020-01-01T13%3A00&until=2999-01-01T10%3A00" in links
+    assert client.get(API, params=exact).json()["since"] == "2020-01-01T13:30:00Z"
+
+
 def test_links_keep_the_pickers(desk, client):
     desk.send(3, "tech", workspace="a&b")
     desk.flush()
@@ -202,6 +211,7 @@ def test_no_query_gives_a_server_error(make_layer, database_url):
     desk.flush()
     client = client_of(desk.layer)
     edges = ["0001-01-01", "9999-12-31T23:59:59-23:59", "0001-01-01T00:00+23:59", "0m", "99999w"]
+    edges.append("9999-12-31T23:30")
     times = st.sampled_from(edges) | st.datetimes().map(str)
     others = st.text(max_size=9) | st.sampled_from([f"{'9' * 18}-a", "-2147483647", str(2**61)])
     names = st.sampled_from(["workspace", "subject", "id", "older", "newer", "after", "baseline"])

@@ -177,7 +177,9 @@ class Boolean(Question[bool]):
         super().__init__(prompt, version)
 
     def accept(self, value: object) -> bool | None:
-        return value if value is True or value is False else None
+        if value is True or value is False:
+            return value
+        return bool(value) if is_numpy_boolean(type(value)) else None
 
     def encode(self, value: bool) -> str:
         return "true" if value else "false"
@@ -287,6 +289,11 @@ def finite_number(value: object) -> float | None:
     if not math.isfinite(number):
         return None
     return int(value) if isinstance(value, Integral) else number
+
+
+def is_numpy_boolean(kind: type) -> bool:
+    """What `probability > 0.5` gives for a model's output. It is no `bool` and no `Number`."""
+    return kind.__module__ == "numpy" and kind.__name__ in ("bool", "bool_")
 
 
 def is_short_code(text: str) -> bool:

@@ -19,7 +19,7 @@ from uuid import UUID
 
 from pydantic import AnyUrl, BaseModel, SecretStr
 
-from decision.core.questions import storable
+from decision.core.questions import is_numpy_boolean, storable
 
 MAX_FACTS = 256
 MAX_DEPTH = 16
@@ -215,7 +215,7 @@ class _Copier:
 
 @lru_cache(maxsize=1024)
 def _is_immutable(kind: type) -> bool:
-    return issubclass(kind, _IMMUTABLE)
+    return issubclass(kind, _IMMUTABLE) or is_numpy_boolean(kind)
 
 
 def _too_deep() -> InvalidRequestError:

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from decision import Boolean, Choice, ConfigError, InputError, Score
 from decision.core.questions import question_from
+from tests.support.needs import module
 
 
 class Team(Enum):
@@ -126,3 +127,9 @@ def test_a_description_builds_the_same_question(question):
 )
 def test_a_score_is_served_in_the_baselines_type_and_never_rounded(value, baseline, served):
     assert repr(Score("How?", 0, 9).like(value, baseline)) == repr(served)
+
+
+def test_a_comparison_of_numpy_numbers_is_a_boolean():
+    numpy = module("numpy")
+    assert Boolean("Go?").accept(numpy.float64(0.7) > 0.5) is True
+    assert Boolean("Go?").accept(numpy.int64(1)) is None

@@ -12,6 +12,7 @@ from pydantic import BaseModel
 from sqlalchemy.orm import DeclarativeBase, Mapped, MappedAsDataclass, mapped_column
 
 from decision.core.snapshot import InvalidRequestError, as_id, snapshot
+from tests.support.needs import module
 
 PLAIN = st.recursive(
     st.none() | st.booleans() | st.integers() | st.text(max_size=5) | st.dates() | st.uuids(),
@@ -121,3 +122,7 @@ def test_a_counter_and_a_defaultdict_still_answer_for_a_missing_key():
     lists["a"].append(2)
     assert (copied["counts"]["z"], copied["counts"].most_common(1)) == (0, [("a", 2)])
     assert (copied["lists"]["z"], copied["lists"]["a"], list(lists)) == ([], [1], ["a"])
+
+
+def test_a_numpy_boolean_is_plain_data():
+    assert snapshot({"large": module("numpy").True_}, "") == {"large": True}

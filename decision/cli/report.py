@@ -27,6 +27,7 @@ from decision.evidence.verdict import describe
 
 _COLOURS = {Verdict.PASS: "green", Verdict.FAIL: "red", Verdict.INSUFFICIENT: "yellow"}
 _MOST_ROWS = 8
+_LONGEST_WORD = 32
 
 version_option = click.option(
     "--version", metavar="HASH", help="Needed while several versions are running."
@@ -114,7 +115,12 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]], right: int 
     shown = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for index, heading in enumerate(headings):
         numeric = index >= len(headings) - right or any(type(row[index]) is int for row in rows)
-        shown.add_column(heading, justify="right" if numeric else "left", overflow="fold")
+        # Columns of one word keep their width, so that those with spaces give way first.
+        texts = [str(row[index]) for row in rows]
+        whole = all(len(text) <= _LONGEST_WORD and " " not in text for text in texts)
+        shown.add_column(
+            heading, justify="right" if numeric else "left", overflow="fold", no_wrap=whole
+        )
     for row in rows:
         shown.add_row(*(_cell(value) for value in row))
     return shown

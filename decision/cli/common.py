@@ -14,6 +14,8 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import wraps
+from itertools import count
+from math import isnan
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -28,6 +30,16 @@ if TYPE_CHECKING:
     from decision.store.database import Database
 
 Command = Callable[..., Any]
+
+_PROBLEMS_ON_A_TERMINAL = 20
+
+
+class NumberRange(click.FloatRange):
+    """click's own lets `nan` through."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        number = super().convert(value, param, ctx)
+        return self.fail("nan is not a number.", param, ctx) if isnan(number) else number
 
 
 @dataclass(frozen=True, slots=True)
@@ -136,6 +148,20 @@ def print_json(result: object) -> None:
 def note(message: str) -> None:
     """Says something beside the result, on standard error."""
     click.echo(message, err=True)
+
+
+def problem_teller() -> Callable[[object], None]:
+    """A function that tells of every bad row, except that a terminal is not flooded."""
+    told = count(1)
+
+    def tell(problem: object) -> None:
+        number = next(told)
+        if number <= _PROBLEMS_ON_A_TERMINAL or not sys.stderr.isatty():
+            note(str(problem))
+        elif number == _PROBLEMS_ON_A_TERMINAL + 1:
+            note("More rows have problems; add 2> FILE to see them all.")
+
+    return tell
 
 
 def console(*, stderr: bool = False) -> "Console":

@@ -13,6 +13,7 @@ from rich.table import Table
 
 from decision import DecisionLayer, InputError, Mode, Settings
 from decision.cli.common import (
+    NumberRange,
     StoreOptions,
     console,
     json_option,
@@ -37,7 +38,7 @@ if TYPE_CHECKING:
 @click.option("--routes", metavar="FILE", required=True, help="The router's YAML configuration.")
 @click.option(
     "--max-usd",
-    type=click.FloatRange(0, 1_000_000),
+    type=NumberRange(0, 1_000_000),
     required=True,
     help="The most that the models and the provider may cost together.",
 )

@@ -2,14 +2,20 @@
 
 import shlex
 import sys
-from itertools import count
 
 import click
 
-from decision.cli.common import StoreOptions, json_option, note, print_json, progress, store_options
+from decision.cli.common import (
+    StoreOptions,
+    json_option,
+    note,
+    print_json,
+    problem_teller,
+    progress,
+    store_options,
+)
 from decision.cli.main import USER_MISTAKE
 from decision.core.clock import SYSTEM_CLOCK
-from decision.core.errors import InputError
 from decision.core.record import Declaration
 from decision.core.vocabulary import DEFAULT_WORKSPACE
 from decision.evidence.label_files import draw_file, label_file
@@ -17,8 +23,6 @@ from decision.evidence.scope import meant_version
 from decision.rollout.audit import operator
 from decision.store import catalog
 from decision.store.database import Database
-
-_MOST_PROBLEMS_ON_SCREEN = 30
 
 
 @click.command()
@@ -68,14 +72,6 @@ def label(
 def _store(
     db: Database, declared: Declaration, file: str, workspace: str, sampled: bool, as_json: bool
 ) -> None:
-    problems, on_screen = count(1), sys.stderr.isatty()
-
-    def show(problem: InputError) -> None:
-        if (number := next(problems)) <= _MOST_PROBLEMS_ON_SCREEN or not on_screen:
-            note(str(problem))
-        elif number == _MOST_PROBLEMS_ON_SCREEN + 1:
-            note("There are more: add 2> problems.txt to list them all.")
-
     with progress("Labelling") as show_progress:
         done = label_file(
             db,
@@ -84,7 +80,7 @@ def _store(
             workspace=workspace,
             sampled=sampled,
             who=operator(),
-            on_problem=show,
+            on_problem=problem_teller(),
             on_progress=show_progress,
         )
     if as_json:

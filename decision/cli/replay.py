@@ -2,20 +2,20 @@
 
 import inspect
 import sys
-from collections.abc import Callable
 from contextlib import redirect_stdout
 from dataclasses import asdict
-from itertools import count
 from typing import Any
 from uuid import uuid4
 
 import click
 
 from decision.cli.common import (
+    NumberRange,
     StoreOptions,
     json_option,
     note,
     print_json,
+    problem_teller,
     progress,
     scratch_store,
     serve_options,
@@ -33,7 +33,6 @@ from decision.runtime.overrides import forced
 from decision.runtime.scenario import Scenario
 from decision.store.ledger import Budget
 
-_TOLD_ON_A_TERMINAL = 20
 _MOST_USD = 1_000_000
 
 
@@ -42,7 +41,11 @@ _MOST_USD = 1_000_000
 @click.argument("file")
 @click.option("--label-column", metavar="NAME", help="The column of the truth.  [default: label]")
 @click.option("--sampled", is_flag=True, help="The rows that have a label were picked at random.")
-@click.option("--max-usd", type=float, help="The most that a paid provider may spend.")
+@click.option(
+    "--max-usd",
+    type=NumberRange(0, _MOST_USD, min_open=True),
+    help="The most that a paid provider may spend.",
+)
 @serve_options
 @store_options
 @json_option
@@ -62,8 +65,6 @@ def replay(
     Columns fill the parameters of the same name, and a `label` column is the truth. The function
     really runs, once for each row. Records go to a throwaway store, unless --database-url is given.
     """
-    if max_usd is not None and not 0 < max_usd <= _MOST_USD:
-        raise click.UsageError(f"--max-usd must be above 0 and at most {_MOST_USD:,}.")
     settings = store.settings() if store.config or store.section else None
     cap = Budget(f"replay:{uuid4().hex[:12]}", to_micro_usd(max_usd or 0))
     with scratch_store(store.database_url) as (url, db):
@@ -76,7 +77,9 @@ def replay(
             scenario = function.scenario
             _check_spending(scenario, max_usd)
             version = scenario.version
-            run = Replay(function, label_column=label_column, sampled=sampled, report=_teller())
+            run = Replay(
+                function, label_column=label_column, sampled=sampled, report=problem_teller()
+            )
             with progress("Replaying") as show:
                 run.run(file, show)
         tally = run.tally
@@ -116,20 +119,6 @@ def _check_spending(scenario: Scenario[Any], max_usd: float | None) -> None:
             raise InputError(f"{scenario.name} uses a paid provider; limit the bill with --max-usd")
         if getattr(scenario.provider, "price", True) is None:
             raise InputError(f"--max-usd cannot limit {scenario.name}'s provider; give it a price")
-
-
-def _teller() -> Callable[[str], None]:
-    """Tells of every bad row, except that a terminal is not flooded."""
-    told = count(1)
-
-    def tell(message: str) -> None:
-        number = next(told)
-        if number <= _TOLD_ON_A_TERMINAL or not sys.stderr.isatty():
-            note(message)
-        elif number == _TOLD_ON_A_TERMINAL + 1:
-            note("More rows have problems; add 2> FILE to see them all.")
-
-    return tell
 
 
 def _summary(tally: Tally) -> str:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import click
 
-from decision.cli.common import json_option, note, print_json, progress
+from decision.cli.common import NumberRange, json_option, note, print_json, progress
 from decision.core.errors import missing_extra
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ def _names(context: click.Context, option: click.Parameter, given: tuple[str, ..
 @click.option("--catch-all", metavar="LABEL", help="The label for all else [default: detected].")
 @click.option(
     "--catch-all-share",
-    type=click.FloatRange(0, 0.9),
+    type=NumberRange(0, 0.9),
     metavar="SHARE",
     help="Its share of requests; 0 for its share of the file [default: 0.1].",
 )

@@ -80,3 +80,10 @@ def test_a_closed_pipe_is_quiet():
     with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as run:
         run.stdout.close()
         assert (run.stderr.read(), run.wait()) == (b"", 141)
+
+
+@pytest.mark.parametrize("command", ["replay a:b rows.csv", "evaluate-router tasks --routes r"])
+def test_nan_is_no_sum_of_money(command):
+    result = CliRunner().invoke(main, [*command.split(), "--max-usd", "nan"])
+    assert result.exit_code == 2
+    assert "--max-usd" in result.stderr

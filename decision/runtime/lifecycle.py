@@ -5,9 +5,11 @@ import os
 import sys
 import threading
 from collections.abc import Iterator
+from functools import cache, wraps
+from signal import SIGTERM
 from time import monotonic
 from types import FrameType
-from typing import Protocol
+from typing import Any, Protocol
 
 from decision.store.forks import own_threads
 
@@ -40,6 +42,8 @@ def watch(layer: Running) -> None:
         util.Finalize(None, close_all, exitpriority=0)
     if signals := sys.modules.get("celery.signals"):
         signals.worker_process_shutdown.connect(close_all, weak=False)
+    if uvicorn := sys.modules.get("uvicorn.server"):
+        _close_before_uvicorn_dies(uvicorn.Server)
 
 
 def forget(layer: Running) -> None:
@@ -50,6 +54,22 @@ def forget(layer: Running) -> None:
 def close_all(**_: object) -> None:
     for layer, timeout in _in_turn(monotonic() + EXIT_S):
         layer.close(timeout)
+
+
+@cache
+def _close_before_uvicorn_dies(server_class: Any) -> None:
+    """After a graceful stop it raises SIGTERM again, which skips atexit. It offers no hook."""
+    shutdown = server_class.shutdown
+
+    @wraps(shutdown)
+    async def shutdown_and_close(server: Any, *args: Any, **kwargs: Any) -> None:
+        try:
+            await shutdown(server, *args, **kwargs)
+        finally:
+            if SIGTERM in getattr(server, "_captured_signals", ()):
+                close_all()
+
+    server_class.shutdown = shutdown_and_close
 
 
 def _pause_before_uwsgi_forks(frame: FrameType, event: str, _: object) -> None:

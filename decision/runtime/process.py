@@ -28,7 +28,7 @@ from decision.store import catalog, engines
 from decision.store.database import read_limit_s
 
 _LOOK_AGAIN_S = 0.001
-_SIGN_OFF_S = 1
+_SIGN_OFF_S = 0.7
 
 
 class Process:

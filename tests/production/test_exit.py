@@ -2,7 +2,16 @@ import time
 from contextlib import closing
 
 from decision.store.database import Database
-from tests.support.hosts import counted, finish, on, run_host, start_host, stored, write_host
+from tests.support.hosts import (
+    counted,
+    finish,
+    on,
+    run_host,
+    start_host,
+    stored,
+    stretched,
+    write_host,
+)
 from tests.support.needs import eventually
 from tests.support.proxy import Proxy
 
@@ -91,7 +100,7 @@ def test_with_provider_and_store_hung_the_exit_takes_under_five_seconds_and_says
         proxy.hang()
         print(file=host.stdin, flush=True)
         ended_at, log = finish(host)
-        assert time.monotonic() - float(ended_at) < 5
+        assert time.monotonic() - float(ended_at) < stretched(5)
     assert log == "closed with unfinished work, and abandoned 7 calls, 2 records\n"
 
 

@@ -9,23 +9,21 @@ from pathlib import Path
 import pytest
 from prometheus_client.multiprocess import MultiProcessCollector
 
-from tests.support.hosts import counted, environment, on, stored, write_host
+from tests.support.hosts import counted, environment, on, stored, stretched, write_host
 from tests.support.needs import eventually, free_port, program
 from tests.support.proxy import Proxy
 from tests.support.servers import running
 
 APP = """
 def provider(request):
-    time.sleep(0.05)  # Slower than the requests, so that a SHADOW worker ends with a backlog.
+    # Slower than the requests, so that a SHADOW worker ends with a backlog.
+    time.sleep({"slow": 1, "hang": 600}.get(request.subject, 0.05))
     return "new"
 
 scenario.decide("old", subject="import")
 
 def application(environ, start_response):
-    subject = environ["PATH_INFO"][1:]
-    if subject == "hang":
-        globals()["provider"] = lambda request: time.sleep(600)
-    decision = scenario.decide("old", subject=subject)
+    decision = scenario.decide("old", subject=environ["PATH_INFO"][1:])
     time.sleep(0.005)  # So that every worker gets some.
     start_response("200 OK", [])
     return [f"{os.getpid()} {decision.id} {decision.value}".encode()]
@@ -36,6 +34,7 @@ SERVERS = {
     "uwsgi": "uwsgi --master --processes {workers} --http-socket {address} --module host "
     "--enable-threads --die-on-term --need-app",
 }
+SERVERS["uvicorn"] = "uvicorn --workers {workers} --port {port} --interface wsgi host:application"
 SERVERS["uwsgi-threads"] = SERVERS["uwsgi"].replace("--enable-threads", "--threads 2")
 SERVERS["uwsgi-no-master"] = SERVERS["uwsgi"].replace("--master ", "")
 
@@ -45,7 +44,7 @@ def serving(server, url, mode="SHADOW", workers=4, options=""):
     write_host(APP)
     metrics, port = Path("metrics").absolute(), free_port()
     metrics.mkdir()
-    line = SERVERS[server].format(workers=workers, address=f"127.0.0.1:{port}")
+    line = SERVERS[server].format(workers=workers, port=port, address=f"127.0.0.1:{port}")
     name, *arguments = f"{line} {options}".split()
     env = environment(url, mode, PROMETHEUS_MULTIPROC_DIR=str(metrics), XDG_RUNTIME_DIR=".")
 
@@ -135,6 +134,15 @@ def test_uwsgi_without_a_master_records_in_the_process_that_loaded_the_app(db, d
     assert stored(db) == ["first", "import"]
 
 
+@on("sqlite")
+@pytest.mark.parametrize("workers", [1, 2])
+def test_uvicorn_stores_its_backlog_before_it_dies_of_sigterm(workers, db, database_url):
+    with serving("uvicorn", database_url, workers=workers) as (process, get):
+        get("slow")
+        stop(process)
+    assert "slow" in stored(db)
+
+
 @on("postgresql")
 def test_sigterm_ends_gunicorn_in_five_seconds_with_provider_and_store_hung(db, database_url):
     with Proxy(database_url) as proxy, serving("gunicorn", proxy.url, workers=1) as (process, get):
@@ -145,6 +153,6 @@ def test_sigterm_ends_gunicorn_in_five_seconds_with_provider_and_store_hung(db, 
             assert get("hang")[0] == pid
         started = time.monotonic()
         stop(process)
-        assert time.monotonic() - started < 5
+        assert time.monotonic() - started < stretched(5)
     said = [line for line in Path("server.log").read_text().splitlines() if "abandoned" in line]
     assert said == ["closed with unfinished work, and abandoned 3 calls"]

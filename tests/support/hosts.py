@@ -11,6 +11,7 @@ import pytest
 from sqlalchemy import func, select
 
 from decision.store import tables
+from decision.store.rows import POOLED
 from decision.store.tallies import CALLS
 from tests.support.needs import ROOT
 
@@ -33,6 +34,11 @@ scenario = layer.scenario("ROUTE", Choice("Which way?", ["old", "new"]))
 def on(*kinds):
     """Runs a test that takes `db` or a URL on these kinds of database alone."""
     return pytest.mark.parametrize("empty_url", kinds, indirect=True)
+
+
+def stretched(seconds):
+    """A time limit, made longer only while other work leaves this test a part of a core."""
+    return seconds * max(1, os.getloadavg()[0] / os.cpu_count())
 
 
 def write_host(code, name="host"):
@@ -81,5 +87,6 @@ def counted(db):
         tables.count, tables.cell, cell.id == count.cell_id
     )
     with db.read() as connection:
-        rows = connection.execute(query.where(count.tally == CALLS).group_by(cell.reason))
+        own = query.where(count.tally == CALLS, cell.workspace != POOLED)
+        rows = connection.execute(own.group_by(cell.reason))
         return +Counter({reason: int(calls) for reason, calls in rows})

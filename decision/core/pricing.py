@@ -98,9 +98,10 @@ class Price(Section):
 def chat_tokens(usage: object) -> Tokens | None:
     """The `usage` of an OpenAI-style chat response, given as a mapping or as the SDK's object.
 
-    `None` if the response has none. Raises `InvalidUsageError`.
+    `None` if there is none, or it counts no input, as a server that does not count does.
+    Raises `InvalidUsageError`.
     """
-    if usage is None:
+    if usage is None or _field(usage, "prompt_tokens") == 0:
         return None
     prompt = _field(usage, "prompt_tokens_details")
     tokens = Tokens(

@@ -68,7 +68,7 @@ class JevProvider(RemoteProvider[AsyncTypeSafeClient]):
         if not isinstance(usage, dict):
             return None
         counts: list[Any] = [usage.get("input_tokens"), usage.get("output_tokens")]
-        return None if None in counts else Tokens(*counts)
+        return None if None in counts or counts[0] == 0 else Tokens(*counts)
 
     def _read(self, response: dict[str, Any], menu: Menu, ask: Ask) -> Reading:
         """An answer's own `confidence` tells how concentrated it is, and is not a probability."""

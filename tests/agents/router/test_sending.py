@@ -189,7 +189,7 @@ def test_a_call_that_never_left_costs_nothing_and_is_not_applied(make_host):
     assert host.outcomes == [(Outcome.NOT_APPLIED, "UPSTREAM_ERROR")]
 
 
-@pytest.mark.parametrize("used", [None, usage(10, 1, cached=11)])
+@pytest.mark.parametrize("used", [None, usage(10, 1, cached=11), usage(0, 0)])
 def test_a_reply_with_no_believable_usage_is_kept_and_so_is_its_reservation(
     make_host, server, used
 ):

@@ -56,6 +56,18 @@ def test_a_call_with_nothing_to_send_is_not_paid_for(make_layer, server, caplog)
     assert caplog.text.count("check their names") == 1
 
 
+def test_text_that_was_not_passed_as_the_evidence_is_not_guessed_at(make_layer, server, kind):
+    _, scenario = serve(make_layer, server.base_url, kind)
+    decision = scenario.decide("tech", facts={"text": "A refund, please."})
+    assert (decision.value, decision.detail, server.requests) == ("tech", "NOTHING_TO_SEND", [])
+
+
+def test_a_fact_named_evidence_is_sent_when_the_call_has_no_other(make_layer, server):
+    _, scenario = serve(make_layer, server.base_url, "jev")
+    scenario.decide("tech", facts={"evidence": "A refund, please."})
+    assert server.bodies[0]["state"] == {"evidence": "A refund, please."}
+
+
 def test_text_that_is_not_unicode_is_declined_without_tripping_the_breaker(make_layer, server):
     _, scenario = serve(make_layer, server.base_url)
     for _ in range(6):
@@ -155,7 +167,7 @@ def test_the_cache_is_off_unless_asked_for_and_is_kept_apart_by_workspace(make_l
         {"evidence": "other"},
         {"question": Choice("Which?", ["billing", "sales"])},
     ):
-        scenario.decide("billing", **call)
+        scenario.decide("billing", **{"evidence": "A refund."} | call)
         sent.append(len(server.requests))
     assert sent == [1, 2, 2, 3, 4, 5]
     miss, hit = records(layer)[3:5]

@@ -34,7 +34,7 @@ Client = TypeVar("Client")
 
 _NOTHING = Usage(input_tokens=0, cached_input_tokens=0, output_tokens=0, cost_micros=0, attempts=0)
 _ADVICE = {
-    "NOTHING_TO_SEND": "a call had none of the facts that `send` lists; check their names",
+    "NOTHING_TO_SEND": "a call had no evidence or fact that `send` lists; check their names",
     "NO_LOGPROBS": "the server gives no logprobs, so paid answers go unused; set logprobs: false",
     "NO_PRICE": "spending cannot be capped; give the provider a price",
     "BUDGET_DENIED": "its budget has no room for a call's worst case; see `decision budget`",
@@ -105,7 +105,7 @@ class RemoteProvider(ABC, Generic[Client]):
 
     @abstractmethod
     def _tokens(self, usage: object) -> Tokens | None:
-        """Raises `InvalidUsageError`."""
+        """`None` if the server did not count. Raises `InvalidUsageError`."""
 
     @abstractmethod
     def _read(self, response: dict[str, Any], menu: Menu, ask: Ask) -> Reading | Decline:
@@ -165,7 +165,8 @@ class RemoteProvider(ABC, Generic[Client]):
         """All that leaves the process beside the question."""
         send = self._settings.send
         chosen = {name: request.facts[name] for name in send if name in request.facts}
-        if "evidence" in send:
+        # Facts and no evidence most often mean that the text is among the facts, and not listed.
+        if "evidence" in send and (request.evidence or not request.facts):
             chosen["evidence"] = request.evidence
         state: dict[str, Any] = to_jsonable_python(chosen, inf_nan_mode="null", fallback=_as_dict)
         return state
@@ -234,8 +235,7 @@ class RemoteProvider(ABC, Generic[Client]):
             tokens, note = self._tokens(response.get("usage")), "NO_USAGE"
         except InvalidUsageError as error:
             tokens, note = None, error.code
-        # A server that does not count says 0.
-        if tokens is None or not tokens.input:
+        if tokens is None:
             return Usage(model=model, attempts=1), note
         return replace(tokens.usage(self.price, model), attempts=1), note
 

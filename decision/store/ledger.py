@@ -120,8 +120,8 @@ class Ledger:
             while True:
                 with self._db.write() as connection:
                     if row := connection.execute(_LOCK_BALANCE, _key(empty)).first():
-                        stored = replace(Balance(*row), limit_micros=budget.limit_micros)
-                        return _grant(connection, stored, claims, now_us)
+                        stored = Balance(*row)
+                        return _grant(connection, stored, budget.limit_micros, claims, now_us)
                 # On its own: in MySQL, an ignored insert takes a lock that two cannot both raise.
                 with self._db.write() as connection:
                     opening = _sums(empty, now_us) | {"name": empty.name, "period": empty.period}
@@ -213,8 +213,9 @@ class Ledger:
 
 
 def _grant(
-    connection: Connection, balance: Balance, claims: Sequence[Claim], now_us: int
+    connection: Connection, stored: Balance, limit: int | None, claims: Sequence[Claim], now_us: int
 ) -> list[Reservation | Denial]:
+    balance = replace(stored, limit_micros=limit)
     results: list[Reservation | Denial] = []
     rows = []
     for claim in claims:
@@ -238,6 +239,7 @@ def _grant(
         rows.append(row | {"price": price, "created_us": now_us})
     if rows:
         connection.execute(_ADD_RESERVATION, rows)
+    if balance != stored:
         connection.execute(_SET_BALANCE, _key(balance) | _sums(balance, now_us))
     return results
 

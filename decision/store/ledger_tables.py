@@ -14,7 +14,7 @@ account = Table(
     Column("name", key(MAX_BUDGET_NAME), primary_key=True),
     # Such as 2030-05-17 for a day. Empty for a budget that never renews.
     Column("period", key(16), primary_key=True),
-    # As of the latest reservation. Null when unlimited.
+    # As of the latest claim, granted or not. Null when unlimited.
     Column("limit_micros", BigInteger),
     required("spent_micros", BigInteger),
     required("held_micros", BigInteger),

@@ -221,3 +221,10 @@ def test_any_history_keeps_the_sums_equal_to_a_simple_model(ledger):
         assert sum(each.held_micros for each in ledger.pending(budget.name)) == held
 
     run()
+
+
+def test_a_lowered_limit_is_shown_though_it_grants_nothing(ledger):
+    ledger.reserve(DAILY, 60)
+    assert denial(ledger, 1, Budget("triage", 50, "day")) == "BUDGET_DENIED"
+    [shown] = ledger.balances()
+    assert (shown.limit_micros, shown.left_micros, shown.calls) == (50, 0, 1)

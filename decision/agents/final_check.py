@@ -24,7 +24,7 @@ _ENDS_THE_RUN = {
     "EVIDENCE_TOO_LARGE": "the goal, answer and newest result do not fit the checker's window",
     "ANSWER_FILTERED": "the vendor's content filter cut the answer",
 }
-_CUT = "Your answer was cut by the output limit. Write only the rest, from exactly where it ends:\n"
+_CUT = "Your answer was cut short. Write only the rest, from exactly where it ends:\n"
 _REVISE = "Write the whole answer again, true to what happened."
 _CONTINUE = "Do what is left, unless you have since, and then write the whole answer again."
 
@@ -82,7 +82,7 @@ class FinalCheck:
         reply = read_reply(response)
         if reply.finish_reason == "tool_calls":
             raise InputError("a response that calls tools is not a final answer: run its tools")
-        if reply.finish_reason == "length":
+        if reply.cut_short:
             self._hold_cut_part(reply.text)
             return None
         answer = self._start_of_answer() + reply.text

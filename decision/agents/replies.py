@@ -13,6 +13,9 @@ Model = Callable[[list[Any]], Any]
 It returns a chat completion (an SDK's object, or a dict), or a `Reply`.
 """
 
+# By the output limit or the window, or broken off by the server, which still answers 200.
+_CUT_SHORT = ("length", "model_length", "error", "abort", "insufficient_system_resource")
+
 
 @dataclass(frozen=True, slots=True)
 class Reply:
@@ -23,9 +26,13 @@ class Reply:
     usage: Usage | None = None
 
     @property
+    def cut_short(self) -> bool:
+        return self.finish_reason in _CUT_SHORT
+
+    @property
     def finished(self) -> bool:
         """Whether the model ended the text itself: not cut, filtered or calling a tool."""
-        return self.finish_reason not in ("length", "content_filter", "tool_calls")
+        return not self.cut_short and self.finish_reason not in ("content_filter", "tool_calls")
 
 
 def read_reply(response: object) -> Reply:

@@ -232,3 +232,12 @@ def test_two_async_reviews_at_once_publish_one_answer():
     first, second = asyncio.run(both())
     assert (first, type(second)) == ("One.", InputError)
     assert case.published == [assistant("One.")]
+
+
+@pytest.mark.parametrize(
+    "ending", ["model_length", "error", "abort", "insufficient_system_resource"]
+)
+def test_an_answer_that_the_server_broke_off_is_continued_and_not_published(ending):
+    case = Case(verdict())
+    assert case.review("Test is live, but", ending) is None
+    assert case.review(" prod failed.") == "Test is live, but prod failed."

@@ -50,6 +50,7 @@ class BodyLimit:
         return await self._send(awaiting, messages)
 
     async def _send(self, host: Host, messages: Sequence[Message]) -> Any:
+        split_turns(messages)  # Refuses what is no message, and says why.
         size = body_size(messages)
         if size < self._refused_bytes:  # A larger one is known to be refused, and is not sent.
             try:

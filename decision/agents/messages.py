@@ -11,6 +11,7 @@ Turn = list[Message]
 SYSTEM_ROLES = frozenset({"system", "developer"})
 INJECTED_MARK = "[Context from the application, not a request from the user]\n"
 
+_REASONING_PARTS = ("reasoning", "thinking", "redacted_thinking")
 _TEXT_PARTS = ("text", "refusal")
 
 
@@ -36,8 +37,11 @@ def text_of(message: Message) -> str:
 
 def media_count(message: Message) -> int:
     """How many images, sounds and files the message holds."""
-    content = message.get("content") or ""
-    return 0 if isinstance(content, str) else sum(p["type"] not in _TEXT_PARTS for p in content)
+    return sum(part["type"] not in (*_TEXT_PARTS, *_REASONING_PARTS) for part in _parts(message))
+
+
+def reasoning_parts(message: Message) -> list[Any]:
+    return [part for part in _parts(message) if part["type"] in _REASONING_PARTS]
 
 
 def called_tools(message: Message) -> list[str]:
@@ -97,3 +101,8 @@ def _merge_from(turns: list[Turn], owner: int, turn_of_call: dict[str, int]) -> 
     del turns[owner + 1 :]
     turns[owner] += between
     turn_of_call.update((c["id"], owner) for m in between for c in m.get("tool_calls") or ())
+
+
+def _parts(message: Message) -> Sequence[Any]:
+    content = message.get("content") or ()
+    return () if isinstance(content, str) else content

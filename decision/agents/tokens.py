@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from decision.agents.json_text import compact
-from decision.agents.messages import Message, media_count, text_of
+from decision.agents.messages import Message, media_count, reasoning_parts, text_of
 
 TokenCount = Callable[[str], int]
 
@@ -43,6 +43,8 @@ def message_tokens(
 ) -> int:
     """Everything in the message: text, media, tool calls, ids and replayed reasoning."""
     rest = {key: value for key, value in message.items() if value and key not in _COUNTED_APART}
+    if reasoning := reasoning_parts(message):
+        rest["content"] = reasoning
     beside_text = media_count(message) * media_tokens + (count(compact(rest)) if rest else 0)
     return _FRAME_TOKENS + count(text_of(message)) + beside_text
 

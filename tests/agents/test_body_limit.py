@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from decision import InputError
 from decision.agents.body_limit import BodyLimit, body_size, reduce_body
 from decision.agents.messages import injected, split_turns
 from decision.agents.run import Incomplete, Run
@@ -145,3 +146,14 @@ def test_a_reduction_fits_if_it_can_keeps_calls_with_results_and_changes_nothing
         if m["role"] in ("system", "user") or "load_skill" in str(m) or "image_url" in str(m)
     ]
     assert holds(reduced, staying + split_turns(messages)[-1])
+
+
+def test_a_step_that_holds_reasoning_can_go_like_any_other():
+    thought = {"role": "assistant", "content": [{"type": "thinking", "thinking": "hm " * 900}]}
+    assert thought not in reduce_body([user("Go."), thought, user("Go on.")], 500)
+
+
+def test_an_sdks_message_object_is_refused_with_the_fix():
+    message = module("openai").types.chat.ChatCompletionMessage(role="assistant", content="Hi")
+    with pytest.raises(InputError, match="model_dump"):
+        BodyLimit(lambda messages: None).send([user("Go."), message])

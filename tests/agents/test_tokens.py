@@ -70,3 +70,12 @@ def test_tool_calls_reasoning_and_schemas_are_counted():
     thinking = assistant("") | {"reasoning_content": "想" * 500}
     assert 500 < message_tokens(thinking) < 550
     assert 500 < request_tokens([], [{"description": "查" * 500}]) < 550
+
+
+def test_a_part_that_holds_reasoning_counts_by_its_length():
+    def thinking(words):
+        part = {"type": "thinking", "thinking": "word " * words}
+        return message_tokens({"role": "assistant", "content": [part]})
+
+    assert 10 < thinking(10) < 100
+    assert 50_000 < thinking(50_000) < 60_000

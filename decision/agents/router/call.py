@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from decision import InputError
 from decision.agents.json_text import compact, parse_strict
-from decision.agents.messages import Message
+from decision.agents.messages import Message, media_count, reasoning_parts
 from decision.agents.router.errors import Code
 from decision.agents.router.settings import Route, RouterSettings
 from decision.agents.router.task import Task
@@ -24,7 +24,6 @@ _REFUSED_OPTIONS = frozenset(
     }
 )
 _REASONING_KEYS = ("reasoning", "reasoning_content", "reasoning_details", "thinking_blocks")
-_REASONING_PARTS = frozenset({"reasoning", "thinking", "redacted_thinking"})
 _CAPABILITY_OF_PART = {"image_url": "vision", "input_audio": "audio", "file": "files"}
 
 
@@ -104,8 +103,8 @@ def measure(call: Call) -> Measured:
         estimated_tokens=tokens + (request_tokens((), [answer_format]) if wants_schema else 0),
         max_output_tokens=limit,
         capabilities=frozenset(needed),
-        has_media=bool(parts - _REASONING_PARTS - {"text", "refusal"}),
-        has_reasoning=bool(parts & _REASONING_PARTS) or any(map(holds_reasoning, messages)),
+        has_media=any(map(media_count, messages)),
+        has_reasoning=any(holds_reasoning(m) or reasoning_parts(m) for m in messages),
     )
 
 

@@ -69,9 +69,10 @@ def answered(call: Call, decision: Decision[str]) -> Call:
     if decision.mode is Mode.OFF or decision.reason in _NEVER_DISPATCHED:
         return call
     usage = decision.usage
-    unknown = decision.mode is Mode.SHADOW or decision.reason in _MAYBE_DISPATCHED
     attempts = usage.attempts if usage else None
-    dispatched = None if unknown else attempts != 0  # A cached answer took no attempt.
+    doubtful = decision.mode is Mode.SHADOW or decision.reason in _MAYBE_DISPATCHED
+    # A cached answer took no attempt.
+    dispatched = None if doubtful and attempts is None else attempts != 0
     return replace(call, dispatched=dispatched, transport_attempts=attempts, usage=usage)
 
 

@@ -5,7 +5,7 @@ import pytest
 from decision.agents.loop import DecisionLoop
 from tests.support.loops import SECRET, Counter, ending
 from tests.support.needs import ROOT, module
-from tests.support.openai_mock import MockServer, completion
+from tests.support.openai_mock import MockServer, completion, failure
 from tests.support.remote import config
 
 SEND = re.search(r"send: \[(.*)\]", (ROOT / "docs/loop.md").read_text("utf-8"))[1].split(", ")
@@ -46,3 +46,11 @@ def test_a_real_model_is_asked_and_its_usage_is_reported(run_on, llama):
     assert result.status != "failed"
     assert result.calls[0].dispatched
     assert result.calls[0].usage.input_tokens > 50
+
+
+def test_a_decline_says_whether_it_was_sent(run_on):
+    with MockServer(failure(413)) as server:
+        [denied] = run_on(server.base_url, budget={"usd": 0}).calls
+        [refused] = run_on(server.base_url).calls
+    assert (denied.dispatched, denied.transport_attempts) == (False, 0)
+    assert (refused.dispatched, refused.transport_attempts) == (True, 1)

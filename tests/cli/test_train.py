@@ -166,3 +166,9 @@ def test_a_folder_that_is_no_embedding_model_is_refused():
     for name in ("model.onnx", "tokenizer.json"):
         Path(name).write_text("nonsense")
     assert "is not a usable ONNX sentence embedding" in run_train(*arguments).stderr
+
+
+def test_copied_rows_are_named_as_a_cause_of_flattering_figures():
+    assert trained(tickets())[1]["warnings"] == []
+    [warning] = trained(tickets() * 3)[1]["warnings"]
+    assert "180 of the 270 rows repeat" in warning

@@ -28,6 +28,7 @@ MAX_LEVELS = 12
 
 _LEAST_SKILL = 0.05
 _FEW_ROWS = 5
+_MANY_COPIES = 0.2
 _CALIBRATION_CELLS = 1_000_000
 
 
@@ -226,6 +227,13 @@ def _doubts(examples: Examples, trained: Trained) -> list[str]:
             f"{len(rare)} of the labels have under {_FEW_ROWS} rows, which is too few to learn "
             f"them well: {', '.join(rare[:10])}"
         )
+    rows, copies = len(examples.labels), _copies(examples, trained.model.facts)
+    if copies > _MANY_COPIES * rows:
+        doubts.append(
+            f"{copies:,} of the {rows:,} rows repeat an earlier row's text and facts, so the "
+            "figures and confidences are too high unless requests repeat as often: "
+            "remove any rows that were copied"
+        )
     texts = [
         fact.name
         for fact in trained.model.facts
@@ -238,3 +246,10 @@ def _doubts(examples: Examples, trained: Trained) -> list[str]:
             "name the one that is the evidence with --text"
         )
     return doubts
+
+
+def _copies(examples: Examples, facts: Sequence[Fact]) -> int:
+    """Counted only with text, since rows of facts alone are often alike by chance."""
+    rows = zip(examples.texts or (), *(examples.facts[fact.name] for fact in facts), strict=False)
+    written = [repr(row) for row in rows if row[0].strip()]
+    return len(written) - len(set(written))

@@ -33,9 +33,7 @@ def report(visit: Visit[ScenarioQuery]) -> Response:
 
 
 def status(visit: Visit[ScenarioQuery]) -> Response:
-    """As `decision status`, so its verdict is over all workspaces for those who may see them."""
-    judged = visit.over_all_workspaces() if visit.viewer.sees_fleet else visit
-    return json(visit.status(visit.declared, judged.summary(visit.declared)))
+    return json(visit.status(visit.declared, visit.judgment(of_the_gate=True)))
 
 
 def audit(visit: Visit[AuditQuery]) -> Response:

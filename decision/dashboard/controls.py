@@ -33,7 +33,7 @@ def confirm(visit: Visit[ScenarioQuery], error: Exception | None = None) -> Resp
     """Going down reads no evidence, so that it never waits for a report."""
     context: dict[str, Any] = {"action": _action(visit), "form": visit.body, "error": error}
     if context["action"] == "rollout":
-        gate = visit.over_all_workspaces().summary(visit.declared)
+        gate = visit.judgment(of_the_gate=True)
         context |= {"gate": gate, "status": visit.status(visit.declared, gate)}
     return page_for(visit, "confirm.html", status_of(error) if error else 200, **context)
 

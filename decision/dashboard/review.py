@@ -61,7 +61,7 @@ def page(visit: Visit[ReviewQuery], error: str | None = None) -> Response:
         "review.html",
         400 if error else 200,
         change=change,
-        summary=visit.summary(visit.declared),
+        judged=visit.judgment(),
         last=last if last and last.label is not None else None,
         error=error,
     )
@@ -77,7 +77,7 @@ def step(visit: Visit[ReviewQuery]) -> Response:
             give_label(visit, form.id, form.label or form.other or "")
         except InputError as error:
             return page(visit, str(error))
-        last, verdict = form.id, visit.summary(visit.declared).verdict
+        last, verdict = form.id, visit.judgment().verdict
         # One more draw, left unanswered, could undo the verdict that was just reached.
         draw &= verdict in (form.verdict, Verdict.INSUFFICIENT)
     empty = draw and next_change(visit, after, draw=True) is None

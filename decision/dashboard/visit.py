@@ -17,6 +17,8 @@ from decision.dashboard.inputs import Range
 from decision.dashboard.links import Links, slug
 from decision.evidence.model import Judgment, Report, Summary
 from decision.evidence.report import build_report, build_summary
+from decision.evidence.rollup import read_history
+from decision.evidence.verdict import judge
 from decision.rollout.status import Fleet, ScenarioStatus
 from decision.store import catalog
 from decision.store.database import Database
@@ -108,6 +110,11 @@ class Visit(Generic[Q]):
     def summary(self, declared: Declaration) -> Summary:
         return build_summary(self.db, declared, **self._bounds())
 
+    def judgment(self, *, of_the_gate: bool = False) -> Judgment:
+        """The verdict without the counts. The gate's is over all workspaces, for who sees them."""
+        workspace = None if of_the_gate and self.viewer.sees_fleet else self.workspace
+        return judge(self.declared, read_history(self.db, self.declared, workspace))
+
     def report(self) -> Report:
         return build_report(
             self.db,
@@ -127,11 +134,6 @@ class Visit(Generic[Q]):
         if found.workspaces is not None and self.workspace not in found.workspaces:
             own |= {"mode": Mode.SHADOW, "percent": 0.0}
         return found.model_copy(update=own)
-
-    def over_all_workspaces(self) -> "Visit[Range]":
-        self.require_fleet()
-        query = self._range.model_copy(update={"workspace": ""})
-        return replace(self, query=query)  # type: ignore[arg-type, return-value]
 
     def on_whole_hours(self) -> "Visit[Q]":
         """The range widened, in its links too: part of an hour is counted from its records."""

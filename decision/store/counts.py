@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from sqlalchemy import Select, bindparam, func, literal_column, select, union_all
+from sqlalchemy import BigInteger, Select, bindparam, func, literal_column, select, union_all
 
 from decision.core.clock import HOUR_US
 from decision.core.vocabulary import DEFAULT_WORKSPACE, SKIPS
@@ -19,6 +19,12 @@ NOT_AN_OUTCOME = count.c.tally >= "a"
 """Only outcomes are written in capitals. As a range of the key, this reads none of their rows."""
 
 _ALL_COUNTED = (DEFAULT_WORKSPACE, POOLED)
+# Written into the statement. Not knowing how many hours it will read, PostgreSQL settles on a plan
+# for a few, which takes twice as long.
+_START, _STOP = (
+    bindparam(name, type_=BigInteger, literal_execute=True) for name in ("start", "stop")
+)
+
 _FOREVER_US = (2**31 - 1) * HOUR_US
 
 
@@ -156,7 +162,7 @@ def _sums(cells: Select[int]) -> Any:
     return (
         select(count.c.cell_id, count.c.tally, *totals)
         .where(count.c.cell_id.in_(cells))
-        .where(count.c.hour >= bindparam("start"), count.c.hour < bindparam("stop"))
+        .where(count.c.hour >= _START, count.c.hour < _STOP)
         .group_by(count.c.cell_id, count.c.tally)
     )
 
@@ -168,7 +174,7 @@ def _uncounted_outcomes(cells: Select[int]) -> Any:
         select(record.c.cell_id, outcome.c.outcome, literal_column("1"), literal_column("0"))
         .join_from(outcome, record, record.c.id == outcome.c.record_id)
         .where(outcome.c.uncounted_in == bindparam("scenario"), (record.c.cell_id + 0).in_(cells))
-        .where(hour >= bindparam("start"), hour < bindparam("stop"))
+        .where(hour >= _START, hour < _STOP)
     )
 
 

@@ -54,13 +54,19 @@ def free_text(value: object) -> str:
 
 @dataclass(frozen=True, slots=True)
 class Fact:
-    """A column that the model reads. `blanks` says whether training saw it empty."""
+    """A column that the model reads. `blanks` says whether training saw it empty.
+
+    A number is read as so many `spread`s from its `middle`, which in training went from `low` to
+    `high`, with a margin.
+    """
 
     name: str
     kind: Literal["number", "category", "text"]
     blanks: bool
     middle: float = 0.0
     spread: float = 1.0
+    low: float = -_FURTHEST
+    high: float = _FURTHEST
     categories: Mapping[str, int] = field(default_factory=dict)
 
     @property

@@ -14,9 +14,13 @@ from decision.providers.local.forest import Forest
 from decision.providers.local.text import Floats, Vocabulary, hashes
 
 
-def softened(inputs: Floats) -> Floats:
-    """Facts as the linear part takes them: outliers held in, and about as strong as the text."""
-    return np.minimum(np.maximum(inputs, -4), 4) * 0.25
+def softened(inputs: Floats, classes: bool) -> Floats:
+    """Facts as the linear part takes them: outliers held in, and about as strong as the text.
+
+    An amount may grow with a fact all along its tail, so it is given more room.
+    """
+    furthest = 4 if classes else 100
+    return np.minimum(np.maximum(inputs, -furthest), furthest) * 0.25
 
 
 def signals(scores: Floats, novelty: Any, votes: Floats | None, classes: bool) -> list[Any]:
@@ -104,7 +108,7 @@ class Model:
             return [blended(self.blend, signals(scores, novelty, None, classes))]
         results = []
         for inputs in self._inputs(facts):
-            linear = scores + softened(inputs) @ self.fact_weights
+            linear = scores + softened(inputs, classes) @ self.fact_weights
             votes = self.forest.votes(np.concatenate((inputs, linear)))
             results.append(blended(self.blend, signals(linear, novelty, votes, classes)))
         return results
@@ -113,7 +117,9 @@ class Model:
         inputs = np.zeros(len(self.fact_weights), np.float32)
         unseen = []
         for start, fact in self._tabular_facts:
-            if placed := fact.place(facts.get(fact.name)):
+            placed = fact.place(facts.get(fact.name))
+            # Past the training range a class stays the same, but an amount may go anywhere.
+            if placed and (self.scale is None or placed[0] or fact.low <= placed[1] <= fact.high):
                 inputs[start + placed[0]] = placed[1]
             else:
                 unseen.append(slice(start, start + fact.width))

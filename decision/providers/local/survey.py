@@ -82,8 +82,10 @@ def _describe(name: str, values: list[Plain], counts: Counter[Plain], source: st
     if _is_numeric(counts):
         numbers = [value for value in values if isinstance(value, float)]
         low, middle, high = np.quantile(numbers, (0.1, 0.5, 0.9)).tolist()
-        spread = (high - low) / 2.5 or (max(numbers) - min(numbers)) / 2 or 1.0
-        return Fact(name, "number", blanks, middle, spread)
+        least, most = min(numbers), max(numbers)
+        spread, margin = (high - low) / 2.5 or (most - least) / 2 or 1.0, (most - least) / 20
+        reach = [(end - middle) / spread for end in (least - margin, most + margin)]
+        return Fact(name, "number", blanks, middle, spread, reach[0], reach[1])
     if len(counts) <= min(MAX_CATEGORIES, max(len(values) / 2, 8)):
         keys = sorted(map(category_key, counts))
         return Fact(name, "category", blanks, categories={key: i for i, key in enumerate(keys)})

@@ -129,7 +129,8 @@ def _fit(
 ) -> Trained:
     text = features.text_features(examples, facts, target.outputs)
     inputs = features.fact_inputs(examples, facts)
-    blocks = [text.matrix, *map(sparse.csr_matrix, (softened(inputs), embedded))]
+    linear = softened(inputs, bool(target.labels))
+    blocks = [text.matrix, *map(sparse.csr_matrix, (linear, embedded))]
     matrix = sparse.hstack(blocks, format="csr", dtype=np.float64)
     # The forest learns from held-out scores, so it wants more of them than calibration does.
     wanted = 100_000 if inputs.size else 20_000

@@ -171,3 +171,15 @@ def test_numbered_classes_stay_classes():
     rows = [row | {"label": intents.index(row["label"])} for row in rows]
     assert len(trained(rows)[1]["labels"]) == 20
     assert trained(rows, "--kind", "score")[1]["labels"] == []
+
+
+def test_an_amount_follows_a_long_tail_and_is_unsure_past_what_training_saw():
+    draw = random.Random(0)
+    sizes = [round(draw.lognormvariate(4, 1), 2) for _ in range(600)]
+    rows = [{"size": size, "age": draw.randrange(90), "label": size / 50} for size in sizes]
+    provider, _ = trained(rows)
+    fee = Score("What fee?", 0, 1000, tolerance=1)
+    tail = 0.9 * max(sizes)
+    assert ask(provider, fee, size=tail, age=30).value == pytest.approx(tail / 50, rel=0.1)
+    assert ask(provider, fee, size=10 * max(sizes), age=30).confidence < 0.8
+    assert ask(provider, fee, size=50, age=900).confidence > 0.9

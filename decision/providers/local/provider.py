@@ -2,13 +2,14 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from enum import Enum
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from decision.core.errors import InputError
-from decision.core.questions import Boolean, Question, Score
+from decision.core.questions import Boolean, Choice, Question, Score
 from decision.core.request import Decline, Proposal, Request
 from decision.core.vocabulary import Reason
 from decision.providers.local.facts import plain
@@ -99,7 +100,9 @@ def _answer(question: Question[Any], label: str) -> Any:
             return question.parse(spelling)
         except InputError:
             continue
-    return None
+    # A database holds an Enum's numbers, where the question's codes are its names.
+    members = map(question.decode, question.options) if isinstance(question, Choice) else ()
+    return next((m for m in members if isinstance(m, Enum) and plain(m) == plain(label)), None)
 
 
 def _choose(question: Question[Any], answers: Sequence[Any], shares: Floats) -> Proposal | Decline:

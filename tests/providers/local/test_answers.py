@@ -63,6 +63,12 @@ def test_a_choice_comes_with_its_whole_distribution(router):
     assert sum(answer.probabilities.values()) == pytest.approx(1)
 
 
+def test_labels_exported_as_an_enums_numbers_give_its_members():
+    team = Enum("Team", {"billing": 1, "tech": 2, "sales": 3})
+    provider, _ = trained([row | {"label": team[row["label"]].value} for row in tickets()])
+    assert ask(provider, Choice("Which?", team), "crash at login").value is team.tech
+
+
 def test_an_enum_gives_members(router):
     team = Enum("Team", {"BILLING": 1, "TECH": 2, "SALES": 3})
     assert ask(router, Choice("Which?", team), "login error").value is team.TECH

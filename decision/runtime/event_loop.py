@@ -43,9 +43,10 @@ class EventLoop:
         """Cancels what is running, waits for that and then for `last`, and stops."""
         loop = self._running.pop(os.getpid(), None)
         if loop is not None:
+            ending = asyncio.run_coroutine_threadsafe(_wind_down(last), loop)
+            ending.add_done_callback(lambda _: loop.call_soon_threadsafe(loop.stop))
             with suppress(TimeoutError):
-                asyncio.run_coroutine_threadsafe(_wind_down(last), loop).result(max(timeout, 0))
-            loop.call_soon_threadsafe(loop.stop)
+                ending.result(max(timeout, 0))
 
 
 class _DaemonExecutor(ThreadPoolExecutor):

@@ -18,6 +18,8 @@ EXIT_S = 3.0
 
 
 class Running(Protocol):
+    def flush(self, timeout: float = ...) -> bool: ...
+
     def close(self, timeout: float = ...) -> None: ...
 
     def _pause(self, timeout: float) -> None: ...
@@ -91,6 +93,10 @@ def _pause_before_uwsgi_forks(frame: FrameType, event: str, _: object) -> None:
 def _in_turn(deadline: float) -> Iterator[tuple[Running, float]]:
     """Each layer, last started first, with its share of the time that is left."""
     layers = list(_running)
+    # They all work meanwhile, so the one with the backlog gets more than its share.
+    together_until = deadline - EXIT_S / 3
+    for layer in layers if len(layers) > 1 else ():
+        layer.flush(together_until - monotonic())
     while layers:
         share = (deadline - monotonic()) / len(layers)
         yield layers.pop(), share

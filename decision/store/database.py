@@ -144,7 +144,7 @@ class Database:
             )
         try:
             lent, own = connect()
-        except (*self._failures, RuntimeError) as error:  # PyMySQL's, for a missing package.
+        except Exception as error:  # Drivers raise anything for an option that they do not know.
             raise store_error(error, self.shown_url, UnreachableError) from None
         if self._is_server:
             sockets.limit_answers(own, limit_s)

@@ -5,6 +5,7 @@ so a read costs one round trip and holds nothing open.
 """
 
 import os
+import re
 import sqlite3
 import time
 from typing import Any
@@ -38,6 +39,7 @@ _DRIVERS = {
     "mariadb": "mysql+pymysql",
 }
 _EXTRAS = {"postgresql": "postgres"}
+_AT_IN_PASSWORD = re.compile(r"://[^:/]*:[^@]*@([^?]*|[^=]*)@")
 
 
 def parse_url(text: str) -> URL:
@@ -51,7 +53,7 @@ def parse_url(text: str) -> URL:
             "database-url: should look like sqlite:///decision.db, "
             "postgresql://user@host/name or mysql://user@host/name"
         ) from None
-    if url.drivername != "sqlite" and "@" in f"{url.host}{url.database}":
+    if url.drivername != "sqlite" and _AT_IN_PASSWORD.search(text):
         # The rest of the password would be shown as the host's name.
         raise ConfigError("database-url: write an @ in the password as %40")
     if url.drivername == "sqlite" and not in_memory(url):
@@ -90,6 +92,8 @@ def build_engine(url: URL) -> Engine:
         )
     except ImportError:
         raise missing_extra(f"A {dialect} store", _EXTRAS.get(dialect, dialect)) from None
+    except (ArgumentError, TypeError, ValueError):
+        raise ConfigError("database-url: an option after the ? has an illegal value") from None
     event.listen(engine, "connect", _ON_CONNECT[dialect])
     if dialect != "sqlite":
         sockets.watch(engine, WAIT_S)

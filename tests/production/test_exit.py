@@ -47,6 +47,21 @@ def test_a_script_that_dies_of_an_exception_loses_nothing(db, database_url):
 
 
 @on("sqlite")
+def test_idle_layers_leave_their_share_of_the_exit_to_one_with_a_backlog(db, database_url):
+    run_host(
+        """
+        provider = lambda request: time.sleep(1) or "new"
+        for _ in range(5):
+            assert DecisionLayer().ready(100)
+        assert layer.ready(100)
+        scenario.decide("old")
+        """,
+        database_url,
+    )
+    assert counted(db) == {"PROPOSED": 1}
+
+
+@on("sqlite")
 def test_the_flush_at_exit_starts_no_thread(db, database_url):
     # As on Python 3.12, which refuses to.
     _, log = run_host(

@@ -118,8 +118,12 @@ class Sandbox:
                 providers=dict(self._providers),
                 observer=self._observe,
                 cap=Budget("sandbox", 0),
+                refused=self._refused,
             )
         )
+
+    def _refused(self, scenario: str, why: str) -> None:
+        self._disagreements.append(f"{scenario}: INVALID_REQUEST, since {why}")
 
     def _observe(self, entry: Entry) -> None:
         record, cell = entry

@@ -71,3 +71,13 @@ def test_a_layer_of_its_own(decision_layer):
     result.assert_outcomes(passed=5, failed=1)
     result.stdout.fnmatch_lines(["*TICKET_ROUTING: baseline tech, proposed billing*"])
     assert not list(pytester.path.glob("*.db"))
+
+
+@pytest.mark.parametrize("mode", ["SHADOW", "ACTIVE"])
+def test_strict_raises_for_a_call_that_never_reached_the_new_logic(make_layer, mode):
+    scenario = make_layer().scenario("ALLOW", QUESTION, rule=lambda request: True)
+    with (
+        pytest.raises(AssertionError, match=r"ALLOW: INVALID_REQUEST, .* not plain data"),
+        Sandbox(mode=mode, strict=True),
+    ):
+        scenario.decide(False, facts={"order": object()})

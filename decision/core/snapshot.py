@@ -19,7 +19,9 @@ from uuid import UUID
 
 from pydantic import AnyUrl, BaseModel, SecretStr
 
+from decision.core.errors import InputError
 from decision.core.questions import is_numpy_boolean, storable
+from decision.core.vocabulary import DEFAULT_WORKSPACE
 
 MAX_FACTS = 256
 MAX_DEPTH = 16
@@ -103,6 +105,14 @@ def as_id(value: object) -> str:
     if len(text) > MAX_ID_CHARS or not (text.isprintable() or storable(text)):
         raise InvalidRequestError(f"an id must be at most {MAX_ID_CHARS} characters of text")
     return text
+
+
+def as_workspace(value: object) -> str:
+    """For labels and queries, which must find what a call stored. Raises `InputError`."""
+    try:
+        return as_id("" if value is None else value) or DEFAULT_WORKSPACE
+    except InvalidRequestError as error:
+        raise InputError(f"workspace: {error}") from None
 
 
 def as_refs(refs: Mapping[str, object]) -> dict[str, str]:

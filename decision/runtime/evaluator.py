@@ -47,7 +47,7 @@ class Evaluator:
         self.timeout_s = declared.policy.timeout_ms / 1000
         self.inline = bool(getattr(plan.provider, "inline", False))
         self._scenario, self._version = declared.scenario, declared.version
-        self._pipeline = plan.pipeline
+        self._pipeline, self._set_inside = plan.pipeline, plan.inside.set
         self._provider: Any = plan.provider
         self._loop, self._breaker, self._observer = loop, breaker, observer
         self._plain_retry_key = retry_key(declared.scenario, declared.version, None)
@@ -70,7 +70,7 @@ class Evaluator:
         request = _new(Request, (*fields, monotonic() + self.timeout_s))
         if not self._pipeline.guards:
             return request, None
-        verdict = _fresh(context).run(self._pipeline.guard, request, catching)
+        verdict = self._fresh(context).run(self._pipeline.guard, request, catching)
         # The provider's time starts when the guards are done.
         return _new(Request, (*fields, monotonic() + self.timeout_s)), verdict
 
@@ -85,7 +85,7 @@ class Evaluator:
         try:
             if self.inline:
                 return self._provider(request)
-            context = _fresh(call[6])
+            context = self._fresh(call[6])
             answer = context.run(self._provider, request)
             if hasattr(type(answer), "__await__"):
                 answer = context.run(self._loop.submit, _in_time(answer, request.deadline)).result()
@@ -99,7 +99,7 @@ class Evaluator:
             self._breaker.note(verdict.reason)
         if self._pipeline.override is None:
             return verdict
-        return _fresh(call[6]).run(self._pipeline.conclude, request, verdict, catching)
+        return self._fresh(call[6]).run(self._pipeline.conclude, request, verdict, catching)
 
     def entry(
         self,
@@ -165,6 +165,12 @@ class Evaluator:
         provider = self.policy.provider
         return Cell(self._scenario, workspace, self._version, mode.value, reason.value, provider)
 
+    def _fresh(self, chosen: Context | None) -> Context:
+        """Holds, of the host's variables, only those that the layer was told to pass on."""
+        context = Context() if chosen is None else chosen.copy()
+        context.run(self._set_inside, True)
+        return context
+
     def _segments_of(self, facts: Mapping[str, Any]) -> str | None:
         chosen = {}
         for name, seen in self._segments.items():
@@ -179,11 +185,6 @@ class Evaluator:
 
 def is_async(provider: object) -> bool:
     return any(map(inspect.iscoroutinefunction, (provider, type(provider).__call__)))
-
-
-def _fresh(context: Context | None) -> Context:
-    """Holds only the variables that the layer was told to pass on."""
-    return Context() if context is None else context.copy()
 
 
 async def _in_time(answer: Awaitable[object], deadline: float) -> object:

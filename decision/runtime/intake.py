@@ -77,6 +77,8 @@ class Intake:
     def follow(self, serving: Serving) -> None:
         self.serving = serving
         self.off = serving.mode is Mode.OFF
+        if self.off:  # Else a backlog would keep the provider at work long after a kill.
+            self.lane.abandon(begun=False)
         self._waits_for_control &= not (self.off or self._process.follower.is_fresh())
         self.may_serve = serving.mode is Mode.ACTIVE or self._waits_for_control
         """While false, calls go straight to `shadow`; else to `serve`, which may have to wait."""
@@ -135,6 +137,8 @@ class Intake:
             if isinstance(error, InvalidRequestError)
             else f"reading it raised {type(error).__name__}"
         )
+        if refused := self._process.setup.forced.refused:
+            refused(self._name, why)
         self._process.warnings.warn(
             ("invalid", self._name, why),
             "%s: a call was skipped as INVALID_REQUEST: %s",

@@ -19,7 +19,7 @@ from decision.core.questions import Question
 from decision.core.record import Record
 from decision.core.request import Guard, Override, Provider
 from decision.core.settings import Settings
-from decision.core.snapshot import MAX_ID_CHARS
+from decision.core.snapshot import MAX_ID_CHARS, as_workspace
 from decision.core.vocabulary import DEFAULT_WORKSPACE
 from decision.providers.services import Services
 from decision.runtime import lifecycle, overrides
@@ -67,7 +67,7 @@ class DecisionLayer:
             raise ConfigError("context must list ContextVar objects")
         settings, given = load_settings(config, section=section), dict(providers or {})
         metrics = metrics_in(REGISTRY if registry is None else registry)
-        self._file = config_file(config)
+        self._file = None if overrides.in_force().settings else config_file(config)
         self._new_setup = partial(Setup, settings, given, metrics, variables, clock, Host())
         with self._naming_the_file():
             self._setup = self._new_setup()
@@ -169,7 +169,7 @@ class DecisionLayer:
         week_ago_us = (until_us or self._setup.clock.micros()) - _DEFAULT_RANGE_US
         which = RecordFilter(
             scenario=name,
-            workspace=None if workspace is None else str(workspace),
+            workspace=None if workspace is None else as_workspace(workspace),
             since_us=week_ago_us if since is None else to_micros(since),
             until_us=until_us,
         )
@@ -197,7 +197,7 @@ class DecisionLayer:
         return build_report(
             self._caught_up(name),
             name,
-            workspace=None if workspace is None else str(workspace),
+            workspace=None if workspace is None else as_workspace(workspace),
             since=since,
             until=until,
             version=version,

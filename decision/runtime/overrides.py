@@ -25,6 +25,7 @@ class Forced:
     observer: Callable[[Entry], None] | None = None
     settings: Settings | None = None
     cap: Budget | None = None
+    refused: Callable[[str, str], None] | None = None
 
     def apply(self, own: Settings) -> Settings:
         settings = self.settings or own
@@ -63,6 +64,7 @@ def forced(
     observer: Callable[[Entry], None] | None = None,
     settings: Settings | None = None,
     cap: Budget | None = None,
+    refused: Callable[[str, str], None] | None = None,
 ) -> Iterator[None]:
     """Inside the block every layer, whether built before or in it, runs with these settings.
 
@@ -75,9 +77,12 @@ def forced(
     - `settings` replaces the layer's own, before the changes above.
     - `cap` is the one budget that all paid calls are charged to, since a fresh ledger knows
       nothing of what the fleet has spent.
+    - `refused` is told the scenario and the cause of each `INVALID_REQUEST`.
     """
     _stack.append(
-        Forced(database_url, mode, inline, lossless, providers or {}, observer, settings, cap)
+        Forced(
+            database_url, mode, inline, lossless, providers or {}, observer, settings, cap, refused
+        )
     )
     try:
         _rebuild_all()

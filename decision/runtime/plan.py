@@ -1,7 +1,8 @@
 """A scenario's code and configuration, resolved once into all that a call needs."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from typing import Any
 
 from decision.core.errors import ConfigError, DecisionError
@@ -29,6 +30,11 @@ class Definition:
     override: Override | None
     version: str | int | None
     declared_us: int
+    inside: ContextVar[bool] = field(default_factory=lambda: ContextVar("inside", default=False))
+    """True in its own guards, provider and override, for which the scenario is OFF.
+
+    Else new logic that falls back on the wrapped function would make new calls without end.
+    """
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +45,7 @@ class Plan:
     declared_us: int
     pipeline: Pipeline
     provider: Provider | None
+    inside: ContextVar[bool]
 
 
 def make_plan(
@@ -75,7 +82,7 @@ def make_plan(
     declaration = Declaration(name, version, definition.question, policy, mode, shown)
     # With no provider to hash, this is not the version that runs elsewhere: it must not be latest.
     declared_us = 0 if mode is Mode.OFF else definition.declared_us
-    return Plan(declaration, declared_us, pipeline, provider)
+    return Plan(declaration, declared_us, pipeline, provider, definition.inside)
 
 
 def _provider(definition: Definition, name: str, providers: Providers) -> Provider | None:

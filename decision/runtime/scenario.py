@@ -8,7 +8,7 @@ from uuid import UUID
 
 from decision.core.errors import InputError, StoreError
 from decision.core.questions import Question
-from decision.core.snapshot import NOT_FLAT, InvalidRequestError, as_facts, as_id
+from decision.core.snapshot import NOT_FLAT, InvalidRequestError, as_facts, as_id, as_workspace
 from decision.core.vocabulary import DEFAULT_WORKSPACE, Mode
 from decision.runtime.binding import Source, make_binder
 from decision.runtime.decision import Decision
@@ -180,8 +180,8 @@ class Scenario(Generic[T]):
             return
         if (subject is None) == (id is None or id is ...):
             raise InputError(f"{self.name}: give a label either subject= or id=")
+        tenant = as_workspace(workspace)
         try:
-            tenant = as_id("" if workspace is None else workspace) or DEFAULT_WORKSPACE
             by_subject, by_id = (None, as_id(id)) if subject is None else (as_id(subject), None)
         except InvalidRequestError as error:
             raise InputError(f"{self.name}: {error}") from None
@@ -264,7 +264,7 @@ class Scenario(Generic[T]):
         intake = self._intake
         if intake is None or not intake.here[0]:
             intake = self._attach()
-        if intake is None or intake.off:
+        if intake is None or intake.off or self._definition.inside.get():
             return None
         try:
             own = facts.copy() if type(facts) is dict else {} if facts is None else as_facts(facts)

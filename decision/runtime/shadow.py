@@ -97,15 +97,16 @@ class Lane:
             return True
         return False
 
-    def abandon(self) -> int:
-        """Counts all that is unfinished as dropped."""
+    def abandon(self, *, begun: bool = True) -> int:
+        """Counts the calls that wait as dropped, and with `begun` those under way too."""
         with self._lock:
-            jobs = [job for job, _ in self._in_hand.values()]
-            jobs += [self.queue.popleft() for _ in range(len(self.queue))]
-            self._in_hand.clear()
-        for workspace, calls in Counter(job[2][3] for job in jobs).items():
-            cell = self._evaluator.skipped_cell(workspace, Mode.SHADOW, Reason.DROPPED)
-            self._writer.skip(cell, calls)
+            jobs = [self.queue.popleft() for _ in range(len(self.queue))]
+            if begun:
+                jobs += [job for job, _ in self._in_hand.values()]
+                self._in_hand.clear()
+            for workspace, calls in Counter(job[2][3] for job in jobs).items():
+                cell = self._evaluator.skipped_cell(workspace, Mode.SHADOW, Reason.DROPPED)
+                self._writer.skip(cell, calls)
         return len(jobs)
 
     def _saturated(self, now: float) -> bool:

@@ -64,12 +64,14 @@ def wrap(scenario: "Scenario[Any]", function: Callable[..., Any], bind: Binder) 
             f"{scenario.name}: wrap a function that returns its answer, not a generator"
         )
 
+    is_inside = scenario._definition.inside.get
+
     def take(args: Any, kwargs: Any) -> tuple[Intake, Taken, object] | None:
         """The snapshot and the unit, from before the legacy function runs. `None` in OFF."""
         intake = scenario._intake
         if intake is None or not intake.here[0]:
             intake = scenario._attach()
-        if intake is None or intake.off:
+        if intake is None or intake.off or is_inside():
             return None
         try:
             facts, size, evidence, subject, workspace, unit = bind(*args, **kwargs)

@@ -1,5 +1,6 @@
 import logging
 import threading
+from enum import Enum
 from time import monotonic
 
 import pytest
@@ -9,7 +10,7 @@ from decision.core.clock import SYSTEM_CLOCK
 from decision.evidence.scope import meant_version
 from decision.runtime import scenario as scenario_module
 from decision.store import catalog
-from tests.support.layers import TEAM, stored_records
+from tests.support.layers import TEAM, stored_reasons, stored_records
 from tests.support.needs import eventually
 
 
@@ -90,3 +91,38 @@ def test_new_logic_with_the_legacy_functions_parameters_is_refused_at_once(make_
         make_layer().scenario("S", TEAM, rule=candidate)
     with pytest.raises(ConfigError, match=r"cannot be called as provider\(request\)"):
         make_layer(providers={"new": candidate})
+
+
+@pytest.mark.parametrize("mode", ["SHADOW", "ACTIVE"])
+@pytest.mark.parametrize("hook", ["rule", "guard"])
+def test_new_logic_that_falls_back_on_the_wrapped_function_makes_no_new_call(
+    make_layer, mode, hook
+):
+    layer = make_layer(mode=mode)
+    scenario = layer.scenario("S", TEAM, **{hook: lambda request: route(**request.facts)})
+    route = scenario.wrap(lambda text: "billing")
+    assert route("hello") == "billing"
+    assert layer.flush()
+    assert list(stored_reasons(layer).values()) == [1]
+
+
+def test_a_kill_drops_the_calls_that_are_waiting(make_layer):
+    asked, go_on = [], threading.Event()
+    layer = make_layer(provider_threads=1)
+    scenario = layer.scenario("S", TEAM, rule=lambda r: asked.append(go_on.wait(20)))
+    assert layer.ready()
+    for _ in range(50):
+        scenario.decide("tech")
+    scenario.kill(reason="test")
+    go_on.set()
+    reasons = stored_reasons(layer)
+    assert len(asked) <= 1
+    assert (reasons["DROPPED"], reasons.total()) == (50 - len(asked), 50)
+
+
+def test_records_and_reports_take_a_workspace_as_decide_does(make_layer):
+    tenant = Enum("Tenant", {"ACME": "acme"}).ACME
+    layer = make_layer()
+    layer.scenario("S", TEAM).decide("tech", workspace=tenant)
+    assert len(stored_records(layer, workspace=tenant)) == 1
+    assert layer.report("S", workspace=tenant).recorded == 1

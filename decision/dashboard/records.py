@@ -101,10 +101,6 @@ def _filter(visit: Visit[RecordsQuery]) -> RecordFilter:
     query = visit.query
     scope = scope_of(visit.scenario, visit.workspace, visit.since, visit.until, visit.clock)
     names = {"subject", "id", "baseline", "effective", "changed", "agreed", "reason", "mode"}
-    wanted = query.model_dump(include=names, mode="json", exclude_none=True)
-    if query.result in (Result.WIN, Result.LOSS):
-        # Only a change is won or lost, and saying so spares a walk through all the rest.
-        wanted.setdefault("changed", True)
     return RecordFilter(
         scenario=scope.scenario,
         workspace=scope.workspace,
@@ -112,7 +108,7 @@ def _filter(visit: Visit[RecordsQuery]) -> RecordFilter:
         until_us=scope.until_us,
         version=query.version and visit.declared.version,
         results=None if query.result is None else [query.result],
-        **wanted,
+        **query.model_dump(include=names, mode="json"),
     )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import Select, func, select
+from sqlalchemy import BigInteger, Select, cast, func, select
 
 from decision.core.clock import HOUR_US, from_micros
 from decision.core.errors import InputError
@@ -140,8 +140,25 @@ def _stretches(
         matches += n
         if matches >= size or index == len(found) - 1:
             finder = by_cell if matches <= _FEW else by_time
+            if which.results is not None and matches <= _FEW:
+                finder = _where_counted(ids, cells, which.results, min(run), max(run))
             yield min(run) * HOUR_US, (max(run) + 1) * HOUR_US, finder
             run, matches = [], 0
+
+
+def _where_counted(
+    ids: Select[str], cells: Select[int], results: Collection[Result], first: int, last: int
+) -> Select[str]:
+    """No index knows who was right, so look only in the hours in which a cell counts a match."""
+    place = (
+        select(count.c.cell_id, (cast(count.c.hour, BigInteger) * HOUR_US).label("start_us"))
+        .where(count.c.cell_id.in_(cells), count.c.tally.in_(_tallies(results)))
+        .where(count.c.n > 0, count.c.hour.between(first, last))
+        .distinct()
+        .subquery()
+    )
+    during = record.c.created_us.between(place.c.start_us, place.c.start_us + HOUR_US - 1)
+    return ids.join_from(place, record, (record.c.cell_id == place.c.cell_id) & during)
 
 
 def _tallies(results: Collection[Result] | None) -> list[str]:

@@ -3,6 +3,7 @@
 import threading
 
 from decision.core.clock import Clock
+from decision.core.request import Usage
 from decision.core.vocabulary import DECLINES, Reason
 
 FAILURES_TO_OPEN = 5
@@ -31,14 +32,16 @@ class Breaker:
             self._retry_at, self._probing = self._now() + OPEN_S, True
             return True
 
-    def note(self, reason: Reason) -> None:
+    def note(self, reason: Reason, usage: Usage | None = None) -> None:
+        # An answer from a cache says nothing of the server.
+        unsent = usage is not None and usage.attempts == 0
         with self._lock:
-            if reason in _SUCCESSES:
+            if reason in _SUCCESSES and not unsent:
                 self._failures, self._probing = 0, False
             elif reason in _FAILURES:
                 self._failures += 1
                 if self._failures == FAILURES_TO_OPEN or self._probing:
                     self._retry_at, self._probing = self._now() + OPEN_S, False
-            elif reason in DECLINES and self._probing:
+            elif (unsent or reason in DECLINES) and self._probing:
                 # The probe showed nothing either way, so the next call is one.
                 self._retry_at, self._probing = 0.0, False

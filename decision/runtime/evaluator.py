@@ -96,7 +96,7 @@ class Evaluator:
     def conclude(self, call: Call, request: Request, answer: object, catching: Catching) -> Verdict:
         verdict = self._pipeline.judge(request, answer)
         if self._breaker is not None:
-            self._breaker.note(verdict.reason)
+            self._breaker.note(verdict.reason, verdict.usage)
         if self._pipeline.override is None:
             return verdict
         return self._fresh(call[6]).run(self._pipeline.conclude, request, verdict, catching)

@@ -119,6 +119,16 @@ def test_five_failures_in_a_row_open_the_breaker(make_layer, server, reply):
     assert (reasons[5:], len(server.requests)) == ([Reason.CIRCUIT_OPEN] * 3, 5)
 
 
+def test_cached_answers_do_not_keep_the_breaker_closed(make_layer, server):
+    _, scenario = serve(make_layer, server.base_url, cache={})
+    assert scenario.decide("billing", evidence="common").reason is Reason.PROPOSED
+    server.reply = failure(500)
+    for number in range(8):
+        scenario.decide("billing", evidence="common")
+        last = scenario.decide("billing", evidence=f"rare {number}")
+    assert (last.reason, len(server.requests)) == (Reason.CIRCUIT_OPEN, 6)
+
+
 @pytest.mark.parametrize(
     ("reply", "usd"),
     [(failure(413), 5), (OVERFLOW, 5), (completion(None, refusal="No."), 5), (GOOD, 0)],

@@ -103,8 +103,12 @@ class DecisionLayer:
         guard: Guard | Sequence[Guard] | None = None,
         override: Override | None = None,
         version: str | int | None = None,
+        default_threshold: float | None = None,
     ) -> Scenario[T]:
-        """Declares a scenario. Raise `version` for a change that a hash of the code cannot see."""
+        """Declares a scenario. Raise `version` for a change that a hash of the code cannot see.
+
+        `default_threshold` applies if the configuration writes no `confidence-threshold` for it.
+        """
         if not (
             isinstance(name, str)
             and name.strip()
@@ -115,7 +119,9 @@ class DecisionLayer:
         if not isinstance(question, Question):
             raise ConfigError(f"{name}: the question must be a Choice, a Boolean or a Score")
         now_us = self._setup.clock.micros()
-        definition = Definition(str.__str__(name), question, rule, guard, override, version, now_us)
+        definition = Definition(
+            str.__str__(name), question, rule, guard, override, version, now_us, default_threshold
+        )
         with self._lock(), self._naming_the_file():
             if name in self._scenarios:
                 raise ConfigError(f"the scenario {name!r} is declared twice on one layer")

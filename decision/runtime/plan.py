@@ -11,7 +11,7 @@ from decision.core.pipeline import Pipeline, check_call
 from decision.core.questions import Question
 from decision.core.record import Declaration
 from decision.core.request import Guard, Override, Provider
-from decision.core.settings import Settings, suggestion
+from decision.core.settings import Policy, Settings, suggestion, validated
 from decision.core.vocabulary import Mode
 from decision.providers.registry import Providers
 from decision.runtime.logs import log
@@ -30,6 +30,7 @@ class Definition:
     override: Override | None
     version: str | int | None
     declared_us: int
+    default_threshold: float | None = None
     inside: ContextVar[bool] = field(default_factory=lambda: ContextVar("inside", default=False))
     """True in its own guards, provider and override, for which the scenario is OFF.
 
@@ -53,6 +54,9 @@ def make_plan(
 ) -> Plan:
     name = definition.name
     mode, policy = settings.mode_of(name), settings.policy_of(name)
+    if definition.default_threshold is not None:
+        default = {"confidence_threshold": definition.default_threshold}
+        policy = validated(Policy, default | policy.model_dump(exclude_unset=True), name)
     pipeline = Pipeline(definition.guard, definition.override, policy.confidence_threshold)
     if definition.rule is not None:
         if not callable(definition.rule):

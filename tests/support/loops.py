@@ -64,7 +64,7 @@ class Rig:
             self.asked.append(request)
             return provider(request)
 
-        defaults = {"mode": "ACTIVE", "provider": "picker", "confidence_threshold": 0}
+        defaults = {"mode": "ACTIVE", "provider": "picker"}
         self.layer = self.make_layer(defaults | settings, providers={"picker": recording})
         loop = DecisionLoop(self.layer, limits=limits)
         self.layer.ready(timeout=20)

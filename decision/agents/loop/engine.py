@@ -27,8 +27,10 @@ class DecisionLoop:
     def __init__(
         self, layer: DecisionLayer, name: str = "DECISION_LOOP", *, limits: Limits | None = None
     ) -> None:
-        self.scenario: Scenario[str] = layer.scenario(name, picks.DECLARED)
         self.limits = limits or Limits()
+        self.scenario: Scenario[str] = layer.scenario(
+            name, picks.DECLARED, default_threshold=self.limits.probability
+        )
 
     def run(
         self,

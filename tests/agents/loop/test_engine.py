@@ -65,7 +65,7 @@ def test_a_pick_at_exactly_the_least_probability_and_lead_passes(rig):
     assert result.status == "done"
 
 
-def test_the_layers_own_threshold_applies_too(rig):
+def test_a_threshold_that_someone_wrote_applies_too(rig):
     result = rig.run(Counter().task(), lambda _: Proposal("add", 0.7), confidence_threshold=0.8)
     assert ending(result) == "needs_review/low_confidence"
 

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
+from decision.core.errors import InputError
+
 SECOND_US = 1_000_000
 HOUR_US = 3600 * SECOND_US
 DAY_US = 24 * HOUR_US
@@ -33,6 +35,8 @@ SYSTEM_CLOCK = Clock()
 
 def to_micros(moment: datetime) -> int:
     """Microseconds since 1970, as the store keeps time. A naive datetime is taken as UTC."""
+    if not isinstance(moment, datetime):
+        raise InputError(f"a time must be a datetime, not a {type(moment).__name__}")
     aware = moment if moment.tzinfo else moment.replace(tzinfo=UTC)
     return (aware - _EPOCH) // _MICROSECOND
 

@@ -2,7 +2,7 @@
 
 from functools import partial
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, ref
 
 from sqlalchemy import event
 from sqlalchemy.orm import Session, SessionTransaction
@@ -30,6 +30,16 @@ def hold_outcome(given: Any, held: HeldOutcome) -> None:
         event.listen(session, "after_transaction_end", _after_end)
     transaction = _innermost(session)
     _held[session].setdefault(id(transaction) if transaction else None, []).append(held)
+    if transaction is None:
+        # With no transaction, these fire no event. To begin one would break the host's `begin()`.
+        for method in ("rollback", "close", "reset"):
+            setattr(session, method, partial(_give_up, ref(session), method))
+
+
+def _give_up(reference: "ref[Session]", method: str) -> None:
+    if (session := reference()) is not None:
+        _held[session].pop(None, None)
+        getattr(type(session), method)(session)
 
 
 def _innermost(session: Session) -> SessionTransaction | None:

@@ -162,6 +162,16 @@ def test_an_async_session_is_followed_too(shared):
     assert outcomes(shared) == ["APPLIED", "PENDING"]
 
 
+@pytest.mark.parametrize("end", ["rollback", "close", "commit", "begin"])
+def test_an_outcome_noted_before_the_transaction_begins_follows_it_too(make_layer, end):
+    layer = make_layer()
+    with Session(create_engine("sqlite://")) as session:
+        layer.scenario("S", TEAM).decide("tech").applied(session)
+        getattr(session, end)()
+        session.commit()
+    assert outcomes(layer) == ["PENDING" if end in ("rollback", "close") else "OBSERVED"]
+
+
 def test_a_scoped_session_works_and_anything_else_is_counted_not_raised(make_layer, registry):
     layer = make_layer(registry=registry)
     scenario = layer.scenario("S", TEAM)

@@ -136,6 +136,14 @@ def test_records_are_those_of_the_last_week_by_default(make_layer):
     assert len(stored_records(layer, since=datetime(2000, 1, 1))) == 1
 
 
+def test_a_time_that_is_no_datetime_is_refused(make_layer):
+    layer = make_layer()
+    layer.scenario("S", TEAM).decide("billing")
+    for read in (layer.records, layer.report):
+        with pytest.raises(InputError, match="must be a datetime, not a str"):
+            read("S", since="7d")
+
+
 def test_an_unknown_scenario_is_an_error_with_a_suggestion(make_layer):
     layer = make_layer()
     layer.scenario("ROUTING", TEAM).decide("billing")

@@ -7,8 +7,7 @@ from decision.agents.router.call import Measured
 from decision.agents.router.errors import Code, RouterError
 from decision.agents.router.settings import Route, RouterSettings, Tier
 from decision.agents.router.task import Task
-from decision.core.pricing import to_micro_usd
-from decision.store.ledger import Balance
+from decision.toolkit import Balance, to_micro_usd
 
 # When no route is left, the first of these that held one back: the host can act on the early ones.
 _REPORTED_FIRST = (

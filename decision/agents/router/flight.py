@@ -18,10 +18,16 @@ from decision.agents.router.eligibility import output_limit
 from decision.agents.router.errors import Code, RouterError
 from decision.agents.router.settings import RouterSettings
 from decision.agents.router.task import budget_of, check_may_call
-from decision.core.pricing import InvalidUsageError, chat_tokens
-from decision.providers.billing import status_of, unbilled
-from decision.providers.remote.wire import EXCHANGE, Exchange
-from decision.store.ledger import BudgetDeniedError, Entry, Ledger
+from decision.toolkit import (
+    BudgetDeniedError,
+    Entry,
+    InvalidUsageError,
+    Ledger,
+    chat_tokens,
+    status_of,
+    unbilled,
+)
+from decision.toolkit.chat import EXCHANGE, Exchange
 
 END = object()
 

@@ -22,8 +22,7 @@ from decision.agents.router.task import (
     check_may_call,
     take_verification,
 )
-from decision.core.errors import missing_extra
-from decision.core.settings import suggestion
+from decision.toolkit import missing_extra, suggestion
 
 try:
     from decision.agents.router.flight import END
@@ -37,7 +36,7 @@ if TYPE_CHECKING:
     from openai.types.chat import ChatCompletion, ChatCompletionChunk
 
     from decision import Decision, DecisionLayer, Request
-    from decision.store.ledger import Balance, Ledger
+    from decision.toolkit import Balance, Ledger
 
 
 class ModelRouter:

@@ -16,10 +16,8 @@ from decision.agents.router.errors import Code, RouterError
 from decision.agents.router.flight import Flight
 from decision.agents.router.settings import Route, RouterSettings
 from decision.agents.router.task import Task
-from decision.providers.llm.provider import openai_client
-from decision.providers.remote.wire import Wire
-from decision.runtime.event_loop import EventLoop
-from decision.store.ledger import Ledger
+from decision.toolkit import EventLoop, Ledger
+from decision.toolkit.chat import Wire, openai_client
 
 _DISCONNECT_S = 1
 

@@ -12,11 +12,20 @@ from typing import Annotated, Any, Self
 from pydantic import Field, model_validator
 
 from decision import InputError
-from decision.core.pricing import MAX_TOKENS, Dollars, Price
-from decision.core.settings import Number, Section, Share, Whole, suggestion, validated
-from decision.providers.llm.settings import ChatEndpoint
-from decision.providers.remote.settings import ModelName
-from decision.runtime.config import read_yaml
+from decision.toolkit import (
+    MAX_TOKENS,
+    ChatEndpoint,
+    Dollars,
+    ModelName,
+    Number,
+    Price,
+    Section,
+    Share,
+    Whole,
+    read_yaml,
+    suggestion,
+    validated,
+)
 
 Positive = Annotated[Whole, Field(ge=1, le=MAX_TOKENS)]
 

@@ -7,8 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from decision.agents.router.errors import Code, RouterError
 from decision.agents.router.settings import RouterSettings, Tier
-from decision.core.pricing import to_micro_usd
-from decision.store.ledger import Budget
+from decision.toolkit import Budget, to_micro_usd
 
 RECENT_VERIFICATIONS = 5
 

@@ -92,7 +92,7 @@ def read_counts(
     have no records, so they count for any hour that the range touches.
     """
     wanted = {"scenario": scenario, "workspaces": _counted(workspace), "version": version}
-    queries = _queries(tuple(by), workspace is not None, version is not None, outcomes)
+    queries = _queries(db.dialect, tuple(by), workspace is not None, version is not None, outcomes)
     first, end = -(-since_us // HOUR_US), until_us // HOUR_US
     edges = {(since_us, min(until_us, first * HOUR_US)), (max(since_us, end * HOUR_US), until_us)}
     rows: list[Any] = []
@@ -129,7 +129,7 @@ class _Queries(NamedTuple):
 
 @lru_cache(maxsize=256)
 def _queries(
-    by: tuple[str, ...], in_workspaces: bool, of_version: bool, outcomes: bool
+    dialect: str, by: tuple[str, ...], in_workspaces: bool, of_version: bool, outcomes: bool
 ) -> _Queries:
     """Built once: that takes longer than running them on a small scenario."""
     cells = select(cell.c.id).where(cell.c.scenario == bindparam("scenario")).correlate(None)
@@ -139,10 +139,10 @@ def _queries(
     if in_workspaces:
         cells = counted
     dimensions = [cell.c[name] for name in by]
-    hours = _sums(counted).where(NOT_AN_OUTCOME)
+    hours = _sums(dialect, counted).where(NOT_AN_OUTCOME)
     if outcomes:
         # One statement, so that an outcome that is being counted is seen exactly once.
-        hours = union_all(_sums(counted), _uncounted_outcomes(cells))
+        hours = union_all(_sums(dialect, counted), _uncounted_outcomes(cells))
     standing = (outcome.c.outcome, record.c.result, record.c.sampled, RETRIED_RECORD)
     records = (
         select(func.count(), func.sum(record.c.cost_micros), *standing, *dimensions)
@@ -152,16 +152,20 @@ def _queries(
         .where(record.c.created_us >= bindparam("start"), record.c.created_us < bindparam("stop"))
         .group_by(*standing, *dimensions)
     )
-    skips = _sums(counted.where(cell.c.reason.in_(SKIPS)))
+    skips = _sums(dialect, counted.where(cell.c.reason.in_(SKIPS)))
     return _Queries(_cut(hours, dimensions), _cut(skips, dimensions), records)
 
 
-def _sums(cells: Select[int]) -> Any:
+def _sums(dialect: str, cells: Select[int]) -> Any:
     """Grouped in the order of the table's key, so that nothing has to be sorted."""
     totals = (func.sum(count.c.n).label("n"), func.sum(count.c.cost_micros).label("cost"))
+    wanted: Any = count.c.cell_id.in_(cells)
+    if dialect == "postgresql":
+        # Given IN, it would sooner scan the counts of every scenario than look these up.
+        wanted = count.c.cell_id == func.any(func.array(cells.scalar_subquery()))
     return (
         select(count.c.cell_id, count.c.tally, *totals)
-        .where(count.c.cell_id.in_(cells))
+        .where(wanted)
         .where(count.c.hour >= _START, count.c.hour < _STOP)
         .group_by(count.c.cell_id, count.c.tally)
     )
@@ -183,6 +187,7 @@ def _cut(query: Any, dimensions: list[Any]) -> Any:
     return (
         select(func.sum(sums.c.n), func.sum(sums.c.cost), sums.c.tally, *dimensions)
         .join_from(sums, cell, cell.c.id == sums.c.cell_id)
+        .where(cell.c.scenario == bindparam("scenario"))
         .group_by(sums.c.tally, *dimensions)
     )
 

@@ -16,13 +16,13 @@ from decision.runtime.batches import Batches
 from decision.runtime.doubts import Doubts
 from decision.runtime.logs import Warnings, cause
 from decision.runtime.metrics import Metrics
+from decision.runtime.settling import Unsettled
 from decision.store.database import Database
 from decision.store.failures import RowsRejectedError
 from decision.store.inserts import Skips
-from decision.store.labels import settle_labels, store_early_labels
-from decision.store.outcomes import count_outcomes, store_outcomes
+from decision.store.labels import store_early_labels
+from decision.store.outcomes import store_outcomes
 from decision.store.retractions import retract
-from decision.store.retries import settle_retries
 from decision.store.rows import Cell, Entry, LabelRow, OutcomeRow, RecordRow
 
 T = TypeVar("T")
@@ -59,8 +59,7 @@ class Writer:
         self._retractions: deque[RecordRow] = deque()
         self._lock = threading.Lock()
         self._skips: Counter[tuple[Cell, int]] = Counter()
-        self._unsettled: tuple[str, str] | None = None
-        self._uncounted: set[str] = set()
+        self._unsettled = Unsettled(db)
         self._settled_at = 0.0
         self._work, self._haste = threading.Event(), threading.Event()
         self._has_work = False
@@ -127,12 +126,11 @@ class Writer:
 
     def note_stored(self, entries: Sequence[Entry]) -> None:
         """These records may be retries, or have labels and outcomes waiting."""
-        ids = [row.id for row, _ in entries]
-        self._widen_unsettled(ids)
+        self._unsettled.add([row.id for row, _ in entries])
+        self._alert()
 
     def note_outcome(self, scenario: str) -> None:
-        with self._lock:
-            self._uncounted.add(scenario)
+        self._unsettled.add(scenarios=[scenario])
         self._alert()
 
     def sync(self, deadline: float) -> bool:
@@ -215,8 +213,9 @@ class Writer:
         self._drain(self._outcomes, self._store_outcomes, "outcome")
         self._drain(self._labels, lambda rows: store_early_labels(self._db, rows), "label")
         if settle:
-            self._settle()
-        elif self._unsettled or self._uncounted:
+            self._unsettled.settle()
+            self._settled_at = monotonic()
+        elif self._unsettled:
             self._alert()
 
     def _store_batches(self) -> None:
@@ -243,8 +242,7 @@ class Writer:
                 "%s: a second, different outcome of a decision was refused; the first is final",
                 row.scenario,
             )
-        with self._lock:
-            self._uncounted.update(row.scenario for row in rows)
+        self._unsettled.add(scenarios=[row.scenario for row in rows])
 
     def _drain(self, held: deque[Row], store: Callable[[Sequence[Row]], None], stage: str) -> None:
         for rows in _front(held):
@@ -263,30 +261,6 @@ class Writer:
             else:
                 self._store_what_is_accepted(rows[: len(rows) // 2], store, stage)
                 self._store_what_is_accepted(rows[len(rows) // 2 :], store, stage)
-
-    def _settle(self) -> None:
-        with self._lock:
-            ids, self._unsettled = self._unsettled, None
-            scenarios, self._uncounted = self._uncounted, set()
-        try:
-            if ids:
-                settle_labels(self._db, *ids)
-                settle_retries(self._db, *ids)
-            if scenarios:
-                count_outcomes(self._db, scenarios)
-        except Exception:
-            with self._lock:
-                self._uncounted |= scenarios
-            if ids:
-                self._widen_unsettled(ids)
-            raise
-        self._settled_at = monotonic()
-
-    def _widen_unsettled(self, ids: Sequence[str]) -> None:
-        with self._lock:
-            ends = [*ids, *(self._unsettled or ())]
-            self._unsettled = (min(ends), max(ends))
-        self._alert()
 
     def _lose(self, entry: Entry) -> None:
         cell = entry[1]

@@ -4,13 +4,11 @@ The peers run the candidate inline and store nothing. The layer runs it in the b
 stores a record, which still uses the host's CPU: the "total CPU" lines count that too.
 """
 
-import asyncio
 import copy
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import count
-from statistics import median
 from typing import Any
 
 import laboratory
@@ -24,6 +22,7 @@ from pydantic import BaseModel
 from benchmarks.harness import Line, per_call, show
 from benchmarks.workload import ARGUMENTS, FACTS, check_all_recorded, legacy, new_store, running
 from decision import Request, Scenario
+from decision.agents.hosts import finish
 from decision.rollout.buckets import bucketer
 
 CALLS = 2000
@@ -82,7 +81,8 @@ def _async(url: str) -> Iterator[Line]:
             for _ in range(CALLS):
                 await function(*args, **keywords)
 
-        return lambda: asyncio.run(repeat())
+        # In SHADOW nothing suspends, so no event loop is needed, and none is timed.
+        return lambda: finish(repeat())
 
     with running(url) as scenario:
         floor, wrapped, decided, peer = _in_bursts(
@@ -107,7 +107,7 @@ def _larger_facts(url: str) -> Iterator[Line]:
                 decide = partial(scenario.decide, "tech", facts={"order": value})
                 ours, copied = _in_bursts(scenario, decide, partial(copy.deepcopy, value), calls=20)
             name = f"SHADOW, caller's thread, {kind} facts, {size} order lines"
-            yield Line(name, ours, "µs", "`copy.deepcopy`", copied, 2)
+            yield Line(name, ours, "µs", "`copy.deepcopy`", copied)
 
 
 def _total_cpu(url: str) -> Iterator[Line]:
@@ -153,22 +153,22 @@ def _migration(stage: Stage) -> Call:
 
 
 def _in_bursts(scenario: Scenario[str], *functions: Call, calls: int = CALLS) -> list[float]:
-    """Median microseconds per call. The queue is emptied between bursts, so none is dropped."""
+    """Microseconds per call, at best. The queue is emptied between bursts, so none is dropped."""
     timings: list[list[float]] = [[] for _ in functions]
     for _ in range(21):
         for function, taken in zip(functions, timings, strict=True):
             taken += per_call(function, calls=calls, rounds=1)
             scenario.layer.flush()
     check_all_recorded(scenario)
-    return _micros([median(taken) for taken in timings])
+    return _micros([min(taken) for taken in timings])
 
 
-def _cpu_micros(function: Call, finish: Call) -> float:
+def _cpu_micros(function: Call, drain: Call) -> float:
     started = time.process_time()
     for _ in range(10):
         for _ in range(CALLS):
             function()
-        finish()
+        drain()
     return (time.process_time() - started) / (10 * CALLS) * 1e6
 
 

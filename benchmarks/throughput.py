@@ -62,12 +62,16 @@ def run() -> Iterator[Line]:
                 size = _bytes(scenario.layer.database) / RECORDS
             with _orm(url) as write, running(url, mode="ACTIVE") as scenario:
                 decide = partial(_decide, scenario)
-                ours, theirs = _in_turns(decide, write, callers=1, calls=300)
+                bare = partial(_bare_write, scenario.layer.database)
+                ours, theirs, floor = _in_turns(decide, write, bare, callers=1, calls=300)
                 crowd, their_crowd = _in_turns(decide, write, callers=CALLERS, calls=50)
                 check_all_recorded(scenario)
         orm = "ORM, a commit per row"
         yield Line(f"SHADOW into the store, {title}", rate, "/s", orm, theirs[0], 10)
         yield Line(f"ACTIVE, one caller, durable, {title}", ours[1], "ms", orm, theirs[1], 2)
+        yield Line(
+            f"ACTIVE, one caller, durable, {title}", ours[1], "ms", "a bare insert", floor[1]
+        )
         yield Line(f"ACTIVE, 16 callers, {title}", crowd[0], "/s", orm, their_crowd[0], 2)
         yield Line(f"ACTIVE, 16 callers, p99, {title}", crowd[2], "ms", orm, their_crowd[2], 1)
         yield Line(f"Storage per record, with indexes, {title}", size, "bytes", "limit", 450, 1)
@@ -112,6 +116,16 @@ def _orm(url: str) -> Iterator[Call]:
 
     yield write
     engine.dispose()
+
+
+def _bare_write(db: Database) -> None:
+    """The floor: the same row through the driver alone, with no deadline and no counts."""
+    values = f"'S', '{next(_subjects)}', 'ACTIVE', 'PROPOSED', 'tech', 'tech', 'tech', 1, 1"
+    names = ", ".join(Row.__table__.columns.keys()[1:])
+    with db.driver() as connection:
+        connection.cursor().execute(
+            f"INSERT INTO judgment_log ({names}) VALUES ({values}, CURRENT_TIMESTAMP)"
+        )
 
 
 def _in_turns(*functions: Call, callers: int, calls: int) -> list[tuple[float, float, float]]:

@@ -10,6 +10,8 @@ from decision.runtime.outcomes import Outcomes
 
 T_co = TypeVar("T_co", covariant=True)
 
+_WHEN_APPLIED = dict.fromkeys(Mode, Outcome.OBSERVED) | {Mode.ACTIVE: Outcome.APPLIED}
+
 
 class Decision(Generic[T_co]):
     """`value` is what the host should act on. `id` is `None` in OFF.
@@ -58,9 +60,7 @@ class Decision(Generic[T_co]):
         `value` is an answer or a short code, by default the decision's own. The first outcome is
         final. A decision that left no record has none.
         """
-        self._note(
-            Outcome.APPLIED if self.mode is Mode.ACTIVE else Outcome.OBSERVED, session, value
-        )
+        self._note(_WHEN_APPLIED[self.mode], session, value)
 
     def not_applied(self, session: object = None, *, value: object = None) -> None:
         """Notes that the host did not act on it. Otherwise as `applied`."""

@@ -88,7 +88,7 @@ class Evaluator:
             context = self._fresh(call[6])
             answer = context.run(self._provider, request)
             if hasattr(type(answer), "__await__"):
-                answer = context.run(self._loop.submit, _in_time(answer, request.deadline)).result()
+                answer = self._loop.run(_in_time(answer, request.deadline), context)
         except catching as error:
             answer = raised(error)
         return answer if self.inline or monotonic() < request.deadline else TIMED_OUT

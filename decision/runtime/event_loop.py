@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from contextvars import Context
 from typing import Any, TypeVar
 
 from decision.runtime.logs import cause, log
@@ -36,6 +37,20 @@ class EventLoop:
         return asyncio.run_coroutine_threadsafe(
             work, self._running.get(os.getpid()) or self.start()
         )
+
+    def run(self, work: Coroutine[Any, Any, T], context: Context) -> T:
+        """Blocks until it is done. Cheaper than `submit`, for work that needs no cancelling."""
+        loop, done = self.start(), threading.Lock()
+        tasks: list[asyncio.Task[T]] = []
+
+        def begin() -> None:
+            tasks.append(loop.create_task(work, context=context))
+            tasks[0].add_done_callback(lambda _: done.release())
+
+        done.acquire()
+        loop.call_soon_threadsafe(begin)
+        done.acquire()
+        return tasks[0].result()
 
     def close(
         self, timeout: float, last: Callable[[], Coroutine[Any, Any, None]] | None = None

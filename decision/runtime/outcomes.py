@@ -1,6 +1,5 @@
 """Takes a decision's outcome to the store: at once, or with the host's transaction."""
 
-import os
 from collections.abc import Callable
 from enum import Enum
 from typing import TYPE_CHECKING, Any
@@ -8,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from decision.core.questions import Question, is_short_code
 from decision.core.vocabulary import Mode, Outcome
 from decision.runtime.logs import cause
+from decision.runtime.presence import presence
 from decision.store.rows import OutcomeRow
 
 if TYPE_CHECKING:
@@ -61,6 +61,7 @@ class Outcomes:
 
     def __init__(self, scenario: str, process: "Process") -> None:
         self._scenario, self._process = scenario, process
+        self._here = presence(process.pid)
 
     def note(
         self,
@@ -74,7 +75,8 @@ class Outcomes:
         setup = self._process.setup
         try:
             code = self._code(question, value)
-            row = OutcomeRow(record_id, outcome._value_, code, setup.clock.micros(), self._scenario)
+            fields = (record_id, outcome._value_, code, setup.clock.micros(), self._scenario)
+            row = tuple.__new__(OutcomeRow, fields)
             if setup.host.session is not None:
                 session = setup.host.session(session)
             if session is None:
@@ -95,7 +97,7 @@ class Outcomes:
     def hand_over(self, row: OutcomeRow, written: bool) -> None:
         process = self._process
         try:
-            if process.pid != os.getpid():
+            if not (process.pid and self._here[0]):
                 process = process.in_this_process()
             if written:
                 process.writer.note_outcome(self._scenario)

@@ -65,19 +65,26 @@ class Bulk:
 
 
 def insert_together(db: Database, parts: Sequence[tuple[Bulk, Rows]]) -> None:
-    """Stores all the parts or none. The last is run last, so its locks are held least long."""
+    """Stores all the parts or none, in one round trip where the server has a way.
+
+    The last is run last, so its locks are held least long.
+    """
     dialect = db.dialect
     statements = [one for bulk, rows in parts if rows for one in bulk.statements(dialect, rows)]
     with db.driver() as connection:
         if dialect == "postgresql":
             texts, values = zip(*reversed(statements), strict=True)
             connection.execute(_one_statement(texts), [*chain.from_iterable(values)])
-            return
-        execute = connection.cursor().execute
-        execute(BEGIN[dialect])
-        for statement in statements:
-            execute(*statement)
-        connection.commit()
+        elif getattr(db.engine.dialect, "is_mariadb", False):
+            texts, values = zip(*statements, strict=True)
+            block = f"BEGIN NOT ATOMIC START TRANSACTION; {'; '.join(texts)}; COMMIT; END"
+            connection.cursor().execute(block, [*chain.from_iterable(values)])
+        else:
+            execute = connection.cursor().execute
+            execute(BEGIN[dialect])
+            for statement in statements:
+                execute(*statement)
+            connection.commit()
 
 
 def fetch(connection: Connection, query: Any) -> list[Any]:
@@ -91,7 +98,7 @@ def fetch(connection: Connection, query: Any) -> list[Any]:
 
 @cache
 def _one_statement(texts: tuple[str, ...]) -> str:
-    """One round trip. PostgreSQL runs the main insert, then the others from last to first."""
+    """PostgreSQL runs the main insert, then the others from last to first."""
     named = ", ".join(f"part{index} AS ({sql})" for index, sql in enumerate(texts[:-1]))
     return f"WITH {named} {texts[-1]}" if named else texts[-1]
 

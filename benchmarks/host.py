@@ -4,6 +4,7 @@ import time
 import tracemalloc
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import count
 from statistics import median, quantiles
 
 from benchmarks.harness import Line, show
@@ -34,7 +35,9 @@ def run() -> Iterator[Line]:
 
 def _tail_latency(url: str, title: str) -> Line:
     with running(url) as scenario:
-        calls = (partial(legacy, *ARGUMENTS), partial(scenario.wrap(legacy), *ARGUMENTS))
+        subjects = count()
+        wrapped = scenario.wrap(subject=lambda *_: next(subjects))(legacy)
+        calls = (partial(legacy, *ARGUMENTS), partial(wrapped, *ARGUMENTS))
         rounds = []
         for _ in range(7):
             rounds.append([_p99_ms(call) for call in calls])

@@ -14,6 +14,8 @@ from decision.store.tables import control
 FLEET = ""
 """The scenario name of the row that speaks for all scenarios."""
 
+_TOTAL_REVISION = select(func.sum(control.c.revision))
+
 
 @dataclass(frozen=True, slots=True)
 class Control:
@@ -65,7 +67,7 @@ def serving(
 def total_revision(db: Database) -> int:
     """Grows with every change, so a poll that finds it the same need read nothing else."""
     with db.read() as connection:
-        return int(connection.scalar(select(func.sum(control.c.revision))) or 0)
+        return int(connection.scalar(_TOTAL_REVISION) or 0)
 
 
 def read_controls(db: Database) -> dict[str, Control]:

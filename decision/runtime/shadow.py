@@ -18,6 +18,7 @@ from decision.runtime.evaluator import SATURATED, TIMED_OUT, Call, Evaluator
 from decision.runtime.ids import Ids
 from decision.runtime.pool import Pool
 from decision.runtime.writer import Writer
+from decision.store.turns import ROWS_PER_TURN
 
 Job = tuple[int, float, Call, Any]
 """A call's number, its time, its input and its baseline."""
@@ -25,7 +26,6 @@ Job = tuple[int, float, Call, Any]
 _SLOW_S = 0.0005
 _STUCK_S = 0.004
 _TURN = 512
-_YIELD_EVERY = 16
 
 
 class Lane:
@@ -126,7 +126,7 @@ class Lane:
                 if other is not me and done > 1 and not self._slow:
                     break
                 # Gives the host the GIL, unless the queue needs all the time that it can get.
-                if not done % _YIELD_EVERY and len(self.queue) * 8 < self.capacity:
+                if not done % ROWS_PER_TURN and len(self.queue) * 8 < self.capacity:
                     sleep(0)
             else:
                 # Other scenarios get their turn at this thread.

@@ -24,6 +24,7 @@ from decision.store.labels import store_early_labels
 from decision.store.outcomes import store_outcomes
 from decision.store.retractions import retract
 from decision.store.rows import Cell, Entry, LabelRow, OutcomeRow, RecordRow
+from decision.store.turns import in_turns
 
 T = TypeVar("T")
 Row = TypeVar("Row", RecordRow, OutcomeRow, LabelRow)
@@ -34,7 +35,7 @@ HELD = 20_000
 SKIP_COUNTS = "counts of skipped calls"
 
 _BATCH = 1024
-_LINGER_S = 0.05
+_LINGER_S = 0.2
 _SETTLE_S = 1.0
 _RETRY_S = 0.25
 
@@ -222,7 +223,8 @@ class Writer:
         for entries in self._batches.store():
             self.failing = False
             self.note_stored(entries)
-            self._metrics.recorded(entries)
+            for some in in_turns(entries):
+                self._metrics.recorded(some)
 
     def _refused(self, error: Exception, entries: Sequence[Entry], skips: Skips) -> None:
         self._warnings.warn("refused", "one record or count was not stored: %s", cause(error))

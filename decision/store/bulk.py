@@ -5,7 +5,7 @@ Each call gives up the GIL, and a busy host keeps it for 5 ms before giving it b
 """
 
 from collections import namedtuple
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
 from itertools import chain
 from types import SimpleNamespace
@@ -16,6 +16,7 @@ from sqlalchemy import Connection, Insert, func, make_url, select
 
 from decision.store.database import Database
 from decision.store.engines import BEGIN
+from decision.store.turns import in_turns
 
 Rows = Sequence[tuple[Any, ...]]
 
@@ -38,12 +39,12 @@ class Bulk:
         if dialect == "postgresql" and len(rows) > 1:
             yield self.sql(dialect, None), (to_json(rows).decode(),)
             return
-        start = 0
-        while left := len(rows) - start:
-            # Powers of two keep the number of distinct statements small enough to cache.
-            size = min(1 << (left.bit_length() - 1), _ROWS_PER_STATEMENT)
-            yield self.sql(dialect, size), (*chain.from_iterable(rows[start : start + size]),)
-            start += size
+        for left in in_turns(rows):
+            while left:
+                # Powers of two keep the number of distinct statements small enough to cache.
+                size = min(1 << (len(left).bit_length() - 1), _ROWS_PER_STATEMENT)
+                yield self.sql(dialect, size), (*chain.from_iterable(left[:size]),)
+                left = left[size:]
 
     def _sql(self, dialect: str, rows: int | None) -> str:
         """With no number, all rows are one JSON parameter: psycopg is slow with many."""
@@ -70,15 +71,15 @@ def insert_together(db: Database, parts: Sequence[tuple[Bulk, Rows]]) -> None:
     The last is run last, so its locks are held least long.
     """
     dialect = db.dialect
-    statements = [one for bulk, rows in parts if rows for one in bulk.statements(dialect, rows)]
+    statements = (one for bulk, rows in parts if rows for one in bulk.statements(dialect, rows))
     with db.driver() as connection:
         if dialect == "postgresql":
-            texts, values = zip(*reversed(statements), strict=True)
+            texts, values = zip(*reversed([*statements]), strict=True)
             connection.execute(_one_statement(texts), [*chain.from_iterable(values)])
         elif getattr(db.engine.dialect, "is_mariadb", False):
-            texts, values = zip(*statements, strict=True)
-            block = f"BEGIN NOT ATOMIC START TRANSACTION; {'; '.join(texts)}; COMMIT; END"
-            connection.cursor().execute(block, [*chain.from_iterable(values)])
+            cursor = connection.cursor()
+            filled = "; ".join(cursor.mogrify(*statement) for statement in statements)
+            cursor.execute(f"BEGIN NOT ATOMIC START TRANSACTION; {filled}; COMMIT; END")
         else:
             execute = connection.cursor().execute
             execute(BEGIN[dialect])
@@ -87,12 +88,12 @@ def insert_together(db: Database, parts: Sequence[tuple[Bulk, Rows]]) -> None:
             connection.commit()
 
 
-def fetch(connection: Connection, query: Any) -> list[Any]:
+def fetch(connection: Connection, query: Any, values: Mapping[str, Any] | None = None) -> list[Any]:
     """All rows, in no order. From SQLite they come as one value, and booleans as 0 and 1."""
     if connection.dialect.name != "sqlite":
-        return list(connection.execute(query).all())
+        return list(connection.execute(query, values).all())
     columns = query.subquery().c
-    text = connection.scalar(select(func.json_group_array(func.json_array(*columns))))
+    text = connection.scalar(select(func.json_group_array(func.json_array(*columns))), values)
     return list(map(_row_type(tuple(columns.keys()))._make, from_json(text or "[]")))
 
 

@@ -23,6 +23,23 @@ _TARGET = (
 )
 _LABELS = Bulk(lambda _: label.insert(), LabelRow._fields)
 _SET_STANDING = update(record).where(record.c.id.in_(bindparam("ids", expanding=True)))
+_ANY_LABEL = select(label.c.id).limit(1)
+_aimed_at = func.coalesce(label.c.record_id, "")
+_could_be_its = _ANY_LABEL.where(
+    label.c.subject == record.c.subject,
+    label.c.workspace == record.c.workspace,
+    unindexed(label.c.scenario) == record.c.scenario,
+    _aimed_at != record.c.id,
+    (_aimed_at == "") | (label.c.created_us >= record.c.created_us),
+)
+_AWAITED = (
+    select(record.c.subject)
+    .distinct()
+    .where(
+        record.c.id.between(bindparam("first"), bindparam("last")),
+        _could_be_its.scalar_subquery().is_not(None),
+    )
+)
 
 
 @dataclass(slots=True)
@@ -88,20 +105,12 @@ def store_early_labels(db: Database, labels: Sequence[LabelRow]) -> None:
 
 def settle_labels(db: Database, first_id: str, last_id: str) -> None:
     """Applies the labels that came before the records with ids in this range."""
-    could_be_its = select(label.c.id).where(
-        label.c.subject == record.c.subject,
-        label.c.workspace == record.c.workspace,
-        unindexed(label.c.scenario) == record.c.scenario,
-        func.coalesce(label.c.record_id, "") != record.c.id,
-        (func.coalesce(label.c.record_id, "") == "") | (label.c.created_us >= record.c.created_us),
-    )
-    awaited = select(record.c.subject).where(
-        record.c.id.between(first_id, last_id), could_be_its.limit(1).scalar_subquery().is_not(None)
-    )
     with db.read() as connection:
-        if connection.scalar(select(label.c.id).limit(1)) is None:
+        if connection.scalar(_ANY_LABEL) is None:
             return
-        subjects = [row.subject for row in fetch(connection, awaited.distinct())]
+        subjects = [
+            row.subject for row in fetch(connection, _AWAITED, {"first": first_id, "last": last_id})
+        ]
     by_id = label.c.record_id.between(first_id, last_id) & unindexed(label.c.subject).is_(None)
     _attach(db, [by_id, *(label.c.subject.in_(part) for part in chunks(subjects))])
 

@@ -6,7 +6,7 @@ A process looks for them after its own commit. Of two that race, the later one s
 from itertools import groupby
 from typing import Any
 
-from sqlalchemy import and_, select, update
+from sqlalchemy import and_, bindparam, select, update
 
 from decision.store.adjustments import STANDING, Adjustments
 from decision.store.bulk import fetch
@@ -18,23 +18,37 @@ from decision.store.tables import record
 _KEY = ("subject", "workspace", "retry_key")
 
 
+def _same(one: Any, other: Any) -> Any:
+    return and_(*(one.c[name] == other.c[name] for name in _KEY))
+
+
+_new, _twin = record.alias("new_record"), record.alias("twin")
+# A scalar subquery is an index probe per new record, however stale the planner's statistics.
+_has_twin = select(_twin.c.id).where(_same(_twin, _new), _twin.c.id != _new.c.id).limit(1)
+_REPEATED = (
+    select(_new.c.scenario)
+    .where(
+        _new.c.id.between(bindparam("first"), bindparam("last")),
+        _has_twin.scalar_subquery().is_not(None),
+    )
+    .distinct()
+)
+_keys = _REPEATED.with_only_columns(*_new.c[_KEY]).subquery()
+_RETRIES = select(record.c.scenario, *record.c[_KEY], *STANDING).join_from(
+    _keys, record, _same(record, _keys)
+)
+
+
 def settle_retries(db: Database, first_id: str, last_id: str) -> None:
     """Marks what the records with ids in this range replace, or are replaced by."""
-    new, twin = record.alias("new_record"), record.alias("twin")
-    # A scalar subquery is an index probe per new record, however stale the planner's statistics.
-    has_twin = select(twin.c.id).where(_same(twin, new), twin.c.id != new.c.id).limit(1)
-    repeated = (new.c.id.between(first_id, last_id), has_twin.scalar_subquery().is_not(None))
+    ids = {"first": first_id, "last": last_id}
     with db.read() as connection:
-        scenarios = set(connection.scalars(select(new.c.scenario).where(*repeated).distinct()))
+        scenarios = set(connection.scalars(_REPEATED, ids))
     if not scenarios:
         return
-    keys = select(*new.c[_KEY]).where(*repeated).distinct().subquery()
-    retries = select(record.c.scenario, *record.c[_KEY], *STANDING).join_from(
-        keys, record, _same(record, keys)
-    )
     with db.write() as connection:
         lock_scenarios(connection, scenarios)
-        rows = fetch(connection, retries)
+        rows = fetch(connection, _RETRIES, ids)
         ordered = sorted(rows, key=lambda row: (row[:4], row.created_us, row.id))
         replaced = [
             row
@@ -44,12 +58,8 @@ def settle_retries(db: Database, first_id: str, last_id: str) -> None:
         ]
         adjustments = Adjustments()
         for part in chunks(replaced):
-            ids = [row.id for row in part]
-            connection.execute(update(record).where(record.c.id.in_(ids)).values(retry_key=None))
+            chosen = record.c.id.in_([row.id for row in part])
+            connection.execute(update(record).where(chosen).values(retry_key=None))
             for row in part:
                 adjustments.move(row, row.result, row.sampled, retried=True)
         adjustments.write(connection)
-
-
-def _same(one: Any, other: Any) -> Any:
-    return and_(*(one.c[name] == other.c[name] for name in _KEY))

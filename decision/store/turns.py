@@ -6,7 +6,7 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
-ROWS_PER_TURN = 16
+ROWS_PER_TURN = 8
 # A batch this large means a backlog, and a busy host keeps the GIL for 5 ms each time.
 _BACKLOG = 512
 

@@ -198,9 +198,10 @@ class TestAViewerLimitedToWorkspaces:
         desk.send(40, "sales", workspace="globex", plan="secret", model="theirs", cost=9)
         desk.send(1, "raise", workspace="globex", subject="theirs")
         desk.losses(60, workspace="globex", plan="free")
+        # Not through the review queue: its draw may fall on one of this viewer's own records.
+        desk.losses(3, workspace="globex", plan="free", sampled=True)
         desk.flush()
         admin = client_of(desk.layer)
-        assert admin.post(f"/api/scenarios/{NAME}/review?workspace=").json()["sampled"]
         rollout = {"percent": 50, "workspaces": ["globex"], "force": True, "reason": "for globex"}
         desk.scenario.rollback(reason="globex complained")
         assert everything() == before

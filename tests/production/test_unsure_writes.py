@@ -14,7 +14,8 @@ from tests.support.needs import eventually
 
 def commit_of(db, mark):
     """What the proxy sees up to the request that commits a write holding `mark`."""
-    return [mark] if db.dialect == "postgresql" else [mark, b"COMMIT"]
+    in_one_request = db.dialect == "postgresql" or db.engine.dialect.is_mariadb
+    return [mark] if in_one_request else [mark, b"COMMIT"]
 
 
 def refuse(db, table, condition):
@@ -54,7 +55,7 @@ def test_calls_of_a_workspace_that_the_database_refuses_are_still_counted(db, da
     assert counted(db) == {"PROPOSED": 1, "STORE_FAILED": 1, "INVALID_REQUEST": 2}
 
 
-@on("postgresql", "mariadb")
+@on("postgresql", "mariadb", "mysql")
 @pytest.mark.parametrize("name", ["shadow", "active"])
 def test_a_commit_whose_reply_is_lost_is_stored_once(name, db, proxy, host):
     started = host(proxy.url)
@@ -65,7 +66,7 @@ def test_a_commit_whose_reply_is_lost_is_stored_once(name, db, proxy, host):
     assert (stored(db, "id"), counted(db)) == ([decision.id], {"PROPOSED": 1})
 
 
-@on("postgresql", "mariadb")
+@on("postgresql", "mariadb", "mysql")
 def test_skip_counts_whose_reply_is_lost_are_stored_once(db, proxy, host):
     started = host(proxy.url)
     proxy.lose_reply(*commit_of(db, b"INVALID_REQUEST"))
@@ -92,7 +93,7 @@ def test_a_record_that_gets_the_lock_after_its_caller_gave_up_is_taken_back(db, 
     assert_never_served(decision, started, db)
 
 
-@on("postgresql", "mariadb")
+@on("postgresql", "mariadb", "mysql")
 def test_so_is_one_that_the_network_delays(db, proxy, host):
     started = host(proxy.url, store_timeout_ms=300)
     proxy.hold_request(*commit_of(db, b"delayed"))
@@ -102,7 +103,7 @@ def test_so_is_one_that_the_network_delays(db, proxy, host):
     assert_never_served(decision, started, db)
 
 
-@on("postgresql", "mariadb")
+@on("postgresql", "mariadb", "mysql")
 def test_so_is_one_that_arrives_long_after_its_connection_was_given_up(
     db, proxy, host, caplog, monkeypatch
 ):

@@ -7,6 +7,7 @@ TITLES = {
     "request_path": "The request path",
     "rules": "Rule tables",
     "throughput": "Into the store",
+    "active_profile": "Inside an ACTIVE call, and several processes",
     "host": "The host",
     "evidence": "Reports, gate and labels",
     "dashboard": "Dashboard",

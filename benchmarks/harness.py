@@ -56,7 +56,7 @@ def show(lines: Iterable[Line]) -> None:
         ratio, target = line.ratio, ""
         theirs = "" if line.theirs is None else f"{line.beside}: {_figure(line.theirs)} {line.unit}"
         if line.target is not None and ratio is not None:
-            target = f"{line.target:.2g}×, {'met' if ratio >= line.target else 'missed'}"
+            target = f"{_figure(line.target)}×, {'met' if ratio >= line.target else 'missed'}"
         shown = "" if ratio is None or ratio == float("inf") else f"{_figure(ratio)}×"
         print(f"| {line.name} | {_figure(line.ours)} {line.unit} | {theirs} | {shown} | {target} |")
         sys.stdout.flush()

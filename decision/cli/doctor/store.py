@@ -67,7 +67,7 @@ def _file_problem(file: Path | None) -> Finding | None:
     if shutil.disk_usage(folder).free < _LEAST_FREE_BYTES:
         return Finding("database", "fail", f"the disk of {folder} is full", "make room on it")
     if file.exists():
-        with closing(sqlite3.connect(f"{file.as_uri()}?mode=rw", WAIT_S, uri=True)) as look:
+        with closing(sqlite3.connect(f"{file.as_uri()}?mode=rw", timeout=WAIT_S, uri=True)) as look:
             if look.execute(f"PRAGMA table_info({VERSION_TABLE})").fetchall():
                 return None
     fix = "the first call creates it; if there should be one, pass --config or change folder"

@@ -6,20 +6,16 @@ With no URL it fills a SQLite file, and then a new database on the server in TES
 A store that an earlier run has filled is used as it is.
 """
 
-import os
 import statistics
 import sys
 import threading
-import uuid
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from http.client import HTTPConnection
-from tempfile import TemporaryDirectory
-
-from sqlalchemy import NullPool, create_engine, make_url
 
 from benchmarks.harness import Line, seconds, show
 from benchmarks.large_store import SCENARIO, fill
+from benchmarks.workload import new_store
 from decision.dashboard.server import Server
 from decision.evidence.bounds import mean_low
 from decision.store import catalog
@@ -52,10 +48,10 @@ def run(records: int = 5_000_000, url: str | None = None) -> Iterator[Line]:
     if url:
         yield from _large(url, records)
         return
-    for scratch in (_sqlite, _postgresql):
-        with scratch() as large:
+    for kind in ("sqlite", "postgresql"):
+        with new_store(kind) as large:
             yield from _large(large, records)
-        with scratch() as wide:
+        with new_store(kind) as wide:
             yield from _wide(wide)
 
 
@@ -101,25 +97,6 @@ def _time(db: Database, pages: dict[str, str], size: str) -> Iterator[Line]:
         client.close()
         server.stop()
         thread.join()
-
-
-@contextmanager
-def _sqlite() -> Iterator[str]:
-    with TemporaryDirectory() as folder:
-        yield f"sqlite:///{folder}/dashboard.db"
-
-
-@contextmanager
-def _postgresql() -> Iterator[str]:
-    usual = "postgresql+psycopg://postgres@127.0.0.1:5432/postgres"
-    url, name = make_url(os.environ.get("TEST_POSTGRES_URL", usual)), f"bench_{uuid.uuid4().hex}"
-    engine = create_engine(url, isolation_level="AUTOCOMMIT", poolclass=NullPool)
-    with engine.connect() as connection:
-        connection.exec_driver_sql(f"CREATE DATABASE {name}")
-        try:
-            yield url.set(database=name).render_as_string(hide_password=False)
-        finally:
-            connection.exec_driver_sql(f"DROP DATABASE {name} WITH (FORCE)")
 
 
 if __name__ == "__main__":

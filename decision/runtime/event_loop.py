@@ -34,9 +34,7 @@ class EventLoop:
 
     def submit(self, work: Coroutine[Any, Any, T]) -> Future[T]:
         """Runs it with a copy of the caller's context. Cancelling the future cancels it."""
-        return asyncio.run_coroutine_threadsafe(
-            work, self._running.get(os.getpid()) or self.start()
-        )
+        return asyncio.run_coroutine_threadsafe(work, self.start())
 
     def run(self, work: Coroutine[Any, Any, T], context: Context) -> T:
         """Blocks until it is done. Cheaper than `submit`, for work that needs no cancelling."""

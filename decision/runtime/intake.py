@@ -123,13 +123,9 @@ class Intake:
         except Exception as error:
             asked = question if isinstance(question, type(self._question)) else self._question
             text = evidence if isinstance(evidence, str) else ""
-            return self._refuse(error, tenant, (facts, text, key, tenant, None, asked, context))
+            return self.refuse(error, tenant, (facts, text, key, tenant, None, asked, context))
 
-    def unreadable(self, error: Exception) -> Refused:
-        """A call whose input could not even be gathered."""
-        return self._refuse(error)
-
-    def _refuse(
+    def refuse(
         self, error: Exception, workspace: str = DEFAULT_WORKSPACE, raw: Call | None = None
     ) -> Refused:
         why = (
@@ -156,7 +152,7 @@ class Intake:
                 legal = None
             lane = self.lane
             if legal is None:
-                taken = self._refuse(InvalidRequestError(_ILLEGAL_BASELINE), taken[3])
+                taken = self.refuse(InvalidRequestError(_ILLEGAL_BASELINE), taken[3])
             elif len(lane.queue) < lane.capacity or self._wait_for_room():
                 number = self._next_number()
                 lane.queue.append((number, self._now(), taken, legal))
@@ -198,7 +194,7 @@ class Intake:
         if call is not None and call is taken:
             if legal is not None:
                 return (yield from self._active.decide(call, legal, baseline))
-            self._refuse(InvalidRequestError(_ILLEGAL_BASELINE))
+            self.refuse(InvalidRequestError(_ILLEGAL_BASELINE))
         return self._active.refuse(call, workspace, legal, baseline)
 
     def _covers(self, serving: Serving, workspace: str, unit: object) -> bool:

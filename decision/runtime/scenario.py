@@ -269,7 +269,7 @@ class Scenario(Generic[T]):
         try:
             own = facts.copy() if type(facts) is dict else {} if facts is None else as_facts(facts)
         except Exception as error:
-            return intake, intake.unreadable(error)
+            return intake, intake.refuse(error)
         return intake, intake.take(own, evidence, subject, workspace, NOT_FLAT, refs, question)
 
     def __repr__(self) -> str:

@@ -76,7 +76,7 @@ def wrap(scenario: "Scenario[Any]", function: Callable[..., Any], bind: Binder) 
         try:
             facts, size, evidence, subject, workspace, unit = bind(*args, **kwargs)
         except Exception as error:
-            return intake, intake.unreadable(error), None
+            return intake, intake.refuse(error), None
         taken = intake.take(facts, evidence, subject, workspace, size)
         return intake, taken, subject if unit is None else unit
 

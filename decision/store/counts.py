@@ -12,6 +12,7 @@ from decision.core.vocabulary import DEFAULT_WORKSPACE, SKIPS
 from decision.store.adjustments import RETRIED_RECORD, standing_tallies
 from decision.store.database import Database
 from decision.store.rows import POOLED
+from decision.store.statements import unindexed
 from decision.store.tables import cell, count, outcome, record
 from decision.store.tallies import CALLS
 
@@ -177,7 +178,9 @@ def _uncounted_outcomes(cells: Select[int]) -> Any:
     return (
         select(record.c.cell_id, outcome.c.outcome, literal_column("1"), literal_column("0"))
         .join_from(outcome, record, record.c.id == outcome.c.record_id)
-        .where(outcome.c.uncounted_in == bindparam("scenario"), (record.c.cell_id + 0).in_(cells))
+        .where(
+            outcome.c.uncounted_in == bindparam("scenario"), unindexed(record.c.cell_id).in_(cells)
+        )
         .where(hour >= _START, hour < _STOP)
     )
 

@@ -37,7 +37,7 @@ def pytest_collection_modifyitems(items):
         kind = item.callspec.params.get("empty_url") if hasattr(item, "callspec") else None
         return (
             kind not in databases.OWN_SERVERS
-            or item.path.parent.name in ("store", "production")
+            or item.path.parent.name in ("store", "production", "compatibility")
             or "ledger" in item.path.name
         )
 

@@ -83,7 +83,7 @@ def upgrade(db: Database) -> bool:
     return True
 
 
-def upgrade_sql(url: str, start: str | None = None) -> str:
+def upgrade_sql(url: str, start: str | None = None, end: str = REVISIONS[-1]) -> str:
     """The DDL that `upgrade` runs on an empty database, or on one at the revision `start`."""
     from alembic import command
 
@@ -91,7 +91,7 @@ def upgrade_sql(url: str, start: str | None = None) -> str:
     config = _alembic_config(url=parse_url(url))
     config.output_buffer = output
     with _alembic_turn():
-        command.upgrade(config, f"{start or 'base'}:head", sql=True)
+        command.upgrade(config, f"{start or 'base'}:{end}", sql=True)
     return output.getvalue()
 
 

@@ -1,0 +1,640 @@
+BEGIN TRANSACTION;
+CREATE TABLE decision_alembic_version (version_num VARCHAR(32) NOT NULL PRIMARY KEY);
+INSERT INTO "decision_alembic_version" VALUES('0001');
+CREATE TABLE decision_audit (
+	id INTEGER NOT NULL, 
+	scenario VARCHAR(128) NOT NULL, 
+	action VARCHAR(32) NOT NULL, 
+	who VARCHAR(128) NOT NULL, 
+	reason TEXT NOT NULL, 
+	mode VARCHAR(8) NOT NULL, 
+	percent DOUBLE NOT NULL, 
+	version VARCHAR(16), 
+	workspaces TEXT, 
+	evidence TEXT, 
+	created_us BIGINT NOT NULL, 
+	PRIMARY KEY (id)
+);
+INSERT INTO "decision_audit" VALUES(1,'REFUND','kill','root@vm','a drill','OFF',0.0,NULL,NULL,'{"scenario":"REFUND","version":"2f5d200e2d52","margin":0.01,"gain":{"estimate":0.0,"low":-0.9577790330840226,"high":0.9577790330840226},"verdict":"INSUFFICIENT","cause":"CALLS_LOST","why":["7.7% of the sampled calls were lost or failed (1 INVALID_REQUEST). Those are not random, so over 5% rules out a PASS.","Remove the cause of INVALID_REQUEST, then raise the scenario''s version to start afresh, or wait for 7 more calls without a loss."],"next_step":"Remove the cause of INVALID_REQUEST, then raise the scenario''s version to start afresh, or wait for 7 more calls without a loss.","labels_needed":null,"evidence":{"observations":6,"changes":3,"ordinary":{"wins":0,"losses":0,"ties":0},"sampled":{"wins":0,"losses":0,"ties":0},"unanswered":0,"unlabelled":3,"lost_share":0.07692307692307693,"models":[]}}',1793623500000000);
+INSERT INTO "decision_audit" VALUES(2,'ROUTE','rollout','root@vm','it wins','ACTIVE',50.0,'873cd745242a',NULL,'{"scenario":"ROUTE","version":"873cd745242a","margin":0.0,"gain":{"estimate":0.3111111111111111,"low":0.14171184551754099,"high":0.4971182653635132},"verdict":"PASS","cause":"GOOD_ENOUGH","why":["The new logic is better than the baseline: its gain is +31.1 points (+14.2 to +49.7).","Changes drawn at random: 14 won, 1 lost.","Labelled changes: 15 won, 0 lost.","Roll it out step by step: decision rollout ROUTE --percent 10"],"next_step":"Roll it out step by step: decision rollout ROUTE --percent 10","labels_needed":null,"evidence":{"observations":90,"changes":30,"ordinary":{"wins":15,"losses":0,"ties":0},"sampled":{"wins":14,"losses":1,"ties":0},"unanswered":0,"unlabelled":0,"lost_share":0.011111111111111112,"models":[]}}',1793623500000000);
+CREATE TABLE decision_batch (
+	writer VARCHAR(32) NOT NULL, 
+	number BIGINT NOT NULL, 
+	written_us BIGINT NOT NULL, 
+	PRIMARY KEY (writer, number)
+);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',1,1793610150000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',2,1793610300000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',3,1793610450000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',4,1793610600000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',5,1793610750000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',6,1793610900000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',7,1793611050000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',8,1793611200000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',9,1793611350000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',10,1793611500000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',11,1793611650000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',12,1793611800000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',13,1793611950000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',14,1793612100000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',15,1793612250000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',16,1793612400000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',17,1793612550000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',18,1793612700000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',19,1793612850000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',20,1793613000000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',21,1793613150000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',22,1793613300000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',23,1793613450000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',24,1793613600000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',25,1793613750000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',26,1793613900000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',27,1793614050000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',28,1793614200000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',29,1793614350000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',30,1793614500000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',31,1793614650000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',32,1793614800000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',33,1793614950000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',34,1793615100000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',35,1793615250000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',36,1793615400000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',37,1793615550000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',38,1793615700000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',39,1793615850000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',40,1793616000000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',41,1793616150000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',42,1793616300000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',43,1793616450000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',44,1793616600000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',45,1793616750000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',46,1793616900000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',47,1793617050000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',48,1793617200000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',49,1793617350000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',50,1793617500000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',51,1793617650000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',52,1793617800000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',53,1793617950000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',54,1793618100000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',55,1793618250000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',56,1793618400000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',57,1793618550000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',58,1793618700000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',59,1793618850000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',60,1793619000000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',61,1793619150000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',62,1793619300000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',63,1793619450000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',64,1793619600000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',65,1793619750000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',66,1793619900000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',67,1793620050000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',68,1793620200000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',69,1793620350000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',70,1793620500000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',71,1793620650000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',72,1793620800000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',73,1793620950000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',74,1793621100000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',75,1793621250000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',76,1793621400000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',77,1793621550000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',78,1793621700000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',79,1793621850000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',80,1793622000000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',81,1793622150000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',82,1793622300000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',83,1793622450000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',84,1793622600000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',85,1793622750000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',86,1793622900000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',87,1793623050000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',88,1793623200000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',89,1793623350000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',90,1793623500000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',91,1793623500000000);
+INSERT INTO "decision_batch" VALUES('dcscs3jk1mleoc0',92,1793623510000000);
+CREATE TABLE decision_budget (
+	name VARCHAR(320) NOT NULL, 
+	period VARCHAR(16) NOT NULL, 
+	limit_micros BIGINT, 
+	spent_micros BIGINT NOT NULL, 
+	held_micros BIGINT NOT NULL, 
+	calls BIGINT NOT NULL, 
+	blocked BOOLEAN NOT NULL, 
+	used_us BIGINT NOT NULL, 
+	PRIMARY KEY (name, period)
+);
+INSERT INTO "decision_budget" VALUES('triage','',5000000,700,300,2,0,1793623510000000);
+CREATE TABLE decision_cell (
+	id BIGINT NOT NULL, 
+	scenario VARCHAR(128) NOT NULL, 
+	workspace VARCHAR(128) NOT NULL, 
+	version VARCHAR(16) NOT NULL, 
+	mode VARCHAR(8) NOT NULL, 
+	reason VARCHAR(16) NOT NULL, 
+	provider VARCHAR(80) NOT NULL, 
+	model VARCHAR(128), 
+	baseline VARCHAR(80), 
+	effective VARCHAR(80), 
+	agreed BOOLEAN, 
+	changed BOOLEAN NOT NULL, 
+	segments TEXT, 
+	pooled_id BIGINT, 
+	PRIMARY KEY (id)
+);
+INSERT INTO "decision_cell" VALUES(852606731699892615,'ROUTE','acme','873cd745242a','SHADOW','PROPOSED','rule',NULL,'tech','billing',0,1,'{"plan":"free"}',1916909174473963606);
+INSERT INTO "decision_cell" VALUES(1301896743843812716,'REFUND','default','2f5d200e2d52','SHADOW','PROPOSED','table',NULL,'false','true',0,1,NULL,NULL);
+INSERT INTO "decision_cell" VALUES(1916909174473963606,'ROUTE','','873cd745242a','SHADOW','PROPOSED','rule',NULL,'tech','billing',0,1,'{"plan":"free"}',NULL);
+INSERT INTO "decision_cell" VALUES(4937011013201135131,'RISK','default','49e747de7ff4','SHADOW','PROPOSED','rule',NULL,'0','10',0,1,NULL,NULL);
+INSERT INTO "decision_cell" VALUES(2354433096846767700,'ROUTE','default','873cd745242a','SHADOW','PROPOSED','rule',NULL,'tech','tech',1,0,'{"plan":"pro"}',NULL);
+INSERT INTO "decision_cell" VALUES(6829482599054052933,'ROUTE','default','873cd745242a','SHADOW','PROPOSED','rule',NULL,'tech','tech',1,0,'{"plan":"free"}',NULL);
+INSERT INTO "decision_cell" VALUES(7193292558249062325,'RISK','default','49e747de7ff4','SHADOW','PROPOSED','rule',NULL,'10','20',0,1,NULL,NULL);
+INSERT INTO "decision_cell" VALUES(8084970019172997490,'ROUTE','default','873cd745242a','SHADOW','PROPOSED','rule',NULL,'tech','billing',0,1,'{"plan":"pro"}',NULL);
+INSERT INTO "decision_cell" VALUES(8543190166240282002,'RISK','default','49e747de7ff4','SHADOW','PROPOSED','rule',NULL,'20','30',0,1,NULL,NULL);
+INSERT INTO "decision_cell" VALUES(3435416376488786726,'RISK','default','49e747de7ff4','SHADOW','PROPOSED','rule',NULL,'30','40',0,1,NULL,NULL);
+INSERT INTO "decision_cell" VALUES(2274619941317540470,'RISK','default','49e747de7ff4','SHADOW','PROPOSED','rule',NULL,'40','50',0,1,NULL,NULL);
+INSERT INTO "decision_cell" VALUES(3276987645759768230,'ROUTE','','873cd745242a','SHADOW','PROPOSED','rule',NULL,'tech','tech',1,0,'{"plan":"pro"}',NULL);
+INSERT INTO "decision_cell" VALUES(7381479655275220350,'ROUTE','acme','873cd745242a','SHADOW','PROPOSED','rule',NULL,'tech','tech',1,0,'{"plan":"pro"}',3276987645759768230);
+INSERT INTO "decision_cell" VALUES(2341390047317117964,'ROUTE','default','873cd745242a','SHADOW','PROPOSED','rule',NULL,'tech','billing',0,1,'{"plan":"free"}',NULL);
+INSERT INTO "decision_cell" VALUES(8670072819530165849,'RISK','default','49e747de7ff4','SHADOW','PROPOSED','rule',NULL,'50','60',0,1,NULL,NULL);
+INSERT INTO "decision_cell" VALUES(8544632893190565919,'ROUTE','default','873cd745242a','SHADOW','GUARD','rule',NULL,'tech','tech',NULL,0,'{"plan":"pro"}',NULL);
+INSERT INTO "decision_cell" VALUES(8731815804563901473,'REFUND','default','2f5d200e2d52','SHADOW','PROPOSED','table',NULL,'false','false',0,0,NULL,NULL);
+INSERT INTO "decision_cell" VALUES(96614553479426184,'RISK','default','49e747de7ff4','SHADOW','PROPOSED','rule',NULL,'60','70',0,1,NULL,NULL);
+INSERT INTO "decision_cell" VALUES(1005571920410467338,'REFUND','default','2f5d200e2d52','SHADOW','BASELINE','table',NULL,'false','false',NULL,0,NULL,NULL);
+INSERT INTO "decision_cell" VALUES(4672481684356372169,'RISK','default','49e747de7ff4','SHADOW','PROPOSED','rule',NULL,'70','80',0,1,NULL,NULL);
+INSERT INTO "decision_cell" VALUES(572257391432738067,'ROUTE','acme','873cd745242a','SHADOW','PROPOSED','rule',NULL,'tech','tech',1,0,'{"plan":"free"}',1929209942501147169);
+INSERT INTO "decision_cell" VALUES(1929209942501147169,'ROUTE','','873cd745242a','SHADOW','PROPOSED','rule',NULL,'tech','tech',1,0,'{"plan":"free"}',NULL);
+INSERT INTO "decision_cell" VALUES(3726760138111335210,'RISK','default','49e747de7ff4','SHADOW','PROPOSED','rule',NULL,'80','90',0,1,NULL,NULL);
+INSERT INTO "decision_cell" VALUES(4776220213240407364,'RISK','default','49e747de7ff4','SHADOW','PROPOSED','rule',NULL,'90','90',0,1,NULL,NULL);
+INSERT INTO "decision_cell" VALUES(2495862778453506775,'ROUTE','','873cd745242a','SHADOW','PROPOSED','rule',NULL,'tech','billing',0,1,'{"plan":"pro"}',NULL);
+INSERT INTO "decision_cell" VALUES(5807837817021976987,'ROUTE','acme','873cd745242a','SHADOW','PROPOSED','rule',NULL,'tech','billing',0,1,'{"plan":"pro"}',2495862778453506775);
+INSERT INTO "decision_cell" VALUES(3631366966481029769,'ROUTE','default','873cd745242a','SHADOW','PROVIDER_ERROR','rule',NULL,'tech','tech',NULL,0,'{"plan":"pro"}',NULL);
+INSERT INTO "decision_cell" VALUES(1117055773883271173,'REFUND','default','2f5d200e2d52','SHADOW','INVALID_REQUEST','table',NULL,NULL,NULL,NULL,0,NULL,NULL);
+INSERT INTO "decision_cell" VALUES(5214812930848417846,'ROUTE','default','873cd745242a','ACTIVE','PROPOSED','rule',NULL,'tech','billing',0,1,NULL,NULL);
+INSERT INTO "decision_cell" VALUES(7144534417317718546,'ROUTE','default','873cd745242a','ACTIVE','PROPOSED','rule',NULL,'tech','tech',1,0,NULL,NULL);
+INSERT INTO "decision_cell" VALUES(873613375313135175,'ROUTE','default','873cd745242a','ACTIVE','PROVIDER_ERROR','rule',NULL,'tech','tech',NULL,0,NULL,NULL);
+INSERT INTO "decision_cell" VALUES(358018280411910281,'ROUTE','default','873cd745242a','SHADOW','PROPOSED','rule',NULL,'tech','tech',1,0,NULL,NULL);
+CREATE TABLE decision_control (
+	scenario VARCHAR(128) NOT NULL, 
+	mode VARCHAR(8) NOT NULL, 
+	percent DOUBLE NOT NULL, 
+	version VARCHAR(16), 
+	workspaces TEXT, 
+	revision BIGINT NOT NULL, 
+	changed_us BIGINT NOT NULL, 
+	expectation TEXT, 
+	PRIMARY KEY (scenario)
+);
+INSERT INTO "decision_control" VALUES('REFUND','OFF',0.0,NULL,NULL,1,1793623500000000,NULL);
+INSERT INTO "decision_control" VALUES('ROUTE','ACTIVE',50.0,'873cd745242a',NULL,1,1793623500000000,'{"share":0.3333333333333333,"share_low":0.18625891816471973,"share_high":0.49985854518374984,"models":[]}');
+CREATE TABLE decision_count (
+	cell_id BIGINT NOT NULL, 
+	tally VARCHAR(32) NOT NULL, 
+	hour INTEGER NOT NULL, 
+	n BIGINT NOT NULL, 
+	cost_micros BIGINT NOT NULL, 
+	PRIMARY KEY (cell_id, tally, hour)
+)
+ WITHOUT ROWID
+
+;
+INSERT INTO "decision_count" VALUES(96614553479426184,'calls',498225,1,0);
+INSERT INTO "decision_count" VALUES(96614553479426184,'loss',498225,1,0);
+INSERT INTO "decision_count" VALUES(358018280411910281,'NOT_APPLIED',498228,3,0);
+INSERT INTO "decision_count" VALUES(358018280411910281,'calls',498228,3,0);
+INSERT INTO "decision_count" VALUES(572257391432738067,'OBSERVED',498225,1,0);
+INSERT INTO "decision_count" VALUES(572257391432738067,'OBSERVED',498226,1,0);
+INSERT INTO "decision_count" VALUES(572257391432738067,'OBSERVED',498228,1,0);
+INSERT INTO "decision_count" VALUES(572257391432738067,'calls',498225,2,0);
+INSERT INTO "decision_count" VALUES(572257391432738067,'calls',498226,1,0);
+INSERT INTO "decision_count" VALUES(572257391432738067,'calls',498227,2,0);
+INSERT INTO "decision_count" VALUES(572257391432738067,'calls',498228,1,0);
+INSERT INTO "decision_count" VALUES(852606731699892615,'OBSERVED',498225,1,0);
+INSERT INTO "decision_count" VALUES(852606731699892615,'OBSERVED',498227,1,0);
+INSERT INTO "decision_count" VALUES(852606731699892615,'calls',498225,1,0);
+INSERT INTO "decision_count" VALUES(852606731699892615,'calls',498226,1,0);
+INSERT INTO "decision_count" VALUES(852606731699892615,'calls',498227,1,0);
+INSERT INTO "decision_count" VALUES(852606731699892615,'loss.sampled',498225,1,0);
+INSERT INTO "decision_count" VALUES(852606731699892615,'win.sampled',498226,1,0);
+INSERT INTO "decision_count" VALUES(852606731699892615,'win.sampled',498227,1,0);
+INSERT INTO "decision_count" VALUES(873613375313135175,'NOT_APPLIED',498228,1,0);
+INSERT INTO "decision_count" VALUES(873613375313135175,'calls',498228,1,0);
+INSERT INTO "decision_count" VALUES(1005571920410467338,'calls',498225,3,0);
+INSERT INTO "decision_count" VALUES(1005571920410467338,'retried',498225,1,0);
+INSERT INTO "decision_count" VALUES(1117055773883271173,'calls',498228,1,0);
+INSERT INTO "decision_count" VALUES(1301896743843812716,'calls',498225,7,0);
+INSERT INTO "decision_count" VALUES(1301896743843812716,'retried',498225,4,0);
+INSERT INTO "decision_count" VALUES(1916909174473963606,'OBSERVED',498225,1,0);
+INSERT INTO "decision_count" VALUES(1916909174473963606,'OBSERVED',498227,1,0);
+INSERT INTO "decision_count" VALUES(1916909174473963606,'calls',498225,1,0);
+INSERT INTO "decision_count" VALUES(1916909174473963606,'calls',498226,1,0);
+INSERT INTO "decision_count" VALUES(1916909174473963606,'calls',498227,1,0);
+INSERT INTO "decision_count" VALUES(1916909174473963606,'loss.sampled',498225,1,0);
+INSERT INTO "decision_count" VALUES(1916909174473963606,'win.sampled',498226,1,0);
+INSERT INTO "decision_count" VALUES(1916909174473963606,'win.sampled',498227,1,0);
+INSERT INTO "decision_count" VALUES(1929209942501147169,'OBSERVED',498225,1,0);
+INSERT INTO "decision_count" VALUES(1929209942501147169,'OBSERVED',498226,1,0);
+INSERT INTO "decision_count" VALUES(1929209942501147169,'OBSERVED',498228,1,0);
+INSERT INTO "decision_count" VALUES(1929209942501147169,'calls',498225,2,0);
+INSERT INTO "decision_count" VALUES(1929209942501147169,'calls',498226,1,0);
+INSERT INTO "decision_count" VALUES(1929209942501147169,'calls',498227,2,0);
+INSERT INTO "decision_count" VALUES(1929209942501147169,'calls',498228,1,0);
+INSERT INTO "decision_count" VALUES(2274619941317540470,'calls',498225,1,0);
+INSERT INTO "decision_count" VALUES(2274619941317540470,'neither',498225,1,0);
+INSERT INTO "decision_count" VALUES(2341390047317117964,'OBSERVED',498225,1,0);
+INSERT INTO "decision_count" VALUES(2341390047317117964,'OBSERVED',498226,2,0);
+INSERT INTO "decision_count" VALUES(2341390047317117964,'OBSERVED',498227,1,0);
+INSERT INTO "decision_count" VALUES(2341390047317117964,'OBSERVED',498228,2,0);
+INSERT INTO "decision_count" VALUES(2341390047317117964,'calls',498225,3,0);
+INSERT INTO "decision_count" VALUES(2341390047317117964,'calls',498226,3,0);
+INSERT INTO "decision_count" VALUES(2341390047317117964,'calls',498227,3,0);
+INSERT INTO "decision_count" VALUES(2341390047317117964,'calls',498228,3,0);
+INSERT INTO "decision_count" VALUES(2341390047317117964,'win.sampled',498225,3,0);
+INSERT INTO "decision_count" VALUES(2341390047317117964,'win.sampled',498226,3,0);
+INSERT INTO "decision_count" VALUES(2341390047317117964,'win.sampled',498227,3,0);
+INSERT INTO "decision_count" VALUES(2341390047317117964,'win.sampled',498228,3,0);
+INSERT INTO "decision_count" VALUES(2354433096846767700,'calls',498225,5,0);
+INSERT INTO "decision_count" VALUES(2354433096846767700,'calls',498226,6,0);
+INSERT INTO "decision_count" VALUES(2354433096846767700,'calls',498227,5,0);
+INSERT INTO "decision_count" VALUES(2354433096846767700,'calls',498228,6,0);
+INSERT INTO "decision_count" VALUES(2495862778453506775,'calls',498225,1,0);
+INSERT INTO "decision_count" VALUES(2495862778453506775,'calls',498226,1,0);
+INSERT INTO "decision_count" VALUES(2495862778453506775,'calls',498228,1,0);
+INSERT INTO "decision_count" VALUES(2495862778453506775,'win',498225,1,0);
+INSERT INTO "decision_count" VALUES(2495862778453506775,'win',498226,1,0);
+INSERT INTO "decision_count" VALUES(2495862778453506775,'win',498228,1,0);
+INSERT INTO "decision_count" VALUES(3276987645759768230,'calls',498225,1,0);
+INSERT INTO "decision_count" VALUES(3276987645759768230,'calls',498226,2,0);
+INSERT INTO "decision_count" VALUES(3276987645759768230,'calls',498227,2,0);
+INSERT INTO "decision_count" VALUES(3276987645759768230,'calls',498228,1,0);
+INSERT INTO "decision_count" VALUES(3435416376488786726,'calls',498225,1,0);
+INSERT INTO "decision_count" VALUES(3435416376488786726,'loss',498225,1,0);
+INSERT INTO "decision_count" VALUES(3631366966481029769,'calls',498227,1,0);
+INSERT INTO "decision_count" VALUES(3726760138111335210,'calls',498225,1,0);
+INSERT INTO "decision_count" VALUES(3726760138111335210,'loss',498225,1,0);
+INSERT INTO "decision_count" VALUES(4672481684356372169,'calls',498225,1,0);
+INSERT INTO "decision_count" VALUES(4672481684356372169,'neither',498225,1,0);
+INSERT INTO "decision_count" VALUES(4776220213240407364,'calls',498225,1,0);
+INSERT INTO "decision_count" VALUES(4776220213240407364,'win',498225,1,0);
+INSERT INTO "decision_count" VALUES(4937011013201135131,'calls',498225,2,0);
+INSERT INTO "decision_count" VALUES(4937011013201135131,'loss',498225,1,0);
+INSERT INTO "decision_count" VALUES(4937011013201135131,'neither',498225,1,0);
+INSERT INTO "decision_count" VALUES(5214812930848417846,'NOT_APPLIED',498228,3,0);
+INSERT INTO "decision_count" VALUES(5214812930848417846,'calls',498228,3,0);
+INSERT INTO "decision_count" VALUES(5807837817021976987,'calls',498225,1,0);
+INSERT INTO "decision_count" VALUES(5807837817021976987,'calls',498226,1,0);
+INSERT INTO "decision_count" VALUES(5807837817021976987,'calls',498228,1,0);
+INSERT INTO "decision_count" VALUES(5807837817021976987,'win',498225,1,0);
+INSERT INTO "decision_count" VALUES(5807837817021976987,'win',498226,1,0);
+INSERT INTO "decision_count" VALUES(5807837817021976987,'win',498228,1,0);
+INSERT INTO "decision_count" VALUES(6829482599054052933,'OBSERVED',498225,3,0);
+INSERT INTO "decision_count" VALUES(6829482599054052933,'OBSERVED',498226,3,0);
+INSERT INTO "decision_count" VALUES(6829482599054052933,'OBSERVED',498227,4,0);
+INSERT INTO "decision_count" VALUES(6829482599054052933,'OBSERVED',498228,2,0);
+INSERT INTO "decision_count" VALUES(6829482599054052933,'calls',498225,6,0);
+INSERT INTO "decision_count" VALUES(6829482599054052933,'calls',498226,7,0);
+INSERT INTO "decision_count" VALUES(6829482599054052933,'calls',498227,6,0);
+INSERT INTO "decision_count" VALUES(6829482599054052933,'calls',498228,5,0);
+INSERT INTO "decision_count" VALUES(7144534417317718546,'NOT_APPLIED',498228,3,0);
+INSERT INTO "decision_count" VALUES(7144534417317718546,'calls',498228,3,0);
+INSERT INTO "decision_count" VALUES(7193292558249062325,'calls',498225,1,0);
+INSERT INTO "decision_count" VALUES(7193292558249062325,'loss',498225,1,0);
+INSERT INTO "decision_count" VALUES(7381479655275220350,'calls',498225,1,0);
+INSERT INTO "decision_count" VALUES(7381479655275220350,'calls',498226,2,0);
+INSERT INTO "decision_count" VALUES(7381479655275220350,'calls',498227,2,0);
+INSERT INTO "decision_count" VALUES(7381479655275220350,'calls',498228,1,0);
+INSERT INTO "decision_count" VALUES(8084970019172997490,'calls',498225,3,0);
+INSERT INTO "decision_count" VALUES(8084970019172997490,'calls',498226,3,0);
+INSERT INTO "decision_count" VALUES(8084970019172997490,'calls',498227,4,0);
+INSERT INTO "decision_count" VALUES(8084970019172997490,'calls',498228,2,0);
+INSERT INTO "decision_count" VALUES(8084970019172997490,'win',498225,3,0);
+INSERT INTO "decision_count" VALUES(8084970019172997490,'win',498226,3,0);
+INSERT INTO "decision_count" VALUES(8084970019172997490,'win',498227,4,0);
+INSERT INTO "decision_count" VALUES(8084970019172997490,'win',498228,2,0);
+INSERT INTO "decision_count" VALUES(8543190166240282002,'calls',498225,1,0);
+INSERT INTO "decision_count" VALUES(8543190166240282002,'neither',498225,1,0);
+INSERT INTO "decision_count" VALUES(8544632893190565919,'calls',498225,1,0);
+INSERT INTO "decision_count" VALUES(8670072819530165849,'calls',498225,2,0);
+INSERT INTO "decision_count" VALUES(8670072819530165849,'loss',498225,1,0);
+INSERT INTO "decision_count" VALUES(8670072819530165849,'neither',498225,1,0);
+INSERT INTO "decision_count" VALUES(8731815804563901473,'calls',498225,2,0);
+INSERT INTO "decision_count" VALUES(8731815804563901473,'retried',498225,1,0);
+CREATE TABLE decision_label (
+	id INTEGER NOT NULL, 
+	scenario VARCHAR(128) NOT NULL, 
+	workspace VARCHAR(128) NOT NULL, 
+	subject VARCHAR(128), 
+	record_id VARCHAR(32), 
+	value VARCHAR(80), 
+	sampled BOOLEAN NOT NULL, 
+	who VARCHAR(128), 
+	created_us BIGINT NOT NULL, 
+	PRIMARY KEY (id)
+);
+INSERT INTO "decision_label" VALUES(1,'RISK','default','0','dcscs3jk1mleoc00000000002','0',0,NULL,1793610150000000);
+INSERT INTO "decision_label" VALUES(2,'ROUTE','acme',NULL,'dcscs3jk1mleoc00000000000','tech',1,NULL,1793610150000000);
+INSERT INTO "decision_label" VALUES(3,'RISK','default','1','dcscs3jk1mleoc00000000006','14.5',0,NULL,1793610300000000);
+INSERT INTO "decision_label" VALUES(4,'RISK','default','2','dcscs3jk1mleoc0000000000a','17',0,NULL,1793610450000000);
+INSERT INTO "decision_label" VALUES(5,'RISK','default','3','dcscs3jk1mleoc0000000000e','31.5',0,NULL,1793610600000000);
+INSERT INTO "decision_label" VALUES(6,'ROUTE','default',NULL,'dcscs3jk1mleoc0000000000c','billing',0,NULL,1793610600000000);
+INSERT INTO "decision_label" VALUES(7,'RISK','default','4','dcscs3jk1mleoc00000000012','34',0,NULL,1793610750000000);
+INSERT INTO "decision_label" VALUES(8,'RISK','default','5','dcscs3jk1mleoc00000000016','48.5',0,NULL,1793610900000000);
+INSERT INTO "decision_label" VALUES(9,'RISK','default','6','dcscs3jk1mleoc0000000001a','51',0,NULL,1793611050000000);
+INSERT INTO "decision_label" VALUES(10,'ROUTE','default',NULL,'dcscs3jk1mleoc00000000018','billing',1,NULL,1793611050000000);
+INSERT INTO "decision_label" VALUES(11,'RISK','default','7','dcscs3jk1mleoc0000000001e','65.5',0,NULL,1793611200000000);
+INSERT INTO "decision_label" VALUES(12,'RISK','default','8','dcscs3jk1mleoc00000000022','68',0,NULL,1793611350000000);
+INSERT INTO "decision_label" VALUES(13,'RISK','default','9','dcscs3jk1mleoc00000000026','82.5',0,NULL,1793611500000000);
+INSERT INTO "decision_label" VALUES(14,'ROUTE','default',NULL,'dcscs3jk1mleoc00000000024','billing',0,NULL,1793611500000000);
+INSERT INTO "decision_label" VALUES(15,'RISK','default','10','dcscs3jk1mleoc0000000002a','85',0,NULL,1793611650000000);
+INSERT INTO "decision_label" VALUES(16,'RISK','default','11','dcscs3jk1mleoc0000000002e','99.5',0,NULL,1793611800000000);
+INSERT INTO "decision_label" VALUES(17,'ROUTE','default',NULL,'dcscs3jk1mleoc00000000030','billing',1,NULL,1793611950000000);
+INSERT INTO "decision_label" VALUES(18,'ROUTE','acme',NULL,'dcscs3jk1mleoc00000000036','billing',0,NULL,1793612400000000);
+INSERT INTO "decision_label" VALUES(19,'ROUTE','default',NULL,'dcscs3jk1mleoc0000000003c','billing',1,NULL,1793612850000000);
+INSERT INTO "decision_label" VALUES(20,'ROUTE','default',NULL,'dcscs3jk1mleoc00000000042','billing',0,NULL,1793613300000000);
+INSERT INTO "decision_label" VALUES(21,'ROUTE','default',NULL,'dcscs3jk1mleoc00000000048','billing',1,NULL,1793613750000000);
+INSERT INTO "decision_label" VALUES(22,'ROUTE','default',NULL,'dcscs3jk1mleoc0000000004e','billing',0,NULL,1793614200000000);
+INSERT INTO "decision_label" VALUES(23,'ROUTE','acme',NULL,'dcscs3jk1mleoc00000000054','billing',1,NULL,1793614650000000);
+INSERT INTO "decision_label" VALUES(24,'ROUTE','default',NULL,'dcscs3jk1mleoc0000000005a','billing',0,NULL,1793615100000000);
+INSERT INTO "decision_label" VALUES(25,'ROUTE','default',NULL,'dcscs3jk1mleoc00000000060','billing',1,NULL,1793615550000000);
+INSERT INTO "decision_label" VALUES(26,'ROUTE','default',NULL,'dcscs3jk1mleoc00000000066','billing',0,NULL,1793616000000000);
+INSERT INTO "decision_label" VALUES(27,'ROUTE','default',NULL,'dcscs3jk1mleoc0000000006c','billing',1,NULL,1793616450000000);
+INSERT INTO "decision_label" VALUES(28,'ROUTE','acme',NULL,'dcscs3jk1mleoc00000000072','billing',0,NULL,1793616900000000);
+INSERT INTO "decision_label" VALUES(29,'ROUTE','default',NULL,'dcscs3jk1mleoc00000000078','billing',1,NULL,1793617350000000);
+INSERT INTO "decision_label" VALUES(30,'ROUTE','default',NULL,'dcscs3jk1mleoc0000000007e','billing',0,NULL,1793617800000000);
+INSERT INTO "decision_label" VALUES(31,'ROUTE','default',NULL,'dcscs3jk1mleoc00000000084','billing',1,NULL,1793618250000000);
+INSERT INTO "decision_label" VALUES(32,'ROUTE','default',NULL,'dcscs3jk1mleoc0000000008a','billing',0,NULL,1793618700000000);
+INSERT INTO "decision_label" VALUES(33,'ROUTE','acme',NULL,'dcscs3jk1mleoc00000000090','billing',1,NULL,1793619150000000);
+INSERT INTO "decision_label" VALUES(34,'ROUTE','default',NULL,'dcscs3jk1mleoc00000000096','billing',0,NULL,1793619600000000);
+INSERT INTO "decision_label" VALUES(35,'ROUTE','default',NULL,'dcscs3jk1mleoc0000000009c','billing',1,NULL,1793620050000000);
+INSERT INTO "decision_label" VALUES(36,'ROUTE','default',NULL,'dcscs3jk1mleoc000000000a2','billing',0,NULL,1793620500000000);
+INSERT INTO "decision_label" VALUES(37,'ROUTE','default',NULL,'dcscs3jk1mleoc000000000a8','billing',1,NULL,1793620950000000);
+INSERT INTO "decision_label" VALUES(38,'ROUTE','acme',NULL,'dcscs3jk1mleoc000000000ae','billing',0,NULL,1793621400000000);
+INSERT INTO "decision_label" VALUES(39,'ROUTE','default',NULL,'dcscs3jk1mleoc000000000b4','billing',1,NULL,1793621850000000);
+INSERT INTO "decision_label" VALUES(40,'ROUTE','default',NULL,'dcscs3jk1mleoc000000000ba','billing',0,NULL,1793622300000000);
+INSERT INTO "decision_label" VALUES(41,'ROUTE','default',NULL,'dcscs3jk1mleoc000000000c0','billing',1,NULL,1793622750000000);
+INSERT INTO "decision_label" VALUES(42,'ROUTE','default',NULL,'dcscs3jk1mleoc000000000c6','billing',0,NULL,1793623200000000);
+INSERT INTO "decision_label" VALUES(43,'REFUND','default','yet to come',NULL,'true',0,NULL,1793623500000000);
+CREATE TABLE decision_outcome (
+	record_id VARCHAR(32) NOT NULL, 
+	outcome VARCHAR(16) NOT NULL, 
+	value VARCHAR(80) NOT NULL, 
+	created_us BIGINT NOT NULL, 
+	uncounted_in VARCHAR(128), 
+	PRIMARY KEY (record_id)
+);
+INSERT INTO "decision_outcome" VALUES('dcscs3jk1mleoc00000000000','OBSERVED','tech',1793610150000000,NULL);
+INSERT INTO "decision_outcome" VALUES('dcscs3jk1mleoc00000000010','OBSERVED','tech',1793610750000000,NULL);
+INSERT INTO "decision_outcome" VALUES('dcscs3jk1mleoc00000000020','OBSERVED','tech',1793611350000000,NULL);
+INSERT INTO "decision_outcome" VALUES('dcscs3jk1mleoc00000000030','OBSERVED','tech',1793611950000000,NULL);
+INSERT INTO "decision_outcome" VALUES('dcscs3jk1mleoc00000000038','OBSERVED','tech',1793612550000000,NULL);
+INSERT INTO "decision_outcome" VALUES('dcscs3jk1mleoc00000000040','OBSERVED','tech',1793613150000000,NULL);
+INSERT INTO "decision_outcome" VALUES('dcscs3jk1mleoc00000000048','OBSERVED','tech',1793613750000000,NULL);
+INSERT INTO "decision_outcome" VALUES('dcscs3jk1mleoc00000000050','OBSERVED','tech',1793614350000000,NULL);
+INSERT INTO "decision_outcome" VALUES('dcscs3jk1mleoc00000000058','OBSERVED','tech',1793614950000000,NULL);
+INSERT INTO "decision_outcome" VALUES('dcscs3jk1mleoc00000000060','OBSERVED','tech',1793615550000000,NULL);
+INSERT INTO "decision_outcome" VALUES('dcscs3jk1mleoc00000000068','OBSERVED','tech',1793616150000000,NULL);
+INSERT INTO "decision_outcome" VALUES('dcscs3jk1mleoc00000000070','OBSERVED','tech',1793616750000000,NULL);
+INSERT INTO "decision_outcome" VALUES('dcscs3jk1mleoc00000000078','OBSERVED','tech',1793617350000000,NULL);
+INSERT INTO "decision_outcome" VALUES('dcscs3jk1mleoc00000000080','OBSERVED','tech',1793617950000000,NULL);
+INSERT INTO "decision_outcome" VALUES('dcscs3jk1mleoc00000000088','OBSERVED','tech',1793618550000000,NULL);
+INSERT INTO "decision_outcome" VALUES('dcscs3jk1mleoc00000000090','OBSERVED','tech',1793619150000000,NULL);
+INSERT INTO "decision_outcome" VALUES('dcscs3jk1mleoc00000000098','OBSERVED','tech',1793619750000000,NULL);
+INSERT INTO "decision_outcome" VALUES('dcscs3jk1mleoc000000000a0','OBSERVED','tech',1793620350000000,NULL);
+INSERT INTO "decision_outcome" VALUES('dcscs3jk1mleoc000000000a8','OBSERVED','tech',1793620950000000,NULL);
+INSERT INTO "decision_outcome" VALUES('dcscs3jk1mleoc000000000b0','OBSERVED','tech',1793621550000000,NULL);
+INSERT INTO "decision_outcome" VALUES('dcscs3jk1mleoc000000000b8','OBSERVED','tech',1793622150000000,NULL);
+INSERT INTO "decision_outcome" VALUES('dcscs3jk1mleoc000000000c0','OBSERVED','tech',1793622750000000,NULL);
+INSERT INTO "decision_outcome" VALUES('dcscs3jk1mleoc000000000c8','OBSERVED','tech',1793623350000000,NULL);
+INSERT INTO "decision_outcome" VALUES('dcscs3jk1mleoc000000000cd','NOT_APPLIED','STALE',1793623501000000,NULL);
+INSERT INTO "decision_outcome" VALUES('dcscs3jk1mleoc000000000ce','NOT_APPLIED','STALE',1793623502000000,NULL);
+INSERT INTO "decision_outcome" VALUES('dcscs3jk1mleoc000000000cf','NOT_APPLIED','STALE',1793623503000000,NULL);
+INSERT INTO "decision_outcome" VALUES('dcscs3jk1mleoc000000000d0','NOT_APPLIED','STALE',1793623504000000,NULL);
+INSERT INTO "decision_outcome" VALUES('dcscs3jk1mleoc000000000d1','NOT_APPLIED','STALE',1793623505000000,NULL);
+INSERT INTO "decision_outcome" VALUES('dcscs3jk1mleoc000000000d2','NOT_APPLIED','STALE',1793623506000000,NULL);
+INSERT INTO "decision_outcome" VALUES('dcscs3jk1mleoc000000000d3','NOT_APPLIED','STALE',1793623507000000,NULL);
+INSERT INTO "decision_outcome" VALUES('dcscs3jk1mleoc000000000d4','NOT_APPLIED','STALE',1793623508000000,NULL);
+INSERT INTO "decision_outcome" VALUES('dcscs3jk1mleoc000000000d5','NOT_APPLIED','STALE',1793623509000000,NULL);
+INSERT INTO "decision_outcome" VALUES('dcscs3jk1mleoc000000000d6','NOT_APPLIED','STALE',1793623510000000,NULL);
+CREATE TABLE decision_record (
+	created_us BIGINT NOT NULL, 
+	cell_id BIGINT NOT NULL, 
+	duration_ms DOUBLE NOT NULL, 
+	confidence DOUBLE, 
+	cost_micros BIGINT, 
+	retry_key INTEGER, 
+	id VARCHAR(32) NOT NULL, 
+	scenario VARCHAR(128) NOT NULL, 
+	workspace VARCHAR(128) NOT NULL, 
+	subject VARCHAR(128), 
+	refs TEXT, 
+	version VARCHAR(16) NOT NULL, 
+	mode VARCHAR(8) NOT NULL, 
+	reason VARCHAR(16) NOT NULL, 
+	baseline VARCHAR(80) NOT NULL, 
+	proposed VARCHAR(80), 
+	effective VARCHAR(80) NOT NULL, 
+	detail VARCHAR(128), 
+	override_reason VARCHAR(128), 
+	label VARCHAR(80), 
+	result VARCHAR(8), 
+	sampled BOOLEAN, 
+	PRIMARY KEY (id)
+);
+INSERT INTO "decision_record" VALUES(1793610150000000,852606731699892615,0.05,0.9,NULL,544197313,'dcscs3jk1mleoc00000000000','ROUTE','acme','0',NULL,'873cd745242a','SHADOW','PROPOSED','tech','billing','billing',NULL,NULL,'tech','loss',1);
+INSERT INTO "decision_record" VALUES(1793610150000000,1301896743843812716,0.023,1.0,NULL,NULL,'dcscs3jk1mleoc00000000001','REFUND','default','顧客0','{"task":"0","attempt":"0"}','2f5d200e2d52','SHADOW','PROPOSED','false','true','true',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "decision_record" VALUES(1793610150000000,4937011013201135131,0.031,1.0,NULL,1561925243,'dcscs3jk1mleoc00000000002','RISK','default','0',NULL,'49e747de7ff4','SHADOW','PROPOSED','0','10','10',NULL,NULL,'0','loss',NULL);
+INSERT INTO "decision_record" VALUES(1793610300000000,2354433096846767700,0.06,0.9,NULL,544197313,'dcscs3jk1mleoc00000000004','ROUTE','default','1',NULL,'873cd745242a','SHADOW','PROPOSED','tech','tech','tech',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "decision_record" VALUES(1793610300000000,1301896743843812716,0.022,1.0,NULL,131847667,'dcscs3jk1mleoc00000000005','REFUND','default','顧客0','{"task":"0","attempt":"1"}','2f5d200e2d52','SHADOW','PROPOSED','false','true','true',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "decision_record" VALUES(1793610300000000,4937011013201135131,0.022,1.0,NULL,1561925243,'dcscs3jk1mleoc00000000006','RISK','default','1',NULL,'49e747de7ff4','SHADOW','PROPOSED','8.5','18.5','18.5',NULL,NULL,'14.5','neither',NULL);
+INSERT INTO "decision_record" VALUES(1793610450000000,6829482599054052933,0.053,0.9,NULL,544197313,'dcscs3jk1mleoc00000000008','ROUTE','default','2',NULL,'873cd745242a','SHADOW','PROPOSED','tech','tech','tech',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "decision_record" VALUES(1793610450000000,1301896743843812716,0.029,1.0,NULL,NULL,'dcscs3jk1mleoc00000000009','REFUND','default','顧客1','{"task":"1","attempt":"0"}','2f5d200e2d52','SHADOW','PROPOSED','false','true','true',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "decision_record" VALUES(1793610450000000,7193292558249062325,0.017,1.0,NULL,1561925243,'dcscs3jk1mleoc0000000000a','RISK','default','2',NULL,'49e747de7ff4','SHADOW','PROPOSED','17','27','27',NULL,NULL,'17','loss',NULL);
+INSERT INTO "decision_record" VALUES(1793610600000000,8084970019172997490,0.043,0.9,NULL,544197313,'dcscs3jk1mleoc0000000000c','ROUTE','default','3',NULL,'873cd745242a','SHADOW','PROPOSED','tech','billing','billing',NULL,NULL,'billing','win',NULL);
+INSERT INTO "decision_record" VALUES(1793610600000000,1301896743843812716,0.018,1.0,NULL,1535501889,'dcscs3jk1mleoc0000000000d','REFUND','default','顧客1','{"task":"1","attempt":"1"}','2f5d200e2d52','SHADOW','PROPOSED','false','true','true',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "decision_record" VALUES(1793610600000000,8543190166240282002,0.016,1.0,NULL,1561925243,'dcscs3jk1mleoc0000000000e','RISK','default','3',NULL,'49e747de7ff4','SHADOW','PROPOSED','25.5','35.5','35.5',NULL,NULL,'31.5','neither',NULL);
+INSERT INTO "decision_record" VALUES(1793610750000000,6829482599054052933,0.036,0.9,NULL,544197313,'dcscs3jk1mleoc00000000010','ROUTE','default','4',NULL,'873cd745242a','SHADOW','PROPOSED','tech','tech','tech',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "decision_record" VALUES(1793610750000000,1301896743843812716,0.016,1.0,NULL,NULL,'dcscs3jk1mleoc00000000011','REFUND','default','顧客2','{"task":"2","attempt":"0"}','2f5d200e2d52','SHADOW','PROPOSED','false','true','true',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "decision_record" VALUES(1793610750000000,3435416376488786726,0.014,1.0,NULL,1561925243,'dcscs3jk1mleoc00000000012','RISK','default','4',NULL,'49e747de7ff4','SHADOW','PROPOSED','34','44','44',NULL,NULL,'34','loss',NULL);
+INSERT INTO "decision_record" VALUES(1793610900000000,7381479655275220350,0.05,0.9,NULL,544197313,'dcscs3jk1mleoc00000000014','ROUTE','acme','5',NULL,'873cd745242a','SHADOW','PROPOSED','tech','tech','tech',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "decision_record" VALUES(1793610900000000,1301896743843812716,0.023,1.0,NULL,1390358966,'dcscs3jk1mleoc00000000015','REFUND','default','顧客2','{"task":"2","attempt":"1"}','2f5d200e2d52','SHADOW','PROPOSED','false','true','true',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "decision_record" VALUES(1793610900000000,2274619941317540470,0.023,1.0,NULL,1561925243,'dcscs3jk1mleoc00000000016','RISK','default','5',NULL,'49e747de7ff4','SHADOW','PROPOSED','42.5','52.5','52.5',NULL,NULL,'48.5','neither',NULL);
+INSERT INTO "decision_record" VALUES(1793611050000000,2341390047317117964,0.047,0.9,NULL,544197313,'dcscs3jk1mleoc00000000018','ROUTE','default','6',NULL,'873cd745242a','SHADOW','PROPOSED','tech','billing','billing',NULL,NULL,'billing','win',1);
+INSERT INTO "decision_record" VALUES(1793611050000000,1301896743843812716,0.024,1.0,NULL,NULL,'dcscs3jk1mleoc00000000019','REFUND','default','顧客3','{"task":"3","attempt":"0"}','2f5d200e2d52','SHADOW','PROPOSED','false','true','true',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "decision_record" VALUES(1793611050000000,8670072819530165849,0.022,1.0,NULL,1561925243,'dcscs3jk1mleoc0000000001a','RISK','default','6',NULL,'49e747de7ff4','SHADOW','PROPOSED','51','61','61',NULL,NULL,'51','loss',NULL);
+INSERT INTO "decision_record" VALUES(1793611200000000,8544632893190565919,0.062,NULL,NULL,544197313,'dcscs3jk1mleoc0000000001c','ROUTE','default','7',NULL,'873cd745242a','SHADOW','GUARD','tech',NULL,'tech','is_blocked',NULL,NULL,NULL,NULL);
+INSERT INTO "decision_record" VALUES(1793611200000000,8731815804563901473,0.057,1.0,NULL,243335684,'dcscs3jk1mleoc0000000001d','REFUND','default','顧客3','{"task":"3","attempt":"1"}','2f5d200e2d52','SHADOW','PROPOSED','false','true','false',NULL,'within',NULL,NULL,NULL);
+INSERT INTO "decision_record" VALUES(1793611200000000,8670072819530165849,0.025,1.0,NULL,1561925243,'dcscs3jk1mleoc0000000001e','RISK','default','7',NULL,'49e747de7ff4','SHADOW','PROPOSED','59.5','69.5','69.5',NULL,NULL,'65.5','neither',NULL);
+INSERT INTO "decision_record" VALUES(1793611350000000,6829482599054052933,0.053,0.9,NULL,544197313,'dcscs3jk1mleoc00000000020','ROUTE','default','8',NULL,'873cd745242a','SHADOW','PROPOSED','tech','tech','tech',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "decision_record" VALUES(1793611350000000,8731815804563901473,0.03,1.0,NULL,NULL,'dcscs3jk1mleoc00000000021','REFUND','default','顧客4','{"task":"4","attempt":"0"}','2f5d200e2d52','SHADOW','PROPOSED','false','true','false',NULL,'within',NULL,NULL,NULL);
+INSERT INTO "decision_record" VALUES(1793611350000000,96614553479426184,0.04,1.0,NULL,1561925243,'dcscs3jk1mleoc00000000022','RISK','default','8',NULL,'49e747de7ff4','SHADOW','PROPOSED','68','78','78',NULL,NULL,'68','loss',NULL);
+INSERT INTO "decision_record" VALUES(1793611500000000,8084970019172997490,0.042,0.9,NULL,544197313,'dcscs3jk1mleoc00000000024','ROUTE','default','9',NULL,'873cd745242a','SHADOW','PROPOSED','tech','billing','billing',NULL,NULL,'billing','win',NULL);
+INSERT INTO "decision_record" VALUES(1793611500000000,1005571920410467338,0.024,NULL,NULL,1080729176,'dcscs3jk1mleoc00000000025','REFUND','default','顧客4','{"task":"4","attempt":"1"}','2f5d200e2d52','SHADOW','BASELINE','false',NULL,'false',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "decision_record" VALUES(1793611500000000,4672481684356372169,0.015,1.0,NULL,1561925243,'dcscs3jk1mleoc00000000026','RISK','default','9',NULL,'49e747de7ff4','SHADOW','PROPOSED','76.5','86.5','86.5',NULL,NULL,'82.5','neither',NULL);
+INSERT INTO "decision_record" VALUES(1793611650000000,572257391432738067,0.051,0.9,NULL,544197313,'dcscs3jk1mleoc00000000028','ROUTE','acme','10',NULL,'873cd745242a','SHADOW','PROPOSED','tech','tech','tech',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "decision_record" VALUES(1793611650000000,1005571920410467338,0.03,NULL,NULL,NULL,'dcscs3jk1mleoc00000000029','REFUND','default','顧客5','{"task":"5","attempt":"0"}','2f5d200e2d52','SHADOW','BASELINE','false',NULL,'false',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "decision_record" VALUES(1793611650000000,3726760138111335210,0.023,1.0,NULL,1561925243,'dcscs3jk1mleoc0000000002a','RISK','default','10',NULL,'49e747de7ff4','SHADOW','PROPOSED','85','95','95',NULL,NULL,'85','loss',NULL);
+INSERT INTO "decision_record" VALUES(1793611800000000,2354433096846767700,0.048,0.9,NULL,544197313,'dcscs3jk1mleoc0000000002c','ROUTE','default','11',NULL,'873cd745242a','SHADOW','PROPOSED','tech','tech','tech',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "decision_record" VALUES(1793611800000000,1005571920410467338,0.028,NULL,NULL,473214442,'dcscs3jk1mleoc0000000002d','REFUND','default','顧客5','{"task":"5","attempt":"1"}','2f5d200e2d52','SHADOW','BASELINE','false',NULL,'false',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "decision_record" VALUES(1793611800000000,4776220213240407364,0.054,1.0,NULL,1561925243,'dcscs3jk1mleoc0000000002e','RISK','default','11',NULL,'49e747de7ff4','SHADOW','PROPOSED','93.5','100','100',NULL,NULL,'99.5','win',NULL);
+INSERT INTO "decision_record" VALUES(1793611950000000,2341390047317117964,0.049,0.9,NULL,544197313,'dcscs3jk1mleoc00000000030','ROUTE','default','12',NULL,'873cd745242a','SHADOW','PROPOSED','tech','billing','billing',NULL,NULL,'billing','win',1);
+INSERT INTO "decision_record" VALUES(1793612100000000,2354433096846767700,0.049,0.9,NULL,544197313,'dcscs3jk1mleoc00000000032','ROUTE','default','13',NULL,'873cd745242a','SHADOW','PROPOSED','tech','tech','tech',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "decision_record" VALUES(1793612250000000,6829482599054052933,0.043,0.9,NULL,544197313,'dcscs3jk1mleoc00000000034','ROUTE','default','14',NULL,'873cd745242a','SHADOW','PROPOSED','tech','tech','tech',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "decision_record" VALUES(1793612400000000,5807837817021976987,0.042,0.9,NULL,544197313,'dcscs3jk1mleoc00000000036','ROUTE','acme','15',NULL,'873cd745242a','SHADOW','PROPOSED','tech','billing','billing',NULL,NULL,'billing','win',NULL);
+INSERT INTO "decision_record" VALUES(1793612550000000,6829482599054052933,0.05,0.9,NULL,544197313,'dcscs3jk1mleoc00000000038','ROUTE','default','16',NULL,'873cd745242a','SHADOW','PROPOSED','tech','tech','tech',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "decision_record" VALUES(1793612700000000,2354433096846767700,0.052,0.9,NULL,544197313,'dcscs3jk1mleoc0000000003a','ROUTE','default','17',NULL,'873cd745242a','SHADOW','PROPOSED','tech','tech','tech',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "decision_record" VALUES(1793612850000000,2341390047317117964,0.035,0.9,NULL,544197313,'dcscs3jk1mleoc0000000003c','ROUTE','default','18',NULL,'873cd745242a','SHADOW','PROPOSED','tech','billing','billing',NULL,NULL,'billing','win',1);
+INSERT INTO "decision_record" VALUES(1793613000000000,2354433096846767700,0.056,0.9,NULL,544197313,'dcscs3jk1mleoc0000000003e','ROUTE','default','19',NULL,'873cd745242a','SHADOW','PROPOSED','tech','tech','tech',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "decision_record" VALUES(1793613150000000,572257391432738067,0.043,0.9,NULL,544197313,'dcscs3jk1mleoc00000000040','ROUTE','acme','20',NULL,'873cd745242a','SHADOW','PROPOSED','tech','tech','tech',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "decision_record" VALUES(1793613300000000,8084970019172997490,0.067,0.9,NULL,544197313,'dcscs3jk1mleoc00000000042','ROUTE','default','21',NULL,'873cd745242a','SHADOW','PROPOSED','tech','billing','billing',NULL,NULL,'billing','win',NULL);
+INSERT INTO "decision_record" VALUES(1793613450000000,6829482599054052933,0.088,0.9,NULL,544197313,'dcscs3jk1mleoc00000000044','ROUTE','default','22',NULL,'873cd745242a','SHADOW','PROPOSED','tech','tech','tech',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "decision_record" VALUES(1793613600000000,2354433096846767700,0.032,0.9,NULL,544197313,'dcscs3jk1mleoc00000000046','ROUTE','default','23',NULL,'873cd745242a','SHADOW','PROPOSED','tech','tech','tech',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "decision_record" VALUES(1793613750000000,2341390047317117964,0.043,0.9,NULL,544197313,'dcscs3jk1mleoc00000000048','ROUTE','default','24',NULL,'873cd745242a','SHADOW','PROPOSED','tech','billing','billing',NULL,NULL,'billing','win',1);
+INSERT INTO "decision_record" VALUES(1793613900000000,7381479655275220350,0.056,0.9,NULL,544197313,'dcscs3jk1mleoc0000000004a','ROUTE','acme','25',NULL,'873cd745242a','SHADOW','PROPOSED','tech','tech','tech',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "decision_record" VALUES(1793614050000000,6829482599054052933,0.05,0.9,NULL,544197313,'dcscs3jk1mleoc0000000004c','ROUTE','default','26',NULL,'873cd745242a','SHADOW','PROPOSED','tech','tech','tech',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "decision_record" VALUES(1793614200000000,8084970019172997490,0.063,0.9,NULL,544197313,'dcscs3jk1mleoc0000000004e','ROUTE','default','27',NULL,'873cd745242a','SHADOW','PROPOSED','tech','billing','billing',NULL,NULL,'billing','win',NULL);
+INSERT INTO "decision_record" VALUES(1793614350000000,6829482599054052933,0.039,0.9,NULL,544197313,'dcscs3jk1mleoc00000000050','ROUTE','default','28',NULL,'873cd745242a','SHADOW','PROPOSED','tech','tech','tech',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "decision_record" VALUES(1793614500000000,2354433096846767700,0.038,0.9,NULL,544197313,'dcscs3jk1mleoc00000000052','ROUTE','default','29',NULL,'873cd745242a','SHADOW','PROPOSED','tech','tech','tech',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "decision_record" VALUES(1793614650000000,852606731699892615,0.029,0.9,NULL,544197313,'dcscs3jk1mleoc00000000054','ROUTE','acme','30',NULL,'873cd745242a','SHADOW','PROPOSED','tech','billing','billing',NULL,NULL,'billing','win',1);
+INSERT INTO "decision_record" VALUES(1793614800000000,2354433096846767700,0.04,0.9,NULL,544197313,'dcscs3jk1mleoc00000000056','ROUTE','default','31',NULL,'873cd745242a','SHADOW','PROPOSED','tech','tech','tech',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "decision_record" VALUES(1793614950000000,6829482599054052933,0.028,0.9,NULL,544197313,'dcscs3jk1mleoc00000000058','ROUTE','default','32',NULL,'873cd745242a','SHADOW','PROPOSED','tech','tech','tech',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "decision_record" VALUES(1793615100000000,8084970019172997490,0.032,0.9,NULL,544197313,'dcscs3jk1mleoc0000000005a','ROUTE','default','33',NULL,'873cd745242a','SHADOW','PROPOSED','tech','billing','billing',NULL,NULL,'billing','win',NULL);
+INSERT INTO "decision_record" VALUES(1793615250000000,6829482599054052933,0.053,0.9,NULL,544197313,'dcscs3jk1mleoc0000000005c','ROUTE','default','34',NULL,'873cd745242a','SHADOW','PROPOSED','tech','tech','tech',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "decision_record" VALUES(1793615400000000,7381479655275220350,0.034,0.9,NULL,544197313,'dcscs3jk1mleoc0000000005e','ROUTE','acme','35',NULL,'873cd745242a','SHADOW','PROPOSED','tech','tech','tech',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "decision_record" VALUES(1793615550000000,2341390047317117964,0.029,0.9,NULL,544197313,'dcscs3jk1mleoc00000000060','ROUTE','default','36',NULL,'873cd745242a','SHADOW','PROPOSED','tech','billing','billing',NULL,NULL,'billing','win',1);
+INSERT INTO "decision_record" VALUES(1793615700000000,2354433096846767700,0.052,0.9,NULL,544197313,'dcscs3jk1mleoc00000000062','ROUTE','default','37',NULL,'873cd745242a','SHADOW','PROPOSED','tech','tech','tech',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "decision_record" VALUES(1793615850000000,6829482599054052933,0.048,0.9,NULL,544197313,'dcscs3jk1mleoc00000000064','ROUTE','default','38',NULL,'873cd745242a','SHADOW','PROPOSED','tech','tech','tech',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "decision_record" VALUES(1793616000000000,8084970019172997490,0.03,0.9,NULL,544197313,'dcscs3jk1mleoc00000000066','ROUTE','default','39',NULL,'873cd745242a','SHADOW','PROPOSED','tech','billing','billing',NULL,NULL,'billing','win',NULL);
+INSERT INTO "decision_record" VALUES(1793616150000000,572257391432738067,0.038,0.9,NULL,544197313,'dcscs3jk1mleoc00000000068','ROUTE','acme','40',NULL,'873cd745242a','SHADOW','PROPOSED','tech','tech','tech',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "decision_record" VALUES(1793616300000000,2354433096846767700,0.037,0.9,NULL,544197313,'dcscs3jk1mleoc0000000006a','ROUTE','default','41',NULL,'873cd745242a','SHADOW','PROPOSED','tech','tech','tech',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "decision_record" VALUES(1793616450000000,2341390047317117964,0.028,0.9,NULL,544197313,'dcscs3jk1mleoc0000000006c','ROUTE','default','42',NULL,'873cd745242a','SHADOW','PROPOSED','tech','billing','billing',NULL,NULL,'billing','win',1);
+INSERT INTO "decision_record" VALUES(1793616600000000,2354433096846767700,0.071,0.9,NULL,544197313,'dcscs3jk1mleoc0000000006e','ROUTE','default','43',NULL,'873cd745242a','SHADOW','PROPOSED','tech','tech','tech',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "decision_record" VALUES(1793616750000000,6829482599054052933,0.035,0.9,NULL,544197313,'dcscs3jk1mleoc00000000070','ROUTE','default','44',NULL,'873cd745242a','SHADOW','PROPOSED','tech','tech','tech',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "decision_record" VALUES(1793616900000000,5807837817021976987,0.04,0.9,NULL,544197313,'dcscs3jk1mleoc00000000072','ROUTE','acme','45',NULL,'873cd745242a','SHADOW','PROPOSED','tech','billing','billing',NULL,NULL,'billing','win',NULL);
+INSERT INTO "decision_record" VALUES(1793617050000000,6829482599054052933,0.038,0.9,NULL,544197313,'dcscs3jk1mleoc00000000074','ROUTE','default','46',NULL,'873cd745242a','SHADOW','PROPOSED','tech','tech','tech',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "decision_record" VALUES(1793617200000000,2354433096846767700,0.03,0.9,NULL,544197313,'dcscs3jk1mleoc00000000076','ROUTE','default','47',NULL,'873cd745242a','SHADOW','PROPOSED','tech','tech','tech',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "decision_record" VALUES(1793617350000000,2341390047317117964,0.027,0.9,NULL,544197313,'dcscs3jk1mleoc00000000078','ROUTE','default','48',NULL,'873cd745242a','SHADOW','PROPOSED','tech','billing','billing',NULL,NULL,'billing','win',1);
+INSERT INTO "decision_record" VALUES(1793617500000000,3631366966481029769,0.049,NULL,NULL,544197313,'dcscs3jk1mleoc0000000007a','ROUTE','default','49',NULL,'873cd745242a','SHADOW','PROVIDER_ERROR','tech',NULL,'tech','KeyError',NULL,NULL,NULL,NULL);
+INSERT INTO "decision_record" VALUES(1793617650000000,572257391432738067,0.046,0.9,NULL,544197313,'dcscs3jk1mleoc0000000007c','ROUTE','acme','50',NULL,'873cd745242a','SHADOW','PROPOSED','tech','tech','tech',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "decision_record" VALUES(1793617800000000,8084970019172997490,0.044,0.9,NULL,544197313,'dcscs3jk1mleoc0000000007e','ROUTE','default','51',NULL,'873cd745242a','SHADOW','PROPOSED','tech','billing','billing',NULL,NULL,'billing','win',NULL);
+INSERT INTO "decision_record" VALUES(1793617950000000,6829482599054052933,0.05,0.9,NULL,544197313,'dcscs3jk1mleoc00000000080','ROUTE','default','52',NULL,'873cd745242a','SHADOW','PROPOSED','tech','tech','tech',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "decision_record" VALUES(1793618100000000,2354433096846767700,0.073,0.9,NULL,544197313,'dcscs3jk1mleoc00000000082','ROUTE','default','53',NULL,'873cd745242a','SHADOW','PROPOSED','tech','tech','tech',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "decision_record" VALUES(1793618250000000,2341390047317117964,0.042,0.9,NULL,544197313,'dcscs3jk1mleoc00000000084','ROUTE','default','54',NULL,'873cd745242a','SHADOW','PROPOSED','tech','billing','billing',NULL,NULL,'billing','win',1);
+INSERT INTO "decision_record" VALUES(1793618400000000,7381479655275220350,0.047,0.9,NULL,544197313,'dcscs3jk1mleoc00000000086','ROUTE','acme','55',NULL,'873cd745242a','SHADOW','PROPOSED','tech','tech','tech',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "decision_record" VALUES(1793618550000000,6829482599054052933,0.047,0.9,NULL,544197313,'dcscs3jk1mleoc00000000088','ROUTE','default','56',NULL,'873cd745242a','SHADOW','PROPOSED','tech','tech','tech',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "decision_record" VALUES(1793618700000000,8084970019172997490,0.047,0.9,NULL,544197313,'dcscs3jk1mleoc0000000008a','ROUTE','default','57',NULL,'873cd745242a','SHADOW','PROPOSED','tech','billing','billing',NULL,NULL,'billing','win',NULL);
+INSERT INTO "decision_record" VALUES(1793618850000000,6829482599054052933,0.052,0.9,NULL,544197313,'dcscs3jk1mleoc0000000008c','ROUTE','default','58',NULL,'873cd745242a','SHADOW','PROPOSED','tech','tech','tech',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "decision_record" VALUES(1793619000000000,2354433096846767700,0.042,0.9,NULL,544197313,'dcscs3jk1mleoc0000000008e','ROUTE','default','59',NULL,'873cd745242a','SHADOW','PROPOSED','tech','tech','tech',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "decision_record" VALUES(1793619150000000,852606731699892615,0.038,0.9,NULL,544197313,'dcscs3jk1mleoc00000000090','ROUTE','acme','60',NULL,'873cd745242a','SHADOW','PROPOSED','tech','billing','billing',NULL,NULL,'billing','win',1);
+INSERT INTO "decision_record" VALUES(1793619300000000,2354433096846767700,0.041,0.9,NULL,544197313,'dcscs3jk1mleoc00000000092','ROUTE','default','61',NULL,'873cd745242a','SHADOW','PROPOSED','tech','tech','tech',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "decision_record" VALUES(1793619450000000,6829482599054052933,0.048,0.9,NULL,544197313,'dcscs3jk1mleoc00000000094','ROUTE','default','62',NULL,'873cd745242a','SHADOW','PROPOSED','tech','tech','tech',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "decision_record" VALUES(1793619600000000,8084970019172997490,0.049,0.9,NULL,544197313,'dcscs3jk1mleoc00000000096','ROUTE','default','63',NULL,'873cd745242a','SHADOW','PROPOSED','tech','billing','billing',NULL,NULL,'billing','win',NULL);
+INSERT INTO "decision_record" VALUES(1793619750000000,6829482599054052933,0.055,0.9,NULL,544197313,'dcscs3jk1mleoc00000000098','ROUTE','default','64',NULL,'873cd745242a','SHADOW','PROPOSED','tech','tech','tech',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "decision_record" VALUES(1793619900000000,7381479655275220350,0.049,0.9,NULL,544197313,'dcscs3jk1mleoc0000000009a','ROUTE','acme','65',NULL,'873cd745242a','SHADOW','PROPOSED','tech','tech','tech',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "decision_record" VALUES(1793620050000000,2341390047317117964,0.042,0.9,NULL,544197313,'dcscs3jk1mleoc0000000009c','ROUTE','default','66',NULL,'873cd745242a','SHADOW','PROPOSED','tech','billing','billing',NULL,NULL,'billing','win',1);
+INSERT INTO "decision_record" VALUES(1793620200000000,2354433096846767700,0.048,0.9,NULL,544197313,'dcscs3jk1mleoc0000000009e','ROUTE','default','67',NULL,'873cd745242a','SHADOW','PROPOSED','tech','tech','tech',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "decision_record" VALUES(1793620350000000,6829482599054052933,0.044,0.9,NULL,544197313,'dcscs3jk1mleoc000000000a0','ROUTE','default','68',NULL,'873cd745242a','SHADOW','PROPOSED','tech','tech','tech',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "decision_record" VALUES(1793620500000000,8084970019172997490,0.034,0.9,NULL,544197313,'dcscs3jk1mleoc000000000a2','ROUTE','default','69',NULL,'873cd745242a','SHADOW','PROPOSED','tech','billing','billing',NULL,NULL,'billing','win',NULL);
+INSERT INTO "decision_record" VALUES(1793620650000000,572257391432738067,0.053,0.9,NULL,544197313,'dcscs3jk1mleoc000000000a4','ROUTE','acme','70',NULL,'873cd745242a','SHADOW','PROPOSED','tech','tech','tech',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "decision_record" VALUES(1793620800000000,2354433096846767700,0.044,0.9,NULL,544197313,'dcscs3jk1mleoc000000000a6','ROUTE','default','71',NULL,'873cd745242a','SHADOW','PROPOSED','tech','tech','tech',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "decision_record" VALUES(1793620950000000,2341390047317117964,0.042,0.9,NULL,544197313,'dcscs3jk1mleoc000000000a8','ROUTE','default','72',NULL,'873cd745242a','SHADOW','PROPOSED','tech','billing','billing',NULL,NULL,'billing','win',1);
+INSERT INTO "decision_record" VALUES(1793621100000000,2354433096846767700,0.051,0.9,NULL,544197313,'dcscs3jk1mleoc000000000aa','ROUTE','default','73',NULL,'873cd745242a','SHADOW','PROPOSED','tech','tech','tech',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "decision_record" VALUES(1793621250000000,6829482599054052933,0.045,0.9,NULL,544197313,'dcscs3jk1mleoc000000000ac','ROUTE','default','74',NULL,'873cd745242a','SHADOW','PROPOSED','tech','tech','tech',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "decision_record" VALUES(1793621400000000,5807837817021976987,0.041,0.9,NULL,544197313,'dcscs3jk1mleoc000000000ae','ROUTE','acme','75',NULL,'873cd745242a','SHADOW','PROPOSED','tech','billing','billing',NULL,NULL,'billing','win',NULL);
+INSERT INTO "decision_record" VALUES(1793621550000000,6829482599054052933,0.051,0.9,NULL,544197313,'dcscs3jk1mleoc000000000b0','ROUTE','default','76',NULL,'873cd745242a','SHADOW','PROPOSED','tech','tech','tech',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "decision_record" VALUES(1793621700000000,2354433096846767700,0.048,0.9,NULL,544197313,'dcscs3jk1mleoc000000000b2','ROUTE','default','77',NULL,'873cd745242a','SHADOW','PROPOSED','tech','tech','tech',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "decision_record" VALUES(1793621850000000,2341390047317117964,0.045,0.9,NULL,544197313,'dcscs3jk1mleoc000000000b4','ROUTE','default','78',NULL,'873cd745242a','SHADOW','PROPOSED','tech','billing','billing',NULL,NULL,'billing','win',1);
+INSERT INTO "decision_record" VALUES(1793622000000000,2354433096846767700,0.043,0.9,NULL,544197313,'dcscs3jk1mleoc000000000b6','ROUTE','default','79',NULL,'873cd745242a','SHADOW','PROPOSED','tech','tech','tech',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "decision_record" VALUES(1793622150000000,572257391432738067,0.046,0.9,NULL,544197313,'dcscs3jk1mleoc000000000b8','ROUTE','acme','80',NULL,'873cd745242a','SHADOW','PROPOSED','tech','tech','tech',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "decision_record" VALUES(1793622300000000,8084970019172997490,0.049,0.9,NULL,544197313,'dcscs3jk1mleoc000000000ba','ROUTE','default','81',NULL,'873cd745242a','SHADOW','PROPOSED','tech','billing','billing',NULL,NULL,'billing','win',NULL);
+INSERT INTO "decision_record" VALUES(1793622450000000,6829482599054052933,0.054,0.9,NULL,544197313,'dcscs3jk1mleoc000000000bc','ROUTE','default','82',NULL,'873cd745242a','SHADOW','PROPOSED','tech','tech','tech',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "decision_record" VALUES(1793622600000000,2354433096846767700,0.047,0.9,NULL,544197313,'dcscs3jk1mleoc000000000be','ROUTE','default','83',NULL,'873cd745242a','SHADOW','PROPOSED','tech','tech','tech',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "decision_record" VALUES(1793622750000000,2341390047317117964,0.044,0.9,NULL,544197313,'dcscs3jk1mleoc000000000c0','ROUTE','default','84',NULL,'873cd745242a','SHADOW','PROPOSED','tech','billing','billing',NULL,NULL,'billing','win',1);
+INSERT INTO "decision_record" VALUES(1793622900000000,7381479655275220350,0.048,0.9,NULL,544197313,'dcscs3jk1mleoc000000000c2','ROUTE','acme','85',NULL,'873cd745242a','SHADOW','PROPOSED','tech','tech','tech',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "decision_record" VALUES(1793623050000000,6829482599054052933,0.043,0.9,NULL,544197313,'dcscs3jk1mleoc000000000c4','ROUTE','default','86',NULL,'873cd745242a','SHADOW','PROPOSED','tech','tech','tech',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "decision_record" VALUES(1793623200000000,8084970019172997490,0.041,0.9,NULL,544197313,'dcscs3jk1mleoc000000000c6','ROUTE','default','87',NULL,'873cd745242a','SHADOW','PROPOSED','tech','billing','billing',NULL,NULL,'billing','win',NULL);
+INSERT INTO "decision_record" VALUES(1793623350000000,6829482599054052933,0.053,0.9,NULL,544197313,'dcscs3jk1mleoc000000000c8','ROUTE','default','88',NULL,'873cd745242a','SHADOW','PROPOSED','tech','tech','tech',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "decision_record" VALUES(1793623500000000,2354433096846767700,0.049,0.9,NULL,544197313,'dcscs3jk1mleoc000000000ca','ROUTE','default','89',NULL,'873cd745242a','SHADOW','PROPOSED','tech','tech','tech',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "decision_record" VALUES(1793623501000000,5214812930848417846,0.947,0.9,NULL,544197313,'dcscs3jk1mleoc000000000cd','ROUTE','default','90',NULL,'873cd745242a','ACTIVE','PROPOSED','tech','billing','billing',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "decision_record" VALUES(1793623502000000,7144534417317718546,0.119,0.9,NULL,544197313,'dcscs3jk1mleoc000000000ce','ROUTE','default','91',NULL,'873cd745242a','ACTIVE','PROPOSED','tech','tech','tech',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "decision_record" VALUES(1793623503000000,7144534417317718546,0.096,0.9,NULL,544197313,'dcscs3jk1mleoc000000000cf','ROUTE','default','92',NULL,'873cd745242a','ACTIVE','PROPOSED','tech','tech','tech',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "decision_record" VALUES(1793623504000000,5214812930848417846,0.115,0.9,NULL,544197313,'dcscs3jk1mleoc000000000d0','ROUTE','default','93',NULL,'873cd745242a','ACTIVE','PROPOSED','tech','billing','billing',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "decision_record" VALUES(1793623507000000,5214812930848417846,0.243,0.9,NULL,544197313,'dcscs3jk1mleoc000000000d3','ROUTE','default','96',NULL,'873cd745242a','ACTIVE','PROPOSED','tech','billing','billing',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "decision_record" VALUES(1793623509000000,7144534417317718546,0.1,0.9,NULL,544197313,'dcscs3jk1mleoc000000000d5','ROUTE','default','98',NULL,'873cd745242a','ACTIVE','PROPOSED','tech','tech','tech',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "decision_record" VALUES(1793623510000000,873613375313135175,0.069,NULL,NULL,544197313,'dcscs3jk1mleoc000000000d6','ROUTE','default','99',NULL,'873cd745242a','ACTIVE','PROVIDER_ERROR','tech',NULL,'tech','KeyError',NULL,NULL,NULL,NULL);
+INSERT INTO "decision_record" VALUES(1793623505000000,358018280411910281,0.023,0.9,NULL,544197313,'dcscs3jk1mleoc000000000d1','ROUTE','default','94',NULL,'873cd745242a','SHADOW','PROPOSED','tech','tech','tech',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "decision_record" VALUES(1793623506000000,358018280411910281,0.018,0.9,NULL,544197313,'dcscs3jk1mleoc000000000d2','ROUTE','default','95',NULL,'873cd745242a','SHADOW','PROPOSED','tech','tech','tech',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "decision_record" VALUES(1793623508000000,358018280411910281,0.053,0.9,NULL,544197313,'dcscs3jk1mleoc000000000d4','ROUTE','default','97',NULL,'873cd745242a','SHADOW','PROPOSED','tech','tech','tech',NULL,NULL,NULL,NULL,NULL);
+CREATE TABLE decision_reservation (
+	id VARCHAR(32) NOT NULL, 
+	budget VARCHAR(320) NOT NULL, 
+	period VARCHAR(16) NOT NULL, 
+	reserved_micros BIGINT NOT NULL, 
+	cost_micros BIGINT NOT NULL, 
+	settled BOOLEAN NOT NULL, 
+	note VARCHAR(32), 
+	request_id VARCHAR(128), 
+	model VARCHAR(128), 
+	price VARCHAR(255), 
+	created_us BIGINT NOT NULL, 
+	PRIMARY KEY (id)
+);
+INSERT INTO "decision_reservation" VALUES('r65f4a842ca180e8e795d8feab232bcf','triage','',900,700,1,NULL,NULL,NULL,NULL,1793623510000000);
+INSERT INTO "decision_reservation" VALUES('r65f4a842ca18074c69e1689b9a71ef9','triage','',300,0,0,NULL,NULL,NULL,NULL,1793623510000000);
+CREATE TABLE decision_retention (
+	scenario VARCHAR(128) NOT NULL, 
+	days INTEGER NOT NULL, 
+	declared_us BIGINT NOT NULL, 
+	PRIMARY KEY (scenario, days)
+);
+INSERT INTO "decision_retention" VALUES('REFUND',30,1793610150000000);
+INSERT INTO "decision_retention" VALUES('RISK',30,1793610150000000);
+INSERT INTO "decision_retention" VALUES('ROUTE',30,1793610150000000);
+CREATE TABLE decision_scenario (
+	name VARCHAR(128) NOT NULL, 
+	PRIMARY KEY (name)
+);
+INSERT INTO "decision_scenario" VALUES('RISK');
+INSERT INTO "decision_scenario" VALUES('ROUTE');
+INSERT INTO "decision_scenario" VALUES('REFUND');
+INSERT INTO "decision_scenario" VALUES('');
+CREATE TABLE decision_version (
+	scenario VARCHAR(128) NOT NULL, 
+	version VARCHAR(16) NOT NULL, 
+	question TEXT NOT NULL, 
+	policy TEXT NOT NULL, 
+	mode VARCHAR(8) NOT NULL, 
+	provider_version VARCHAR(128), 
+	first_declared_us BIGINT NOT NULL, 
+	declared_us BIGINT NOT NULL, 
+	seen_us BIGINT NOT NULL, 
+	PRIMARY KEY (scenario, version)
+);
+INSERT INTO "decision_version" VALUES('REFUND','2f5d200e2d52','{"kind":"boolean","prompt":"Refund it?","version":"1"}','{"provider":"table","confidence_threshold":0.8,"timeout_ms":30000,"store_timeout_ms":30000,"sample_rate":1.0,"provider_threads":4,"queue_capacity":4096,"retention_days":30,"segments":[],"margin":0.01,"subject_url":null,"guardrails":{"enabled":true,"max_fault_rate":0.05,"window":500}}','SHADOW','b4daea23bd6e',1793610000000000,1793610000000000,1793610150000000);
+INSERT INTO "decision_version" VALUES('RISK','49e747de7ff4','{"kind":"score","prompt":"How risky?","version":"1","low":0.0,"high":100.0,"tolerance":2.0}','{"provider":"rule","confidence_threshold":0.8,"timeout_ms":30000,"store_timeout_ms":30000,"sample_rate":1.0,"provider_threads":4,"queue_capacity":4096,"retention_days":30,"segments":[],"margin":0.0,"subject_url":null,"guardrails":{"enabled":true,"max_fault_rate":0.05,"window":500}}','SHADOW','92f63b5e28dc',1793610000000000,1793610000000000,1793610150000000);
+INSERT INTO "decision_version" VALUES('ROUTE','873cd745242a','{"kind":"choice","prompt":"Which team?","version":"1","options":{"billing":"charges","tech":"faults"},"open":false}','{"provider":"rule","confidence_threshold":0.8,"timeout_ms":30000,"store_timeout_ms":30000,"sample_rate":1.0,"provider_threads":4,"queue_capacity":4096,"retention_days":30,"segments":["plan"],"margin":0.0,"subject_url":null,"guardrails":{"enabled":false,"max_fault_rate":0.05,"window":500}}','SHADOW','86b43c0d5554',1793610000000000,1793610000000000,1793610150000000);
+CREATE TABLE decision_worker (
+	id VARCHAR(32) NOT NULL, 
+	scenario VARCHAR(128) NOT NULL, 
+	host VARCHAR(255) NOT NULL, 
+	pid INTEGER NOT NULL, 
+	version VARCHAR(16) NOT NULL, 
+	mode VARCHAR(8) NOT NULL, 
+	percent DOUBLE NOT NULL, 
+	revision BIGINT NOT NULL, 
+	seen_us BIGINT NOT NULL, 
+	PRIMARY KEY (id, scenario)
+);
+CREATE INDEX decision_record_by_cell ON decision_record (cell_id, created_us);
+CREATE INDEX decision_record_by_time ON decision_record (scenario, created_us);
+CREATE INDEX decision_record_by_subject ON decision_record (subject, workspace, retry_key);
+CREATE INDEX decision_cell_by_scenario ON decision_cell (scenario, workspace);
+CREATE INDEX decision_outcome_uncounted ON decision_outcome (uncounted_in);
+CREATE INDEX decision_label_by_subject ON decision_label (subject, workspace);
+CREATE INDEX decision_label_by_scenario ON decision_label (scenario, id);
+CREATE INDEX decision_label_by_record ON decision_label (record_id);
+CREATE INDEX decision_label_sampled ON decision_label (scenario, sampled, id);
+CREATE INDEX decision_audit_by_scenario ON decision_audit (scenario, id);
+CREATE INDEX decision_reservation_pending ON decision_reservation (settled, id);
+COMMIT;

@@ -12,7 +12,7 @@ from unittest import mock
 
 from benchmarks.harness import Line, seconds, show
 from benchmarks.workload import DATABASES, FACTS, new_store, running
-from decision.store.inserts import Inserter
+from decision.store.write.records import Inserter
 
 CALLS = 3000
 PROCESSES = 4

@@ -19,7 +19,7 @@ from benchmarks.workload import new_store
 from decision.dashboard.server import Server
 from decision.evidence.bounds import mean_low
 from decision.store import catalog
-from decision.store.database import Database
+from decision.store.db.database import Database
 from decision.store.schema import open_store
 
 LIMIT_MS = 300

@@ -27,8 +27,8 @@ from decision.evidence.review import review_queue
 from decision.evidence.thresholds import calibrate
 from decision.rollout.commands import rollout
 from decision.rollout.guardrails import enforce
-from decision.rollout.state import read_controls
-from decision.store.database import Database
+from decision.store.control import read_controls
+from decision.store.db.database import Database
 from decision.store.schema import open_store
 from decision.store.tables import cell, outcome, record
 

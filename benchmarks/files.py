@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory
 
 from benchmarks.harness import Line, per_call, seconds, show
 from decision import Request
-from decision.tabular import Table
+from decision.tabular.table import Table
 from examples import ticket_router
 
 ROOT = Path(__file__).resolve().parents[1]

@@ -16,13 +16,13 @@ from decision.core.record import Declaration
 from decision.core.settings import Policy
 from decision.core.vocabulary import DEFAULT_WORKSPACE, Mode, Outcome, Reason
 from decision.store import catalog, tables
-from decision.store.adjustments import Adjustments
-from decision.store.bulk import Bulk
-from decision.store.database import Database
-from decision.store.inserts import Inserter
-from decision.store.labels import store_labels
+from decision.store.db.bulk import Bulk
+from decision.store.db.database import Database
 from decision.store.rows import Cell, Entry, LabelRow, RecordRow, cell_id, compact, retry_key
 from decision.store.schema import open_store
+from decision.store.write.counts import Adjustments
+from decision.store.write.labels import store_labels
+from decision.store.write.records import Inserter
 
 SCENARIO = "TICKET_ROUTING"
 VERSION = "0123456789ab"

@@ -23,9 +23,9 @@ from decision import Choice, Proposal, Request
 from decision.core.clock import SYSTEM_CLOCK
 from decision.providers import jev, llm
 from decision.providers.llm import prompts
-from decision.providers.remote.menu import Menu
+from decision.providers.remote.options import Options
 from decision.providers.services import Factory, Services
-from decision.store.database import Database
+from decision.store.db.database import Database
 from decision.store.ledger import Budget, Claim, Entry, Ledger, Reservation
 from decision.store.schema import open_store
 
@@ -100,8 +100,8 @@ def _providers(ledger: Ledger, url: str, runner: asyncio.Runner) -> Iterator[Lin
 def _openai(url: str) -> Call:
     http = httpx2.AsyncClient(trust_env=False)
     client: Any = AsyncOpenAI(base_url=url, api_key="none", http_client=http)
-    menu: Any = Menu.of(TEAMS, 2)
-    messages = prompts.by_letter(menu, list(TEAMS.options), STATE)
+    options: Any = Options.of(TEAMS, 2)
+    messages = prompts.by_letter(options, list(TEAMS.options), STATE)
     asked = {"max_tokens": 1, "logprobs": True, "top_logprobs": 20}
     return partial(client.chat.completions.create, model="m", messages=messages, **asked)
 

@@ -15,7 +15,7 @@ from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
 from benchmarks.harness import Line, seconds, show
 from benchmarks.workload import DATABASES, FACTS, check_all_recorded, new_store, running
 from decision import Scenario
-from decision.store.database import Database
+from decision.store.db.database import Database
 
 Call = Callable[[], object]
 
@@ -63,8 +63,8 @@ def run() -> Iterator[Line]:
             with _orm(url) as write, running(url, mode="ACTIVE") as scenario:
                 decide = partial(_decide, scenario)
                 bare = partial(_bare_write, scenario.layer.database)
-                ours, theirs, floor = _in_turns(decide, write, bare, callers=1, calls=300)
-                crowd, their_crowd = _in_turns(decide, write, callers=CALLERS, calls=50)
+                ours, theirs, floor = _yielding(decide, write, bare, callers=1, calls=300)
+                crowd, their_crowd = _yielding(decide, write, callers=CALLERS, calls=50)
                 check_all_recorded(scenario)
         orm = "ORM, a commit per row"
         yield Line(f"SHADOW into the store, {title}", rate, "/s", orm, theirs[0], 10)
@@ -128,7 +128,7 @@ def _bare_write(db: Database) -> None:
         )
 
 
-def _in_turns(*functions: Call, callers: int, calls: int) -> list[tuple[float, float, float]]:
+def _yielding(*functions: Call, callers: int, calls: int) -> list[tuple[float, float, float]]:
     """For each function: calls a second, and the median and p99 milliseconds of a call."""
     rates: list[list[float]] = [[] for _ in functions]
     latencies: list[list[float]] = [[] for _ in functions]

@@ -10,19 +10,19 @@ from decision.core.vocabulary import Mode, Outcome, Reason
 
 # These load pydantic and SQLAlchemy, which a provider package or `decision --help` does not need.
 _LAZY = {
-    "Decision": "decision.runtime.decision",
-    "DecisionLayer": "decision.runtime.layer",
+    "Decision": "decision.runtime.serving.decision",
+    "DecisionLayer": "decision.runtime.api.layer",
     "Record": "decision.core.record",
-    "Scenario": "decision.runtime.scenario",
+    "Scenario": "decision.runtime.api.scenario",
     "Settings": "decision.core.settings",
 }
 
 if TYPE_CHECKING:
     from decision.core.record import Record
     from decision.core.settings import Settings
-    from decision.runtime.decision import Decision
-    from decision.runtime.layer import DecisionLayer
-    from decision.runtime.scenario import Scenario
+    from decision.runtime.api.layer import DecisionLayer
+    from decision.runtime.api.scenario import Scenario
+    from decision.runtime.serving.decision import Decision
 else:
 
     def __getattr__(name: str) -> object:

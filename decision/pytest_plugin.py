@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 if TYPE_CHECKING:
-    from decision.runtime.layer import DecisionLayer
+    from decision.runtime.api.layer import DecisionLayer
     from decision.testing import Sandbox
 
 _SANDBOX = pytest.StashKey["Sandbox"]()
@@ -34,7 +34,7 @@ def decision_layer(decisions: "Sandbox") -> Iterator["DecisionLayer"]:
     """A new layer with default settings, inside `decisions`."""
     from prometheus_client import CollectorRegistry
 
-    from decision.runtime.layer import DecisionLayer
+    from decision.runtime.api.layer import DecisionLayer
 
     with DecisionLayer({}, registry=CollectorRegistry()) as layer:
         yield layer

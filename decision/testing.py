@@ -14,9 +14,9 @@ from decision.core.request import Provider, Request
 from decision.core.settings import suggestion
 from decision.core.vocabulary import FAULTS, Mode
 from decision.providers.contract import ProviderContract, check_provider
-from decision.runtime.layer import DecisionLayer
-from decision.runtime.overrides import followers, forced
-from decision.runtime.scenario import Scenario
+from decision.runtime.api.layer import DecisionLayer
+from decision.runtime.api.scenario import Scenario
+from decision.runtime.setup.forced import followers, forced
 from decision.store.ledger import Budget
 from decision.store.rows import Entry
 

@@ -25,7 +25,7 @@ from decision import DecisionLayer, Scenario
 from decision.core.clock import Clock
 from decision.dashboard.server import Server
 from decision.rollout.commands import rollout
-from decision.tabular import Table
+from decision.tabular.table import Table
 from examples import credit_approval, ticket_router
 
 IMAGES = Path(__file__).resolve().parent / "images"

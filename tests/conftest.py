@@ -57,7 +57,7 @@ def empty_url(request, tmp_path):
 @pytest.fixture
 def db(empty_url):
     """A migrated `Database`, on each kind of server."""
-    from decision.store.database import Database
+    from decision.store.db.database import Database
     from decision.store.schema import upgrade
 
     database = Database(empty_url)

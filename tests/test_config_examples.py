@@ -5,7 +5,7 @@ import pytest
 
 from decision import DecisionLayer, Settings
 from decision.core.resources import shipped
-from decision.runtime.config import load_settings
+from decision.runtime.setup.config import load_settings
 
 STARTER = shipped("config") / "decision.yaml"
 

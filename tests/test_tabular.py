@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from pydantic import BaseModel, Field
 
 from decision import Boolean, Choice, InputError, Score
-from decision.tabular import MAX_LINE_CHARS, Table, write_table
+from decision.tabular.table import MAX_LINE_CHARS, Table, write_table
 
 CLEAN = 'ticket_id,text,amount\n1,"a, b; c",1.5\n2,é,20\n'
 ROWS = [(1, "a, b; c", 1.5), (2, "é", 20.0)]

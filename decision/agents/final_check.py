@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from decision import InputError, Usage
+from decision.agents.checker import INSTRUCTIONS, judge
 from decision.agents.hosts import AsyncFunctionError, Host, awaiting, blocking, finish
 from decision.agents.json_text import compact
 from decision.agents.messages import Message, goal_messages, injected, text_of
@@ -11,7 +12,6 @@ from decision.agents.receipts import LISTED, RECEIPT_ID, Receipts
 from decision.agents.replies import Model, Reply, read_reply
 from decision.agents.run import Incomplete, Run
 from decision.agents.tokens import TokenCount, estimate_tokens, request_tokens
-from decision.agents.verdict import INSTRUCTIONS, judge
 
 MAX_CORRECTIONS = 2
 MAX_CONTINUATIONS = 8

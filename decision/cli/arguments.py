@@ -10,7 +10,7 @@ from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 from pydantic import BaseModel
 
 from decision.core.errors import InputError
-from decision.tabular import Row, Table
+from decision.tabular.table import Row, Table
 
 Arguments = tuple[list[Any], dict[str, Any]]
 

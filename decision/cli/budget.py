@@ -13,8 +13,8 @@ from decision.cli.common import StoreOptions, console, json_option, note, print_
 from decision.core.errors import InputError
 from decision.core.pricing import to_usd
 from decision.store.ledger import Balance, Ledger, Reservation
-from decision.store.ledger_receipts import reconcile
-from decision.tabular import write_table
+from decision.store.ledger.reconcile import reconcile
+from decision.tabular.table import write_table
 
 SHOWN = 50
 

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from rich.console import Console
 
     from decision.core.settings import Settings
-    from decision.store.database import Database
+    from decision.store.db.database import Database
 
 Command = Callable[..., Any]
 
@@ -52,7 +52,7 @@ class StoreOptions:
 
     def settings(self) -> "Settings":
         """The command line beats the environment, which beats the file."""
-        from decision.runtime.config import load_settings
+        from decision.runtime.setup.config import load_settings
 
         context = click.get_current_context(silent=True)  # `manage.py` puts its settings there.
         config = self.config or (context.obj if context else None)

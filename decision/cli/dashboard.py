@@ -11,7 +11,7 @@ from decision.core.errors import missing_extra
 from decision.dashboard.links import Links
 
 if TYPE_CHECKING:
-    from decision.store.database import Database
+    from decision.store.db.database import Database
 
 _LOOPBACK = "127.0.0.1"
 

@@ -25,9 +25,9 @@ from decision.core.settings import Settings
 from decision.core.vocabulary import Mode
 from decision.evidence.model import Report
 from decision.rollout.commands import RolloutRefusedError
-from decision.runtime.layer import DecisionLayer
-from decision.runtime.overrides import forced
-from decision.runtime.scenario import Scenario
+from decision.runtime.api.layer import DecisionLayer
+from decision.runtime.api.scenario import Scenario
+from decision.runtime.setup.forced import forced
 from decision.store import catalog
 
 _CALLS = 4000

@@ -9,7 +9,7 @@ from decision.core.questions import Boolean, Choice
 from decision.core.request import Proposal, Request
 
 if TYPE_CHECKING:
-    from decision.runtime.layer import DecisionLayer
+    from decision.runtime.api.layer import DecisionLayer
 
 TEAMS = {
     "billing": "charges, invoices, refunds",

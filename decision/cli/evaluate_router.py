@@ -25,7 +25,7 @@ from decision.cli.common import (
 from decision.cli.importing import import_named
 from decision.core.pricing import to_micro_usd
 from decision.core.settings import Policy, suggestion
-from decision.runtime.overrides import forced
+from decision.runtime.setup.forced import forced
 from decision.store.ledger import Ledger
 
 if TYPE_CHECKING:

@@ -12,8 +12,8 @@ from decision.core.clock import DAY_US, SYSTEM_CLOCK, to_micros
 from decision.core.vocabulary import Mode
 from decision.evidence.export import COLUMNS, export_row
 from decision.store.catalog import current
-from decision.store.records import RecordFilter, iter_records
-from decision.tabular import Format, write_table
+from decision.store.read.records import RecordFilter, iter_records
+from decision.tabular.table import Format, write_table
 
 
 @click.command()

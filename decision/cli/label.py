@@ -22,7 +22,7 @@ from decision.evidence.label_files import draw_file, label_file
 from decision.evidence.scope import meant_version
 from decision.rollout.audit import operator
 from decision.store import catalog
-from decision.store.database import Database
+from decision.store.db.database import Database
 
 
 @click.command()

@@ -29,8 +29,8 @@ from decision.core.errors import InputError
 from decision.core.pricing import to_micro_usd
 from decision.core.vocabulary import Mode
 from decision.evidence.report import build_report
-from decision.runtime.overrides import forced
-from decision.runtime.scenario import Scenario
+from decision.runtime.api.scenario import Scenario
+from decision.runtime.setup.forced import forced
 from decision.store.ledger import Budget
 
 _MOST_USD = 1_000_000

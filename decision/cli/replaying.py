@@ -11,9 +11,9 @@ from decision.cli.arguments import Arguments, Parameters
 from decision.core.clock import SYSTEM_CLOCK
 from decision.core.errors import InputError
 from decision.core.vocabulary import Reason
-from decision.store.labels import store_labels
 from decision.store.rows import LabelRow
-from decision.tabular import Row, Table
+from decision.store.write.labels import store_labels
+from decision.tabular.table import Row, Table
 
 BATCH_ROWS = 2000
 """Sent between flushes, after which their labels are stored."""

@@ -10,8 +10,8 @@ from decision.cli.status import describe_state
 from decision.core.vocabulary import Mode
 from decision.rollout import commands
 from decision.rollout.audit import AuditEntry
-from decision.rollout.state import FLEET, read_controls
-from decision.store.database import Database
+from decision.store.control import FLEET, read_controls
+from decision.store.db.database import Database
 
 reason_option = click.option("--reason", default="", help="Why, for the audit trail.")
 

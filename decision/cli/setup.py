@@ -11,7 +11,7 @@ from sqlalchemy import URL, make_url
 
 from decision.cli.common import StoreOptions, json_option, print_json, store_options
 from decision.core.resources import shipped
-from decision.store.database import Database
+from decision.store.db.database import Database
 from decision.store.schema import REVISIONS, upgrade, upgrade_sql
 
 _DEFAULT_URL = "sqlite:///decision.db"

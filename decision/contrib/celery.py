@@ -10,7 +10,7 @@ from celery import Celery, current_task
 from decision.contrib.options import LayerOptions, settings_from
 from decision.core.fingerprint import digest
 from decision.core.snapshot import MAX_ID_CHARS
-from decision.runtime.layer import DecisionLayer
+from decision.runtime.api.layer import DecisionLayer
 
 __all__ = ["layer_from_app", "task_refs", "with_task_refs"]
 

@@ -10,7 +10,7 @@ from decision.core.clock import Clock
 from decision.core.errors import ConfigError
 from decision.core.request import Provider
 from decision.core.settings import Settings
-from decision.runtime.config import Config, config_file, load_settings, read_yaml
+from decision.runtime.setup.config import Config, config_file, load_settings, read_yaml
 
 
 class LayerOptions(TypedDict, total=False):

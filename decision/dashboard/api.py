@@ -14,49 +14,49 @@ from decision.dashboard.inputs import (
     read,
 )
 from decision.dashboard.pages import overview_lines
+from decision.dashboard.request import PageRequest
 from decision.dashboard.responses import json
-from decision.dashboard.visit import Visit
 from decision.rollout.audit import trail
 
 
-def workspaces(visit: Visit[Section]) -> Response:
-    return json(visit.workspaces())
+def workspaces(request: PageRequest[Section]) -> Response:
+    return json(request.workspaces())
 
 
-def overview(visit: Visit[OverviewQuery]) -> Response:
-    lines = [line for line in overview_lines(visit) if line.matches(visit.query)]
+def overview(request: PageRequest[OverviewQuery]) -> Response:
+    lines = [line for line in overview_lines(request) if line.matches(request.query)]
     return json([{**dict(line.summary), "status": line.status} for line in lines])
 
 
-def report(visit: Visit[ScenarioQuery]) -> Response:
-    return json(visit.report())
+def report(request: PageRequest[ScenarioQuery]) -> Response:
+    return json(request.report())
 
 
-def status(visit: Visit[ScenarioQuery]) -> Response:
-    return json(visit.status(visit.declared, visit.judgment(of_the_gate=True)))
+def status(request: PageRequest[ScenarioQuery]) -> Response:
+    return json(request.status(request.declared, request.judgment(of_the_gate=True)))
 
 
-def audit(visit: Visit[AuditQuery]) -> Response:
-    visit.require_fleet()
-    return json(trail(visit.db, visit.scenario_if_any, limit=visit.query.limit))
+def audit(request: PageRequest[AuditQuery]) -> Response:
+    request.require_fleet()
+    return json(trail(request.db, request.scenario_if_any, limit=request.query.limit))
 
 
-def list_records(visit: Visit[RecordsQuery]) -> Response:
-    return json(records.read_page(visit)._asdict())
+def list_records(request: PageRequest[RecordsQuery]) -> Response:
+    return json(records.read_page(request)._asdict())
 
 
-def waiting_change(visit: Visit[ReviewQuery]) -> Response:
-    return json(review.next_change(visit, visit.query.after, draw=False))
+def waiting_change(request: PageRequest[ReviewQuery]) -> Response:
+    return json(review.next_change(request, request.query.after, draw=False))
 
 
-def drawn_change(visit: Visit[ReviewQuery]) -> Response:
-    return json(review.next_change(visit, visit.query.after, draw=True))
+def drawn_change(request: PageRequest[ReviewQuery]) -> Response:
+    return json(review.next_change(request, request.query.after, draw=True))
 
 
-def label(visit: Visit[Section]) -> Response:
-    given = read(Label, visit.body)
-    return json({"id": given.id, "label": review.give_label(visit, given.id, str(given.label))})
+def label(request: PageRequest[Section]) -> Response:
+    given = read(Label, request.body)
+    return json({"id": given.id, "label": review.give_label(request, given.id, str(given.label))})
 
 
-def change(visit: Visit[Section]) -> Response:
-    return json(controls.apply(visit))
+def change(request: PageRequest[Section]) -> Response:
+    return json(controls.apply(request))

@@ -29,15 +29,15 @@ from decision.dashboard.access import (
 )
 from decision.dashboard.links import Links
 from decision.dashboard.render import assets
+from decision.dashboard.request import PageRequest
 from decision.dashboard.responses import html, status_of
-from decision.dashboard.shield import Shield
-from decision.dashboard.visit import Visit
-from decision.store.database import Database
+from decision.dashboard.security import SecurityMiddleware
+from decision.store.db.database import Database
 
 if TYPE_CHECKING:
-    from decision.runtime.layer import DecisionLayer
+    from decision.runtime.api.layer import DecisionLayer
 
-Handler = Callable[[Visit[Any]], Response]
+Handler = Callable[[PageRequest[Any]], Response]
 
 _ONE = "/scenarios/{scenario}"
 _ROUTES: list[tuple[str, str, type[Section], Handler]] = [
@@ -114,7 +114,7 @@ def build_app(
     hosts = [allowed_hosts] if isinstance(allowed_hosts, str) else list(allowed_hosts)
     return Starlette(
         routes=routes,
-        middleware=[Middleware(Shield, hosts, authorize is not this_machine)],
+        middleware=[Middleware(SecurityMiddleware, hosts, authorize is not this_machine)],
         exception_handlers={HTTPException: _error_response, DecisionError: _error_response},
     )
 
@@ -131,7 +131,7 @@ class _Site:
             if not isinstance(viewer, Viewer):
                 return viewer
             links = _links(request)
-            visit = Visit(
+            asked = PageRequest(
                 db=self.store(),
                 clock=self.clock,
                 viewer=viewer,
@@ -143,9 +143,9 @@ class _Site:
                 signed_in=isinstance(self.authorize, Token),
             )
             if request.method == "POST":
-                visit.require_writing()
+                asked.require_writing()
             try:
-                return await run_in_threadpool(handler, visit)
+                return await run_in_threadpool(handler, asked)
             except StoreError:
                 if viewer.sees_fleet:
                     raise

@@ -7,8 +7,8 @@ from starlette.responses import RedirectResponse, Response
 
 from decision.core.errors import ConfigError, InputError
 from decision.dashboard.inputs import Change, Rollout, ScenarioQuery, read
+from decision.dashboard.request import PageRequest
 from decision.dashboard.responses import page_for, status_of
-from decision.dashboard.visit import Visit
 from decision.rollout import commands
 from decision.rollout.audit import AuditEntry
 
@@ -16,41 +16,41 @@ _OF_THE_FLEET = ("kill", "resume")
 _OF_A_SCENARIO = ("rollout", "rollback", *_OF_THE_FLEET)
 
 
-def apply(visit: Visit[Any]) -> AuditEntry:
-    action = _action(visit)
-    by: dict[str, Any] = {"who": visit.viewer.name, "clock": visit.clock}
+def apply(request: PageRequest[Any]) -> AuditEntry:
+    action = _action(request)
+    by: dict[str, Any] = {"who": request.viewer.name, "clock": request.clock}
     if action == "rollout":
-        form = read(Rollout, visit.body)
-        return commands.rollout(visit.db, visit.scenario, **dict(form), **by)
-    reason = read(Change, visit.body).reason
+        form = read(Rollout, request.body)
+        return commands.rollout(request.db, request.scenario, **dict(form), **by)
+    reason = read(Change, request.body).reason
     if action == "rollback":
-        return commands.rollback(visit.db, visit.scenario, reason=reason, **by)
+        return commands.rollback(request.db, request.scenario, reason=reason, **by)
     command = commands.kill if action == "kill" else commands.resume
-    return command(visit.db, visit.scenario_if_any, reason=reason, **by)
+    return command(request.db, request.scenario_if_any, reason=reason, **by)
 
 
-def confirm(visit: Visit[ScenarioQuery], error: Exception | None = None) -> Response:
+def confirm(request: PageRequest[ScenarioQuery], error: Exception | None = None) -> Response:
     """Going down reads no evidence, so that it never waits for a report."""
-    context: dict[str, Any] = {"action": _action(visit), "form": visit.body, "error": error}
+    context: dict[str, Any] = {"action": _action(request), "form": request.body, "error": error}
     if context["action"] == "rollout":
-        gate = visit.judgment(of_the_gate=True)
-        context |= {"gate": gate, "status": visit.status(visit.declared, gate)}
-    return page_for(visit, "confirm.html", status_of(error) if error else 200, **context)
+        gate = request.judgment(of_the_gate=True)
+        context |= {"gate": gate, "status": request.status(request.declared, gate)}
+    return page_for(request, "confirm.html", status_of(error) if error else 200, **context)
 
 
-def submit(visit: Visit[ScenarioQuery]) -> Response:
+def submit(request: PageRequest[ScenarioQuery]) -> Response:
     try:
-        apply(visit)
+        apply(request)
     except (ConfigError, InputError, commands.RolloutRefusedError) as error:
-        return confirm(visit, error)
-    name = visit.scenario_if_any
-    return RedirectResponse(visit.links.scenario(name) if name else visit.links.to(), 303)
+        return confirm(request, error)
+    name = request.scenario_if_any
+    return RedirectResponse(request.links.scenario(name) if name else request.links.to(), 303)
 
 
-def _action(visit: Visit[Any]) -> str:
-    action = visit.path["action"]
-    if action not in (_OF_A_SCENARIO if visit.scenario_if_any else _OF_THE_FLEET):
+def _action(request: PageRequest[Any]) -> str:
+    action = request.path["action"]
+    if action not in (_OF_A_SCENARIO if request.scenario_if_any else _OF_THE_FLEET):
         raise HTTPException(404)
-    visit.require_writing()
-    visit.require_fleet()
+    request.require_writing()
+    request.require_fleet()
     return action

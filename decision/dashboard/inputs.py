@@ -16,7 +16,7 @@ from decision.core.settings import Number, Section, validated
 from decision.core.vocabulary import Mode, Reason
 from decision.evidence.model import Verdict
 from decision.store.tallies import Result
-from decision.tabular import Format
+from decision.tabular.table import Format
 
 MAX_BODY_BYTES = 64 * 1024
 

@@ -8,8 +8,8 @@ from starlette.responses import Response
 from decision.core.record import Declaration
 from decision.core.vocabulary import Mode
 from decision.dashboard.inputs import OverviewQuery, Range, ScenarioQuery
+from decision.dashboard.request import PageRequest
 from decision.dashboard.responses import page_for
-from decision.dashboard.visit import Visit
 from decision.evidence.model import Summary, Verdict
 from decision.rollout.audit import trail
 from decision.rollout.commands import GUARDRAIL
@@ -37,47 +37,47 @@ class Line(NamedTuple):
         return query.verdict in (None, verdict) and query.mode in (None, mode)
 
 
-def overview_lines(visit: Visit[OverviewQuery]) -> list[Line]:
+def overview_lines(request: PageRequest[OverviewQuery]) -> list[Line]:
     """The scenarios whose names match. Those that need a person most come first."""
-    wanted, lines = (visit.query.name or "").casefold(), []
-    for name in visit.scenarios:
+    wanted, lines = (request.query.name or "").casefold(), []
+    for name in request.scenarios:
         if wanted in name.casefold():
-            declared = visit.fleet.declared(name)
-            summary = visit.summary(declared)
-            lines.append(Line(declared, summary, visit.status(declared, summary)))
+            declared = request.fleet.declared(name)
+            summary = request.summary(declared)
+            lines.append(Line(declared, summary, request.status(declared, summary)))
     return sorted(lines, key=lambda line: (not line.alarming, _ORDER.index(line.summary.verdict)))
 
 
-def overview(visit: Visit[OverviewQuery]) -> Response:
-    visit = visit.on_whole_hours()
-    lines = overview_lines(visit)
+def overview(request: PageRequest[OverviewQuery]) -> Response:
+    request = request.on_whole_hours()
+    lines = overview_lines(request)
     return page_for(
-        visit,
+        request,
         "overview.html",
-        lines=[line for line in lines if line.matches(visit.query)],
+        lines=[line for line in lines if line.matches(request.query)],
         total=len(lines),
         verdicts=Counter(line.summary.verdict for line in lines),
         modes=Counter(line.status.mode for line in lines),
     )
 
 
-def scenario(visit: Visit[ScenarioQuery]) -> Response:
-    visit = visit.on_whole_hours()
-    report = visit.report()
+def scenario(request: PageRequest[ScenarioQuery]) -> Response:
+    request = request.on_whole_hours()
+    report = request.report()
     return page_for(
-        visit,
+        request,
         "scenario.html",
         report=report,
-        status=visit.status(visit.declared, report),
-        entries=trail(visit.db, visit.scenario, limit=10) if visit.viewer.sees_fleet else [],
+        status=request.status(request.declared, report),
+        entries=trail(request.db, request.scenario, limit=10) if request.viewer.sees_fleet else [],
     )
 
 
-def matrix(visit: Visit[ScenarioQuery]) -> Response:
-    visit = visit.on_whole_hours()
-    return page_for(visit, "matrix.html", report=visit.report())
+def matrix(request: PageRequest[ScenarioQuery]) -> Response:
+    request = request.on_whole_hours()
+    return page_for(request, "matrix.html", report=request.report())
 
 
-def audit(visit: Visit[Range]) -> Response:
-    visit.require_fleet()
-    return page_for(visit, "audit.html", entries=trail(visit.db, limit=500))
+def audit(request: PageRequest[Range]) -> Response:
+    request.require_fleet()
+    return page_for(request, "audit.html", entries=trail(request.db, limit=500))

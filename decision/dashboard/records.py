@@ -11,14 +11,14 @@ from decision.core.clock import to_micros
 from decision.core.errors import InputError
 from decision.core.record import Record
 from decision.dashboard.inputs import ExportQuery, RecordsQuery
+from decision.dashboard.request import PageRequest
 from decision.dashboard.responses import page_for
-from decision.dashboard.visit import Visit
 from decision.evidence.export import COLUMNS, export_row
 from decision.evidence.scope import scope_of
 from decision.store import catalog
-from decision.store.records import Position, RecordFilter, iter_records
+from decision.store.read.records import Position, RecordFilter, iter_records
 from decision.store.tallies import Result, result_of
-from decision.tabular import encode_table
+from decision.tabular.table import encode_table
 
 _MEDIA_TYPES = {"csv": "text/csv; charset=utf-8", "jsonl": "application/x-ndjson"}
 
@@ -42,13 +42,13 @@ class Shown(NamedTuple):
     result: Result | None
 
 
-def read_page(visit: Visit[RecordsQuery]) -> Page:
-    query = visit.query
+def read_page(request: PageRequest[RecordsQuery]) -> Page:
+    query = request.query
     if query.newer and query.older:
         raise InputError("give newer or older, not both")
     found = iter_records(
-        visit.db,
-        _filter(visit),
+        request.db,
+        _filter(request),
         newest_first=not query.newer,
         after=_position(query.newer or query.older),
         page_size=query.limit + 1,
@@ -65,18 +65,18 @@ def read_page(visit: Visit[RecordsQuery]) -> Page:
     )
 
 
-def page(visit: Visit[RecordsQuery]) -> Response:
-    found = read_page(visit)
-    return page_for(visit, "records.html", page=found, rows=list(shown(visit, found.records)))
+def page(request: PageRequest[RecordsQuery]) -> Response:
+    found = read_page(request)
+    return page_for(request, "records.html", page=found, rows=list(shown(request, found.records)))
 
 
-def export(visit: Visit[ExportQuery]) -> Response:
-    format = visit.query.format
-    rows = map(export_row, iter_records(visit.db, _filter(visit)))
+def export(request: PageRequest[ExportQuery]) -> Response:
+    format = request.query.format
+    rows = map(export_row, iter_records(request.db, _filter(request)))
     chunks = encode_table(COLUMNS, rows, format)
     # Read before the headers go, so that a store that is down is an error and not an empty file.
     first = next(chunks, b"")
-    name = re.sub(r"[^A-Za-z0-9_-]+", "_", visit.scenario).strip("_") or "records"
+    name = re.sub(r"[^A-Za-z0-9_-]+", "_", request.scenario).strip("_") or "records"
     return StreamingResponse(
         chain([first], chunks),
         media_type=_MEDIA_TYPES[format],
@@ -84,8 +84,8 @@ def export(visit: Visit[ExportQuery]) -> Response:
     )
 
 
-def shown(visit: Visit[RecordsQuery], records: list[Record]) -> Iterator[Shown]:
-    versions = {one.version: one for one in catalog.declarations(visit.db, visit.scenario)}
+def shown(request: PageRequest[RecordsQuery], records: list[Record]) -> Iterator[Shown]:
+    versions = {one.version: one for one in catalog.declarations(request.db, request.scenario)}
     for record in records:
         question = versions[record.version].question
         baseline, effective = question.encode(record.baseline), question.encode(record.effective)
@@ -97,16 +97,18 @@ def shown(visit: Visit[RecordsQuery], records: list[Record]) -> Iterator[Shown]:
         yield Shown(record, baseline, proposed, effective, label, result)
 
 
-def _filter(visit: Visit[RecordsQuery]) -> RecordFilter:
-    query = visit.query
-    scope = scope_of(visit.scenario, visit.workspace, visit.since, visit.until, visit.clock)
+def _filter(request: PageRequest[RecordsQuery]) -> RecordFilter:
+    query = request.query
+    scope = scope_of(
+        request.scenario, request.workspace, request.since, request.until, request.clock
+    )
     names = {"subject", "id", "baseline", "effective", "changed", "agreed", "reason", "mode"}
     return RecordFilter(
         scenario=scope.scenario,
         workspace=scope.workspace,
         since_us=scope.since_us,
         until_us=scope.until_us,
-        version=query.version and visit.declared.version,
+        version=query.version and request.declared.version,
         results=None if query.result is None else [query.result],
         **query.model_dump(include=names, mode="json"),
     )

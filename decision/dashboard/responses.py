@@ -8,7 +8,7 @@ from starlette.responses import HTMLResponse, Response
 
 from decision.core.errors import StoreError
 from decision.dashboard.render import render
-from decision.dashboard.visit import Visit
+from decision.dashboard.request import PageRequest
 from decision.rollout.commands import RolloutRefusedError
 
 
@@ -16,8 +16,15 @@ def html(template: str, status_code: int = 200, /, **context: Any) -> Response:
     return HTMLResponse(render(template, **context), status_code)
 
 
-def page_for(visit: Visit[Any], template: str, status_code: int = 200, **context: Any) -> Response:
-    frame = {"visit": visit, "viewer": visit.viewer, "links": visit.links, "now": visit.clock.now()}
+def page_for(
+    request: PageRequest[Any], template: str, status_code: int = 200, **context: Any
+) -> Response:
+    frame = {
+        "request": request,
+        "viewer": request.viewer,
+        "links": request.links,
+        "now": request.clock.now(),
+    }
     return html(template, status_code, **frame, **context)
 
 

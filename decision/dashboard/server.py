@@ -13,8 +13,8 @@ from decision.core.clock import SYSTEM_CLOCK
 from decision.core.errors import ConfigError
 from decision.dashboard.access import TOKEN_VARIABLE, Authorize, Token, this_machine
 from decision.dashboard.app import build_app
-from decision.dashboard.shield import is_loopback
-from decision.store.database import Database
+from decision.dashboard.security import is_loopback
+from decision.store.db.database import Database
 
 DEFAULT_PORT = 8765
 

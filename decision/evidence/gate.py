@@ -5,7 +5,7 @@ from decision.evidence.model import Judgment
 from decision.evidence.rollup import read_history
 from decision.evidence.scope import meant_version
 from decision.evidence.verdict import judge
-from decision.store.database import Database
+from decision.store.db.database import Database
 
 
 def gate(

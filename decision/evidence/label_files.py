@@ -12,10 +12,10 @@ from decision.core.record import Declaration
 from decision.core.vocabulary import DEFAULT_WORKSPACE
 from decision.evidence.model import Figures
 from decision.evidence.review import review_queue
-from decision.store.database import Database
-from decision.store.labels import store_labels
+from decision.store.db.database import Database
 from decision.store.rows import LabelRow
-from decision.tabular import Row, Table, write_table
+from decision.store.write.labels import store_labels
+from decision.tabular.table import Row, Table, write_table
 
 _BATCH_ROWS = 2000
 _REWRITTEN_NUMBER = re.compile(r"\d+[.,]0+|\d([.,]\d+)?[eE]\+?\d+")

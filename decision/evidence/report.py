@@ -26,21 +26,14 @@ from decision.evidence.model import (
     Verdict,
     VersionFigures,
 )
-from decision.evidence.rollup import (
-    Hourly,
-    Tallies,
-    read_history,
-    read_hourly,
-    read_window,
-    tallies_of,
-)
-from decision.evidence.samples import labelled_proposals, latest_records
-from decision.evidence.scope import Scope, scope_of
+from decision.evidence.rollup import Tallies, read_history, read_window, tallies_of
+from decision.evidence.scope import scope_of
 from decision.evidence.sums import TrialBuilder, counts_of
 from decision.evidence.verdict import judge, segment_gains, verdict_of
 from decision.store import catalog
-from decision.store.counts import Count
-from decision.store.database import Database
+from decision.store.db.database import Database
+from decision.store.read.counts import Count, Hourly, Scope, read_hourly
+from decision.store.read.samples import labelled_proposals, latest_records
 from decision.store.tallies import CALLS, Result, label_tally
 
 SAMPLE_SIZE = 2000

@@ -6,18 +6,10 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from functools import lru_cache
 
-from sqlalchemy import func, select
-
 from decision.core.record import Declaration
-from decision.core.vocabulary import SKIPS
-from decision.evidence.scope import Scope
 from decision.evidence.sums import Kind, SegmentKey
-from decision.store.counts import NOT_AN_OUTCOME, Count, counting_cells, read_counts
-from decision.store.database import Database
-from decision.store.tables import cell, count
-
-Hourly = dict[int, list[tuple[str, bool, int]]]
-"""For each hour, in order: a tally, whether it is of changed records, and its count."""
+from decision.store.db.database import Database
+from decision.store.read.counts import Count, Scope, read_counts
 
 _CUTS = (*Kind._fields[1:], "segments")
 
@@ -74,24 +66,6 @@ def read_history(
             outcomes=False,
         )
     )
-
-
-def read_hourly(db: Database, scope: Scope, version: str) -> Hourly:
-    """What the gain depends on, hour by hour over the version's whole history."""
-    hourly: Hourly = defaultdict(list)
-    for changed in (False, True):
-        cells = counting_cells(
-            scope.scenario, workspace=scope.workspace, version=version, changed=changed
-        ).where(cell.c.reason.not_in(SKIPS))
-        query = (
-            select(count.c.hour, count.c.tally, func.sum(count.c.n))
-            .where(count.c.cell_id.in_(cells), NOT_AN_OUTCOME)
-            .group_by(count.c.hour, count.c.tally)
-        )
-        with db.read() as connection:
-            for hour, tally, n in connection.execute(query).all():
-                hourly[hour].append((tally, changed, int(n)))
-    return dict(sorted(hourly.items()))
 
 
 @lru_cache(maxsize=4096)

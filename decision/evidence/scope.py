@@ -1,6 +1,5 @@
 """Which calls, and which version, a question is about."""
 
-from dataclasses import dataclass
 from datetime import datetime
 
 from decision.core.clock import DAY_US, HOUR_US, Clock, to_micros
@@ -8,19 +7,10 @@ from decision.core.errors import InputError
 from decision.core.record import Declaration
 from decision.core.vocabulary import Mode
 from decision.store import catalog
-from decision.store.database import Database
+from decision.store.db.database import Database
+from decision.store.read.counts import Scope
 
 DEFAULT_DAYS = 7
-
-
-@dataclass(frozen=True, slots=True)
-class Scope:
-    """A scenario in one workspace (`None` for all), from `since_us` up to `until_us`."""
-
-    scenario: str
-    workspace: str | None
-    since_us: int
-    until_us: int
 
 
 def scope_of(

@@ -10,11 +10,12 @@ from decision.core.vocabulary import DEFAULT_WORKSPACE
 from decision.evidence.calibration import THRESHOLDS, Basis, Curve, basis_of
 from decision.evidence.gain import RISK
 from decision.evidence.model import Calibration, ThresholdFigures
-from decision.evidence.rollup import read_hourly, read_window, tallies_of
-from decision.evidence.samples import labelled_proposals, latest_records
+from decision.evidence.rollup import read_window, tallies_of
 from decision.evidence.scope import meant_version, scope_of
 from decision.evidence.sums import counts_of
-from decision.store.database import Database
+from decision.store.db.database import Database
+from decision.store.read.counts import read_hourly
+from decision.store.read.samples import labelled_proposals, latest_records
 
 COVERAGE_SAMPLE_SIZE = 50_000
 

@@ -7,15 +7,11 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import Connection, select, update
-
 from decision.core.clock import from_micros
 from decision.core.vocabulary import Mode
 from decision.evidence.model import Figures
-from decision.rollout.state import FLEET, Control
-from decision.store.database import Database
-from decision.store.rows import compact
-from decision.store.tables import audit
+from decision.store.control import audit_rows
+from decision.store.db.database import Database
 
 
 class AuditEntry(Figures):
@@ -44,41 +40,12 @@ def operator() -> str:
     return f"{user}@{socket.gethostname()}"[:128]
 
 
-def columns_of(state: Control) -> dict[str, Any]:
-    """What the control table and the trail both keep."""
-    return {
-        "scenario": state.scenario,
-        "mode": state.mode.value,
-        "percent": state.percent,
-        "version": state.version,
-        "workspaces": None if state.workspaces is None else compact(sorted(state.workspaces)),
-    }
-
-
-def append(
-    connection: Connection, state: Control, *, action: str, who: str, reason: str, now_us: int
-) -> AuditEntry:
-    row = columns_of(state) | {"action": action, "who": who, "reason": reason, "created_us": now_us}
-    key: Any = connection.execute(audit.insert(), row).inserted_primary_key
-    return _entry(row | {"id": key[0], "evidence": None})
-
-
-def attach_evidence(connection: Connection, entry: AuditEntry, evidence: Figures) -> AuditEntry:
-    plain = evidence.model_dump(mode="json")
-    connection.execute(update(audit).where(audit.c.id == entry.id).values(evidence=compact(plain)))
-    return entry.model_copy(update={"evidence": plain})
-
-
 def trail(db: Database, scenario: str | None = None, *, limit: int = 50) -> list[AuditEntry]:
     """The latest changes first. A scenario's trail includes the changes to the whole fleet."""
-    query = select(audit).order_by(audit.c.id.desc()).limit(limit)
-    if scenario is not None:
-        query = query.where(audit.c.scenario.in_([scenario, FLEET]))
-    with db.read() as connection:
-        return [_entry(dict(row)) for row in connection.execute(query).mappings()]
+    return [entry_of(row) for row in audit_rows(db, scenario, limit)]
 
 
-def _entry(row: Mapping[str, Any]) -> AuditEntry:
+def entry_of(row: Mapping[str, Any]) -> AuditEntry:
     documents = {name: json.loads(row[name] or "null") for name in ("workspaces", "evidence")}
     named = {"scenario": row["scenario"] or None, "at": from_micros(row["created_us"])}
     return AuditEntry.model_validate({**row, **documents, **named})

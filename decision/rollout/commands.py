@@ -4,8 +4,6 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 
-from sqlalchemy import Connection, select
-
 from decision.core.clock import SYSTEM_CLOCK, Clock
 from decision.core.errors import DecisionError, InputError
 from decision.core.questions import finite_number, storable
@@ -19,11 +17,10 @@ from decision.evidence.verdict import judge
 from decision.rollout import audit
 from decision.rollout.audit import AuditEntry
 from decision.rollout.expectation import expectation_from
-from decision.rollout.state import FLEET, Control, Serving, controls_on, serving
-from decision.store import catalog, tables
-from decision.store.database import Database
-from decision.store.rows import compact
-from decision.store.statements import lock_scenarios, upsert
+from decision.rollout.state import Serving, serving
+from decision.store import catalog, control
+from decision.store.control import FLEET, Control
+from decision.store.db.database import Database
 
 MAX_REASON_CHARS = 2000
 GUARDRAIL = "guardrail"
@@ -83,8 +80,8 @@ def rollout(
             expectation=(state.workspaces == wanted.workspaces and kept)
             or expectation_from(history.whole).model_dump(),
         )
-        entry = change.write("forced-rollout" if forced else "rollout", state)
-        return audit.attach_evidence(change.connection, entry, judgment)
+        evidence = judgment.model_dump(mode="json")
+        return change.write("forced-rollout" if forced else "rollout", state, evidence)
 
 
 def rollback(
@@ -154,9 +151,7 @@ def trip(
 
 
 @dataclass(frozen=True, slots=True)
-class _Change:
-    connection: Connection
-    controls: dict[str, Control]
+class _Change(control.Change):
     who: str
     reason: str
     now_us: int
@@ -170,9 +165,8 @@ class _Change:
 
     def active_scenarios(self) -> list[str]:
         """Those that are ACTIVE, or would be but for a kill of the fleet."""
-        configured = select(tables.version.c.scenario).where(tables.version.c.mode == Mode.ACTIVE)
         rolled_out = [name for name, own in self.controls.items() if own.mode is Mode.ACTIVE]
-        return sorted({*self.connection.scalars(configured)}.difference(self.controls)) + rolled_out
+        return sorted(self.active_by_configuration().difference(self.controls)) + rolled_out
 
     def refuse_if_killed(self, declared: Declaration) -> None:
         name = declared.scenario
@@ -184,36 +178,22 @@ class _Change:
         if declared.mode is Mode.OFF:
             raise RolloutRefusedError(f"{name} is OFF in its configuration; set it to SHADOW first")
 
-    def write(self, action: str, state: Control) -> AuditEntry:
-        row = audit.columns_of(state) | {
-            "revision": state.revision + 1,
-            "changed_us": self.now_us,
-            "expectation": state.expectation and compact(state.expectation),
-        }
-        statement = upsert(self.connection, tables.control, replace=row.keys() - {"scenario"})
-        self.connection.execute(statement, row)
-        return self.note(action, state)
+    def write(self, action: str, state: Control, evidence: object = None) -> AuditEntry:
+        self.put(state, self.now_us)
+        return self.note(action, state, evidence)
 
-    def note(self, action: str, state: Control) -> AuditEntry:
-        return audit.append(
-            self.connection,
-            state,
-            action=action,
-            who=self.who,
-            reason=self.reason,
-            now_us=self.now_us,
-        )
+    def note(self, action: str, state: Control, evidence: object = None) -> AuditEntry:
+        columns = {"who": self.who, "reason": self.reason, "created_us": self.now_us}
+        return audit.entry_of(self.log(state, evidence, action=action, **columns))
 
 
 @contextmanager
 def _changing(db: Database, reason: str, who: str | None, clock: Clock) -> Iterator[_Change]:
-    """Changes take turns across the fleet, so each sees the one before it."""
     who = (who or audit.operator())[:128]
     if not isinstance(reason, str) or len(reason) > MAX_REASON_CHARS or not storable(reason + who):
         raise InputError(f"the reason must be text of at most {MAX_REASON_CHARS:,} characters")
-    with db.write() as connection:
-        lock_scenarios(connection, [FLEET])
-        yield _Change(connection, controls_on(connection), who, reason, clock.micros())
+    with control.changing(db) as change:
+        yield _Change(change.connection, change.controls, who, reason, clock.micros())
 
 
 def _hold_back(
@@ -236,9 +216,9 @@ def _with_evidence(db: Database, entry: AuditEntry, declared: Declaration | None
     if declared is not None:
         with suppress(DecisionError):
             declared = catalog.current(db, declared.scenario, entry.version or declared.version)
-            judgment = judge(declared, read_history(db, declared))
-            with db.write() as connection:
-                return audit.attach_evidence(connection, entry, judgment)
+            evidence = judge(declared, read_history(db, declared)).model_dump(mode="json")
+            control.attach_evidence(db, entry.id, evidence)
+            return entry.model_copy(update={"evidence": evidence})
     return entry
 
 

@@ -1,38 +1,10 @@
-"""The fleet's control state, and what it means for one process."""
+"""What the fleet's control state means for one process."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
-
-from sqlalchemy import Connection, func, select
 
 from decision.core.vocabulary import Mode
-from decision.store.database import Database
-from decision.store.tables import control
-
-FLEET = ""
-"""The scenario name of the row that speaks for all scenarios."""
-
-_TOTAL_REVISION = select(func.sum(control.c.revision))
-
-
-@dataclass(frozen=True, slots=True)
-class Control:
-    """A row of `decision_control`. Every change adds one to `revision`, and no row is deleted.
-
-    OFF is a kill, SHADOW a rollback or a resume, and ACTIVE a rollout of `version` to `percent`
-    of the units of `workspaces` (`None` is all). The fleet's row matters only while it is OFF.
-    """
-
-    scenario: str
-    mode: Mode
-    percent: float
-    version: str | None
-    workspaces: frozenset[str] | None
-    revision: int
-    changed_us: int
-    expectation: Mapping[str, Any] | None
+from decision.store.control import FLEET, Control
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,30 +34,3 @@ def serving(
     if own and own.mode is Mode.ACTIVE and own.version == version and own.percent > 0:
         return Serving(Mode.ACTIVE, own.percent, own.workspaces, revision)
     return Serving(Mode.SHADOW, revision=revision)
-
-
-def total_revision(db: Database) -> int:
-    """Grows with every change, so a poll that finds it the same need read nothing else."""
-    with db.read() as connection:
-        return int(connection.scalar(_TOTAL_REVISION) or 0)
-
-
-def read_controls(db: Database) -> dict[str, Control]:
-    with db.read() as connection:
-        return controls_on(connection)
-
-
-def controls_on(connection: Connection) -> dict[str, Control]:
-    return {
-        row.scenario: Control(
-            row.scenario,
-            Mode(row.mode),
-            row.percent,
-            row.version,
-            None if row.workspaces is None else frozenset(json.loads(row.workspaces)),
-            row.revision,
-            row.changed_us,
-            None if row.expectation is None else json.loads(row.expectation),
-        )
-        for row in connection.execute(select(control))
-    }

@@ -12,9 +12,10 @@ from decision.evidence.rollup import read_history
 from decision.evidence.verdict import FIRST_PERCENT, judge
 from decision.rollout.audit import AuditEntry, trail
 from decision.rollout.commands import GUARDRAIL
-from decision.rollout.state import FLEET, Serving, read_controls, serving
+from decision.rollout.state import Serving, serving
 from decision.store import catalog
-from decision.store.database import Database
+from decision.store.control import FLEET, read_controls
+from decision.store.db.database import Database
 
 _STEPS = (1, FIRST_PERCENT, 25, 50, 100)
 

@@ -13,7 +13,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 from decision.core.errors import ConfigError
 from decision.core.vocabulary import FAULTS, Reason
 from decision.runtime.logs import Warnings, cause
-from decision.store.forks import no_fork
+from decision.store.db.forks import no_fork
 from decision.store.rows import Cell, Entry
 
 _BUCKETS_S = (0.0001, 0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 15, 60)

@@ -1,7 +1,7 @@
 """What processes have declared, and which of them are running."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -14,9 +14,9 @@ from decision.core.record import Declaration
 from decision.core.settings import Policy, suggestion
 from decision.core.vocabulary import Mode
 from decision.store import tables
-from decision.store.database import Database
+from decision.store.db.database import Database
+from decision.store.db.statements import upsert
 from decision.store.rows import POOLED, compact
-from decision.store.statements import upsert
 
 HEARTBEAT_S = 10
 RUNNING_FOR_US = 3 * HEARTBEAT_S * SECOND_US
@@ -68,16 +68,19 @@ def declare(db: Database, declared: Sequence[tuple[Declaration, int]], now_us: i
         connection.execute(upsert(db, tables.retention, greatest=["declared_us"]), days)
 
 
-def scenarios(db: Database) -> list[str]:
-    with db.read() as connection:
-        return sorted(connection.scalars(select(_version.scenario).distinct()))
+def scenarios(db: Database, workspaces: Collection[str] | None = None) -> list[str]:
+    """All that were declared, or those that these workspaces have called."""
+    query = select(_version.scenario).distinct()
+    if workspaces is not None:
+        called = select(tables.cell.c.scenario).where(tables.cell.c.workspace.in_(workspaces))
+        query = query.where(_version.scenario.in_(called.distinct()))
+    return sorted(db.column(query))
 
 
 def declarations(db: Database, scenario: str) -> list[Declaration]:
     """The scenario's versions, the one last declared first. Raises `InputError` if it has none."""
     query = select(tables.version).where(_version.scenario == scenario)
-    with db.read() as connection:
-        rows = connection.execute(query.order_by(_version.declared_us.desc())).all()
+    rows = db.rows(query.order_by(_version.declared_us.desc()))
     if not rows:
         advice = suggestion(scenario, scenarios(db))
         raise InputError(f"unknown scenario {scenario!r} in {db.shown_url}; {advice}")
@@ -106,6 +109,10 @@ def current(db: Database, scenario: str, version: str | None = None) -> Declarat
     return known[version]
 
 
+def versions(db: Database, scenario: str) -> set[str]:
+    return set(db.column(select(_version.version).where(_version.scenario == scenario)))
+
+
 def questions(connection: Connection, scenario: str) -> Mapping[str, Question[Any]]:
     """The question of each of the scenario's versions."""
     query = select(_version.version, _version.question).where(_version.scenario == scenario)
@@ -117,8 +124,7 @@ def workspaces(db: Database, scenario: str | None = None) -> list[str]:
     query = select(tables.cell.c.workspace).where(tables.cell.c.workspace != POOLED).distinct()
     if scenario is not None:
         query = query.where(tables.cell.c.scenario == scenario)
-    with db.read() as connection:
-        return sorted(connection.scalars(query))
+    return sorted(db.column(query))
 
 
 def workers(db: Database, scenario: str | None = None, *, now_us: int) -> list[Worker]:
@@ -126,8 +132,7 @@ def workers(db: Database, scenario: str | None = None, *, now_us: int) -> list[W
     query = select(tables.worker).where(tables.worker.c.seen_us >= now_us - RUNNING_FOR_US)
     if scenario is not None:
         query = query.where(tables.worker.c.scenario == scenario)
-    with db.read() as connection:
-        return sorted(Worker(*row) for row in connection.execute(query))
+    return sorted(Worker(*row) for row in db.rows(query))
 
 
 def announce(db: Database, views: Sequence[Worker]) -> None:

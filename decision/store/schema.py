@@ -11,10 +11,9 @@ from sqlalchemy import Connection, column, inspect, select, table
 
 from decision.core.errors import StoreError
 from decision.core.resources import shipped
-from decision.store import ledger_tables  # noqa: F401 (they join `metadata`)
-from decision.store.database import Database
-from decision.store.engines import parse_url
-from decision.store.failures import SchemaError as SchemaError
+from decision.store.db.database import Database
+from decision.store.db.engines import parse_url
+from decision.store.db.errors import SchemaError as SchemaError
 from decision.store.tables import PREFIX, VERSION_TABLE, metadata
 
 REVISIONS = ("0001",)

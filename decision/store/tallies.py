@@ -57,3 +57,12 @@ def result_of(question: Question[Any], baseline: str, effective: str, label: str
     if question.agree(old, new) or question.agree(old, truth) == new_is_right:
         return Result.BOTH if new_is_right else Result.NEITHER
     return Result.WIN if new_is_right else Result.LOSS
+
+
+@cache
+def standing_tallies(result: str | None, sampled: bool | None, retried: bool) -> tuple[str, ...]:
+    """The tallies that a record is in because of labels and retries."""
+    names = [RETRIED] if retried else []
+    if result is not None:
+        names.append(LabelTally(Result(result), bool(sampled), bool(retried)).name)
+    return tuple(names)

@@ -14,8 +14,8 @@ from decision.core.settings import Number, Section, Share, Whole, suggestion, va
 from decision.providers.billing import status_of, unbilled
 from decision.providers.llm.settings import ChatEndpoint
 from decision.providers.remote.settings import ModelName
-from decision.runtime.config import read_yaml
-from decision.runtime.event_loop import EventLoop
+from decision.runtime.setup.config import read_yaml
+from decision.runtime.threads.event_loop import EventLoop
 from decision.store.ledger import Balance, Budget, BudgetDeniedError, Entry, Ledger
 
 __all__ = [

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from decision.agents.checker import INSTRUCTIONS
 from decision.agents.messages import INJECTED_MARK
-from decision.agents.verdict import INSTRUCTIONS
 from tests.support.conversations import calls_match_results, tool_call
 from tests.support.needs import ROOT, module
 from tests.support.openai_mock import MockServer, completion, failure

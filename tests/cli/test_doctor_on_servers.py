@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from sqlalchemy import NullPool, create_engine, inspect, make_url
 
-from decision.cli.doctor.causes import explain
+from decision.store.db.causes import explain
 from decision.store.schema import open_store
 from tests.support.doctor import doctor, problem
 from tests.support.needs import eventually, free_port, program

@@ -7,7 +7,7 @@ from click.testing import CliRunner
 from sqlalchemy import make_url
 
 from decision.cli.main import main
-from decision.runtime.config import load_settings
+from decision.runtime.setup.config import load_settings
 from decision.store.schema import open_store
 
 

@@ -10,7 +10,7 @@ from sqlalchemy import MetaData, create_engine
 
 from decision.rollout.audit import trail
 from decision.store import schema
-from decision.store.database import Database
+from decision.store.db.database import Database
 from tests.compatibility.v0_1 import contents, host
 
 RELEASE = Path(host.__file__).parent

@@ -11,7 +11,7 @@ from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session
 
 from decision import Outcome
-from decision.store.counts import read_counts
+from decision.store.read.counts import read_counts
 from tests.support.django_projects import PATIENT, entry_for
 from tests.support.layers import TEAM, metric, stored_records
 from tests.support.needs import eventually

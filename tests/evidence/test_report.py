@@ -12,7 +12,7 @@ from decision.core.clock import Clock
 from decision.evidence.report import SAMPLE_SIZE, build_report, build_summary
 from decision.evidence.thresholds import calibrate
 from decision.store import catalog
-from decision.store.records import RecordFilter, iter_records
+from decision.store.read.records import RecordFilter, iter_records
 from tests.support.trials import NAME, Desk
 
 TEAMS = ["billing", "tech", "sales"]

@@ -4,8 +4,8 @@ import pytest
 
 from decision import Boolean, Score
 from decision.core.clock import HOUR_US, SYSTEM_CLOCK
-from decision.store.inserts import Inserter
 from decision.store.rows import Cell
+from decision.store.write.records import Inserter
 from tests.support.needs import eventually
 from tests.support.trials import NAME, Desk
 

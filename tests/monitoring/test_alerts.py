@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from decision.core.vocabulary import FAULTS
-from decision.runtime.config import read_yaml
+from decision.runtime.setup.config import read_yaml
 from tests.support.needs import ROOT, program
 
 RULES = ROOT / "config" / "prometheus-alerts.yaml"

@@ -8,7 +8,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from decision.runtime.config import read_yaml
+from decision.runtime.setup.config import read_yaml
 from tests.support.examples import serving
 from tests.support.needs import ROOT, eventually, free_port, program
 from tests.support.servers import running

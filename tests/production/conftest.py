@@ -4,7 +4,7 @@ import pytest
 from prometheus_client import CollectorRegistry
 
 from decision import Choice
-from decision.store import engines
+from decision.store.db import engines
 from tests.support.proxy import Proxy
 
 

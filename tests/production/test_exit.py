@@ -1,7 +1,7 @@
 import time
 from contextlib import closing
 
-from decision.store.database import Database
+from decision.store.db.database import Database
 from tests.support.hosts import (
     counted,
     finish,

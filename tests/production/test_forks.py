@@ -5,7 +5,7 @@ from textwrap import dedent
 
 import pytest
 
-from decision.store.database import Database
+from decision.store.db.database import Database
 from tests.support.hosts import counted, environment, on, run_host, stored, write_host
 from tests.support.needs import eventually, free_port, module, program
 from tests.support.servers import running

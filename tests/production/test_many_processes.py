@@ -2,7 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 from decision.store import schema
-from decision.store.database import Database
+from decision.store.db.database import Database
 from tests.support.hosts import counted, on, run_host, stored
 from tests.support.needs import eventually
 

@@ -8,10 +8,10 @@ from contextlib import closing, contextmanager
 import pytest
 
 from decision import Reason
-from decision.runtime.writer import HELD
-from decision.store.database import Database
-from decision.store.failures import ConnectionLostError
-from decision.store.statements import lock_scenarios
+from decision.runtime.recording.writer import HELD
+from decision.store.db.database import Database
+from decision.store.db.errors import ConnectionLostError
+from decision.store.db.statements import lock_scenarios
 from tests.support.hosts import counted, on, run_host, stored
 from tests.support.needs import eventually
 
@@ -208,7 +208,7 @@ def test_a_transaction_whose_client_has_vanished_gives_up_its_locks(db, proxy, s
 
 @on("postgresql", "mariadb")
 def test_a_long_report_or_migration_is_not_cut_short(database_url, monkeypatch):
-    monkeypatch.setattr("decision.store.engines.WAIT_S", 1)
+    monkeypatch.setattr("decision.store.db.engines.WAIT_S", 1)
     with closing(Database(database_url)) as db:
         slow = f"SELECT {'pg_sleep' if db.dialect == 'postgresql' else 'SLEEP'}(1.4)"
         for turn in (db.read(), db.write(patient=True)):

@@ -107,7 +107,7 @@ def test_so_is_one_that_the_network_delays(db, proxy, host):
 def test_so_is_one_that_arrives_long_after_its_connection_was_given_up(
     db, proxy, host, caplog, monkeypatch
 ):
-    monkeypatch.setattr("decision.store.engines.WAIT_S", 2)
+    monkeypatch.setattr("decision.store.db.engines.WAIT_S", 2)
     started = host(proxy.url, store_timeout_ms=300)
     proxy.hold_request(*commit_of(db, b"delayed"))
     decision = started.active.decide("old", subject="delayed")
@@ -147,7 +147,7 @@ def test_tables_that_vanish_are_named_and_recording_resumes_once_they_are_back(
 def test_a_schema_that_becomes_too_new_stops_the_serving_of_proposals(
     db, database_url, host, caplog, monkeypatch
 ):
-    monkeypatch.setattr("decision.runtime.chores.HEARTBEAT_S", 0.1)
+    monkeypatch.setattr("decision.runtime.process.periodic.HEARTBEAT_S", 0.1)
     started = host(database_url)
 
     def set_revision(revision):

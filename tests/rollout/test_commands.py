@@ -9,8 +9,8 @@ from decision import InputError
 from decision.rollout import commands
 from decision.rollout.audit import trail
 from decision.rollout.commands import RolloutRefusedError
-from decision.rollout.state import read_controls
 from decision.rollout.status import status
+from decision.store.control import read_controls
 from decision.store.schema import open_store
 from tests.support.needs import eventually
 from tests.support.trials import NAME, Desk, cli

@@ -8,8 +8,8 @@ from decision.core.settings import Policy
 from decision.rollout import commands, guardrails
 from decision.rollout.audit import trail
 from decision.rollout.guardrails import enforce
-from decision.rollout.state import read_controls
 from decision.store import catalog
+from decision.store.control import read_controls
 from tests.support.needs import eventually
 from tests.support.trials import NAME, Desk
 

@@ -1,7 +1,7 @@
 import pytest
 
 from decision import Boolean, ConfigError, DecisionLayer, Mode, Settings
-from decision.runtime.config import load_settings
+from decision.runtime.setup.config import load_settings
 
 
 @pytest.fixture

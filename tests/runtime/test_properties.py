@@ -10,7 +10,7 @@ from prometheus_client import CollectorRegistry
 
 from decision import DecisionLayer, Proposal, Reason, StoreError
 from decision.core.vocabulary import SKIPS
-from decision.store.inserts import Inserter
+from decision.store.write.records import Inserter
 from tests.support.layers import TEAM, metric, stored_reasons
 
 TEAMS = st.sampled_from(list(TEAM.options))

@@ -8,7 +8,7 @@ import pytest
 from decision import ConfigError, InputError
 from decision.core.clock import SYSTEM_CLOCK
 from decision.evidence.scope import meant_version
-from decision.runtime import scenario as scenario_module
+from decision.runtime.api import scenario as scenario_module
 from decision.store import catalog
 from tests.support.layers import TEAM, stored_reasons, stored_records
 from tests.support.needs import eventually

@@ -5,7 +5,7 @@ from sqlalchemy import func, select
 
 from decision import InputError
 from decision.store import tables
-from decision.store.counts import read_counts
+from decision.store.read.counts import read_counts
 from tests.support.layers import TEAM, stored_records
 
 

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from decision import ConfigError, InputError
 from decision.core.clock import Clock
-from decision.store.database import Database
+from decision.store.db.database import Database
+from decision.store.db.statements import IN_LIMIT
 from decision.store.ledger import (
     Budget,
     BudgetDeniedError,
@@ -18,7 +19,6 @@ from decision.store.ledger import (
     Reservation,
     Settlement,
 )
-from decision.store.statements import IN_LIMIT
 
 DAILY = Budget("triage", 100, "day")
 

@@ -9,7 +9,7 @@ from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import Session, scoped_session, sessionmaker
 
 from decision import Boolean, Outcome
-from decision.store.counts import read_counts
+from decision.store.read.counts import read_counts
 from tests.support.layers import TEAM, metric, stored_records
 
 

@@ -8,8 +8,8 @@ from sqlalchemy import make_url
 
 from decision import InputError
 from decision.core.clock import Clock, to_micros
-from decision.store.counts import read_counts
-from decision.store.records import RecordFilter, iter_records
+from decision.store.read.counts import read_counts
+from decision.store.read.records import RecordFilter, iter_records
 from decision.store.tallies import Result
 from tests.support.layers import TEAM, MovableClock, stored_reasons, stored_records
 

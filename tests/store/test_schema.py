@@ -5,8 +5,8 @@ from alembic.script import ScriptDirectory
 from sqlalchemy import MetaData
 
 from decision.core.resources import shipped
-from decision.store import ledger_tables, schema, tables
-from decision.store.database import Database
+from decision.store import schema, tables
+from decision.store.db.database import Database
 
 
 def differences(db, metadata, **options):
@@ -15,7 +15,6 @@ def differences(db, metadata, **options):
 
 
 def test_the_migrations_build_the_declared_schema(db):
-    assert ledger_tables.account.metadata is tables.metadata
     assert differences(db, tables.metadata, version_table=tables.VERSION_TABLE) == []
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from decision import ConfigError, StoreError
-from decision.store.database import Database
+from decision.store.db.database import Database
 from tests.support.needs import free_port
 
 

@@ -8,7 +8,7 @@ from functools import cache
 from sqlalchemy import NullPool, create_engine, make_url
 from sqlalchemy.exc import DBAPIError
 
-from decision.store import ledger_tables, schema, tables
+from decision.store import schema, tables
 from tests.support import servers
 from tests.support.needs import lacking
 
@@ -57,7 +57,7 @@ def migrated_database(kind):
         url, shape = _migrated[kind]
         with _connect(url, kind) as connection:
             if _shape(connection) == shape:
-                for table in ledger_tables.metadata.tables:
+                for table in tables.metadata.tables:
                     connection.exec_driver_sql(f"DELETE FROM {table}")
                 return url
     url = until_the_end.enter_context(empty_database(kind, None))

@@ -5,7 +5,7 @@ from collections import Counter
 
 from decision import Choice
 from decision.core.clock import Clock
-from decision.store.counts import read_counts
+from decision.store.read.counts import read_counts
 
 TEAM = Choice("Which team?", ["billing", "tech", "sales"])
 

@@ -20,7 +20,7 @@ from decision.agents.router.question import ECONOMY_NEEDS
 from decision.agents.router.router import ModelRouter
 from decision.agents.router.settings import RouterSettings, Tier
 from decision.agents.router.task import Fact, Task, Verification
-from decision.tabular import Table
+from decision.tabular.table import Table
 from decision.toolkit import Budget, Ledger
 
 _REPAIR = "That answer did not pass the check. Correct it."

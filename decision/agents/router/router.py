@@ -25,7 +25,7 @@ from decision.agents.router.task import (
 from decision.toolkit import missing_extra, suggestion
 
 try:
-    from decision.agents.router.flight import END
+    from decision.agents.router.paid_call import END
     from decision.agents.router.sender import Sender
 except ModuleNotFoundError as error:
     raise missing_extra("the model router", "llm") from error

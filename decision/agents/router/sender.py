@@ -13,7 +13,7 @@ from openai import AsyncOpenAI
 from decision import ConfigError, InputError, StoreError
 from decision.agents.router.call import Routed
 from decision.agents.router.errors import Code, RouterError
-from decision.agents.router.flight import Flight
+from decision.agents.router.paid_call import PaidCall
 from decision.agents.router.settings import Route, RouterSettings
 from decision.agents.router.task import Task
 from decision.toolkit import EventLoop, Ledger
@@ -51,45 +51,45 @@ class Sender:
 
         Leaving early stops the call. Otherwise its error, if it has one, is raised.
         """
-        flight = Flight(routed, self._ledger(), lambda: self.settings, stream, emit)
-        self._launch(flight)
+        paid = PaidCall(routed, self._ledger(), lambda: self.settings, stream, emit)
+        self._launch(paid)
         try:
             yield
         finally:
-            flight.stop()
-        if flight.error:
-            raise flight.error
+            paid.stop()
+        if paid.error:
+            raise paid.error
 
     def stop(self, task: Task) -> None:
-        for flight in list(self._flights):
-            other = flight.routed.task
+        for paid in list(self._in_flight):
+            other = paid.routed.task
             if (other.workspace, other.id) == (task.workspace, task.id):
-                flight.stop()
+                paid.stop()
 
     def close(self, timeout: float = 5) -> None:
         self._after_any_fork()
         with self._lock:
             if self._closed:
                 return
-            self._closed, flights = True, self._flights.copy()
+            self._closed, flights = True, self._in_flight.copy()
         atexit.unregister(self.close)
         # First, since the process may not live to see the calls end.
-        if entries := [entry for flight in flights if (entry := flight.entry(Code.CANCELLED))]:
+        if entries := [entry for paid in flights if (entry := paid.entry(Code.CANCELLED))]:
             with suppress(StoreError):
                 self._ledger().record(entries)
-        for flight in flights:
-            flight.stop()
+        for paid in flights:
+            paid.stop()
         wait(flights.values(), timeout)
-        for flight in list(self._flights):
-            flight.abandon()
+        for paid in list(self._in_flight):
+            paid.abandon()
         self._loop.close(_DISCONNECT_S, self._disconnect)
 
     async def _disconnect(self) -> None:
         for client in self._clients.values():
             await client.close()
 
-    def _launch(self, flight: Flight) -> None:
-        routed = flight.routed
+    def _launch(self, paid: PaidCall) -> None:
+        routed = paid.routed
         self._after_any_fork()
         with self._lock:
             if routed.used:
@@ -100,9 +100,9 @@ class Sender:
                 raise RouterError(Code.CANCELLED)
             if not self._clients:
                 atexit.register(self.close)
-            ended = self._loop.submit(flight.run(self._client(routed.route)))
-            self._flights[flight] = ended
-        ended.add_done_callback(lambda _: self._flights.pop(flight, None))
+            ended = self._loop.submit(paid.run(self._client(routed.route)))
+            self._in_flight[paid] = ended
+        ended.add_done_callback(lambda _: self._in_flight.pop(paid, None))
 
     def _client(self, route: Route) -> AsyncOpenAI:
         endpoint = _endpoint(route)
@@ -120,7 +120,7 @@ class Sender:
         self._lock = threading.Lock()
         self._loop = EventLoop()
         self._clients: dict[_Endpoint, AsyncOpenAI] = {}
-        self._flights: dict[Flight, Future[None]] = {}
+        self._in_flight: dict[PaidCall, Future[None]] = {}
         self._pid = os.getpid()
 
 

@@ -7,9 +7,8 @@ import click
 
 from decision.cli.common import StoreOptions, json_option, print_json, store_options
 from decision.cli.doctor import setup
-from decision.cli.doctor.finding import Finding
-from decision.cli.doctor.store import examine_store
 from decision.core.errors import ConfigError
+from decision.store.health import Finding, examine_store
 
 _COLOURS = {"ok": "green", "warn": "yellow", "fail": "red"}
 

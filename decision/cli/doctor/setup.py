@@ -8,7 +8,6 @@ from pathlib import Path
 import click
 
 from decision.cli.common import StoreOptions
-from decision.cli.doctor.finding import Finding
 from decision.core.clock import SYSTEM_CLOCK
 from decision.core.errors import ConfigError
 from decision.core.questions import Boolean
@@ -16,10 +15,11 @@ from decision.core.request import Provider
 from decision.core.settings import Settings, suggestion
 from decision.core.vocabulary import Mode
 from decision.providers.registry import Providers
-from decision.runtime.config import config_file
 from decision.runtime.logs import cause
-from decision.runtime.plan import Definition, make_plan
-from decision.store.database import Database
+from decision.runtime.setup.config import config_file
+from decision.runtime.setup.plan import Definition, make_plan
+from decision.store.db.database import Database
+from decision.store.health import Finding
 from decision.store.ledger import Ledger
 
 _VARIABLE = "PROMETHEUS_MULTIPROC_DIR"

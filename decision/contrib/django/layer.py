@@ -10,9 +10,9 @@ from django.db.backends.signals import connection_created
 from decision.contrib.django.settings import project_settings, store_alias
 from decision.contrib.django.transactions import transaction_of
 from decision.contrib.options import LayerOptions
-from decision.runtime import overrides
-from decision.runtime.layer import DecisionLayer
-from decision.runtime.process import Process
+from decision.runtime.api.layer import DecisionLayer
+from decision.runtime.process.process import Process
+from decision.runtime.setup import forced
 
 _MANAGERS = ("manage.py", "django-admin", "django/__main__.py")
 
@@ -45,4 +45,4 @@ def _isolate_tests(**_: object) -> None:
         or "pytest_django" in sys.modules
         or (sys.argv[1:2] == ["test"] and any(map(PurePath(sys.argv[0]).match, _MANAGERS)))
     ):
-        overrides.isolate()
+        forced.isolate()

@@ -1,20 +1,17 @@
 """Makes outcomes follow `atomic()`, its savepoints included."""
 
 from dataclasses import dataclass
-from functools import cache
-from types import SimpleNamespace
 from typing import Any
 
 from django.db import DEFAULT_DB_ALIAS, connections, transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.utils.connection import ConnectionProxy
-from sqlalchemy import URL
 
 from decision.core.errors import InputError
-from decision.runtime.outcomes import HeldOutcome, TransactionLostError
+from decision.runtime.recording.outcomes import HeldOutcome
+from decision.store.db.errors import TransactionLostError
 from decision.store.rows import OutcomeRow
-from decision.store.statements import insert_ignoring
-from decision.store.tables import outcome
+from decision.store.write.outcomes import outcome_sql
 
 
 def transaction_of(store_alias: str, given: Any) -> object:
@@ -51,17 +48,10 @@ class _Atomic:
         connection = self.connection
         try:
             with transaction.atomic(connection.alias), connection.cursor() as cursor:
-                cursor.execute(_insert_sql(connection.vendor), row._asdict())
+                cursor.execute(outcome_sql(connection.vendor), row._asdict())
                 return int(cursor.rowcount)
         except Exception as error:
             # Django would now roll back without a word, and the caller think it had committed.
             if connection.needs_rollback or connection.closed_in_transaction:
                 raise TransactionLostError(error) from None
             raise
-
-
-@cache
-def _insert_sql(vendor: str) -> str:
-    kind: Any = URL.create(vendor).get_dialect()
-    dialect = kind(paramstyle="pyformat")
-    return str(insert_ignoring(SimpleNamespace(dialect=dialect), outcome).compile(dialect=dialect))

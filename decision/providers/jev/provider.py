@@ -10,7 +10,7 @@ from typesafe_sdk import AsyncTypeSafeClient, ChoiceAnswer, NoulAnswer, RetryPol
 
 from decision.core.pricing import Tokens
 from decision.core.questions import Boolean, Score
-from decision.providers.remote.menu import NO, YES, Menu, Reading
+from decision.providers.remote.options import NO, YES, Options, Reading
 from decision.providers.remote.provider import Ask, RemoteProvider
 from decision.providers.remote.settings import RemoteSettings
 from decision.providers.remote.wire import PLACEHOLDER_KEY
@@ -45,21 +45,27 @@ class JevProvider(RemoteProvider[AsyncTypeSafeClient]):
             http_client=http,
         )
 
-    def _asks(self, menu: Menu, state: dict[str, Any]) -> list[Ask]:
-        question = menu.question
+    def _asks(self, options: Options, state: dict[str, Any]) -> list[Ask]:
+        question = options.question
         asked: dict[str, Any] = {"instructions": question.prompt}
         if isinstance(question, Boolean):
             asked |= {"type": "noul"}
         elif isinstance(question, Score):
             scale = {"low": question.low, "high": question.high}
-            levels = [_LEVEL.format(level=level, **scale) for level in menu.options]
+            levels = [_LEVEL.format(level=level, **scale) for level in options.descriptions]
             asked |= {"type": "score", "criteria": levels}
         else:
-            criteria = {name: text or None for name, text in menu.options.items()}
+            criteria = {name: text or None for name, text in options.descriptions.items()}
             asked |= {"type": "choice", "criteria": criteria}
         body = {"model": self._settings.model, "state": state, "questions": {_QUESTION: asked}}
         # The API takes no output limit. An answer repeats the options, each with a number.
-        return [Ask(body, list(menu.options), len(to_json(asked)) + 16 * len(menu.options))]
+        return [
+            Ask(
+                body,
+                list(options.descriptions),
+                len(to_json(asked)) + 16 * len(options.descriptions),
+            )
+        ]
 
     async def _send(self, client: AsyncTypeSafeClient, body: dict[str, Any]) -> Any:
         return (await client.system_one(**body, response_model=_Json)).root
@@ -70,17 +76,17 @@ class JevProvider(RemoteProvider[AsyncTypeSafeClient]):
         counts: list[Any] = [usage.get("input_tokens"), usage.get("output_tokens")]
         return None if None in counts or counts[0] == 0 else Tokens(*counts)
 
-    def _read(self, response: dict[str, Any], menu: Menu, ask: Ask) -> Reading:
+    def _read(self, response: dict[str, Any], options: Options, ask: Ask) -> Reading:
         """An answer's own `confidence` tells how concentrated it is, and is not a probability."""
         answer = to_json(_Response.model_validate(response).answers.get(_QUESTION))
-        if isinstance(menu.question, Boolean):
+        if isinstance(options.question, Boolean):
             yes = NoulAnswer.model_validate_json(answer).noul
             return _reading({YES: yes, NO: 1 - yes}, ask.names, ask.names)
-        if isinstance(menu.question, Score):
+        if isinstance(options.question, Score):
             by_level = ScoreAnswer.model_validate_json(answer).probabilities
             return _reading(by_level, range(len(ask.names)), ask.names)
         chosen = ChoiceAnswer.model_validate_json(answer)
-        if chosen.choice not in menu.options:
+        if chosen.choice not in options.descriptions:
             raise ValueError("not an option")
         return _reading(chosen.probabilities, ask.names, ask.names)._replace(pick=chosen.choice)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from decision.providers.remote.menu import Menu
+from decision.providers.remote.options import Options
 
 # No "I", which starts too many sentences.
 LETTERS = "ABCDEFGHJKLMNOPQRSTU"
@@ -36,14 +36,16 @@ WORDING = (LETTERS, _BY_LETTER, _BY_NAME, list(_SHAPES.values()))
 _MARKER = re.compile(r"<(?=[|｜/A-Za-z])|\[(?=/?[A-Z_]{3,}\])")
 
 
-def by_letter(menu: Menu, names: Sequence[str], state: dict[str, Any]) -> list[dict[str, str]]:
-    lines = [f"{letter}. {_option(menu, n, n)}" for letter, n in zip(LETTERS, names, strict=False)]
-    return _messages(_BY_LETTER, menu, state, options="\n".join(lines))
+def by_letter(asked: Options, names: Sequence[str], state: dict[str, Any]) -> list[dict[str, str]]:
+    lines = [f"{letter}. {_option(asked, n, n)}" for letter, n in zip(LETTERS, names, strict=False)]
+    return _messages(_BY_LETTER, asked, state, options="\n".join(lines))
 
 
-def by_name(menu: Menu, state: dict[str, Any], stated: bool) -> list[dict[str, str]]:
-    lines = [_option(menu, name, json.dumps(name, ensure_ascii=False)) for name in menu.options]
-    return _messages(_BY_NAME, menu, state, options="\n".join(lines), shape=_SHAPES[stated])
+def by_name(asked: Options, state: dict[str, Any], stated: bool) -> list[dict[str, str]]:
+    lines = [
+        _option(asked, name, json.dumps(name, ensure_ascii=False)) for name in asked.descriptions
+    ]
+    return _messages(_BY_NAME, asked, state, options="\n".join(lines), shape=_SHAPES[stated])
 
 
 def response_format(names: Sequence[str], stated: bool) -> dict[str, Any]:
@@ -62,16 +64,16 @@ def response_format(names: Sequence[str], stated: bool) -> dict[str, Any]:
     }
 
 
-def _option(menu: Menu, name: str, shown: str) -> str:
+def _option(asked: Options, name: str, shown: str) -> str:
     """One line, so that a description cannot pass for another option."""
-    description = menu.options[name]
+    description = asked.descriptions[name]
     return _inert(" ".join((f"{shown}: {description}" if description else shown).split()))
 
 
 def _messages(
-    templates: tuple[str, str], menu: Menu, state: dict[str, Any], **parts: str
+    templates: tuple[str, str], asked: Options, state: dict[str, Any], **parts: str
 ) -> list[dict[str, str]]:
-    parts |= {"prompt": menu.question.prompt, "data": _inert(to_json(state).decode())}
+    parts |= {"prompt": asked.question.prompt, "data": _inert(to_json(state).decode())}
     return [
         {"role": role, "content": template.format_map(parts)}
         for role, template in zip(("system", "user"), templates, strict=True)

@@ -12,7 +12,7 @@ from decision.core.request import Decline
 from decision.providers.llm import prompts
 from decision.providers.llm.replies import read_letter, read_name
 from decision.providers.llm.settings import LlmSettings
-from decision.providers.remote.menu import Menu, Reading
+from decision.providers.remote.options import Options, Reading
 from decision.providers.remote.provider import Ask, RemoteProvider
 from decision.providers.remote.wire import PLACEHOLDER_KEY
 from decision.providers.services import Services
@@ -43,13 +43,13 @@ class LlmProvider(RemoteProvider[AsyncOpenAI]):
     def _connect(self, http: httpx2.AsyncClient) -> AsyncOpenAI:
         return openai_client(self._settings.base_url, http)
 
-    def _asks(self, menu: Menu, state: dict[str, Any]) -> list[Ask]:
-        names = list(menu.options)
-        if self._by_letter(menu):
+    def _asks(self, options: Options, state: dict[str, Any]) -> list[Ask]:
+        names = list(options.descriptions)
+        if self._by_letter(options):
             wanted: dict[str, Any]
             wanted = {"logprobs": True, "top_logprobs": self._settings.top_logprobs}
             return [
-                self._build(prompts.by_letter(menu, order, state), wanted, order, 1)
+                self._build(prompts.by_letter(options, order, state), wanted, order, 1)
                 for order in (names, names[::-1])[: self._settings.orders]
             ]
         wanted = {
@@ -58,7 +58,7 @@ class LlmProvider(RemoteProvider[AsyncOpenAI]):
             "logprobs": None if self._stated else True,
         }
         longest = max(len(json.dumps(name)) for name in names)
-        messages = prompts.by_name(menu, state, self._stated)
+        messages = prompts.by_name(options, state, self._stated)
         return [self._build(messages, wanted, names, longest + _JSON_TOKENS)]
 
     async def _send(self, client: AsyncOpenAI, body: dict[str, Any]) -> Any:
@@ -72,13 +72,13 @@ class LlmProvider(RemoteProvider[AsyncOpenAI]):
     def _tokens(self, usage: object) -> Tokens | None:
         return chat_tokens(usage)
 
-    def _read(self, response: dict[str, Any], menu: Menu, ask: Ask) -> Reading | Decline:
-        if self._by_letter(menu):
-            return read_letter(response, menu, ask.names, self._settings.min_label_mass)
-        return read_name(response, menu, self._stated)
+    def _read(self, response: dict[str, Any], options: Options, ask: Ask) -> Reading | Decline:
+        if self._by_letter(options):
+            return read_letter(response, options, ask.names, self._settings.min_label_mass)
+        return read_name(response, options, self._stated)
 
-    def _by_letter(self, menu: Menu) -> bool:
-        return not self._stated and len(menu.options) <= self._settings.top_logprobs
+    def _by_letter(self, options: Options) -> bool:
+        return not self._stated and len(options.descriptions) <= self._settings.top_logprobs
 
     def _build(
         self, messages: list[dict[str, str]], wanted: dict[str, Any], names: list[str], tokens: int

@@ -12,7 +12,7 @@ from decision.core.request import Decline
 from decision.core.vocabulary import Reason
 from decision.providers.llm.prompts import LETTERS
 from decision.providers.remote.faults import REFUSED
-from decision.providers.remote.menu import NO, YES, Menu, Reading
+from decision.providers.remote.options import NO, YES, Options, Reading
 
 NO_LOGPROBS = Decline(Reason.UNAVAILABLE, "NO_LOGPROBS")
 OUTPUT_LIMIT = Decline(Reason.UNAVAILABLE, "OUTPUT_LIMIT")
@@ -71,7 +71,7 @@ class _Named(BaseModel):
 
 
 def read_letter(
-    response: dict[str, Any], menu: Menu, names: Sequence[str], min_mass: float
+    response: dict[str, Any], options: Options, names: Sequence[str], min_mass: float
 ) -> Reading | Decline:
     """The first token's candidates, with the spellings of each label added up."""
     [choice] = _Response.model_validate(response).choices
@@ -80,16 +80,16 @@ def read_letter(
     if not choice.tokens or not choice.tokens[0].top_logprobs:
         return NO_LOGPROBS
     labels = dict(zip(LETTERS.lower(), names, strict=False))
-    if isinstance(menu.question, Boolean):
+    if isinstance(options.question, Boolean):
         labels |= {YES: YES, NO: NO}
-    weights = dict.fromkeys(menu.options, 0.0)
+    weights = dict.fromkeys(options.descriptions, 0.0)
     for candidate in choice.tokens[0].top_logprobs:
         if name := labels.get(candidate.token.strip(_TRIM).lower()):
             weights[name] += candidate.probability
     return Reading.of(weights) if sum(weights.values()) >= min_mass else LOW_LABEL_MASS
 
 
-def read_name(response: dict[str, Any], menu: Menu, stated: bool) -> Reading | Decline:
+def read_name(response: dict[str, Any], options: Options, stated: bool) -> Reading | Decline:
     """The JSON answer, with the confidence that it states or the probability of its tokens."""
     [choice] = _Response.model_validate(response).choices
     if choice.refused:
@@ -99,13 +99,13 @@ def read_name(response: dict[str, Any], menu: Menu, stated: bool) -> Reading | D
     named = _Named.model_validate_json(choice.message.content or "")
     if not stated and not choice.tokens:
         return NO_LOGPROBS
-    confidence = named.confidence if stated else _probability(choice.tokens, named.answer, menu)
-    if named.answer not in menu.options or confidence is None:
+    confidence = named.confidence if stated else _probability(choice.tokens, named.answer, options)
+    if named.answer not in options.descriptions or confidence is None:
         raise ValueError("not an answer to the question")
     return Reading({named.answer: confidence}, named.answer)
 
 
-def _probability(tokens: list[_Token], answer: str, menu: Menu) -> float | None:
+def _probability(tokens: list[_Token], answer: str, options: Options) -> float | None:
     """The product over the tokens that spell the answer.
 
     Each token's own logprob is used: a grammar may force one that is not among the top candidates.
@@ -117,7 +117,7 @@ def _probability(tokens: list[_Token], answer: str, menu: Menu) -> float | None:
         return None
     start, end = found[-1].span(1)
     # The closing quote says something only where a longer name could have gone on.
-    end += any(name != answer and name.startswith(answer) for name in menu.options)
+    end += any(name != answer and name.startswith(answer) for name in options.descriptions)
     probability, position = 1.0, 0
     for token, piece in zip(tokens, pieces, strict=True):
         if position < end and position + len(piece) > start:

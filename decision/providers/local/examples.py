@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from decision.core.cells import text_of
 from decision.core.errors import InputError
 from decision.core.settings import suggestion
 from decision.providers.local.facts import Plain, plain
 from decision.providers.local.text import folded
-from decision.tabular import Row, Table, column_name
+from decision.tabular.table import Row, Table, column_name
+from decision.tabular.values import text_of
 
 T = TypeVar("T")
 

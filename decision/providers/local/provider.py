@@ -15,7 +15,7 @@ from decision.core.vocabulary import Reason
 from decision.providers.local.facts import plain
 from decision.providers.local.model import Model, Scale, softmax
 from decision.providers.local.text import Floats
-from decision.tabular import column_name
+from decision.tabular.table import column_name
 
 logger = logging.getLogger(__name__)
 

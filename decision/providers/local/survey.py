@@ -9,10 +9,10 @@ from itertools import islice
 
 import numpy as np
 
-from decision.core.cells import Column
 from decision.core.errors import InputError
 from decision.providers.local.examples import Examples, read_cells
 from decision.providers.local.facts import Fact, Plain, category_key, plain
+from decision.tabular.values import Column
 
 MAX_CATEGORIES = 64
 """A column with more values is read as text, which needs no list of them."""

@@ -21,7 +21,7 @@ from decision.providers.local.model import Model, blended, signals, softened, so
 from decision.providers.local.quality import Quality, class_quality, number_quality
 from decision.providers.local.survey import survey
 from decision.providers.local.text import Floats
-from decision.tabular import column_name
+from decision.tabular.table import column_name
 
 MAX_LEVELS = 12
 """Numeric labels with more distinct values than this may be amounts rather than classes."""

@@ -22,9 +22,9 @@ from decision.core.questions import is_short_code
 from decision.core.request import Decline, Proposal, Request, Usage
 from decision.core.vocabulary import Reason
 from decision.providers.billing import status_of, unbilled
-from decision.providers.remote.clerk import Clerk
 from decision.providers.remote.faults import TOO_LARGE, fault
-from decision.providers.remote.menu import Menu, Reading
+from decision.providers.remote.ledger_writer import LedgerWriter
+from decision.providers.remote.options import Options, Reading
 from decision.providers.remote.settings import RemoteSettings
 from decision.providers.remote.wire import EXCHANGE, Exchange, Wire
 from decision.providers.services import Services
@@ -45,7 +45,7 @@ _log = logging.getLogger("decision")
 
 
 class Ask(NamedTuple):
-    """One request. `names` are the menu's options in the order that it lists them."""
+    """One request. `names` are the options in the order that it lists them."""
 
     body: dict[str, Any]
     names: Sequence[str]
@@ -66,7 +66,7 @@ class _Session(Generic[Client]):
     owner: tuple[int, asyncio.AbstractEventLoop]
     http: httpx2.AsyncClient
     client: Client
-    clerk: Clerk | None
+    ledger: LedgerWriter | None
 
 
 class RemoteProvider(ABC, Generic[Client]):
@@ -96,7 +96,7 @@ class RemoteProvider(ABC, Generic[Client]):
         """The SDK's client, with retries off."""
 
     @abstractmethod
-    def _asks(self, menu: Menu, state: dict[str, Any]) -> list[Ask]:
+    def _asks(self, options: Options, state: dict[str, Any]) -> list[Ask]:
         """The requests to send at once. Their distributions are averaged."""
 
     @abstractmethod
@@ -108,19 +108,19 @@ class RemoteProvider(ABC, Generic[Client]):
         """`None` if the server did not count. Raises `InvalidUsageError`."""
 
     @abstractmethod
-    def _read(self, response: dict[str, Any], menu: Menu, ask: Ask) -> Reading | Decline:
+    def _read(self, response: dict[str, Any], options: Options, ask: Ask) -> Reading | Decline:
         """Raises `ValueError` for a response that breaks the protocol."""
 
     async def __call__(self, request: Request) -> Proposal | Decline:
-        menu = Menu.of(request.question, self._settings.levels)
-        if menu is None:
+        options = Options.of(request.question, self._settings.levels)
+        if options is None:
             return Decline(Reason.UNAVAILABLE, "UNKNOWN_QUESTION", usage=_NOTHING)
-        result, usage = await self._answer(request, menu)
+        result, usage = await self._answer(request, options)
         if result is None:
             # No legal answer, which the layer records as INVALID_RESULT, with what it cost.
             return Proposal(None, math.nan, usage=usage)
         if isinstance(result, Reading):
-            return menu.propose(result, usage)
+            return options.propose(result, usage)
         if (code := result.detail or result.reason) in _ADVICE and code not in self._advised:
             self._advised.add(code)
             _log.warning("provider %s: %s", self._services.name, _ADVICE[code])
@@ -130,16 +130,16 @@ class RemoteProvider(ABC, Generic[Client]):
         """Writes the last settlements, and closes the connections."""
         session, self._session = self._session, None
         if session and session.owner == _owner():
-            if session.clerk:
-                await session.clerk.close()
+            if session.ledger:
+                await session.ledger.close()
             await session.http.aclose()
 
-    async def _answer(self, request: Request, menu: Menu) -> _Answer:
-        if len(menu.options) == 1:
-            return _Answer(Reading.of(dict.fromkeys(menu.options, 1.0)), _NOTHING)
+    async def _answer(self, request: Request, options: Options) -> _Answer:
+        if len(options.descriptions) == 1:
+            return _Answer(Reading.of(dict.fromkeys(options.descriptions, 1.0)), _NOTHING)
         try:
             state = self._state(request)
-            asked = to_json([request.workspace, menu.question.describe(), state])
+            asked = to_json([request.workspace, options.question.describe(), state])
         except ValueError:
             return _Answer(Decline(Reason.UNAVAILABLE, "NOT_JSON"), _NOTHING)
         if self._settings.send and not state:
@@ -147,15 +147,15 @@ class RemoteProvider(ABC, Generic[Client]):
         key = hashlib.sha256(asked).digest()
         if self._cache is not None and (hit := self._cache.get(key)):
             return hit
-        asks = self._asks(menu, state)
+        asks = self._asks(options, state)
         left_s = request.deadline - time.monotonic()
         if left_s <= 0:
             raise TimeoutError
         async with asyncio.timeout(left_s if math.isfinite(left_s) else None):
             if len(asks) == 1:
-                answer = await self._ask(asks[0], menu, request.deadline)
+                answer = await self._ask(asks[0], options, request.deadline)
             else:
-                calls = [self._ask(ask, menu, request.deadline) for ask in asks]
+                calls = [self._ask(ask, options, request.deadline) for ask in asks]
                 answer = _average(await asyncio.gather(*calls, return_exceptions=True))
         if self._cache is not None and _lasting(answer.result):
             self._cache[key] = _Answer(answer.result, replace(_NOTHING, model=answer.usage.model))
@@ -171,43 +171,45 @@ class RemoteProvider(ABC, Generic[Client]):
         state: dict[str, Any] = to_jsonable_python(chosen, inf_nan_mode="null", fallback=_as_dict)
         return state
 
-    async def _ask(self, ask: Ask, menu: Menu, deadline: float) -> _Answer:
+    async def _ask(self, ask: Ask, options: Options, deadline: float) -> _Answer:
         session = self._current_session()
         exchange = Exchange()
-        if decline := await self._admit(ask, session.clerk, exchange):
+        if decline := await self._admit(ask, session.ledger, exchange):
             return _Answer(decline, _NOTHING)
         try:
             response = await self._exchange(session.client, ask, exchange)
         except asyncio.CancelledError:
             # Timers may fire a tick early.
             note = "TIMEOUT" if time.monotonic() >= deadline - 0.002 else "CANCELLED"
-            if session.clerk:
-                session.clerk.record(_entry(exchange, None if exchange.sent else 0, note))
+            if session.ledger:
+                session.ledger.record(_entry(exchange, None if exchange.sent else 0, note))
             raise
         if isinstance(response, Exception):
             cost = 0 if unbilled(response) or not exchange.sent else None
             problem = fault(response, exchange.sent)
-            await _record(session.clerk, _entry(exchange, cost, type(problem).__name__), deadline)
+            await _record(session.ledger, _entry(exchange, cost, type(problem).__name__), deadline)
             if isinstance(problem, Exception):
                 raise problem
             return _Answer(problem, replace(_NOTHING, attempts=1))
         usage, note = self._usage(response)
-        await _record(session.clerk, _entry(exchange, usage.cost_micros, note), deadline)
+        await _record(session.ledger, _entry(exchange, usage.cost_micros, note), deadline)
         with suppress(ValueError):
-            return _Answer(self._read(response, menu, ask), usage)
+            return _Answer(self._read(response, options, ask), usage)
         return _Answer(None, usage)
 
-    async def _admit(self, ask: Ask, clerk: Clerk | None, exchange: Exchange) -> Decline | None:
+    async def _admit(
+        self, ask: Ask, ledger: LedgerWriter | None, exchange: Exchange
+    ) -> Decline | None:
         """Reserves the worst case, or says why the request must not be sent."""
         settings, size = self._settings, len(to_json(ask.body))
         if settings.max_request_bytes and size > settings.max_request_bytes:
             return TOO_LARGE
-        if clerk is None or self.price is None:
+        if ledger is None or self.price is None:
             capped = self.paid and self._services.ledger.cap
             return Decline(Reason.BUDGET_DENIED, "NO_PRICE") if capped else None
         # No token is shorter than a byte. The overhead is for the server's own template.
         worst = self.price.worst_case(size + settings.overhead_tokens, ask.output_tokens)
-        granted = await clerk.reserve(Claim(worst, model=settings.model, price=self.price))
+        granted = await ledger.reserve(Claim(worst, model=settings.model, price=self.price))
         if isinstance(granted, Denial):
             detail = None if granted is Denial.BUDGET_DENIED else granted.value
             return Decline(Reason.BUDGET_DENIED, detail)
@@ -244,8 +246,8 @@ class RemoteProvider(ABC, Generic[Client]):
         if self._session is None or self._session.owner != owner:
             http = self._wire.client()
             metered = self.paid and self.price is not None
-            clerk = Clerk(self._services.ledger, self._budget) if metered else None
-            self._session = _Session(owner, http, self._connect(http), clerk)
+            ledger = LedgerWriter(self._services.ledger, self._budget) if metered else None
+            self._session = _Session(owner, http, self._connect(http), ledger)
         return self._session
 
 
@@ -265,11 +267,11 @@ def _entry(exchange: Exchange, cost_micros: int | None, note: str) -> Entry:
     return Entry(exchange.reservation_id or "", cost_micros or 0, held_for, exchange.request_id)
 
 
-async def _record(clerk: Clerk | None, entry: Entry, deadline: float) -> None:
+async def _record(ledger: LedgerWriter | None, entry: Entry, deadline: float) -> None:
     """Waits for the write, but not for so long that a paid answer would come too late."""
-    if clerk:
+    if ledger:
         patience_s = min((deadline - time.monotonic()) / 2, 5)
-        await asyncio.wait([asyncio.wrap_future(clerk.record(entry))], timeout=patience_s)
+        await asyncio.wait([asyncio.wrap_future(ledger.record(entry))], timeout=patience_s)
 
 
 def _lasting(result: Reading | Decline | None) -> bool:

@@ -1,0 +1,1 @@
+"""Starts and stops a layer's threads in each process."""

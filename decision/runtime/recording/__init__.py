@@ -1,0 +1,1 @@
+"""Takes records, counts, outcomes and labels to the store."""

@@ -1,0 +1,42 @@
+"""What follows a write: matching records with their labels, retries and outcomes."""
+
+import threading
+from collections.abc import Iterable, Sequence
+
+from decision.store.db.database import Database
+from decision.store.write.labels import settle_labels
+from decision.store.write.outcomes import count_outcomes
+from decision.store.write.retries import settle_retries
+
+
+class Unsettled:
+    """The range of record ids, and the scenarios with new outcomes, that are yet to be matched."""
+
+    def __init__(self, db: Database) -> None:
+        self._db = db
+        self._lock = threading.Lock()
+        self._ids: tuple[str, ...] = ()
+        self._scenarios: set[str] = set()
+
+    def __bool__(self) -> bool:
+        return bool(self._ids or self._scenarios)
+
+    def add(self, ids: Sequence[str] = (), scenarios: Iterable[str] = ()) -> None:
+        with self._lock:
+            if ends := [*ids, *self._ids]:
+                self._ids = (min(ends), max(ends))
+            self._scenarios.update(scenarios)
+
+    def settle(self) -> None:
+        with self._lock:
+            ids, self._ids = self._ids, ()
+            scenarios, self._scenarios = self._scenarios, set()
+        try:
+            if ids:
+                settle_labels(self._db, *ids)
+                settle_retries(self._db, *ids)
+            if scenarios:
+                count_outcomes(self._db, scenarios)
+        except Exception:
+            self.add(ids, scenarios)
+            raise

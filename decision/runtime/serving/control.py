@@ -1,0 +1,105 @@
+"""Follows the fleet's control state and the kill file, so that calls read only memory."""
+
+import threading
+from collections.abc import Callable
+from os.path import exists
+from pathlib import Path
+
+from decision.core.clock import Clock
+from decision.core.record import Declaration
+from decision.core.vocabulary import Mode
+from decision.rollout.state import Serving, serving
+from decision.runtime.logs import Warnings, cause
+from decision.runtime.threads.waiting import Pending
+from decision.store.control import Control, read_controls, total_revision
+from decision.store.db.database import Database
+
+POLL_S = 0.5
+STALE_S = 60
+
+
+class Follower:
+    """`changed` is called, on any thread, whenever `serving` may have another answer."""
+
+    def __init__(
+        self,
+        db: Database,
+        kill_file: Path | None,
+        clock: Clock,
+        warnings: Warnings,
+        changed: Callable[[], None],
+    ) -> None:
+        self._db, self._kill_file, self._now = db, kill_file, clock.time
+        self._warnings, self._changed = warnings, changed
+        self._lock = threading.Lock()
+        self._first_callers: list[Pending] | None = []
+        self._revision = -1
+        self._read_at: float | None = None
+        self._killed = kill_file is not None and exists(kill_file)
+        self._was_fresh = False
+        self._stopping = threading.Event()
+        self.controls: dict[str, Control] = {}
+
+    def stop(self) -> None:
+        self._stopping.set()
+
+    @property
+    def untried(self) -> bool:
+        """True until the first read has worked or failed."""
+        return self._first_callers is not None
+
+    def is_fresh(self) -> bool:
+        return self._read_at is not None and abs(self._now() - self._read_at) <= STALE_S
+
+    def serving(self, declared: Declaration) -> Serving:
+        told = serving(declared.scenario, declared.mode, declared.version, self.controls)
+        if self._killed:
+            return Serving(Mode.OFF, revision=told.revision)
+        if told.mode is Mode.ACTIVE and not self.is_fresh():
+            return Serving(Mode.SHADOW, revision=told.revision)
+        return told
+
+    def first_read(self, deadline: float) -> Pending:
+        """Delivered once the first read has worked or failed."""
+        pending = Pending(deadline)
+        with self._lock:
+            if self._first_callers is None:
+                pending.deliver(None)
+            else:
+                self._first_callers.append(pending)
+        return pending
+
+    def look_around(self) -> None:
+        """The checks that must go on while the database hangs."""
+        state = (self._kill_file is not None and exists(self._kill_file), self.is_fresh())
+        if state != (self._killed, self._was_fresh):
+            self._killed, self._was_fresh = state
+            self._changed()
+
+    def refresh(self) -> None:
+        """Reads the control state now. Raises `StoreError`."""
+        asked_at = self._now()
+        controls = None if total_revision(self._db) == self._revision else read_controls(self._db)
+        with self._lock:
+            # A slow read must not undo one that began later.
+            if self._read_at is not None and 0 < self._read_at - asked_at <= STALE_S:
+                return
+            changed = controls is not None or not self.is_fresh()
+            if controls is not None:
+                self.controls = controls
+                self._revision = sum(control.revision for control in controls.values())
+            self._read_at = asked_at
+        if changed:
+            self._changed()
+
+    def run(self) -> None:
+        while not self._stopping.is_set():
+            try:
+                self.refresh()
+            except Exception as error:
+                self._warnings.warn("control", "cannot read the control state: %s", cause(error))
+            with self._lock:
+                callers, self._first_callers = self._first_callers or [], None
+            for pending in callers:
+                pending.deliver(None)
+            self._stopping.wait(POLL_S)

@@ -1,0 +1,1 @@
+"""Threads, and ways to wait for them. Nothing here knows of decisions."""

@@ -1,0 +1,111 @@
+"""An event loop on a daemon thread of its own, so that async work never runs on the host's."""
+
+import asyncio
+import os
+import threading
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from contextvars import Context
+from typing import Any, TypeVar
+
+from decision.runtime.logs import cause, log
+from decision.runtime.threads.pool import Pool, start_thread
+
+T = TypeVar("T")
+
+
+class EventLoop:
+    """Starts on first use, and again in a forked child."""
+
+    def __init__(self) -> None:
+        self._running: dict[int, asyncio.AbstractEventLoop] = {}
+        self._starting: dict[int, threading.Lock] = {}
+
+    def start(self) -> asyncio.AbstractEventLoop:
+        pid = os.getpid()
+        with self._starting.setdefault(pid, threading.Lock()):
+            if pid not in self._running:
+                loop = asyncio.new_event_loop()
+                loop.set_default_executor(_DaemonExecutor())
+                start_thread("loop", lambda: _serve(loop))
+                self._running[pid] = loop
+            return self._running[pid]
+
+    def submit(self, work: Coroutine[Any, Any, T]) -> Future[T]:
+        """Runs it with a copy of the caller's context. Cancelling the future cancels it."""
+        return asyncio.run_coroutine_threadsafe(work, self.start())
+
+    def run(self, work: Coroutine[Any, Any, T], context: Context) -> T:
+        """Blocks until it is done. Cheaper than `submit`, for work that needs no cancelling."""
+        loop, done = self.start(), threading.Lock()
+        tasks: list[asyncio.Task[T]] = []
+
+        def begin() -> None:
+            tasks.append(loop.create_task(work, context=context))
+            tasks[0].add_done_callback(lambda _: done.release())
+
+        done.acquire()
+        loop.call_soon_threadsafe(begin)
+        done.acquire()
+        return tasks[0].result()
+
+    def close(
+        self, timeout: float, last: Callable[[], Coroutine[Any, Any, None]] | None = None
+    ) -> None:
+        """Cancels what is running, waits for that and then for `last`, and stops."""
+        loop = self._running.pop(os.getpid(), None)
+        if loop is not None:
+            ending = asyncio.run_coroutine_threadsafe(_wind_down(last), loop)
+            ending.add_done_callback(lambda _: loop.call_soon_threadsafe(loop.stop))
+            with suppress(TimeoutError):
+                ending.result(max(timeout, 0))
+
+
+class _DaemonExecutor(ThreadPoolExecutor):
+    """For name look-ups and `to_thread`. asyncio insists on this base class."""
+
+    def __init__(self) -> None:
+        super().__init__(max_workers=1)
+        self._pool = Pool(usual=1)
+        self._pool.add_runner()  # Python 3.12 starts no thread for the flush at exit.
+
+    def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+        future: Future[T] = Future()
+
+        def run() -> None:
+            if future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(fn(*args, **kwargs))
+                except BaseException as error:
+                    future.set_exception(error)
+
+        self._pool.submit(run, urgent=True)
+        return future
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        self._pool.stop()
+
+
+def _serve(loop: asyncio.AbstractEventLoop) -> None:
+    loop.set_exception_handler(_log_without_text)
+    while True:
+        # A task that raises either of these would otherwise end the loop for all.
+        with suppress(SystemExit, KeyboardInterrupt):
+            loop.run_forever()
+            break
+    loop.close()
+
+
+def _log_without_text(_: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    if error := context.get("exception"):
+        log.debug("a provider's task failed: %s", cause(error))
+
+
+async def _wind_down(last: Callable[[], Coroutine[Any, Any, None]] | None) -> None:
+    running = asyncio.all_tasks() - {asyncio.current_task()}
+    for task in running:
+        task.cancel()
+    await asyncio.gather(*running, return_exceptions=True)
+    if last is not None:
+        await last()

@@ -1,0 +1,123 @@
+"""The fleet's control state, and the audit trail of its changes."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import Connection, func, select, update
+
+from decision.core.vocabulary import Mode
+from decision.store.db.database import Database
+from decision.store.db.statements import lock_scenarios, upsert
+from decision.store.rows import compact
+from decision.store.tables import audit, control, version
+
+FLEET = ""
+"""The scenario name of the row that speaks for all scenarios."""
+
+_TOTAL_REVISION = select(func.sum(control.c.revision))
+
+
+@dataclass(frozen=True, slots=True)
+class Control:
+    """A row of `decision_control`. Every change adds one to `revision`, and no row is deleted.
+
+    OFF is a kill, SHADOW a rollback or a resume, and ACTIVE a rollout of `version` to `percent`
+    of the units of `workspaces` (`None` is all). The fleet's row matters only while it is OFF.
+    """
+
+    scenario: str
+    mode: Mode
+    percent: float
+    version: str | None
+    workspaces: frozenset[str] | None
+    revision: int
+    changed_us: int
+    expectation: Mapping[str, Any] | None
+
+
+def total_revision(db: Database) -> int:
+    """Grows with every change, so a poll that finds it the same need read nothing else."""
+    return int(db.column(_TOTAL_REVISION)[0] or 0)
+
+
+def read_controls(db: Database) -> dict[str, Control]:
+    return _controls(db.rows(select(control)))
+
+
+def audit_rows(db: Database, scenario: str | None, limit: int) -> list[dict[str, Any]]:
+    """The latest first. A scenario's include the changes to the whole fleet."""
+    query = select(audit).order_by(audit.c.id.desc()).limit(limit)
+    if scenario is not None:
+        query = query.where(audit.c.scenario.in_([scenario, FLEET]))
+    return [row._asdict() for row in db.rows(query)]
+
+
+def attach_evidence(db: Database, audit_id: int, evidence: object) -> None:
+    with db.write() as connection:
+        entry = update(audit).where(audit.c.id == audit_id)
+        connection.execute(entry.values(evidence=compact(evidence)))
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    """One transaction on the control state. `controls` is the state that it found."""
+
+    connection: Connection
+    controls: dict[str, Control]
+
+    def active_by_configuration(self) -> set[str]:
+        active = select(version.c.scenario).where(version.c.mode == Mode.ACTIVE)
+        return set(self.connection.scalars(active))
+
+    def put(self, state: Control, now_us: int) -> None:
+        row = _columns(state) | {
+            "revision": state.revision + 1,
+            "changed_us": now_us,
+            "expectation": state.expectation and compact(state.expectation),
+        }
+        replace = row.keys() - {"scenario"}
+        self.connection.execute(upsert(self.connection, control, replace=replace), row)
+
+    def log(self, state: Control, evidence: object, **columns: object) -> dict[str, Any]:
+        """Appends to the audit trail, and gives the row."""
+        row = _columns(state) | columns | {"evidence": evidence and compact(evidence)}
+        key: Any = self.connection.execute(audit.insert(), row).inserted_primary_key
+        return row | {"id": key[0]}
+
+
+@contextmanager
+def changing(db: Database) -> Iterator[Change]:
+    """Changes take turns across the fleet, so each sees the one before it."""
+    with db.write() as connection:
+        lock_scenarios(connection, [FLEET])
+        yield Change(connection, _controls(connection.execute(select(control))))
+
+
+def _columns(state: Control) -> dict[str, Any]:
+    """What the control table and the trail both keep."""
+    return {
+        "scenario": state.scenario,
+        "mode": state.mode.value,
+        "percent": state.percent,
+        "version": state.version,
+        "workspaces": None if state.workspaces is None else compact(sorted(state.workspaces)),
+    }
+
+
+def _controls(rows: Iterable[Any]) -> dict[str, Control]:
+    return {
+        row.scenario: Control(
+            row.scenario,
+            Mode(row.mode),
+            row.percent,
+            row.version,
+            None if row.workspaces is None else frozenset(json.loads(row.workspaces)),
+            row.revision,
+            row.changed_us,
+            None if row.expectation is None else json.loads(row.expectation),
+        )
+        for row in rows
+    }

@@ -1,0 +1,123 @@
+"""Writes and reads many rows with as few calls into the driver as can be.
+
+Each call gives up the GIL, and a busy host keeps it for 5 ms before giving it back. So
+`executemany`, or fetching from SQLite, which do that once per row, would move 200 rows a second.
+"""
+
+from collections import namedtuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache
+from itertools import chain
+from time import sleep
+from types import SimpleNamespace
+from typing import Any, TypeVar
+
+from pydantic_core import from_json, to_json
+from sqlalchemy import Connection, Insert, func, make_url, select
+
+from decision.store.db.database import Database
+from decision.store.db.engines import BEGIN
+
+T = TypeVar("T")
+Rows = Sequence[tuple[Any, ...]]
+
+_ROWS_PER_STATEMENT = 256
+ROWS_PER_YIELD = 8
+# A batch this large means a backlog, and a busy host keeps the GIL for 5 ms each time.
+_BACKLOG = 512
+
+
+class Bulk:
+    """An insert that takes rows as tuples, in the order of the table's columns."""
+
+    def __init__(self, statement: Callable[[Any], Insert], columns: Sequence[str] = ()) -> None:
+        self._statement, self._columns = statement, columns
+        self.sql = cache(self._sql)
+
+    def insert(self, connection: Connection, rows: Rows) -> int:
+        """Inserts inside a transaction that is under way, and gives the driver's row count."""
+        statements = self.statements(connection.dialect.name, rows)
+        return sum(connection.exec_driver_sql(*statement).rowcount for statement in statements)
+
+    def statements(self, dialect: str, rows: Rows) -> Iterator[tuple[str, tuple[Any, ...]]]:
+        if dialect == "postgresql" and len(rows) > 1:
+            yield self.sql(dialect, None), (to_json(rows).decode(),)
+            return
+        for left in yielding(rows):
+            while left:
+                # Powers of two keep the number of distinct statements small enough to cache.
+                size = min(1 << (len(left).bit_length() - 1), _ROWS_PER_STATEMENT)
+                yield self.sql(dialect, size), (*chain.from_iterable(left[:size]),)
+                left = left[size:]
+
+    def _sql(self, dialect: str, rows: int | None) -> str:
+        """With no number, all rows are one JSON parameter: psycopg is slow with many."""
+        statement = self._statement(SimpleNamespace(dialect=dialect))
+        columns = statement.table.c
+        names = list(self._columns or columns.keys())
+        compiler = make_url(f"{dialect}://").get_dialect()(paramstyle="qmark")  # type: ignore[call-arg]
+        sql = str(statement.inline().compile(dialect=compiler, column_keys=names))
+        head, values = sql.split(" VALUES (", 1)
+        # SQLAlchemy casts some of PostgreSQL's parameters, but never to a type with brackets.
+        tail = values.split(")", 1)[1]
+        if rows is not None:
+            row = f"({','.join(['?' if dialect == 'sqlite' else '%s'] * len(names))})"
+            return f"{head} VALUES {','.join([row] * rows)}{tail}"
+        # A cast to VARCHAR(n) would cut a long value, where the column itself refuses it.
+        types = (columns[name].type.compile(compiler).split("(")[0] for name in names)
+        casts = ",".join(f"(r->>{index})::{kind}" for index, kind in enumerate(types))
+        return f"{head} SELECT {casts} FROM jsonb_array_elements(%s::jsonb) AS r{tail}"
+
+
+def insert_together(db: Database, parts: Sequence[tuple[Bulk, Rows]]) -> None:
+    """Stores all the parts or none, in one round trip where the server has a way.
+
+    The last is run last, so its locks are held least long.
+    """
+    dialect = db.dialect
+    statements = (one for bulk, rows in parts if rows for one in bulk.statements(dialect, rows))
+    with db.driver() as connection:
+        if dialect == "postgresql":
+            texts, values = zip(*reversed([*statements]), strict=True)
+            connection.execute(_one_statement(texts), [*chain.from_iterable(values)])
+        elif getattr(db.engine.dialect, "is_mariadb", False):
+            cursor = connection.cursor()
+            filled = "; ".join(cursor.mogrify(*statement) for statement in statements)
+            cursor.execute(f"BEGIN NOT ATOMIC START TRANSACTION; {filled}; COMMIT; END")
+        else:
+            execute = connection.cursor().execute
+            execute(BEGIN[dialect])
+            for statement in statements:
+                execute(*statement)
+            connection.commit()
+
+
+def fetch(connection: Connection, query: Any, values: Mapping[str, Any] | None = None) -> list[Any]:
+    """All rows, in no order. From SQLite they come as one value, and booleans as 0 and 1."""
+    if connection.dialect.name != "sqlite":
+        return list(connection.execute(query, values).all())
+    columns = query.subquery().c
+    text = connection.scalar(select(func.json_group_array(func.json_array(*columns))), values)
+    return list(map(_row_type(tuple(columns.keys()))._make, from_json(text or "[]")))
+
+
+def yielding(rows: Sequence[T]) -> Iterator[Sequence[T]]:
+    """A few rows at a time. The host's threads get the GIL in between, which keeps their p99."""
+    if len(rows) <= ROWS_PER_YIELD or len(rows) >= _BACKLOG:
+        yield rows
+        return
+    for start in range(0, len(rows), ROWS_PER_YIELD):
+        yield rows[start : start + ROWS_PER_YIELD]
+        sleep(0)
+
+
+@cache
+def _one_statement(texts: tuple[str, ...]) -> str:
+    """PostgreSQL runs the main insert, then the others from last to first."""
+    named = ", ".join(f"part{index} AS ({sql})" for index, sql in enumerate(texts[:-1]))
+    return f"WITH {named} {texts[-1]}" if named else texts[-1]
+
+
+@cache
+def _row_type(names: tuple[str, ...]) -> Any:
+    return namedtuple("Row", names)

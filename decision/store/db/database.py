@@ -1,0 +1,251 @@
+"""The layer's own small pool on the team's database."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any
+from weakref import WeakValueDictionary
+
+from sqlalchemy import Connection, Engine, Executable, QueuePool
+from sqlalchemy.exc import SQLAlchemyError
+
+from decision.store.db import engines, forks, timeouts
+from decision.store.db.engines import BEGIN, build_engine, in_memory, parse_url
+from decision.store.db.errors import (
+    ConnectionLostError,
+    RowsRejectedError,
+    SchemaError,
+    UnreachableError,
+    store_error,
+    unusable,
+)
+
+read_limit_s: ContextVar[float] = ContextVar("read_limit_s", default=600)
+"""How long a server may take to answer a query. The layer's own threads set it lower."""
+
+# A server that hangs must not hold up the host's forks. SQLite's waits end by themselves.
+_FORK_PATIENCE_S = {"sqlite": 30, "postgresql": 1, "mysql": 1}
+
+_databases: "WeakValueDictionary[int, Database]" = WeakValueDictionary()
+_adopting: dict[int, threading.Lock] = {}
+_inherited: list[Engine] = []
+"""A parent's connections. Closing them, as the garbage collector would, could harm the parent."""
+_unsafe_files: set[Path] = set()
+
+
+class Database:
+    """Connects on first use. Every failure of the database is raised as a `StoreError`.
+
+    `prepare` runs before the first use, and before each later one until it has succeeded.
+    """
+
+    def __init__(self, url: str, prepare: "Callable[[Database], object] | None" = None) -> None:
+        self._prepare = prepare
+        self._prepared = prepare is None
+        self._inside_prepare = False
+        self.generation = 0
+        """Goes up when tables are found missing: what was stored before may be gone."""
+        self.url = parse_url(url)
+        self.dialect = self.url.get_backend_name()
+        self.shown_url = (
+            f"sqlite:///{self.url.database or ':memory:'}"
+            if self.dialect == "sqlite"
+            else self.url.set(query={}, drivername=self.dialect).render_as_string()
+        )
+        self._in_memory, self._is_server = in_memory(self.url), self.dialect != "sqlite"
+        self.file = None if self._is_server or self._in_memory else Path(str(self.url.database))
+        """The SQLite file, if the store is one."""
+        self.engine = build_engine(self.url)
+        driver: Any = self.engine.dialect.dbapi
+        self._failures = (SQLAlchemyError, driver.Error, OverflowError, UnicodeError)
+        _adopt_all()
+        self._belong_here()
+        _databases[id(self)] = self
+
+    @contextmanager
+    def read(self) -> Iterator[Connection]:
+        """A connection on which each statement stands alone."""
+        with self._turn(self._connect, read_limit_s.get(), writing=False) as connection:
+            yield connection
+
+    def rows(self, query: Executable, values: Mapping[str, Any] | None = None) -> Sequence[Any]:
+        with self.read() as connection:
+            return connection.execute(query, values).all()
+
+    def column(self, query: Executable, values: Mapping[str, Any] | None = None) -> list[Any]:
+        return [row[0] for row in self.rows(query, values)]
+
+    @contextmanager
+    def write(self, *, patient: bool = False) -> Iterator[Connection]:
+        """One READ COMMITTED transaction, committed unless the block raises.
+
+        A server has `WAIT_S` to answer each statement, unless the caller is `patient`.
+        """
+        limit_s = None if patient else engines.WAIT_S
+        with self._turn(self._connect, limit_s, writing=True) as connection, connection.begin():
+            connection.exec_driver_sql(BEGIN[self.dialect])
+            yield connection
+
+    @contextmanager
+    def driver(self) -> Iterator[Any]:
+        """The driver's own connection, for the writes where SQLAlchemy's layers cost too much."""
+        with self._turn(self._connect_raw, engines.WAIT_S, writing=True) as pooled:
+            yield pooled.dbapi_connection
+
+    def prepare_again(self) -> None:
+        """Runs `prepare` now, since someone else may have migrated the database."""
+        try:
+            if self._prepare is not None:
+                self._prepare(self)
+        except SchemaError:
+            self._doubt_schema()
+            raise
+
+    def close(self) -> None:
+        """Closes the connections. A later use opens new ones; a store in memory is kept."""
+        if self._pid != os.getpid():
+            _adopt_all()
+        if not self._in_memory:
+            self.engine.dispose()
+
+    def _connect(self) -> tuple[Any, Any]:
+        connection = self.engine.connect()
+        return connection, connection.connection.dbapi_connection
+
+    def _connect_raw(self) -> tuple[Any, Any]:
+        pooled = self.engine.raw_connection()
+        return pooled, pooled.dbapi_connection
+
+    @contextmanager
+    def _turn(
+        self, connect: Callable[[], tuple[Any, Any]], limit_s: float | None, *, writing: bool
+    ) -> Iterator[Any]:
+        if self._pid != os.getpid():
+            _adopt_all()
+        if not self._prepared:
+            self._run_prepare()
+        # SQLite makes writers poll. Threads of one process queue here instead, and wake at once.
+        queued = self._in_memory or (writing and not self._is_server)
+        if queued:
+            self._wait_for(self._writing)
+        try:
+            with forks.ForksWait(_FORK_PATIENCE_S[self.dialect]):
+                pool = self.engine.pool
+                try:
+                    yield from self._lend(connect, limit_s)
+                finally:
+                    if pool is not self.engine.pool:  # It was closed meanwhile.
+                        pool.dispose()
+        finally:
+            if queued:
+                self._writing.release()
+
+    def _lend(self, connect: Callable[[], tuple[Any, Any]], limit_s: float | None) -> Iterator[Any]:
+        if _unsafe_files and self.file in _unsafe_files:
+            raise UnreachableError(
+                f"this process was forked while {self.file} was in use, so using it from here "
+                "could corrupt it; restart the process"
+            )
+        try:
+            lent, own = connect()
+        except Exception as error:  # Drivers raise anything for an option that they do not know.
+            raise store_error(error, self.shown_url, UnreachableError) from None
+        if self._is_server:
+            timeouts.limit_answers(own, limit_s)
+        try:
+            yield lent
+        except BaseException as error:
+            lost = self._is_server and timeouts.is_closed(own)
+            if not isinstance(lent, Connection):
+                self._abandon(lent)
+            if isinstance(error, self._failures):
+                raise self._failure(error, lost) from None
+            raise
+        finally:
+            try:
+                lent.close()
+            except self._failures:  # The work is done, and the connection is thrown away.
+                self.engine.dispose()
+
+    def _abandon(self, pooled: Any) -> None:
+        """Ends a failed transaction on the driver's own connection."""
+        if not self._is_server:
+            # Closed, it would keep its lock for as long as a traceback holds a cursor.
+            with suppress(*self._failures):
+                pooled.rollback()
+        if not self._in_memory:
+            pooled.invalidate()
+
+    def _failure(self, error: BaseException, lost: bool) -> Exception:
+        failure = store_error(error, self.shown_url, ConnectionLostError if lost else None)
+        if isinstance(failure, SchemaError):
+            self._doubt_schema()
+        elif self._is_server and not isinstance(failure, RowsRejectedError):
+            # The idle connections lead to the same place, which may hang, or be a replica by now.
+            self.engine.dispose()
+        return failure
+
+    def _doubt_schema(self) -> None:
+        self._prepared = self._prepare is None
+        self.generation += 1
+
+    def _run_prepare(self) -> None:
+        self._wait_for(self._preparing)
+        try:
+            if self._prepare is not None and not (self._prepared or self._inside_prepare):
+                self._inside_prepare = True
+                try:
+                    self._prepare(self)
+                    self._prepared = True
+                finally:
+                    self._inside_prepare = False
+        finally:
+            self._preparing.release()
+
+    def _wait_for(self, lock: threading.RLock) -> None:
+        if not lock.acquire(timeout=engines.WAIT_S):
+            raise unusable(self.shown_url, "it is busy", UnreachableError)
+
+    def _leave_parent(self) -> None:
+        if not self._in_memory:
+            pool = self.engine.pool
+            if self.file and isinstance(pool, QueuePool) and pool.checkedout():
+                # SQLite's notes of its locks were copied, and the locks themselves were not.
+                _unsafe_files.add(self.file)
+            elif self.file:
+                pool.dispose()
+            _inherited.append(self.engine)
+            self.engine = build_engine(self.url)
+        self._belong_here()
+
+    def _belong_here(self) -> None:
+        self._preparing, self._writing = threading.RLock(), threading.RLock()
+        self._inside_prepare = False
+        self._pid = os.getpid()
+
+
+def _all() -> list[Database]:
+    return [db for reference in _databases.valuerefs() if (db := reference()) is not None]
+
+
+def _adopt_all() -> None:
+    """After a fork. All at once, since SQLite keeps one set of notes for each file."""
+    pid = os.getpid()
+    with _adopting.setdefault(pid, threading.Lock()):
+        for db in _all():
+            if db._pid != pid:
+                db._leave_parent()
+
+
+def _close_files() -> None:
+    """No SQLite connection may cross a fork."""
+    for db in _all():
+        pool = db.engine.pool
+        if db.file and isinstance(pool, QueuePool) and not pool.checkedout():
+            db.close()
+
+
+forks.when_quiet.append(_close_files)

@@ -1,0 +1,61 @@
+"""Reads the changed records that await a label."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from sqlalchemy import BigInteger, cast, func, select
+
+from decision.core.clock import HOUR_US
+from decision.core.record import Declaration
+from decision.store.db.database import Database
+from decision.store.read.counts import matching_cells
+from decision.store.tables import RETRIED_RECORD, cell, count, label, record
+from decision.store.tallies import LabelTally, Result
+
+_PAGE = 500
+_UNANSWERED = LabelTally(Result.SKIPPED, sampled=True, retried=False).name
+_UNLABELLED = select(
+    *record.c["id", "workspace", "subject", "refs", "created_us", "baseline", "effective"],
+    record.c.sampled,
+).where(record.c.label.is_(None), ~RETRIED_RECORD)
+_draw = select(func.min(label.c.id)).where(label.c.record_id == record.c.id).scalar_subquery()
+_DRAWN = _UNLABELLED.add_columns(_draw.label("draw")).where(record.c.sampled.is_not(None))
+
+
+def has_changes_outside(db: Database, declared: Declaration, workspace: str) -> bool:
+    return bool(db.rows(_cells(declared).where(cell.c.workspace != workspace).limit(1)))
+
+
+def unlabelled_changes(
+    db: Database, declared: Declaration, workspace: str | None, skipped: int
+) -> Iterator[Any]:
+    query = _UNLABELLED.where(record.c.cell_id.in_(_cells(declared, workspace)))
+    # The order of an index, so that nothing is sorted.
+    query = query.order_by(record.c.cell_id, record.c.created_us, record.c.id)
+    while rows := db.rows(query.offset(skipped).limit(_PAGE)):
+        skipped += len(rows)
+        yield from rows
+
+
+def unanswered_draws(db: Database, declared: Declaration) -> list[Any]:
+    """In the order of `draw`, the number of each one's draw."""
+    start_us = cast(count.c.hour, BigInteger) * HOUR_US
+    query = _DRAWN.where(
+        count.c.cell_id.in_(_cells(declared)),
+        count.c.tally == _UNANSWERED,
+        count.c.n > 0,
+        record.c.cell_id == count.c.cell_id,
+        record.c.created_us >= start_us,
+        record.c.created_us < start_us + HOUR_US,
+    )
+    return sorted(db.rows(query), key=lambda row: row.draw)
+
+
+def unanswered_draw(db: Database, record_id: str) -> Any:
+    """`None` if the record has a label."""
+    return next(iter(db.rows(_DRAWN.where(record.c.id == record_id))), None)
+
+
+def _cells(declared: Declaration, workspace: str | None = None) -> Any:
+    version = declared.version
+    return matching_cells(declared.scenario, workspace=workspace, version=version, changed=True)

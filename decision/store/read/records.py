@@ -1,0 +1,235 @@
+"""Reads records page by page, in constant memory and with no connection held between pages."""
+
+import json
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import BigInteger, Select, cast, func, select
+
+from decision.core.clock import HOUR_US, from_micros
+from decision.core.errors import InputError
+from decision.core.questions import Question
+from decision.core.record import Declaration, Record
+from decision.core.vocabulary import SKIPS, Mode, Outcome, Reason
+from decision.store.catalog import declarations
+from decision.store.db.database import Database
+from decision.store.db.statements import unindexed
+from decision.store.read.counts import counting_cells, matching_cells
+from decision.store.tables import cell, count, outcome, record
+from decision.store.tallies import CALLS, LabelTally, Result
+
+Position = tuple[int, str]
+"""A record's place in time: `created_us` and `id`."""
+
+# Up to this many rows are cheaper to find by cell and sort than to find by walking through time.
+_FEW = 5000
+_END_OF_TIME_US = 2**62
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class RecordFilter:
+    """Which records. `None` allows any. `baseline` and `effective` are bands (`Question.band`)."""
+
+    scenario: str
+    workspace: str | Collection[str] | None
+    since_us: int | None = None
+    until_us: int | None = None
+    version: str | None = None
+    mode: str | None = None
+    reason: str | None = None
+    baseline: str | None = None
+    effective: str | None = None
+    changed: bool | None = None
+    agreed: bool | None = None
+    results: Collection[Result] | None = None
+    subject: str | None = None
+    id: str | None = None
+
+
+def iter_records(
+    db: Database,
+    which: RecordFilter,
+    *,
+    newest_first: bool = False,
+    after: Position | None = None,
+    page_size: int = 1000,
+    question: Question[Any] | None = None,
+) -> Iterator[Record]:
+    """The records in order of time, from just past `after`.
+
+    `question` types the answers where it is of the stored kind, so that an `Enum` comes back.
+    """
+    versions: dict[str, Declaration] = {}
+    for rows in _pages(db, which, newest_first, after, page_size):
+        if any(row.version not in versions for row in rows):
+            versions = {one.version: one for one in declarations(db, which.scenario)}
+        for row in rows:
+            yield _record(row, versions, question)
+
+
+def _pages(
+    db: Database, which: RecordFilter, backwards: bool, after: Position | None, size: int
+) -> Iterator[Sequence[Any]]:
+    since, until = (
+        which.since_us or 0,
+        _END_OF_TIME_US if which.until_us is None else which.until_us,
+    )
+    time, id_ = record.c.created_us, record.c.id
+    order = (time.desc(), id_.desc()) if backwards else (time, id_)
+    for start, end, finder in _stretches(db, which, since, until, backwards, size):
+        start, end = max(start, since), min(end, until)
+        while True:
+            keys = finder
+            if after is not None:
+                keys = keys.where(
+                    (time != after[0]) | (id_ < after[1] if backwards else id_ > after[1])
+                )
+                start, end = (
+                    (start, min(end, after[0] + 1)) if backwards else (max(start, after[0]), end)
+                )
+            if start >= end:
+                break
+            page = keys.where(time >= start, time < end).order_by(*order).limit(size).subquery()
+            rows = db.rows(_whole_rows(page).order_by(*order))
+            yield rows
+            if len(rows) < size:
+                break
+            after = (rows[-1].created_us, rows[-1].id)
+
+
+def _stretches(
+    db: Database, which: RecordFilter, since: int, until: int, backwards: bool, size: int
+) -> Iterator[tuple[int, int, Select[str]]]:
+    """Stretches of time that hold matches, each with the query that finds them fastest.
+
+    The rollup tells which hours those are, so a rare match costs no walk through all the rest.
+    """
+    names = ("workspace", "version", "mode", "reason", "baseline", "effective", "changed", "agreed")
+    wanted = {name: getattr(which, name) for name in names}
+    cells = matching_cells(which.scenario, **wanted).correlate(None)
+    counted = counting_cells(which.scenario, **wanted).where(cell.c.reason.not_in(SKIPS))
+    ids = select(record.c.id)
+    if which.results is not None:
+        ids = ids.where(record.c.result.in_([result.value for result in which.results]))
+    if which.id is not None or which.subject is not None:
+        named = [
+            record.c[n] == v
+            for n, v in (("id", which.id), ("subject", which.subject))
+            if v is not None
+        ]
+        yield since, until, ids.where(*named, unindexed(record.c.cell_id).in_(cells))
+        return
+    by_cell = ids.where(record.c.cell_id.in_(cells))
+    by_time = ids.where(record.c.scenario == which.scenario)
+    if any(value is not None for value in wanted.values()):
+        by_time = by_time.where(unindexed(record.c.cell_id).in_(cells))
+    hours = (
+        select(count.c.hour, func.sum(count.c.n))
+        .where(count.c.cell_id.in_(counted), count.c.tally.in_(_tallies(which.results)))
+        .where(count.c.hour.between(since // HOUR_US, min(until // HOUR_US, 2**31 - 1)))
+        .group_by(count.c.hour)
+    )
+    found = sorted(((hour, n) for hour, n in db.rows(hours) if n), reverse=backwards)
+    run: list[int] = []
+    matches = 0
+    for index, (hour, n) in enumerate(found):
+        run.append(hour)
+        matches += n
+        if matches >= size or index == len(found) - 1:
+            finder = by_cell if matches <= _FEW else by_time
+            if which.results is not None and matches <= _FEW:
+                finder = _where_counted(ids, cells, which.results, min(run), max(run))
+            yield min(run) * HOUR_US, (max(run) + 1) * HOUR_US, finder
+            run, matches = [], 0
+
+
+def _where_counted(
+    ids: Select[str], cells: Select[int], results: Collection[Result], first: int, last: int
+) -> Select[str]:
+    """No index knows who was right, so look only in the hours in which a cell counts a match."""
+    place = (
+        select(count.c.cell_id, (cast(count.c.hour, BigInteger) * HOUR_US).label("start_us"))
+        .where(count.c.cell_id.in_(cells), count.c.tally.in_(_tallies(results)))
+        .where(count.c.n > 0, count.c.hour.between(first, last))
+        .distinct()
+        .subquery()
+    )
+    during = record.c.created_us.between(place.c.start_us, place.c.start_us + HOUR_US - 1)
+    return ids.join_from(place, record, (record.c.cell_id == place.c.cell_id) & during)
+
+
+def _tallies(results: Collection[Result] | None) -> list[str]:
+    if results is None:
+        return [CALLS]
+    both = (False, True)
+    return [
+        LabelTally(r, sampled, retried).name
+        for r in results
+        for sampled in both
+        for retried in both
+    ]
+
+
+def _whole_rows(page: Any) -> Any:
+    of_cell = cell.c["provider", "model", "changed", "segments"]
+    return (
+        select(record, *of_cell, outcome.c.outcome, outcome.c.value)
+        .join_from(page, record, record.c.id == page.c.id)
+        .join(cell, cell.c.id == record.c.cell_id)
+        .outerjoin(outcome, outcome.c.record_id == record.c.id)
+    )
+
+
+def _record(row: Any, versions: Mapping[str, Declaration], local: Question[Any] | None) -> Record:
+    # Unpacked once: reading a row's columns by name costs more than all the rest.
+    (
+        created_us, _, duration_ms, confidence, cost, _, id_, scenario, workspace, subject, refs,
+        version, mode, reason, baseline, proposed, effective, detail, override_reason, label, _, _,
+        provider, model, changed, segments, kind, value,
+    ) = row  # fmt: skip
+    declared = versions[version]
+    question = local if local and local.kind == declared.question.kind else declared.question
+    decode = question.decode
+    return Record(
+        id=id_,
+        scenario=scenario,
+        mode=Mode[mode],
+        workspace=workspace,
+        subject=subject,
+        refs=_mapping(refs),
+        baseline=decode(baseline),
+        proposed=None if proposed is None else decode(proposed),
+        effective=decode(effective),
+        confidence=confidence,
+        reason=Reason[reason],
+        detail=detail,
+        overridden=override_reason is not None,
+        override_reason=override_reason,
+        provider=provider,
+        provider_version=declared.provider_version,
+        question_version=declared.question.version,
+        version=version,
+        duration_ms=duration_ms,
+        created_at=from_micros(created_us),
+        outcome=Outcome[kind or "PENDING"],
+        outcome_value=None if value is None else _outcome_value(question, value),
+        label=None if label is None else decode(label),
+        changed=changed,
+        segments=_mapping(segments),
+        model=model,
+        cost_micros=cost,
+    )
+
+
+def _outcome_value(question: Question[Any], code: str) -> Any:
+    """The answer that the code stands for, or the code itself if it is the host's own word."""
+    try:
+        answer = question.parse(code)
+    except InputError:
+        return code
+    return answer if question.encode(answer) == code else code
+
+
+def _mapping(text: str | None) -> dict[str, str]:
+    return {} if text is None else json.loads(text)

@@ -1,0 +1,93 @@
+"""Reads the records that the rollup cannot stand in for: durations and confidences."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from sqlalchemy import ColumnElement, select
+
+from decision.core.clock import HOUR_US
+from decision.store.db.database import Database
+from decision.store.read.counts import Hourly, Scope, matching_cells
+from decision.store.tables import RETRIED_RECORD, label, record
+from decision.store.tallies import CALLS
+
+# Up to this many records are cheaper to fetch through their cells than to pick out of the
+# traffic of every other workspace.
+_FEW_RECORDS = 20_000
+
+
+def latest_records(
+    db: Database, scope: Scope, version: str, hourly: Hourly, most: int
+) -> Sequence[Any]:
+    """Each as its duration, confidence, baseline and proposal."""
+    hours, records = [], 0
+    for hour in reversed(hourly):
+        if scope.since_us // HOUR_US <= hour <= (scope.until_us - 1) // HOUR_US and records < most:
+            hours.append(hour)
+            records += sum(n for tally, _, n in hourly[hour] if tally == CALLS)
+    if not hours:
+        return []
+    narrowed = replace(
+        scope,
+        since_us=max(scope.since_us, hours[-1] * HOUR_US),
+        until_us=min(scope.until_us, (hours[0] + 1) * HOUR_US),
+    )
+    query = (
+        select(record.c.duration_ms, record.c.confidence, record.c.baseline, record.c.proposed)
+        .where(*_records_in(db, narrowed, version, records))
+        .order_by(record.c.created_us.desc())
+        .limit(most)
+    )
+    return db.rows(query)
+
+
+def labelled_proposals(
+    db: Database,
+    scope: Scope,
+    version: str,
+    *,
+    recorded: int,
+    sampled: bool | None,
+    most: int | None,
+) -> Iterator[Any]:
+    """Each as its confidence, baseline, proposal and label.
+
+    Of many records, `most` keeps to those with the latest labels.
+    """
+    query = select(record.c.confidence, record.c.baseline, record.c.proposed, record.c.label).where(
+        record.c.label.is_not(None), record.c.proposed.is_not(None), ~RETRIED_RECORD
+    )
+    if sampled is not None:
+        query = query.where(
+            record.c.sampled.is_not(None) if sampled else record.c.sampled.is_(None)
+        )
+    if recorded <= _FEW_RECORDS:
+        query = query.where(*_records_in(db, scope, version, recorded))
+    else:
+        given = select(label.c.record_id).where(label.c.scenario == scope.scenario)
+        if scope.workspace is not None:
+            given = given.where(label.c.workspace == scope.workspace)
+        if sampled:
+            given = given.where(label.c.sampled)
+        if most is not None:
+            given = select(given.order_by(label.c.id.desc()).limit(most).subquery())
+        query = query.where(record.c.id.in_(given), record.c.version == version, _during(scope))
+    with db.read() as connection:
+        for rows in connection.execute(query).partitions(5000):
+            yield from rows
+
+
+def _records_in(db: Database, scope: Scope, version: str, records: int) -> list[Any]:
+    by_time = [record.c.scenario == scope.scenario, record.c.version == version, _during(scope)]
+    if scope.workspace is None:
+        return by_time
+    if records > _FEW_RECORDS:
+        return [*by_time, record.c.workspace == scope.workspace]
+    cells = matching_cells(scope.scenario, workspace=scope.workspace, version=version)
+    # A server picks the better index by its statistics. SQLite has none, so it is offered one.
+    return [record.c.cell_id.in_(cells), *([_during(scope)] if db.dialect == "sqlite" else by_time)]
+
+
+def _during(scope: Scope) -> ColumnElement[bool]:
+    return record.c.created_us.between(scope.since_us, scope.until_us - 1)

@@ -1,0 +1,1 @@
+"""Writes, each of which keeps the hourly counts in step."""

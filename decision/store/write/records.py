@@ -1,0 +1,124 @@
+"""Writes new records, with their hourly counts in the same transaction."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from sqlalchemy import delete, select
+
+from decision.core.clock import HOUR_US
+from decision.store import tables
+from decision.store.db.bulk import Bulk, fetch, insert_together
+from decision.store.db.database import Database
+from decision.store.db.statements import chunks, insert_ignoring, lock_scenarios
+from decision.store.rows import Cell, Entry, RecordRow, cell_id, pooled
+from decision.store.tables import record
+from decision.store.tallies import CALLS
+from decision.store.write.counts import COUNTS, STANDING, Adjustments
+
+Skips = Mapping[tuple[Cell, int], int]
+"""How many calls left no record, by cell and hour."""
+
+_REMEMBERED_CELLS = 50_000
+_batch = tables.batch.c
+
+_RECEIPTS = Bulk(lambda _: tables.batch.insert())
+_CELLS = Bulk(lambda db: insert_ignoring(db, tables.cell))
+_RECORDS = Bulk(lambda _: record.insert(), RecordRow._fields)
+
+
+class Receipt(NamedTuple):
+    """Names a batch, so that trying it again after a lost reply never counts it twice."""
+
+    writer: str
+    number: int
+    written_us: int
+
+
+class Inserter:
+    """For use by one thread."""
+
+    def __init__(self, db: Database) -> None:
+        self._db = db
+        self._stored_cells: set[int] = set()
+        self._generation = db.generation
+
+    def insert(
+        self, entries: Sequence[Entry], skips: Skips | None = None, receipt: Receipt | None = None
+    ) -> None:
+        """Stores all of it or none. A receipt that is already stored is a `RowsRejectedError`."""
+        if self._generation != self._db.generation or len(self._stored_cells) > _REMEMBERED_CELLS:
+            self._generation, self._stored_cells = self._db.generation, set()
+        counts, cells = _count(entries, skips or {})
+        new_cells = [_cell_row(cells[id_]) for id_ in sorted(cells.keys() - self._stored_cells)]
+        insert_together(
+            self._db,
+            [
+                (_RECEIPTS, [receipt] if receipt else []),
+                (_CELLS, new_cells),
+                (_RECORDS, [row for row, _ in entries]),
+                (COUNTS, counts),
+            ],
+        )
+        self._stored_cells.update(cells)
+
+    def landed(self, receipt: Receipt) -> bool:
+        query = select(_batch.number).where(_batch.writer == receipt.writer)
+        return bool(self._db.rows(query.where(_batch.number == receipt.number)))
+
+    def forget_receipts(self, writer: str, before: int) -> None:
+        with self._db.write() as connection:
+            old = (_batch.writer == writer) & (_batch.number < before)
+            connection.execute(delete(tables.batch).where(old))
+
+
+def stored_ids(db: Database, record_ids: Sequence[str]) -> set[str]:
+    """Which of the records are stored, after a write whose reply was lost."""
+    queries = (select(record.c.id).where(record.c.id.in_(ids)) for ids in chunks(record_ids))
+    return {id_ for query in queries for id_ in db.column(query)}
+
+
+def retract(db: Database, rows: Sequence[RecordRow]) -> None:
+    """Takes back ACTIVE records whose callers were given the fallback, and their counts."""
+    with db.write() as connection:
+        lock_scenarios(connection, (row.scenario for row in rows))
+        adjustments = Adjustments()
+        for ids in chunks([row.id for row in rows]):
+            found = fetch(
+                connection, select(*STANDING, record.c.cost_micros).where(record.c.id.in_(ids))
+            )
+            for row in found:
+                adjustments.add(row, CALLS, -1, -(row.cost_micros or 0))
+                adjustments.move(row, None, None, retried=False)
+            # Not by `ids`: one that lands just now would lose its record and keep its count.
+            connection.execute(delete(record).where(record.c.id.in_([row.id for row in found])))
+        adjustments.write(connection)
+
+
+def _cell_row(cell: Cell) -> tuple[object, ...]:
+    twin = pooled(cell)
+    return (cell_id(cell), *cell, twin and cell_id(twin))
+
+
+def _count(
+    entries: Sequence[Entry], skips: Skips
+) -> tuple[list[tuple[int, str, int, int, int]], dict[int, Cell]]:
+    """The rollup's rows, in the one order that all writers lock them in, and their cells."""
+    sums: dict[tuple[int, int], list[int]] = {}
+    cells: dict[int, Cell] = {}
+    for row, cell in entries:
+        key = (row.cell_id, row.created_us // HOUR_US)
+        if (total := sums.get(key)) is None:
+            total = sums[key] = [0, 0]
+            cells[row.cell_id] = cell
+        total[0] += 1
+        total[1] += row.cost_micros or 0
+    for (cell, hour), calls in skips.items():
+        cells[cell_id(cell)] = cell
+        sums.setdefault((cell_id(cell), hour), [0, 0])[0] += calls
+    for (id_, hour), (calls, cost) in [*sums.items()]:
+        if twin := pooled(cells[id_]):
+            cells[cell_id(twin)] = twin
+            total = sums.setdefault((cell_id(twin), hour), [0, 0])
+            total[0] += calls
+            total[1] += cost
+    return [(id_, CALLS, hour, n, cost) for (id_, hour), (n, cost) in sorted(sums.items())], cells

@@ -1,0 +1,81 @@
+"""Removes overdue records. The rollup, labels, spending and the audit trail are never touched."""
+
+from collections.abc import Iterator
+
+from sqlalchemy import delete, exists, func, select
+
+from decision.core.clock import DAY_US
+from decision.store import tables
+from decision.store.db.bulk import fetch
+from decision.store.db.database import Database
+from decision.store.db.statements import chunks, lock_scenarios
+from decision.store.read.counts import matching_cells
+from decision.store.tables import outcome, record
+from decision.store.write.counts import Adjustments
+from decision.store.write.outcomes import uncounted
+
+_WEEK_US = 7 * DAY_US
+
+
+def purge(db: Database, scenario: str, *, now_us: int, batch_size: int) -> Iterator[int]:
+    """Removes one batch for each step, with its outcomes, and yields its size.
+
+    The limit is the longest that any process declared in the last week. Labelled records stay,
+    and so do the changed records of a version that ran in that week: their labels may yet come.
+    """
+    declared, versions = tables.retention.c, tables.version.c
+    lately = (declared.scenario == scenario) & (declared.declared_us >= now_us - _WEEK_US)
+    [days] = db.column(select(func.max(declared.days)).where(lately))
+    if days is None:
+        return
+    running = select(versions.version).where(
+        versions.scenario == scenario, versions.seen_us >= now_us - _WEEK_US
+    )
+    awaited = matching_cells(scenario, changed=True).where(tables.cell.c.version.in_(running))
+    overdue = (
+        select(record.c.id, record.c.created_us)
+        .where(record.c.scenario == scenario, record.c.created_us < now_us - days * DAY_US)
+        .where(record.c.result.is_(None), record.c.cell_id.not_in(awaited))
+        .order_by(record.c.created_us)
+        .limit(batch_size)
+    )
+    start_us = 0
+    while True:
+        with db.read() as connection:
+            rows = fetch(connection, overdue.where(record.c.created_us >= start_us))
+        if not rows:
+            return
+        yield _remove(db, scenario, [row.id for row in rows])
+        start_us = max(row.created_us for row in rows)
+
+
+def tidy(db: Database, *, now_us: int) -> None:
+    """Forgets workers that died, and outcomes whose record never came."""
+    old = now_us - _WEEK_US
+    orphans = select(outcome.c.record_id).where(
+        outcome.c.uncounted_in > "",
+        outcome.c.created_us < old,
+        ~exists().where(record.c.id == outcome.c.record_id),
+    )
+    with db.write() as connection:
+        connection.execute(delete(tables.worker).where(tables.worker.c.seen_us < now_us - DAY_US))
+        connection.execute(delete(tables.batch).where(tables.batch.c.written_us < old))
+        for ids in chunks(connection.scalars(orphans).all()):
+            connection.execute(delete(outcome).where(outcome.c.record_id.in_(ids)))
+
+
+def _remove(db: Database, scenario: str, candidates: list[str]) -> int:
+    removed = 0
+    with db.write() as connection:
+        lock_scenarios(connection, [scenario])
+        adjustments = Adjustments()
+        for part in chunks(candidates):
+            # A label may have come since the candidates were read.
+            unlabelled = record.c.id.in_(part) & record.c.result.is_(None)
+            ids = [row.id for row in fetch(connection, select(record.c.id).where(unlabelled))]
+            for row in fetch(connection, uncounted([scenario]).where(record.c.id.in_(ids))):
+                adjustments.add(row, row.outcome)
+            connection.execute(delete(outcome).where(outcome.c.record_id.in_(ids)))
+            removed += connection.execute(delete(record).where(record.c.id.in_(ids))).rowcount
+        adjustments.write(connection)
+    return removed

@@ -1,0 +1,342 @@
+"""Users' CSV and JSON Lines files, read and written in one place and in flat memory.
+
+    with Table(path, required=["label"], optional=["id"]) as table:
+        label = table.reader("label", bool)
+        for row in table:
+            print(row.line, row.text("id"), label(row))
+
+Every error is an `InputError` that names the file, the line and the cause, and quotes no cell.
+"""
+
+import csv
+import io
+import os
+import re
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from datetime import date
+from enum import Enum
+from functools import lru_cache, partial
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, Self
+
+from pydantic_core import from_json, to_json
+
+from decision.core.errors import InputError
+from decision.tabular.headers import Layout, column_name, layout_of, squeezed
+from decision.tabular.values import Column, text_of
+
+__all__ = ["Format", "Row", "Table", "column_name", "encode_table", "format_of", "write_table"]
+
+Format = Literal["csv", "jsonl"]
+
+MAX_LINE_CHARS = 4_000_000
+_HEAD_LINES = 1000
+_HEAD_CHARS = 2_000_000
+_JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
+_TOTALS = frozenset({"Total", "Total:", "TOTAL", "Totals", "Grand Total", "Grand total"})
+_WRITTEN_AS_IS = frozenset({int, float, type(None)})
+_UNDECODED = re.compile("[\udc80-\udcff]")
+_FORMULA = re.compile(r"['\s]*[=+\-@]|'*[\t\r]")
+_NEGATIVE_NUMBER = re.compile(r"-\d+(\.\d+)?(e[+-]?\d+)?", re.ASCII)
+
+
+class Row(NamedTuple):
+    """Cells by column name: stripped text from CSV, any JSON value from JSON Lines."""
+
+    line: int
+    cells: dict[str, Any]
+
+    def text(self, column: str) -> str:
+        """The cell as text; `""` if it is empty, null or absent."""
+        return text_of(self.cells.get(column))
+
+
+class Table:
+    """An open file, or standard input for `-`, whose rows can be iterated once.
+
+    Columns named in `required` and `optional` are found in any letter case and spacing, and keep
+    the caller's spelling. The others are in snake case. A row of the wrong shape raises, or is
+    handed to `on_bad_row` and passed over.
+    """
+
+    def __init__(
+        self,
+        path: str | Path,
+        *,
+        required: Iterable[str] = (),
+        optional: Iterable[str] = (),
+        on_bad_row: Callable[[InputError], object] | None = None,
+    ) -> None:
+        required = list(required)
+        self.name = "standard input" if str(path) == "-" else str(path)
+        self._known = {squeezed(name): name for name in (*optional, *required)}
+        self._column_name = lru_cache(4096)(self._name_of)
+        self._on_bad_row = on_bad_row
+        self._separator = ","
+        self.columns: list[str] = []
+        try:
+            self._file = open(  # noqa: SIM115
+                sys.stdin.fileno() if str(path) == "-" else path,
+                encoding="utf-8-sig",
+                errors="surrogateescape",
+                newline="",
+            )
+        except OSError as error:
+            raise InputError(f"cannot read {self.name}: {error.strerror}") from None
+        try:
+            self._start()
+            self.require(*required)
+        except BaseException:
+            self.close()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._file.close()
+
+    def __iter__(self) -> Iterator[Row]:
+        for row in self._rows:
+            if isinstance(row, Row):
+                yield row
+            elif self._on_bad_row:
+                self._on_bad_row(row)
+            else:
+                raise row
+
+    def require(self, *columns: str) -> None:
+        if missing := [name for name in columns if name not in self.columns]:
+            # The names found are not shown: in a file with no header they are someone's data.
+            raise InputError(
+                f"{self.name}: no column named {', '.join(missing)}; add it, or rename one of the "
+                f"{len(self.columns)} in the header"
+            )
+
+    def reader(self, column: str, annotation: Any = Any) -> Callable[[Row], Any]:
+        """A function from a row to its cell as that type, or as an answer to that `Question`."""
+        convert = self._column(column).converter(annotation)
+
+        def read(row: Row) -> Any:
+            try:
+                return convert(row.cells.get(column))
+            except InputError as error:
+                raise self.error(row.line, f"{column}: {error}") from None
+
+        return read
+
+    def guess(self, column: str) -> Any:
+        """`bool`, `int` or `float` if the column's first cells are all such, else `str`."""
+        return self._column(column).guess()
+
+    def error(self, line: int, cause: str) -> InputError:
+        return InputError(f"{self.name}, line {line}: {cause}")
+
+    def share_read(self) -> float | None:
+        """How much of the file has been read, from 0 to 1. `None` for a pipe."""
+        descriptor = self._file.fileno()
+        size = os.fstat(descriptor).st_size
+        return (
+            os.lseek(descriptor, 0, os.SEEK_CUR) / size if size and self._file.seekable() else None
+        )
+
+    def _column(self, name: str) -> Column:
+        cells = (row.cells.get(name) for row in self._sample)
+        return Column(cells, point_is_usual=self._separator != ";")
+
+    def _name_of(self, heading: str) -> str:
+        return self._known.get(squeezed(heading)) or column_name(heading)
+
+    def _start(self) -> None:
+        """Learns the format, the columns and their spellings from the first lines."""
+        lines = self._lines()
+        head, size = [], 0
+        for line in islice(lines, _HEAD_LINES):
+            head.append(line)
+            if (size := size + len(line)) > _HEAD_CHARS:
+                break
+        first = next((line.strip() for line in head if line.strip()), "")
+        if not first:
+            raise InputError(f"{self.name} is empty")
+        is_json = self.name.lower().endswith(_JSON_SUFFIXES) or re.match(r'\[?\s*{\s*"', first)
+        self.format: Format = "jsonl" if is_json else "csv"
+        if is_json and first[0] == "[":
+            raise InputError(
+                f"{self.name} is one JSON array; write an object per line, as jq -c '.[]' does"
+            )
+        parse = self._json_rows if is_json else self._csv_parser(head)
+        self._sample: list[Row] = []
+        with suppress(InputError):  # The head may end inside a quoted cell.
+            self._sample.extend(row for row in parse(head) if isinstance(row, Row))
+        if is_json:
+            if not self._sample:
+                raise self.error(1, "expected a whole JSON object on each line")
+            self.columns = list({name: None for row in self._sample for name in row.cells})
+        self._rows = parse(chain(head, lines))
+
+    def _lines(self) -> Iterator[str]:
+        for number, line in enumerate(iter(partial(self._file.readline, MAX_LINE_CHARS), ""), 1):
+            if not line.isascii() and _UNDECODED.search(line):
+                raise self.error(number, 'is not UTF-8 text; save the file as "CSV UTF-8"')
+            if len(line) == MAX_LINE_CHARS:
+                raise self.error(number, f"is over the limit of {MAX_LINE_CHARS:,} characters")
+            yield line
+
+    def _json_rows(self, lines: Iterable[str]) -> Iterator[Row | InputError]:
+        name = self._column_name
+        for number, line in enumerate(lines, 1):
+            if line.isspace():
+                continue
+            try:
+                found = from_json(line.rstrip().removesuffix(","))
+            except ValueError:
+                found = None
+            if not isinstance(found, dict):
+                yield self.error(number, "expected a whole JSON object on each line")
+            elif len(cells := {name(key): cell for key, cell in found.items()}) < len(found):
+                yield self.error(number, "two keys differ only in case or spacing; rename one")
+            else:
+                yield Row(number, cells)
+
+    def _csv_parser(self, head: list[str]) -> Callable[[Iterable[str]], Iterator[Row | InputError]]:
+        csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARS))
+        stated = re.fullmatch(r'"?sep=([^\w"\r\n])"?[,;\s]*', head[0], re.IGNORECASE)
+        layouts = [
+            layout_of(head[:200], bool(stated), separator, self._known)
+            for separator in (stated[1] if stated else ",;\t|")
+        ]
+        layout = max(layouts, key=lambda layout: layout.fit)
+        self._separator = layout.separator
+        names = [self._column_name(heading) for heading in layout.headings]
+        while names and not names[-1]:
+            names.pop()
+        self.columns = [name for name in names if name]
+        for name, count in Counter(self.columns).items():
+            if count > 1:
+                where = " and ".join(str(i) for i, n in enumerate(names, 1) if n == name)
+                raise self.error(layout.line, f"columns {where} have the same name; rename one")
+        return partial(self._csv_rows, layout, names)
+
+    def _csv_rows(
+        self, layout: Layout, names: list[str], lines: Iterable[str]
+    ) -> Iterator[Row | InputError]:
+        reader = csv.reader(
+            islice(lines, layout.line, None),
+            delimiter=layout.separator,
+            skipinitialspace=True,
+            strict=True,
+        )
+        width, unnamed, end = len(names), "" in names, layout.line
+        try:
+            for raw in reader:
+                line, end = end + 1, layout.line + reader.line_num
+                cells = [_unguarded(c) if c[:1] == "'" else c.strip() for c in raw]
+                # Files that were joined repeat their header.
+                if not any(cells) or (raw == layout.headings and width > 1):
+                    continue
+                if len(cells) != width and (len(cells) < width or any(cells[width:])):
+                    fix = "quote any cell that holds the separator or a line break"
+                    yield self.error(line, f"has {len(cells)} cells, not {width}; {fix}")
+                    continue
+                if width > 2 and cells[0] in _TOTALS and "" in cells[:width]:
+                    yield self.error(line, "looks like a row of totals; remove it")
+                    continue
+                named = dict(zip(names, cells, strict=False))
+                if unnamed:
+                    del named[""]
+                yield Row(line, named)
+        except csv.Error:
+            # Where the following rows start cannot be known, so none of them is read.
+            cause = 'a quoted cell does not end at a separator; close it, and write " in it as ""'
+            raise self.error(end + 1, cause) from None
+
+
+def _unguarded(cell: str) -> str:
+    return (cell[1:] if _FORMULA.match(cell) else cell).strip()
+
+
+def _plain(value: object) -> object:
+    """An enum member as its code."""
+    if isinstance(value, Enum):
+        return value.value if isinstance(value.value, str) else value.name
+    return value
+
+
+def _csv_cell(value: object) -> object:
+    if isinstance(value, str):
+        is_formula = _FORMULA.match(value) and not _NEGATIVE_NUMBER.fullmatch(value)
+        return "'" + value if is_formula else value
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if isinstance(value, date):
+        return value.isoformat()
+    if isinstance(value, dict | list | tuple):
+        return to_json(value).decode() if value else ""
+    return _csv_cell(_plain(value)) if isinstance(value, Enum) else value
+
+
+def _csv_row(row: Sequence[Any]) -> list[object]:
+    """Most cells need no care, and a call for each would double the time of an export."""
+    return [
+        cell
+        if (kind := type(cell)) in _WRITTEN_AS_IS or (kind is str and cell[:1].isalnum())
+        else _csv_cell(cell)
+        for cell in row
+    ]
+
+
+def encode_table(
+    columns: Sequence[str], rows: Iterable[Sequence[Any]], format: Format = "csv"
+) -> Iterator[bytes]:
+    """The rows as a UTF-8 file, a chunk at a time.
+
+    In CSV, text that a spreadsheet would run as a formula gets a `'`, which `Table` takes off.
+    """
+    rows = chain([columns], rows) if format == "csv" else iter(rows)
+    while chunk := list(islice(rows, 500)):
+        if format == "csv":
+            text = io.StringIO()
+            csv.writer(text).writerows(map(_csv_row, chunk))
+            yield text.getvalue().encode()
+        else:
+            objects = (dict(zip(columns, map(_plain, row), strict=True)) for row in chunk)
+            yield b"\n".join(map(to_json, objects)) + b"\n"
+
+
+def format_of(path: str | Path) -> Format:
+    return "jsonl" if str(path).lower().endswith(_JSON_SUFFIXES) else "csv"
+
+
+def write_table(
+    path: str | Path,
+    columns: Sequence[str],
+    rows: Iterable[Sequence[Any]],
+    format: Format | None = None,
+) -> None:
+    """Writes to a file, whole or not at all, or to standard output for `-`."""
+    chunks = encode_table(columns, rows, format or format_of(path))
+    if str(path) == "-":
+        sys.stdout.buffer.writelines(chunks)
+        sys.stdout.buffer.flush()
+        return
+    target = Path(path).resolve()
+    # A device or a pipe must be written to, not replaced.
+    in_place = Path(path).exists() and not Path(path).is_file()
+    draft = Path(path) if in_place else target.with_name(f".{target.name}.{os.getpid()}")
+    try:
+        with draft.open("wb") as file:
+            file.writelines(chunks)
+        if not in_place:
+            draft.replace(target)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from None
+    finally:
+        if not in_place:
+            draft.unlink(missing_ok=True)

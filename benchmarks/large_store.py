@@ -18,7 +18,7 @@ from decision.core.vocabulary import DEFAULT_WORKSPACE, Mode, Outcome, Reason
 from decision.store import catalog, tables
 from decision.store.db.bulk import Bulk
 from decision.store.db.database import Database
-from decision.store.rows import Cell, Entry, LabelRow, RecordRow, cell_id, compact, retry_key
+from decision.store.rows import Cell, LabelRow, Recorded, RecordRow, cell_id, compact, retry_key
 from decision.store.schema import open_store
 from decision.store.write.counts import Adjustments
 from decision.store.write.labels import store_labels
@@ -71,7 +71,7 @@ class _Traffic:
         self._prefix = f"{Random(scenario).getrandbits(48):012x}"
         self._retry_key = retry_key(scenario, VERSION, None)
 
-    def call(self, number: int) -> tuple[Entry, str]:
+    def call(self, number: int) -> tuple[Recorded, str]:
         """A record, and what was right."""
         chance, scenario = self._rng.random, self._scenario
         truth, one, other = self._rng.choices(TEAMS, cum_weights=_TEAM_WEIGHTS, k=3)
@@ -104,9 +104,9 @@ class _Traffic:
             detail=None,
             override_reason=None,
         )
-        return (row, cell), truth
+        return Recorded(row, cell), truth
 
-    def labels(self, calls: list[tuple[Entry, str]]) -> list[LabelRow]:
+    def labels(self, calls: list[tuple[Recorded, str]]) -> list[LabelRow]:
         drawn_share = min(0.5, _RANDOM_LABELS * 8 / self._records)
         return [
             LabelRow(row.scenario, row.workspace, None, row.id, truth, drawn, None, self._now_us)

@@ -16,9 +16,9 @@ from decision.core.vocabulary import FAULTS, Mode
 from decision.providers.contract import ProviderContract, check_provider
 from decision.runtime.api.layer import DecisionLayer
 from decision.runtime.api.scenario import Scenario
-from decision.runtime.setup.forced import followers, forced
+from decision.runtime.setup.forced import Forced, open_layers
 from decision.store.ledger import Budget
-from decision.store.rows import Entry
+from decision.store.rows import Recorded
 
 __all__ = ["ProviderContract", "Sandbox", "ScriptedProvider", "check_provider"]
 
@@ -109,24 +109,23 @@ class Sandbox:
 
     def _restart(self) -> None:
         self._open.close()
-        self._open.enter_context(
-            forced(
-                database_url="sqlite://",
-                mode=self._mode,
-                inline=True,
-                lossless=True,
-                providers=dict(self._providers),
-                observer=self._observe,
-                cap=Budget("sandbox", 0),
-                refused=self._refused,
-            )
+        forced = Forced(
+            database_url="sqlite://",
+            mode=self._mode,
+            inline=True,
+            lossless=True,
+            providers=dict(self._providers),
+            observer=self._observe,
+            cap=Budget("sandbox", 0),
+            refused=self._refused,
         )
+        self._open.enter_context(forced)
 
     def _refused(self, scenario: str, why: str) -> None:
         self._disagreements.append(f"{scenario}: INVALID_REQUEST, since {why}")
 
-    def _observe(self, entry: Entry) -> None:
-        record, cell = entry
+    def _observe(self, recorded: Recorded) -> None:
+        record, cell = recorded
         if cell.changed or cell.agreed is False or record.reason in FAULTS:
             shown = ("subject", "baseline", "proposed", "effective", "reason", "detail")
             parts = (f"{name} {value}" for name in shown if (value := getattr(record, name)))
@@ -136,7 +135,7 @@ class Sandbox:
 def _layers_of(scenario: Scenario[Any] | str) -> list[DecisionLayer]:
     if isinstance(scenario, Scenario):
         return [scenario.layer]
-    layers = [layer for layer in followers if isinstance(layer, DecisionLayer)]
+    layers = [one.layer for one in open_layers]
     if found := [layer for layer in layers if scenario in layer.scenarios]:
         return found
     known = [name for layer in layers for name in layer.scenarios]

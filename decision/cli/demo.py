@@ -27,7 +27,7 @@ from decision.evidence.model import Report
 from decision.rollout.commands import RolloutRefusedError
 from decision.runtime.api.layer import DecisionLayer
 from decision.runtime.api.scenario import Scenario
-from decision.runtime.setup.forced import forced
+from decision.runtime.setup.forced import Forced
 from decision.store import catalog
 
 _CALLS = 4000
@@ -52,7 +52,7 @@ def demo(serving: bool, port: int | None, store: StoreOptions, as_json: bool) ->
         if catalog.scenarios(db):
             raise InputError(f"the demo needs an empty store, and {db.shown_url} is in use")
         with (
-            forced(settings=settings, database_url=url, lossless=True),
+            Forced(settings=settings, database_url=url, lossless=True),
             DecisionLayer({}, registry=CollectorRegistry()) as layer,
         ):
             reports = _Story(layer, quiet=as_json).tell()

@@ -25,7 +25,7 @@ from decision.cli.common import (
 from decision.cli.importing import import_named
 from decision.core.pricing import to_micro_usd
 from decision.core.settings import Policy, suggestion
-from decision.runtime.setup.forced import forced
+from decision.runtime.setup.forced import Forced
 from decision.store.ledger import Ledger
 
 if TYPE_CHECKING:
@@ -86,7 +86,7 @@ def evaluate_router(
         raise InputError(f"the rules and provider arms would both use {rules!r}; give --provider")
     with (
         scratch_store(store.database_url) as (_, db),
-        forced(database_url="sqlite://", mode=Mode.ACTIVE),
+        Forced(database_url="sqlite://", mode=Mode.ACTIVE),
         _contender(settings, rules, written, Ledger(db)) as by_rules,
         _contender(settings, provider, written, Ledger(db)) as by_provider,
         progress("Evaluating") as show,

@@ -30,7 +30,7 @@ from decision.core.pricing import to_micro_usd
 from decision.core.vocabulary import Mode
 from decision.evidence.report import build_report
 from decision.runtime.api.scenario import Scenario
-from decision.runtime.setup.forced import forced
+from decision.runtime.setup.forced import Forced
 from decision.store.ledger import Budget
 
 _MOST_USD = 1_000_000
@@ -71,7 +71,7 @@ def replay(
         # What the host prints must not mix with the report.
         with (
             redirect_stdout(sys.stderr),
-            forced(settings=settings, database_url=url, mode=Mode.SHADOW, lossless=True, cap=cap),
+            Forced(settings=settings, database_url=url, mode=Mode.SHADOW, lossless=True, cap=cap),
         ):
             function = _wrapped_function(target)
             scenario = function.scenario

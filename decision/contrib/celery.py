@@ -23,7 +23,7 @@ def layer_from_app(app: Celery, **options: Unpack[LayerOptions]) -> DecisionLaye
 
 def with_task_refs(layer: DecisionLayer) -> DecisionLayer:
     """Gives `task_refs` to each call of this layer that has no `refs` of its own."""
-    layer._setup.host.refs = task_refs
+    layer._setup.hooks.refs = task_refs
     return layer
 
 

@@ -1,8 +1,4 @@
-"""The rules that turn a guard's, a provider's and an override's answers into one value.
-
-Every mode and calling style goes through here. The caller asks the provider between `guard` and
-`conclude`, since how to wait for it is all that differs.
-"""
+"""The rules that turn a guard's, a provider's and an override's answers into one value."""
 
 import inspect
 from collections.abc import Sequence
@@ -29,8 +25,8 @@ class Failure:
 
 
 @dataclass(slots=True)
-class Verdict:
-    """`answer` is the provider's own `Proposal`, if it gave one and not a bare value."""
+class Evaluation:
+    """What one candidate made of one call. `answer` is its own `Proposal`, if it gave one."""
 
     value: Any
     reason: Reason
@@ -66,8 +62,8 @@ class Pipeline:
             override, "override(request, value)", 2
         )
 
-    def guard(self, request: Request, catching: Catching) -> Verdict | None:
-        """The final verdict if a guard answers or fails, else `None`."""
+    def guard(self, request: Request, catching: Catching) -> Evaluation | None:
+        """The final evaluation if a guard answers or fails, else `None`."""
         for guard in self.guards:
             try:
                 answer = guard(request)
@@ -77,38 +73,37 @@ class Pipeline:
             except catching:
                 value = None
             if value is None:
-                return Verdict(request.baseline, Reason.GUARD_ERROR, _name(guard))
-            return Verdict(value, Reason.GUARD, _name(guard))
+                return Evaluation(request.baseline, Reason.GUARD_ERROR, _name(guard))
+            return Evaluation(value, Reason.GUARD, _name(guard))
         return None
 
-    def judge(self, request: Request, answer: object) -> Verdict:
+    def judge(self, request: Request, answer: object) -> Evaluation:
         """What the provider's answer, or a `Failure`, comes to before the override."""
         try:
             return _judge(request.question, request.baseline, answer, self.threshold)
         except Exception:  # An answer of a strange type may raise when it is compared.
-            return Verdict(request.baseline, Reason.INVALID_RESULT)
+            return Evaluation(request.baseline, Reason.INVALID_RESULT)
 
-    def conclude(self, request: Request, verdict: Verdict, catching: Catching) -> Verdict:
-        """The verdict once the override has had its say."""
-        if self.override is None:
-            return verdict
+    def overrule(self, request: Request, judged: Evaluation, catching: Catching) -> Evaluation:
+        """The evaluation once the override has had its say."""
+        assert self.override is not None
         try:
             if self._passes_proposal:
-                accepted = verdict.proposal if verdict.reason is Reason.PROPOSED else None
-                answer = self.override(request, verdict.value, proposal=accepted)
+                accepted = judged.proposal if judged.reason is Reason.PROPOSED else None
+                answer = self.override(request, judged.value, proposal=accepted)
             else:
-                answer = self.override(request, verdict.value)
+                answer = self.override(request, judged.value)
             if answer is None:
-                return verdict
+                return judged
             value = request.question.accept(answer)
         except catching:
             value = None
         name = _name(self.override)
         if value is None:
-            return Verdict(request.baseline, Reason.OVERRIDE_ERROR, name, usage=verdict.usage)
-        if value != verdict.value:
-            verdict.value, verdict.override_reason = value, name
-        return verdict
+            return Evaluation(request.baseline, Reason.OVERRIDE_ERROR, name, usage=judged.usage)
+        if value != judged.value:
+            judged.value, judged.override_reason = value, name
+        return judged
 
 
 def raised(error: BaseException) -> Failure:
@@ -116,29 +111,31 @@ def raised(error: BaseException) -> Failure:
     return Failure(Reason.PROVIDER_ERROR, type(error).__name__[:_MAX_NAME_CHARS])
 
 
-def _judge(question: Question[Any], baseline: Any, answer: object, threshold: float) -> Verdict:
+def _judge(question: Question[Any], baseline: Any, answer: object, threshold: float) -> Evaluation:
     if isinstance(answer, Proposal):
         usage = answer.usage if isinstance(answer.usage, Usage) else None
         value, confidence = question.accept(answer.value), finite_number(answer.confidence)
         if value is None or confidence is None or not 0 <= confidence <= 1:
-            return Verdict(baseline, Reason.INVALID_RESULT, usage=usage)
+            return Evaluation(baseline, Reason.INVALID_RESULT, usage=usage)
         if confidence < threshold:
-            return Verdict(baseline, Reason.LOW_CONFIDENCE, None, value, confidence, usage, answer)
-        return Verdict(value, Reason.PROPOSED, None, value, confidence, usage, answer)
+            return Evaluation(
+                baseline, Reason.LOW_CONFIDENCE, None, value, confidence, usage, answer
+            )
+        return Evaluation(value, Reason.PROPOSED, None, value, confidence, usage, answer)
     if answer is None:
-        return Verdict(baseline, Reason.ABSTAIN)
+        return Evaluation(baseline, Reason.ABSTAIN)
     if type(answer) is Reason:
-        return Verdict(baseline, answer if answer in DECLINES else Reason.INVALID_RESULT)
+        return Evaluation(baseline, answer if answer in DECLINES else Reason.INVALID_RESULT)
     if type(answer) is Failure:
-        return Verdict(baseline, answer.reason, answer.detail)
+        return Evaluation(baseline, answer.reason, answer.detail)
     if type(answer) is Decline and answer.reason in DECLINES:
         detail = answer.detail if answer.detail and is_short_code(answer.detail) else None
         usage = answer.usage if isinstance(answer.usage, Usage) else None
-        return Verdict(baseline, Reason(answer.reason), detail, usage=usage)
+        return Evaluation(baseline, Reason(answer.reason), detail, usage=usage)
     value = question.accept(answer)
     if value is None:
-        return Verdict(baseline, Reason.INVALID_RESULT)
-    return Verdict(value, Reason.PROPOSED, None, value, 1.0)
+        return Evaluation(baseline, Reason.INVALID_RESULT)
+    return Evaluation(value, Reason.PROPOSED, None, value, 1.0)
 
 
 def _name(function: object) -> str:

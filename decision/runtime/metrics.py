@@ -14,7 +14,7 @@ from decision.core.errors import ConfigError
 from decision.core.vocabulary import FAULTS, Reason
 from decision.runtime.logs import Warnings, cause
 from decision.store.db.forks import no_fork
-from decision.store.rows import Cell, Entry
+from decision.store.rows import Cell, Recorded
 
 _BUCKETS_S = (0.0001, 0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 15, 60)
 
@@ -80,10 +80,10 @@ class Metrics:
         self._duration = cache(duration.labels)
         self._counters = cache(self._find_counters)
 
-    def recorded(self, entries: Sequence[Entry]) -> None:
+    def recorded(self, records: Sequence[Recorded]) -> None:
         kinds: dict[tuple[Cell, bool], int] = {}
         try:
-            for row, cell in entries:
+            for row, cell in records:
                 kind = (cell, row.override_reason is not None)
                 kinds[kind] = kinds.get(kind, 0) + 1
                 with no_fork:

@@ -80,7 +80,11 @@ class LabelRow(NamedTuple):
     created_us: int
 
 
-Entry = tuple[RecordRow, Cell]
+class Recorded(NamedTuple):
+    """A record, and the cell that counts it."""
+
+    row: RecordRow
+    cell: Cell
 
 
 @lru_cache(maxsize=1 << 15)

@@ -154,7 +154,7 @@ def test_memory_levels_off_over_100_000_calls_while_the_server_is_away(db, proxy
         for number in range(calls):
             started.shadow.decide("old", subject=number, evidence=f"ticket {number}")
             if number % 1000 == 999:  # No faster than they are evaluated, or they would be dropped.
-                eventually(lambda: not len(started.shadow._intake.lane))
+                eventually(lambda: not len(started.shadow._handle.intake.lane))
         gc.collect()
         return sys.getallocatedblocks()
 

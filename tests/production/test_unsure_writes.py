@@ -147,7 +147,7 @@ def test_tables_that_vanish_are_named_and_recording_resumes_once_they_are_back(
 def test_a_schema_that_becomes_too_new_stops_the_serving_of_proposals(
     db, database_url, host, caplog, monkeypatch
 ):
-    monkeypatch.setattr("decision.runtime.process.periodic.HEARTBEAT_S", 0.1)
+    monkeypatch.setattr("decision.runtime.process.upkeep.HEARTBEAT_S", 0.1)
     started = host(database_url)
 
     def set_revision(revision):

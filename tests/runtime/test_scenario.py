@@ -8,7 +8,7 @@ import pytest
 from decision import ConfigError, InputError
 from decision.core.clock import SYSTEM_CLOCK
 from decision.evidence.scope import meant_version
-from decision.runtime.api import scenario as scenario_module
+from decision.runtime.recording import recorder
 from decision.store import catalog
 from tests.support.layers import TEAM, stored_reasons, stored_records
 from tests.support.needs import eventually
@@ -48,12 +48,12 @@ def test_a_label_finds_a_decision_that_had_no_workspace(make_layer, workspace):
 
 
 def test_labels_do_not_wait_for_a_database_that_is_away(make_layer, tmp_path, monkeypatch):
-    monkeypatch.setattr(scenario_module, "HELD", 1)
-    monkeypatch.setattr(scenario_module, "_LABEL_WAIT_S", 10)
+    monkeypatch.setattr(recorder, "HELD", 1)
+    monkeypatch.setattr(recorder, "_LABEL_WAIT_S", 10)
     (tmp_path / "decision.db").write_text("not a database" * 100)
     scenario = make_layer().scenario("S", TEAM)
     scenario.label("tech", subject=1)
-    eventually(lambda: scenario.layer._running().writer.failing)
+    eventually(lambda: scenario._supervisor.running().recorder.writer.failing)
     started = monotonic()
     scenario.label("tech", subject=2)
     assert monotonic() - started < 10

@@ -11,7 +11,6 @@ from decision.contrib.django.settings import project_settings, store_alias
 from decision.contrib.django.transactions import transaction_of
 from decision.contrib.options import LayerOptions
 from decision.runtime.api.layer import DecisionLayer
-from decision.runtime.process.process import Process
 from decision.runtime.setup import forced
 
 _MANAGERS = ("manage.py", "django-admin", "django/__main__.py")
@@ -26,15 +25,11 @@ def layer_from_settings(**options: Unpack[LayerOptions]) -> DecisionLayer:
     _isolate_tests()
     # A project's own runner shows itself only after the models, and so this layer, are loaded.
     connection_created.connect(_isolate_tests)
-    layer = _Layer(project_settings(), **options)
-    layer._setup.host.session = partial(transaction_of, store_alias())
+    layer = DecisionLayer(project_settings(), **options)
+    hooks = layer._setup.hooks
+    hooks.session = partial(transaction_of, store_alias())
+    hooks.starting = _isolate_tests  # For a run that makes no database.
     return layer
-
-
-class _Layer(DecisionLayer):
-    def _running(self) -> Process:
-        _isolate_tests()  # For a run that makes no database.
-        return super()._running()
 
 
 def _isolate_tests(**_: object) -> None:

@@ -8,7 +8,7 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 from django.utils.connection import ConnectionProxy
 
 from decision.core.errors import InputError
-from decision.runtime.recording.outcomes import HeldOutcome
+from decision.runtime.recording.held_outcome import HeldOutcome
 from decision.store.db.errors import TransactionLostError
 from decision.store.rows import OutcomeRow
 from decision.store.write.outcomes import outcome_sql

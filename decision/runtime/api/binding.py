@@ -12,18 +12,15 @@ from decision.core.settings import suggestion
 from decision.core.snapshot import (
     FLAT_SIZE_SCOPE,
     NOT_FLAT,
-    Facts,
     InvalidRequestError,
     as_facts,
     flat_size_source,
     is_orm_class,
 )
+from decision.runtime.serving.intake import Binder
 
 Source = str | Callable[..., Any] | None
 """A parameter's name, or a function of the same arguments."""
-
-Binder = Callable[..., tuple[Facts, int, Any, Any, Any, Any]]
-"""From a call's arguments to facts, their size, evidence, subject, workspace and unit."""
 
 _LIVE_MODULES = (
     *("sqlalchemy.orm", "sqlalchemy.engine", "sqlalchemy.ext.asyncio", "sqlite3", "psycopg"),

@@ -1,7 +1,5 @@
 """The one object that a host builds."""
 
-import os
-import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -14,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 from prometheus_client import REGISTRY, CollectorRegistry
 
 from decision.core.clock import DAY_US, SYSTEM_CLOCK, Clock, to_micros
-from decision.core.errors import ConfigError, DecisionError
+from decision.core.errors import ConfigError
 from decision.core.questions import Question
 from decision.core.record import Record
 from decision.core.request import Guard, Override, Provider
@@ -25,12 +23,12 @@ from decision.providers.services import Services
 from decision.runtime.api.scenario import Id, Scenario
 from decision.runtime.metrics import metrics_in
 from decision.runtime.process import shutdown
-from decision.runtime.process.periodic import purge_all
-from decision.runtime.process.process import Process
+from decision.runtime.process.supervisor import Supervisor
+from decision.runtime.process.upkeep import purge_all
 from decision.runtime.setup import forced
 from decision.runtime.setup.config import Config, config_file, load_settings
-from decision.runtime.setup.hooks import Host
-from decision.runtime.setup.plan import Definition, Plan
+from decision.runtime.setup.hooks import Hooks
+from decision.runtime.setup.plan import Definition
 from decision.runtime.setup.resolved import Setup
 from decision.store import catalog
 from decision.store.db.database import Database
@@ -69,14 +67,14 @@ class DecisionLayer:
         settings, given = load_settings(config, section=section), dict(providers or {})
         metrics = metrics_in(REGISTRY if registry is None else registry)
         self._file = None if forced.in_force().settings else config_file(config)
-        self._new_setup = partial(Setup, settings, given, metrics, variables, clock, Host())
+        new_setup = partial(Setup, settings, given, metrics, variables, clock, Hooks())
         with self._naming_the_file():
-            self._setup = self._new_setup()
+            self._supervisor = Supervisor(self, new_setup)
         self._scenarios: dict[str, Scenario[Any]] = {}
-        self._process: Process | None = None
-        self._locks: dict[int, threading.RLock] = {}
-        self._closed = False
-        forced.followers.add(self)
+
+    @property
+    def _setup(self) -> Setup:
+        return self._supervisor.setup
 
     @property
     def settings(self) -> Settings:
@@ -123,36 +121,25 @@ class DecisionLayer:
         definition = Definition(
             str.__str__(name), question, rule, guard, override, version, now_us, default_threshold
         )
-        with self._lock(), self._naming_the_file():
-            if name in self._scenarios:
-                raise ConfigError(f"the scenario {name!r} is declared twice on one layer")
-            scenario = self._scenarios[name] = Scenario(
-                self, definition, self._setup.add(definition)
-            )
-            scenario._off |= self._closed
-        if process := self._started():
-            process.chores.announce()
-        return scenario
+        with self._naming_the_file():
+            handle = self._supervisor.add(definition)
+        self._scenarios[name] = Scenario(self._supervisor, handle)
+        return self._scenarios[name]
 
     def ready(self, timeout: float = 10) -> bool:
         """Waits until the schema and the control state are read. `False` at the timeout."""
         self._setup.warn_of_undeclared()
-        if self._closed or self.settings.all_off:
-            return not self._closed
-        return self._running().ready(monotonic() + timeout)
+        if self._supervisor.closed or self.settings.all_off:
+            return not self._supervisor.closed
+        return self._supervisor.running().ready(monotonic() + timeout)
 
     def flush(self, timeout: float = 30) -> bool:
         """`True` once all accepted work is stored or counted as skipped; `False` at the timeout."""
-        process = self._started()
-        return process is None or process.flush(monotonic() + timeout)
+        return self._supervisor.flush(timeout)
 
     def close(self, timeout: float = shutdown.EXIT_S) -> None:
         """Flushes and stops, within the timeout. Later calls return the baseline."""
-        self._closed = True
-        forced.followers.discard(self)
-        if self._started():
-            self._setup.warn_of_undeclared()
-        self._stop(timeout)
+        self._supervisor.close(timeout)
 
     def records(
         self,
@@ -167,10 +154,10 @@ class DecisionLayer:
         By default they are those of the 7 days up to `until`, or up to now.
         """
         name = _name_of(scenario)
-        own = self._scenarios.get(name)
-        if own and not self._started() and self.database.file and not self.database.file.exists():
+        own, file = self._scenarios.get(name), self.database.file
+        if own and not self._supervisor.started() and file and not file.exists():
             return iter(())
-        db = self._caught_up(name)
+        db = self._supervisor.caught_up(name)
         catalog.current(db, name)
         until_us = None if until is None else to_micros(until)
         week_ago_us = (until_us or self._setup.clock.micros()) - _DEFAULT_RANGE_US
@@ -202,7 +189,7 @@ class DecisionLayer:
         if version is None and name in self._scenarios and self._scenarios[name].provider:
             version = self._scenarios[name].version
         return build_report(
-            self._caught_up(name),
+            self._supervisor.caught_up(name),
             name,
             workspace=None if workspace is None else as_workspace(workspace),
             since=since,
@@ -213,7 +200,7 @@ class DecisionLayer:
 
     def purge(self) -> int:
         """Applies retention now, as a running layer does by itself. Returns the records removed."""
-        self._declare(list(self._setup.plans.values()))
+        self._setup.declare(list(self._setup.plans.values()))
         return sum(purge_all(self._setup))
 
     def __enter__(self) -> Self:
@@ -221,77 +208,6 @@ class DecisionLayer:
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-    def _lock(self) -> threading.RLock:
-        """One for each process, since a fork may copy a lock that is held."""
-        return self._locks.setdefault(os.getpid(), threading.RLock())
-
-    def _started(self) -> Process | None:
-        process = self._process
-        return process if process is not None and process.pid == os.getpid() else None
-
-    def _running(self) -> Process:
-        if process := self._started():
-            return process
-        with self._lock():
-            if self._closed:
-                raise DecisionError("the layer is closed")
-            if (process := self._started()) is None:
-                process = Process(self._setup, self._running)
-                process.start()
-                self._process = process
-                shutdown.watch(self)
-            return process
-
-    def _stop(self, timeout: float) -> None:
-        with self._lock():
-            process, self._process = self._started(), None
-            for scenario in self._scenarios.values():
-                scenario._off = True
-        shutdown.forget(self)
-        if process is not None:
-            process.close(monotonic() + timeout)
-        self._setup.db.close()
-
-    def _pause(self, timeout: float) -> None:
-        """Flushes and ends the threads. The next call starts new ones, as it does after a fork."""
-        with self._lock():
-            process, self._process = self._started(), None
-            for scenario in self._scenarios.values():
-                scenario._intake = None
-        if process is not None:
-            process.close(monotonic() + timeout, providers=False)
-            process.pid = 0  # Its decisions take their outcomes to the next one.
-        self._setup.db.close()
-
-    def _rebuild(self) -> None:
-        """Takes on the settings that `forced.forced` has put in force, or taken back."""
-        self._stop(shutdown.EXIT_S)
-        self._setup = self._new_setup()
-        for scenario in self._scenarios.values():
-            scenario._use(self._setup.add(scenario._definition))
-
-    def _caught_up(self, name: str) -> Database:
-        """The store, holding what this process has handed to its writer, such as labels."""
-        plan = self._setup.plans.get(name)
-        if process := self._started():
-            process.register()
-            process.writer.sync(monotonic() + 10)
-        elif plan is not None:
-            known = catalog.versions(self.database, name)
-            # Reading alone must not make this the version last declared.
-            if not known or (plan.provider and plan.declaration.version not in known):
-                self._declare([plan])
-        return self.database
-
-    def _declare(self, plans: Sequence[Plan]) -> None:
-        if plans:
-            declared = [(plan.declaration, plan.declared_us) for plan in plans]
-            catalog.declare(self.database, declared, self._setup.clock.micros())
-
-    def _refresh_control(self) -> None:
-        if process := self._started():
-            process.follower.refresh()
 
     @contextmanager
     def _naming_the_file(self) -> Iterator[None]:

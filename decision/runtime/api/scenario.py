@@ -1,72 +1,62 @@
 """One judgment of the host backend."""
 
 from collections.abc import Callable, Mapping, Sequence
-from time import monotonic
+from functools import partial
 from types import EllipsisType
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
+from typing import Any, Generic, Self, TypeVar, overload
 from uuid import UUID
 
-from decision.core.errors import InputError, StoreError
+from decision.core.errors import InputError
 from decision.core.questions import Question
-from decision.core.snapshot import NOT_FLAT, InvalidRequestError, as_facts, as_id, as_workspace
+from decision.core.snapshot import InvalidRequestError, as_id, as_workspace
 from decision.core.vocabulary import DEFAULT_WORKSPACE, Mode
 from decision.runtime.api.binding import Source, make_binder
 from decision.runtime.api.wrapping import Decorator, Later, P, R, Wrapped, wrap
-from decision.runtime.logs import cause, log
-from decision.runtime.recording.writer import HELD
+from decision.runtime.logs import log
+from decision.runtime.process.handle import Handle
+from decision.runtime.process.supervisor import Supervisor
 from decision.runtime.serving.decision import Decision
-from decision.runtime.serving.intake import Intake, Taken
-from decision.runtime.setup.plan import Definition, Plan
-from decision.runtime.threads.waiting import on_event_loop, run_awaiting, run_blocking
+from decision.runtime.threads.waiting import run_awaiting, run_blocking
 from decision.store.rows import LabelRow
-
-if TYPE_CHECKING:
-    from decision.runtime.api.layer import DecisionLayer
 
 T = TypeVar("T")
 Id = str | int | UUID
-
-_LABEL_WAIT_S = 30
 
 
 class Scenario(Generic[T]):
     """Made by `DecisionLayer.scenario`."""
 
-    def __init__(self, layer: "DecisionLayer", definition: Definition, plan: Plan) -> None:
-        self.layer = layer
-        self.name = definition.name
-        self.question: Question[T] = definition.question
-        self._definition = definition
+    def __init__(self, supervisor: Supervisor, handle: Handle) -> None:
+        self.layer: Any = supervisor.layer
+        self.name = handle.plan.definition.name
+        self.question: Question[T] = handle.plan.definition.question
+        self._supervisor, self._handle = supervisor, handle
         self._told_of_labels = False
-        self._use(plan)
 
     @property
     def version(self) -> str:
         """The hash that evidence and rollouts belong to."""
-        return self._plan.declaration.version
+        return self._handle.plan.main.version
 
     @property
     def provider(self) -> Callable[..., Any] | None:
         """The provider that answers. `None` in OFF, and if its name is unknown."""
-        return self._plan.provider
+        return self._handle.plan.candidates[0].provider
 
     @property
     def mode(self) -> Mode:
         """The mode now. ACTIVE may hold for only some units: `Decision.mode` tells for a call."""
-        intake = self._intake
-        if self._off or intake is None or not intake.here[0]:
-            intake = self._attach()
-        if intake is None:
+        if self._handle.off or (intake := self._handle.current()) is None:
             return Mode.OFF
-        return Mode.ACTIVE if intake.may_serve else intake.serving.mode
+        return Mode.ACTIVE if intake.may_serve else Mode.SHADOW
 
     @overload
     def wrap(  # type: ignore[overload-overlap]
         self, function: Callable[P, Later[R]], /
-    ) -> Wrapped[P, Later[R], Later[Decision[R]]]: ...
+    ) -> Wrapped[Self, P, Later[R], Later[Decision[R]]]: ...
 
     @overload
-    def wrap(self, function: Callable[P, R], /) -> Wrapped[P, R, Decision[R]]: ...
+    def wrap(self, function: Callable[P, R], /) -> Wrapped[Self, P, R, Decision[R]]: ...
 
     @overload
     def wrap(
@@ -78,7 +68,7 @@ class Scenario(Generic[T]):
         subject: Source = None,
         workspace: Source = None,
         unit: Source = None,
-    ) -> Decorator: ...
+    ) -> Decorator[Self]: ...
 
     def wrap(
         self,
@@ -101,7 +91,7 @@ class Scenario(Generic[T]):
         def decorate(legacy: Any) -> Any:
             if isinstance(legacy, staticmethod | classmethod):
                 return type(legacy)(decorate(legacy.__func__))
-            return wrap(self, legacy, make_binder(legacy, facts, ids))
+            return wrap(self._handle, legacy, make_binder(legacy, facts, ids), self)
 
         return decorate if function is None else decorate(function)
 
@@ -122,15 +112,12 @@ class Scenario(Generic[T]):
         `facts` is a mapping, a dataclass or a pydantic model. `unit` is the rollout key, by
         default the subject. `question` replaces the options for this call.
         """
-        begun = (
-            None if self._off else self._take(facts, evidence, subject, workspace, refs, question)
-        )
-        if begun is None:
+        if self._handle.off or (intake := self._handle.current()) is None:
             return Decision(None, baseline, Mode.OFF)
-        intake, taken = begun
-        if intake.may_serve:
-            return run_blocking(intake.serve(taken, baseline, subject if unit is None else unit))
-        return intake.shadow_decision(taken, baseline)
+        given = (facts, evidence, subject, workspace, unit, refs, question)
+        taken, key = intake.take(None, given, None)
+        made = intake.finish(taken, baseline, key, True)
+        return made if type(made) is Decision else run_blocking(made)
 
     async def adecide(
         self,
@@ -145,16 +132,12 @@ class Scenario(Generic[T]):
         question: Question[Any] | None = None,
     ) -> Decision[T]:
         """As `decide`, without blocking the event loop."""
-        begun = (
-            None if self._off else self._take(facts, evidence, subject, workspace, refs, question)
-        )
-        if begun is None:
+        if self._handle.off or (intake := self._handle.current()) is None:
             return Decision(None, baseline, Mode.OFF)
-        intake, taken = begun
-        if intake.may_serve:
-            key = subject if unit is None else unit
-            return await run_awaiting(intake.serve(taken, baseline, key))
-        return intake.shadow_decision(taken, baseline)
+        given = (facts, evidence, subject, workspace, unit, refs, question)
+        taken, key = intake.take(None, given, None)
+        made = intake.finish(taken, baseline, key, True)
+        return made if type(made) is Decision else await run_awaiting(made)
 
     def label(
         self,
@@ -185,22 +168,15 @@ class Scenario(Generic[T]):
             by_subject, by_id = (None, as_id(id)) if subject is None else (as_id(subject), None)
         except InvalidRequestError as error:
             raise InputError(f"{self.name}: {error}") from None
-        if self._configured_off:
+        if self._handle.plan.main.mode is Mode.OFF:
             if not self._told_of_labels:
                 self._told_of_labels = True
                 log.warning("%s is OFF by configuration, so its labels are not stored", self.name)
             return
-        process = self.layer._running()
-        writer, now_us = process.writer, process.setup.clock.micros()
-        # A bulk job is slowed to the store's pace. No request waits for a store that is away.
-        if writer.labels_held >= HELD and not writer.failing and not on_event_loop():
-            writer.sync(monotonic() + _LABEL_WAIT_S)
-        code = self.question.encode(answer)
+        recorder, code = self._supervisor.running().recorder, self.question.encode(answer)
+        now_us = recorder.setup.clock.micros()
         row = LabelRow(self.name, tenant, by_subject, by_id, code, bool(sampled), None, now_us)
-        if not writer.add_label(row):
-            raise StoreError(
-                f"{self.name}: too many labels are waiting for the database; try again"
-            )
+        recorder.label(row)
 
     def rollout(
         self,
@@ -211,66 +187,39 @@ class Scenario(Generic[T]):
         workspaces: Sequence[str] | None = None,
     ) -> None:
         """Serves this version to that share of units. Going up needs a PASS, or `force`."""
-        version = None if self._configured_off else self.version
-        options = {"force": force, "version": version, "workspaces": workspaces}
-        self._command("rollout", percent, reason=reason, **options)
+        from decision.rollout.commands import rollout
+
+        version = None if self._handle.plan.main.mode is Mode.OFF else self.version
+        asked = partial(
+            rollout, percent=percent, force=force, version=version, workspaces=workspaces
+        )
+        self._change(asked, reason)
 
     def rollback(self, *, reason: str) -> None:
         """Back to SHADOW, fleet-wide."""
-        self._command("rollback", reason=reason)
+        from decision.rollout.commands import rollback
+
+        self._change(rollback, reason)
 
     def kill(self, *, reason: str) -> None:
         """OFF, fleet-wide, until `resume`."""
-        self._command("kill", reason=reason)
+        from decision.rollout.commands import kill
+
+        self._change(kill, reason)
 
     def resume(self, *, reason: str) -> None:
         """From a kill back to SHADOW."""
-        self._command("resume", reason=reason)
+        from decision.rollout.commands import resume
 
-    def _command(self, name: str, *arguments: object, **options: object) -> None:
+        self._change(resume, reason)
+
+    def _change(self, command: Callable[..., object], reason: str) -> None:
         """This process obeys before the call returns; the others at their next poll."""
-        from decision.rollout import commands
-
-        db, command = self.layer._caught_up(self.name), getattr(commands, name)
-        command(db, self.name, *arguments, clock=self.layer.services.clock, **options)
-        self.layer._refresh_control()
-
-    def _use(self, plan: Plan) -> None:
-        self._plan = plan
-        self._intake: Intake | None = None
-        self._off = self._configured_off = plan.declaration.mode is Mode.OFF
-
-    def _attach(self) -> Intake | None:
-        """The first call in each process starts the layer's threads."""
-        if self._off:
-            return None
-        try:
-            self._intake = self.layer._running().intake(self.name)
-        except Exception as error:
-            self._off = True
-            log.error("%s is OFF, since the layer could not start: %s", self.name, cause(error))
-            return None
-        return self._intake
-
-    def _take(
-        self,
-        facts: object,
-        evidence: object,
-        subject: object,
-        workspace: object,
-        refs: Mapping[str, object] | None,
-        question: Question[Any] | None,
-    ) -> tuple[Intake, Taken] | None:
-        intake = self._intake
-        if intake is None or not intake.here[0]:
-            intake = self._attach()
-        if intake is None or intake.off or self._definition.inside.get():
-            return None
-        try:
-            own = facts.copy() if type(facts) is dict else {} if facts is None else as_facts(facts)
-        except Exception as error:
-            return intake, intake.refuse(error)
-        return intake, intake.take(own, evidence, subject, workspace, NOT_FLAT, refs, question)
+        supervisor = self._supervisor
+        db = supervisor.caught_up(self.name)
+        command(db, self.name, reason=reason, clock=supervisor.setup.clock)
+        if process := supervisor.started():
+            process.control.refresh()
 
     def __repr__(self) -> str:
         return f"Scenario({self.name!r}, version={self.version!r})"

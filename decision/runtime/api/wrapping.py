@@ -4,33 +4,32 @@ import functools
 import inspect
 from collections.abc import Callable, Coroutine
 from types import FunctionType
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, Self, TypeVar, overload
+from typing import Any, Concatenate, ParamSpec, Protocol, Self, TypeVar, overload
 
 from decision.core.errors import ConfigError
 from decision.core.vocabulary import Mode
-from decision.runtime.api.binding import Binder, is_method
+from decision.runtime.api.binding import is_method
+from decision.runtime.process.handle import Handle
 from decision.runtime.serving.decision import Decision
-from decision.runtime.serving.intake import Intake, Taken
+from decision.runtime.serving.intake import Binder
 from decision.runtime.threads.waiting import run_awaiting, run_blocking
-
-if TYPE_CHECKING:
-    from decision.runtime.api.scenario import Scenario
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
 R = TypeVar("R")
 R_co = TypeVar("R_co", covariant=True)
 D_co = TypeVar("D_co", covariant=True)
+S_co = TypeVar("S_co", covariant=True)
 Later = Coroutine[Any, Any, R]
 
 
-class Wrapped(Protocol[P, R_co, D_co]):
+class Wrapped(Protocol[S_co, P, R_co, D_co]):
     """The legacy function's signature, and `decide`, which returns the whole `Decision`."""
 
     __name__: str
 
     @property
-    def scenario(self) -> "Scenario[Any]": ...
+    def scenario(self) -> S_co: ...
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R_co: ...
 
@@ -41,101 +40,65 @@ class Wrapped(Protocol[P, R_co, D_co]):
 
     @overload
     def __get__(
-        self: "Wrapped[Concatenate[Any, Q], R_co, D_co]",
+        self: "Wrapped[S_co, Concatenate[Any, Q], R_co, D_co]",
         instance: object,
         owner: type | None = None,
         /,
-    ) -> "Wrapped[Q, R_co, D_co]": ...
+    ) -> "Wrapped[S_co, Q, R_co, D_co]": ...
 
 
-class Decorator(Protocol):
+class Decorator(Protocol[S_co]):
     @overload
     def __call__(  # type: ignore[overload-overlap]
         self, function: Callable[P, Later[R]], /
-    ) -> Wrapped[P, Later[R], Later[Decision[R]]]: ...
+    ) -> Wrapped[S_co, P, Later[R], Later[Decision[R]]]: ...
 
     @overload
-    def __call__(self, function: Callable[P, R], /) -> Wrapped[P, R, Decision[R]]: ...
+    def __call__(self, function: Callable[P, R], /) -> Wrapped[S_co, P, R, Decision[R]]: ...
 
 
-def wrap(scenario: "Scenario[Any]", function: Callable[..., Any], bind: Binder) -> Any:
+def wrap(handle: Handle, function: Callable[..., Any], bind: Binder, scenario: object) -> Any:
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
-        raise ConfigError(
-            f"{scenario.name}: wrap a function that returns its answer, not a generator"
-        )
-
-    is_inside = scenario._definition.inside.get
-
-    def take(args: Any, kwargs: Any) -> tuple[Intake, Taken, object] | None:
-        """The snapshot and the unit, from before the legacy function runs. `None` in OFF."""
-        intake = scenario._intake
-        if intake is None or not intake.here[0]:
-            intake = scenario._attach()
-        if intake is None or intake.off or is_inside():
-            return None
-        try:
-            facts, size, evidence, subject, workspace, unit = bind(*args, **kwargs)
-        except Exception as error:
-            return intake, intake.refuse(error), None
-        taken = intake.take(facts, evidence, subject, workspace, size)
-        return intake, taken, subject if unit is None else unit
-
-    make = _async_pair if inspect.iscoroutinefunction(function) else _sync_pair
-    wrapper, decide = make(scenario, function, take)
-    functools.update_wrapper(wrapper, function)
-    vars(wrapper).update(decide=decide, scenario=scenario)
+        name = handle.plan.main.scenario
+        raise ConfigError(f"{name}: wrap a function that returns its answer, not a generator")
+    make = _awaiting if inspect.iscoroutinefunction(function) else _blocking
+    wrapper = functools.update_wrapper(make(handle, function, bind, False), function)
+    vars(wrapper).update(decide=make(handle, function, bind, True), scenario=scenario)
     return functools.update_wrapper(_Method(wrapper), wrapper) if is_method(function) else wrapper
 
 
-Take = Callable[[Any, Any], tuple[Intake, Taken, object] | None]
+def _blocking(handle: Handle, function: Any, bind: Binder, whole: bool) -> Any:
+    """With `whole` it returns the `Decision`, and else its value."""
 
-
-def _sync_pair(scenario: "Scenario[Any]", function: Any, take: Take) -> tuple[Any, Any]:
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        if scenario._off or (begun := take(args, kwargs)) is None:
-            return function(*args, **kwargs)
+        if handle.off or (intake := handle.current()) is None:
+            if not whole:
+                return function(*args, **kwargs)
+            return Decision(None, function(*args, **kwargs), Mode.OFF)
+        taken, unit = intake.take(bind, args, kwargs)
         baseline = function(*args, **kwargs)
-        intake, taken, unit = begun
-        if intake.may_serve:
-            return run_blocking(intake.serve(taken, baseline, unit)).value
-        intake.shadow(taken, baseline)
-        return baseline
+        if (made := intake.finish(taken, baseline, unit, whole)) is None:
+            return baseline
+        made = made if type(made) is Decision else run_blocking(made)
+        return made if whole else made.value
 
-    def decide(*args: Any, **kwargs: Any) -> Decision[Any]:
-        begun = None if scenario._off else take(args, kwargs)
-        baseline = function(*args, **kwargs)
-        if begun is None:
-            return Decision(None, baseline, Mode.OFF)
-        intake, taken, unit = begun
-        if intake.may_serve:
-            return run_blocking(intake.serve(taken, baseline, unit))
-        return intake.shadow_decision(taken, baseline)
-
-    return wrapper, decide
+    return wrapper
 
 
-def _async_pair(scenario: "Scenario[Any]", function: Any, take: Take) -> tuple[Any, Any]:
+def _awaiting(handle: Handle, function: Any, bind: Binder, whole: bool) -> Any:
     async def wrapper(*args: Any, **kwargs: Any) -> Any:
-        if scenario._off or (begun := take(args, kwargs)) is None:
-            return await function(*args, **kwargs)
+        if handle.off or (intake := handle.current()) is None:
+            if not whole:
+                return await function(*args, **kwargs)
+            return Decision(None, await function(*args, **kwargs), Mode.OFF)
+        taken, unit = intake.take(bind, args, kwargs)
         baseline = await function(*args, **kwargs)
-        intake, taken, unit = begun
-        if intake.may_serve:
-            return (await run_awaiting(intake.serve(taken, baseline, unit))).value
-        intake.shadow(taken, baseline)
-        return baseline
+        if (made := intake.finish(taken, baseline, unit, whole)) is None:
+            return baseline
+        made = made if type(made) is Decision else await run_awaiting(made)
+        return made if whole else made.value
 
-    async def decide(*args: Any, **kwargs: Any) -> Decision[Any]:
-        begun = None if scenario._off else take(args, kwargs)
-        baseline = await function(*args, **kwargs)
-        if begun is None:
-            return Decision(None, baseline, Mode.OFF)
-        intake, taken, unit = begun
-        if intake.may_serve:
-            return await run_awaiting(intake.serve(taken, baseline, unit))
-        return intake.shadow_decision(taken, baseline)
-
-    return wrapper, decide
+    return wrapper
 
 
 class _Method(functools.partial[Any]):

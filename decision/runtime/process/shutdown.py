@@ -18,11 +18,11 @@ EXIT_S = 3.0
 
 
 class Running(Protocol):
-    def flush(self, timeout: float = ...) -> bool: ...
+    def flush(self, timeout: float) -> bool: ...
 
-    def close(self, timeout: float = ...) -> None: ...
+    def close(self, timeout: float) -> None: ...
 
-    def _pause(self, timeout: float) -> None: ...
+    def pause(self, timeout: float) -> None: ...
 
 
 _running: dict[Running, None] = {}
@@ -85,7 +85,7 @@ def _pause_before_uwsgi_forks(frame: FrameType, event: str, _: object) -> None:
     sys.setprofile(None)
     deadline = monotonic() + 2 * EXIT_S
     for layer, timeout in _in_turn(deadline - 1):
-        layer._pause(timeout)
+        layer.pause(timeout)
     for thread in own_threads():
         thread.join(max(deadline - monotonic(), 0))
 

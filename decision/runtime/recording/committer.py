@@ -5,16 +5,19 @@ could not give up on a connection that hangs.
 """
 
 import threading
+from collections import deque
 from collections.abc import Callable, Sequence
+from functools import partial
 from math import inf
 from time import monotonic
 
 from decision.core.errors import StoreError
-from decision.runtime.recording.writer import Writer
-from decision.runtime.threads.waiting import Pending
+from decision.runtime.recording.batches import Batch, store_each
+from decision.runtime.recording.writer import RECORDS, Writer
+from decision.runtime.threads.waiting import Pending, Steps
 from decision.store.db.database import Database
 from decision.store.db.errors import ConnectionLostError, RowsRejectedError, UnreachableError
-from decision.store.rows import Entry
+from decision.store.rows import Recorded
 from decision.store.write.records import Inserter, stored_ids
 
 _STUCK_S = 1
@@ -22,13 +25,15 @@ _STUCK_S = 1
 _RECONNECT_S = 0.1
 _NOT_STORED = (RowsRejectedError, UnreachableError)
 
+_Waiting = Sequence[tuple[Pending, Recorded]]
+
 
 class Committer:
     def __init__(self, db: Database, register: Callable[[], None], writer: Writer) -> None:
         self._db, self._register, self._writer = db, register, writer
         self._inserter = Inserter(db)
         self._lock = threading.Lock()
-        self._waiting: dict[Pending, Entry] = {}
+        self._waiting: dict[Pending, Recorded] = {}
         self._bell = threading.Lock()
         self._bell.acquire()
         self._state = "busy"
@@ -37,8 +42,23 @@ class Committer:
         self.rounds = 0
         """Odd while a commit is under way."""
 
-    def submit(self, pending: Pending, entry: Entry) -> None:
-        """Delivers `True` once the record is durable, and `False` if it cannot be."""
+    def commit(self, recorded: Recorded, timeout_s: float) -> Steps[bool]:
+        """Whether the record is durable in time. If it is not, it never stays in the store."""
+        pending = Pending(monotonic() + timeout_s)
+        try:
+            self._submit(pending, recorded)
+            yield pending
+        except BaseException:
+            if not pending.abandon() and pending.result:
+                self._writer.retract(recorded.row)
+            raise
+        finally:
+            if late := pending.abandon():
+                with self._lock:
+                    self._waiting.pop(pending, None)
+        return not late and bool(pending.result)
+
+    def _submit(self, pending: Pending, recorded: Recorded) -> None:
         with self._lock:
             if self._state == "idle":
                 self._state = "busy"
@@ -46,11 +66,7 @@ class Committer:
             elif self._state == "stopped" or self._is_stuck(pending.deadline):
                 pending.deliver(False)
                 return
-            self._waiting[pending] = entry
-
-    def withdraw(self, pending: Pending) -> None:
-        with self._lock:
-            self._waiting.pop(pending, None)
+            self._waiting[pending] = recorded
 
     def stop(self) -> None:
         with self._lock:
@@ -80,37 +96,44 @@ class Committer:
         now = monotonic()
         return now - self._busy_since > max(deadline - now, _STUCK_S)
 
-    def _commit(self, taken: dict[Pending, Entry], earlier: Sequence[Exception] = ()) -> None:
-        failures = [*earlier]
-        stored = monotonic() >= self._reconnect_at and self._insert(taken, failures)
-        if not stored and failures:
-            if isinstance(failures[-1], RowsRejectedError) and len(taken) > 1:
-                for pending, entry in taken.items():
-                    self._commit({pending: entry}, failures)
-                return
-            if isinstance(failures[-1], UnreachableError):
-                self._reconnect_at = monotonic() + _RECONNECT_S
-            self._writer.report_failure(failures[-1], ())
-        if stored and (served := [entry for one, entry in taken.items() if not one.settled]):
-            self._writer.note_stored(served)
-        in_doubt = any(isinstance(failure, ConnectionLostError) for failure in failures)
-        sent = stored or not all(isinstance(failure, _NOT_STORED) for failure in failures)
-        for pending, (row, _) in taken.items():
-            if not (pending.deliver(stored) and stored) and sent:
-                self._writer.retract(row, in_doubt=in_doubt)
+    def _commit(self, taken: dict[Pending, Recorded]) -> None:
+        failures: list[Exception] = []
+        held = deque([Batch(RECORDS, [*taken.items()])])
+        for refused, _ in store_each(held, partial(self._store, failures)):
+            self._answer(refused.rows, False, failures)
 
-    def _insert(self, taken: dict[Pending, Entry], failures: list[Exception]) -> bool:
+    def _store(self, failures: list[Exception], batch: Batch) -> None:
+        stored = monotonic() >= self._reconnect_at and self._insert(batch.rows, failures)
+        self._answer(batch.rows, stored, failures)
+
+    def _insert(self, waiting: _Waiting, failures: list[Exception]) -> bool:
         """Tries twice: the connection may only have broken, or the reply been lost."""
-        entries = [*taken.values()]
+        records = [recorded for _, recorded in waiting]
         for is_retry in (False, True):
             try:
                 self._register()
-                if not (is_retry and stored_ids(self._db, [row.id for row, _ in entries])):
-                    self._inserter.insert(entries)
+                if not (is_retry and stored_ids(self._db, [row.id for row, _ in records])):
+                    self._inserter.insert(records)
                 return True
             except Exception as error:
                 failures.append(error.with_traceback(None))
-                may_pass = isinstance(error, StoreError) and not isinstance(error, _NOT_STORED)
-                if not may_pass or all(pending.settled for pending in taken):
+                if isinstance(error, RowsRejectedError):
+                    raise
+                if isinstance(error, UnreachableError):
+                    self._reconnect_at = monotonic() + _RECONNECT_S
+                    break
+                if not isinstance(error, StoreError) or all(one.settled for one, _ in waiting):
                     break
         return False
+
+    def _answer(self, waiting: _Waiting, stored: bool, failures: list[Exception]) -> None:
+        """Wakes the callers, and takes back what was sent for those who get the fallback."""
+        if not stored and failures:
+            self._writer.report_failure(failures[-1], ())
+        if stored and (served := [recorded for one, recorded in waiting if not one.settled]):
+            self._writer.note_stored(served)
+        in_doubt = any(isinstance(failure, ConnectionLostError) for failure in failures)
+        sent = stored or not all(isinstance(failure, _NOT_STORED) for failure in failures)
+        for pending, recorded in waiting:
+            if not (pending.deliver(stored) and stored) and sent:
+                self._writer.retract(recorded.row, in_doubt=in_doubt)

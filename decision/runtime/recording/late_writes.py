@@ -16,7 +16,7 @@ _WATCHED_S = 900
 _MOST = 5000
 
 
-class Doubts:
+class LateWrites:
     def __init__(self, db: Database) -> None:
         self._db = db
         self._rows: deque[tuple[float, RecordRow]] = deque()

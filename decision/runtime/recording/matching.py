@@ -9,7 +9,7 @@ from decision.store.write.outcomes import count_outcomes
 from decision.store.write.retries import settle_retries
 
 
-class Unsettled:
+class Unmatched:
     """The range of record ids, and the scenarios with new outcomes, that are yet to be matched."""
 
     def __init__(self, db: Database) -> None:
@@ -27,7 +27,7 @@ class Unsettled:
                 self._ids = (min(ends), max(ends))
             self._scenarios.update(scenarios)
 
-    def settle(self) -> None:
+    def match(self) -> None:
         with self._lock:
             ids, self._ids = self._ids, ()
             scenarios, self._scenarios = self._scenarios, set()

@@ -8,7 +8,7 @@ from sqlalchemy import event
 from sqlalchemy.orm import Session, SessionTransaction
 
 from decision.core.errors import InputError
-from decision.runtime.recording.outcomes import HeldOutcome
+from decision.runtime.recording.held_outcome import HeldOutcome
 from decision.store.db.errors import TransactionLostError
 from decision.store.write.outcomes import insert_in_savepoint
 

@@ -5,62 +5,55 @@ While the database is away it holds on to a bounded number of each, and keeps tr
 
 import threading
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import islice
+from collections.abc import Callable, Iterable, Sequence
+from itertools import count, islice
 from time import monotonic
-from typing import TypeVar
+from typing import Any
 
-from decision.core.clock import HOUR_US, Clock
+from decision.core.clock import HOUR_US
 from decision.core.vocabulary import DEFAULT_WORKSPACE, Reason
 from decision.runtime.logs import Warnings, cause
-from decision.runtime.metrics import Metrics
-from decision.runtime.recording.batches import Batches
-from decision.runtime.recording.late_writes import Doubts
-from decision.runtime.recording.matching import Unsettled
+from decision.runtime.recording.batches import Batch, store_each
+from decision.runtime.recording.late_writes import LateWrites
+from decision.runtime.recording.matching import Unmatched
+from decision.runtime.setup.resolved import Setup
 from decision.store.db.bulk import yielding
-from decision.store.db.database import Database
 from decision.store.db.errors import RowsRejectedError
-from decision.store.rows import Cell, Entry, LabelRow, OutcomeRow, RecordRow
+from decision.store.rows import Cell, LabelRow, OutcomeRow, Recorded, RecordRow
 from decision.store.write.labels import store_early_labels
 from decision.store.write.outcomes import store_outcomes
-from decision.store.write.records import Skips, retract
-
-T = TypeVar("T")
-Row = TypeVar("Row", RecordRow, OutcomeRow, LabelRow)
+from decision.store.write.records import Inserter, Receipt, Skips, retract
 
 HELD = 20_000
-"""How many records, outcomes and labels are held, of each."""
+"""How many records are held, and a fifth of how many outcomes and labels."""
 
-SKIP_COUNTS = "counts of skipped calls"
+RECORDS, SKIP_COUNTS = "records", "counts of skipped calls"
+_OUTCOMES, _LABELS, _RETRACTIONS = "outcomes", "labels", "retractions"
+_STAGES = {_OUTCOMES: "outcome", _LABELS: "label", _RETRACTIONS: "store"}
 
 _BATCH = 1024
+_RECEIPTS_KEPT = 100
 _LINGER_S = 0.2
-_SETTLE_S = 1.0
+_MATCH_S = 1.0
 _RETRY_S = 0.25
 
 
 class Writer:
     def __init__(
-        self,
-        name: str,
-        db: Database,
-        register: Callable[[], None],
-        metrics: Metrics,
-        warnings: Warnings,
-        clock: Clock,
+        self, name: str, setup: Setup, register: Callable[[], None], warnings: Warnings
     ) -> None:
-        self._db, self._register = db, register
-        self._metrics, self._warnings, self._clock = metrics, warnings, clock
-        self._batches = Batches(name, db, clock, self._refused)
-        self._doubts = Doubts(db)
-        self._entries: deque[Entry] = deque()
+        self._name, self._register, self._warnings = name, register, warnings
+        self._db, self._metrics, self._clock = setup.db, setup.metrics, setup.clock
+        self._inserter, self._receipts = Inserter(setup.db), count(1)
+        self._records: deque[Recorded] = deque()
         self._outcomes: deque[OutcomeRow] = deque()
-        self._labels: deque[LabelRow] = deque()
+        self.labels: deque[LabelRow] = deque()
         self._retractions: deque[RecordRow] = deque()
         self._lock = threading.Lock()
         self._skips: Counter[tuple[Cell, int]] = Counter()
-        self._unsettled = Unsettled(db)
-        self._settled_at = 0.0
+        self._held: deque[Batch] = deque()
+        self._late_writes, self._unmatched = LateWrites(setup.db), Unmatched(setup.db)
+        self._matched_at = 0.0
         self._work, self._haste = threading.Event(), threading.Event()
         self._has_work = False
         self._progress = threading.Condition()
@@ -69,20 +62,20 @@ class Writer:
         self.failing = False
 
     def __len__(self) -> int:
-        return len(self._entries) + sum(map(len, self._batches.entries()))
+        return len(self._records) + len(self._in_hand(RECORDS))
 
     def is_behind(self) -> bool:
         """While true, calls wait in their queues. Once the store has failed, they no longer do."""
-        return len(self._entries) >= HELD and not self.failing
+        return len(self._records) >= HELD and not self.failing
 
-    def add(self, entry: Entry) -> None:
-        if self.failing and len(self._entries) >= HELD:
-            self._lose(entry)
+    def add(self, recorded: Recorded) -> None:
+        if self.failing and len(self._records) >= HELD:
+            self._lose(recorded)
             return
-        self._entries.append(entry)
+        self._records.append(recorded)
         if not self._has_work:
             self._alert()
-        elif len(self._entries) == _BATCH:
+        elif len(self._records) == _BATCH:
             self._haste.set()
 
     def skip(self, cell: Cell, calls: int = 1) -> None:
@@ -103,20 +96,16 @@ class Writer:
 
     def add_label(self, row: LabelRow) -> bool:
         """False if there is no room."""
-        if len(self._labels) >= 5 * HELD:
+        if len(self.labels) >= 5 * HELD:
             return False
-        self._labels.append(row)
+        self.labels.append(row)
         self._alert()
         return True
-
-    @property
-    def labels_held(self) -> int:
-        return len(self._labels)
 
     def retract(self, row: RecordRow, *, in_doubt: bool = False) -> None:
         """Takes back an ACTIVE record that may have been stored after its caller gave up."""
         if in_doubt:
-            self._doubts.add(row)
+            self._late_writes.add(row)
         # The first ones stay: they are those that were under way when the database went.
         if len(self._retractions) < HELD:
             self._retractions.append(row)
@@ -124,13 +113,13 @@ class Writer:
         if not self.failing:
             self._haste.set()
 
-    def note_stored(self, entries: Sequence[Entry]) -> None:
+    def note_stored(self, records: Sequence[Recorded]) -> None:
         """These records may be retries, or have labels and outcomes waiting."""
-        self._unsettled.add([row.id for row, _ in entries])
+        self._unmatched.add([one.row.id for one in records])
         self._alert()
 
     def note_outcome(self, scenario: str) -> None:
-        self._unsettled.add(scenarios=[scenario])
+        self._unmatched.add(scenarios=[scenario])
         self._alert()
 
     def sync(self, deadline: float) -> bool:
@@ -153,9 +142,11 @@ class Writer:
         self._work.set()
         self._haste.set()
         with self._lock:
-            skipped = self._skips.total() + self._batches.skipped_calls()
-        left = Counter(records=len(self), outcomes=len(self._outcomes), labels=len(self._labels))
-        return left + Counter({SKIP_COUNTS: skipped})
+            skipped = self._skips.total() + sum(calls for _, calls in self._in_hand(SKIP_COUNTS))
+        left = Counter({RECORDS: len(self), SKIP_COUNTS: skipped})
+        for kind, queue in ((_OUTCOMES, self._outcomes), (_LABELS, self.labels)):
+            left[kind] = len(queue) + len(self._in_hand(kind))
+        return +left
 
     def report_failure(self, error: Exception, scenarios: Iterable[str]) -> None:
         self._warnings.warn("store", "cannot store decisions for now: %s", cause(error))
@@ -169,7 +160,7 @@ class Writer:
 
     def run(self) -> None:
         while not self._stopped:
-            self._work.wait(_SETTLE_S if self._doubts else None)
+            self._work.wait(_MATCH_S if self._late_writes else None)
             self._haste.wait(_RETRY_S if self.failing else _LINGER_S)
             self._haste.clear()
             self._work.clear()
@@ -178,11 +169,10 @@ class Writer:
                 return
             ticket = self._syncs_asked
             try:
-                self._store_all(settle=ticket > self._syncs_done)
+                self._store_all(match=ticket > self._syncs_done)
             except Exception as error:
                 self.failing = True
-                waiting = next(iter(self._batches.entries()), None)
-                waiting = waiting or [*islice(self._entries.copy(), _BATCH)]
+                waiting = self._in_hand(RECORDS) or islice(self._records.copy(), _BATCH)
                 self.report_failure(error, {row.scenario for row, _ in waiting})
                 self._haste.clear()
                 self._alert()
@@ -192,48 +182,80 @@ class Writer:
                     self._syncs_done = ticket
                     self._progress.notify_all()
 
-    def _store_all(self, *, settle: bool) -> None:
+    def _store_all(self, *, match: bool) -> None:
         """Stores what is here now. What comes meanwhile waits, so that a sync always ends."""
         self._register()
-        settle = settle or monotonic() - self._settled_at >= _SETTLE_S
-        if settle:
-            self._retractions.extend(self._doubts.landed())
-        self._drain(self._retractions, lambda rows: retract(self._db, rows), "store")
-        self._store_batches()
-        for entries in _front(self._entries):
-            self._batches.add(entries, {})
-            _drop_front(self._entries, len(entries))
-            self._store_batches()
+        match = match or monotonic() - self._matched_at >= _MATCH_S
+        if match:
+            self._retractions.extend(self._late_writes.landed())
+        self._store_held()
+        self._drain(_RETRACTIONS, self._retractions)
+        self._drain(RECORDS, self._records)
         for _ in range(2):  # Counts that were refused come back once, under another workspace.
             with self._lock:
                 if self._skips:
-                    self._batches.add([], self._skips)
+                    self._held.append(Batch(SKIP_COUNTS, list(self._skips.items())))
                     self._skips = Counter()
-            self._store_batches()
-        self._drain(self._outcomes, self._store_outcomes, "outcome")
-        self._drain(self._labels, lambda rows: store_early_labels(self._db, rows), "label")
-        if settle:
-            self._unsettled.settle()
-            self._settled_at = monotonic()
-        elif self._unsettled:
+            self._store_held()
+        self._drain(_OUTCOMES, self._outcomes)
+        self._drain(_LABELS, self.labels)
+        if match:
+            self._unmatched.match()
+            self._matched_at = monotonic()
+        elif self._unmatched:
             self._alert()
 
-    def _store_batches(self) -> None:
-        for entries in self._batches.store():
-            self.failing = False
-            self.note_stored(entries)
-            for some in yielding(entries):
-                self._metrics.recorded(some)
+    def _drain(self, kind: str, queue: deque[Any]) -> None:
+        for left in range(len(queue), 0, -_BATCH):
+            self._held.append(Batch(kind, [queue.popleft() for _ in range(min(left, _BATCH))]))
+            self._store_held()
 
-    def _refused(self, error: Exception, entries: Sequence[Entry], skips: Skips) -> None:
-        self._warnings.warn("refused", "one record or count was not stored: %s", cause(error))
-        for entry in entries:
-            self._lose(entry)
-        with self._lock:
-            for (cell, hour), calls in skips.items():
+    def _in_hand(self, kind: str) -> list[Any]:
+        return [row for batch in self._held.copy() if batch.kind == kind for row in batch.rows]
+
+    def _store_held(self) -> None:
+        for batch, error in store_each(self._held, self._store):
+            [row], stage = batch.rows, _STAGES.get(batch.kind)
+            what = stage or "record or count"
+            self._warnings.warn(what, "one %s was not stored: %s", what, cause(error))
+            if stage:
+                self._metrics.failed(row.scenario, stage)
+            elif batch.kind == RECORDS:
+                self._lose(row)
+            else:
+                (cell, hour), calls = row
                 # The workspace is the one part of a count that comes from the caller.
                 if cell.workspace != DEFAULT_WORKSPACE:
-                    self._skips[cell._replace(workspace=DEFAULT_WORKSPACE), hour] += calls
+                    with self._lock:
+                        self._skips[cell._replace(workspace=DEFAULT_WORKSPACE), hour] += calls
+
+    def _store(self, batch: Batch) -> None:
+        if batch.kind == RECORDS:
+            self._insert_once(batch, batch.rows, {})
+            self.failing = False
+            self.note_stored(batch.rows)
+            for some in yielding(batch.rows):
+                self._metrics.recorded(some)
+        elif batch.kind == SKIP_COUNTS:
+            self._insert_once(batch, (), dict(batch.rows))
+        elif batch.kind == _OUTCOMES:
+            self._store_outcomes(batch.rows)
+        elif batch.kind == _LABELS:
+            store_early_labels(self._db, batch.rows)
+        else:
+            retract(self._db, batch.rows)
+
+    def _insert_once(self, batch: Batch, records: Sequence[Recorded], skips: Skips) -> None:
+        if batch.receipt is None:
+            number = next(self._receipts)
+            if not number % _RECEIPTS_KEPT:
+                self._inserter.forget_receipts(self._name, number - _RECEIPTS_KEPT)
+            batch.receipt = Receipt(self._name, number, self._clock.micros())
+        try:
+            self._inserter.insert(records, skips, batch.receipt)
+        except RowsRejectedError:
+            if not self._inserter.landed(batch.receipt):  # An earlier try, unconfirmed.
+                raise
 
     def _store_outcomes(self, rows: Sequence[OutcomeRow]) -> None:
         for row in store_outcomes(self._db, rows):
@@ -243,40 +265,8 @@ class Writer:
                 "%s: a second, different outcome of a decision was refused; the first is final",
                 row.scenario,
             )
-        self._unsettled.add(scenarios=[row.scenario for row in rows])
+        self._unmatched.add(scenarios=[row.scenario for row in rows])
 
-    def _drain(self, held: deque[Row], store: Callable[[Sequence[Row]], None], stage: str) -> None:
-        for rows in _front(held):
-            self._store_what_is_accepted(rows, store, stage)
-            _drop_front(held, len(rows))
-
-    def _store_what_is_accepted(
-        self, rows: Sequence[Row], store: Callable[[Sequence[Row]], None], stage: str
-    ) -> None:
-        try:
-            store(rows)
-        except RowsRejectedError as error:
-            if len(rows) == 1:
-                self._warnings.warn(stage, "one %s was not stored: %s", stage, cause(error))
-                self._metrics.failed(rows[0].scenario, stage)
-            else:
-                self._store_what_is_accepted(rows[: len(rows) // 2], store, stage)
-                self._store_what_is_accepted(rows[len(rows) // 2 :], store, stage)
-
-    def _lose(self, entry: Entry) -> None:
-        cell = entry[1]
+    def _lose(self, recorded: Recorded) -> None:
+        cell = recorded.cell
         self.skip(Cell(*cell[:4], Reason.STORE_FAILED.value, cell.provider))
-
-
-def _front(held: deque[T]) -> Iterator[list[T]]:
-    """Batches of what is held now. The caller removes each once it is safe."""
-    left = len(held)
-    while left:
-        size = min(left, _BATCH)
-        left -= size
-        yield [held[index] for index in range(size)]
-
-
-def _drop_front(held: deque[T], size: int) -> None:
-    for _ in range(size):
-        held.popleft()

@@ -1,103 +1,73 @@
-"""One scenario's calls in ACTIVE: the pipeline, then the commit, each within its deadline."""
+"""One scenario's calls in ACTIVE: the evaluation, then the commit, each within its deadline."""
 
 from functools import partial
 from time import monotonic
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from decision.core.pipeline import Verdict
-from decision.core.questions import Question
+from decision.core.call import Call
+from decision.core.pipeline import Evaluation
+from decision.core.request import Request
 from decision.core.vocabulary import Mode, Reason
-from decision.runtime.evaluation.evaluator import SATURATED, TIMED_OUT, Call, Evaluator
+from decision.runtime.evaluation.evaluator import SATURATED, TIMED_OUT, Evaluator, advance
+from decision.runtime.evaluation.records import RecordMaker
 from decision.runtime.recording.outcomes import Outcomes
+from decision.runtime.recording.recorder import Recorder
 from decision.runtime.serving.decision import Decision
+from decision.runtime.threads.pool import Pool
 from decision.runtime.threads.slots import Slots
 from decision.runtime.threads.waiting import Pending, Steps
-from decision.store.rows import Entry
-
-if TYPE_CHECKING:
-    from decision.runtime.process.process import Process
 
 
 class Active:
-    """`legal` is the baseline as the question takes it; `baseline` is the host's own object."""
+    """`baseline` is the host's own object, of which `call.baseline` is the question's reading."""
 
-    def __init__(self, process: "Process", evaluator: Evaluator, outcomes: Outcomes) -> None:
-        self._process, self._evaluator, self._outcomes = process, evaluator, outcomes
-        self._slots = Slots(evaluator.policy.provider_threads, process.pool)
+    def __init__(
+        self, evaluator: Evaluator, records: RecordMaker, recorder: Recorder, pool: Pool
+    ) -> None:
+        self._evaluator, self._records, self._recorder = evaluator, records, recorder
+        self._slots = Slots(evaluator.policy.provider_threads, pool)
         self._store_timeout_s = evaluator.policy.store_timeout_ms / 1000
 
-    def decide(self, call: Call, legal: Any, baseline: Any) -> Steps[Decision[Any]]:
-        process, evaluator = self._process, self._evaluator
-        id_, at, started = process.ids.new(), process.setup.clock.time(), monotonic()
+    def decide(self, call: Call, baseline: Any, outcomes: Outcomes) -> Steps[Decision[Any]]:
+        started, steps = monotonic(), self._evaluator.evaluate(call, Exception)
         try:
-            verdict = yield from self._evaluate(call, legal)
-            entry = evaluator.entry(id_, at, "ACTIVE", call, legal, verdict, monotonic() - started)
-            stored = yield from self._commit(entry)
+            made = advance(steps)
+            if type(made) is Request:
+                made = advance(steps, (yield from self._ask(call, made)))
+            recorded = self._records.make(call, "ACTIVE", made, monotonic() - started)
+            stored = yield from self._recorder.commit(recorded, self._store_timeout_s)
         except BaseException:  # The caller was cancelled or interrupted.
-            self._skip(call[3], Reason.DROPPED)
+            self._skip(call, Reason.DROPPED, None, baseline)
             raise
         if not stored:
-            self._skip(call[3], Reason.STORE_FAILED)
-            return Decision(
-                id_, _guarded(verdict, call, baseline), Mode.ACTIVE, Reason.STORE_FAILED
-            )
-        process.setup.metrics.recorded([entry])
-        value = _served(verdict.value, call[5], baseline)
-        return Decision(id_, value, Mode.ACTIVE, verdict.reason, verdict, self._outcomes, call[5])
+            return self._skip(call, Reason.STORE_FAILED, made, baseline)
+        self._recorder.setup.metrics.recorded([recorded])
+        value = _served(made, call, baseline)
+        return Decision(call.id, value, Mode.ACTIVE, made.reason, made, outcomes, call.question)
 
-    def refuse(self, call: Call | None, workspace: str, legal: Any, baseline: Any) -> Decision[Any]:
+    def refuse(self, call: Call, baseline: Any) -> Decision[Any]:
         """An invalid request. The guards still run, so that a padded input gets round none."""
-        value = baseline
-        if call is not None and legal is not None:
-            value = _guarded(self._evaluator.begin(call, legal, Exception)[1], call, baseline)
-        self._skip(workspace, Reason.INVALID_REQUEST)
-        return Decision(self._process.ids.new(), value, Mode.ACTIVE, Reason.INVALID_REQUEST)
+        guarded = None if call.baseline is None else self._evaluator.guard(call, Exception)
+        return self._skip(call, Reason.INVALID_REQUEST, guarded, baseline)
 
-    def _evaluate(self, call: Call, legal: Any) -> Steps[Verdict]:
-        evaluator = self._evaluator
-        request, verdict = evaluator.begin(call, legal, Exception)
-        if verdict is not None:
-            return verdict
-        answer: object = evaluator.refusal()
-        if answer is None and evaluator.inline:
-            answer = evaluator.ask(call, request, Exception)
-        elif answer is None:
-            pending = Pending(request.deadline)
-            self._slots.submit(pending, partial(evaluator.ask, call, request, BaseException))
-            try:
-                yield pending
-            finally:
-                if pending.abandon():
-                    answer = SATURATED if self._slots.withdraw(pending) else TIMED_OUT
-                else:
-                    answer = pending.result
-        return evaluator.conclude(call, request, answer, Exception)
-
-    def _commit(self, entry: Entry) -> Steps[bool]:
-        committer, commit = self._process.committer, Pending(monotonic() + self._store_timeout_s)
+    def _ask(self, call: Call, request: Request) -> Steps[object]:
+        pending = Pending(request.deadline)
+        self._slots.submit(pending, partial(self._evaluator.ask, call, request, BaseException))
         try:
-            committer.submit(commit, entry)
-            yield commit
-        except BaseException:
-            if not commit.abandon() and commit.result:
-                self._process.writer.retract(entry[0])
-            raise
+            yield pending
         finally:
-            if late := commit.abandon():
-                committer.withdraw(commit)
-        return not late and bool(commit.result)
+            late = pending.abandon() and (SATURATED if self._slots.withdraw(pending) else TIMED_OUT)
+        return late or pending.result
 
-    def _skip(self, workspace: str, reason: Reason) -> None:
-        self._process.writer.skip(self._evaluator.skipped_cell(workspace, Mode.ACTIVE, reason))
+    def _skip(
+        self, call: Call, reason: Reason, made: Evaluation | None, baseline: Any
+    ) -> Decision[Any]:
+        """Where nothing is recorded, only a guard's word counts."""
+        self._recorder.skip(self._records.skipped(call.workspace, Mode.ACTIVE, reason))
+        value = _served(made, call, baseline) if made and made.reason is Reason.GUARD else baseline
+        return Decision(call.id, value, Mode.ACTIVE, reason)
 
 
-def _served(value: Any, question: Question[Any], baseline: Any) -> Any:
+def _served(made: Evaluation, call: Call, baseline: Any) -> Any:
     """The host's own object where the answer is the same, and one of its type where it is not."""
-    return baseline if value == question.accept(baseline) else question.like(value, baseline)
-
-
-def _guarded(verdict: Verdict | None, call: Call, baseline: Any) -> Any:
-    """What the caller gets when nothing is recorded: only a guard's word counts."""
-    if verdict is not None and verdict.reason is Reason.GUARD:
-        return _served(verdict.value, call[5], baseline)
-    return baseline
+    return baseline if made.value == call.baseline else call.question.like(made.value, baseline)

@@ -3,39 +3,30 @@
 import threading
 from collections.abc import Callable
 from os.path import exists
-from pathlib import Path
 
-from decision.core.clock import Clock
-from decision.core.record import Declaration
 from decision.core.vocabulary import Mode
 from decision.rollout.state import Serving, serving
 from decision.runtime.logs import Warnings, cause
+from decision.runtime.setup.plan import Plan
+from decision.runtime.setup.resolved import Setup
 from decision.runtime.threads.waiting import Pending
 from decision.store.control import Control, read_controls, total_revision
-from decision.store.db.database import Database
 
 POLL_S = 0.5
 STALE_S = 60
 
 
-class Follower:
+class ControlPoller:
     """`changed` is called, on any thread, whenever `serving` may have another answer."""
 
-    def __init__(
-        self,
-        db: Database,
-        kill_file: Path | None,
-        clock: Clock,
-        warnings: Warnings,
-        changed: Callable[[], None],
-    ) -> None:
-        self._db, self._kill_file, self._now = db, kill_file, clock.time
+    def __init__(self, setup: Setup, warnings: Warnings, changed: Callable[[], None]) -> None:
+        self._db, self._kill_file, self._now = setup.db, setup.kill_file, setup.clock.time
         self._warnings, self._changed = warnings, changed
         self._lock = threading.Lock()
         self._first_callers: list[Pending] | None = []
         self._revision = -1
         self._read_at: float | None = None
-        self._killed = kill_file is not None and exists(kill_file)
+        self._killed = setup.kill_file is not None and exists(setup.kill_file)
         self._was_fresh = False
         self._stopping = threading.Event()
         self.controls: dict[str, Control] = {}
@@ -51,7 +42,10 @@ class Follower:
     def is_fresh(self) -> bool:
         return self._read_at is not None and abs(self._now() - self._read_at) <= STALE_S
 
-    def serving(self, declared: Declaration) -> Serving:
+    def serving(self, plan: Plan) -> Serving:
+        declared = plan.main
+        if plan.forced.mode is not None:
+            return serving(declared.scenario, declared.mode, declared.version, {})
         told = serving(declared.scenario, declared.mode, declared.version, self.controls)
         if self._killed:
             return Serving(Mode.OFF, revision=told.revision)

@@ -2,7 +2,7 @@
 
 from typing import Any, Generic, TypeVar
 
-from decision.core.pipeline import Verdict
+from decision.core.pipeline import Evaluation
 from decision.core.questions import Question
 from decision.core.request import Proposal, Usage
 from decision.core.vocabulary import Mode, Outcome, Reason
@@ -19,7 +19,7 @@ class Decision(Generic[T_co]):
     `reason`, `detail` and `proposal` are `None` until known, as in SHADOW.
     """
 
-    __slots__ = ("_outcomes", "_question", "_verdict", "id", "mode", "reason", "value")
+    __slots__ = ("_evaluation", "_outcomes", "_question", "id", "mode", "reason", "value")
 
     def __init__(
         self,
@@ -27,7 +27,7 @@ class Decision(Generic[T_co]):
         value: T_co,
         mode: Mode,
         reason: Reason | None = None,
-        verdict: Verdict | None = None,
+        evaluation: Evaluation | None = None,
         outcomes: Outcomes | None = None,
         question: Question[Any] | None = None,
     ) -> None:
@@ -35,23 +35,23 @@ class Decision(Generic[T_co]):
         self.value = value
         self.mode = mode
         self.reason = reason
-        self._verdict = verdict
+        self._evaluation = evaluation
         self._outcomes = outcomes
         self._question = question
 
     @property
     def proposal(self) -> Proposal | None:
-        return None if self._verdict is None else self._verdict.proposal
+        return None if self._evaluation is None else self._evaluation.proposal
 
     @property
     def detail(self) -> str | None:
         """The name of the guard that answered, or of the exception that the provider raised."""
-        return None if self._verdict is None else self._verdict.detail
+        return None if self._evaluation is None else self._evaluation.detail
 
     @property
     def usage(self) -> Usage | None:
         """What the provider's call used, whether or not it led to a proposal."""
-        return None if self._verdict is None else self._verdict.usage
+        return None if self._evaluation is None else self._evaluation.usage
 
     def applied(self, session: object = None, *, value: object = None) -> None:
         """Notes that the host acted: `APPLIED` in ACTIVE, `OBSERVED` in SHADOW. Never blocks.

@@ -8,20 +8,36 @@ call slots, and times out the calls that they are stuck in.
 import threading
 from collections import Counter, deque
 from collections.abc import Callable
+from contextvars import Context
 from time import monotonic, sleep
 from typing import Any
 
-from decision.core.pipeline import Verdict
+from decision.core.call import Call
+from decision.core.pipeline import Evaluation
+from decision.core.questions import Question
 from decision.core.request import Request
+from decision.core.snapshot import Facts, by_name
 from decision.core.vocabulary import Mode, Reason
-from decision.runtime.evaluation.evaluator import SATURATED, TIMED_OUT, Call, Evaluator
-from decision.runtime.ids import Ids
-from decision.runtime.recording.writer import Writer
+from decision.runtime.evaluation.evaluator import (
+    SATURATED,
+    TIMED_OUT,
+    Evaluating,
+    Evaluator,
+    advance,
+)
+from decision.runtime.evaluation.records import RecordMaker
+from decision.runtime.recording.recorder import Recorder
 from decision.runtime.threads.pool import Pool
 from decision.store.db.bulk import ROWS_PER_YIELD
 
-Job = tuple[int, float, Call, Any]
-"""A call's number, its time, its input and its baseline."""
+Input = tuple[Facts, str, str | None, str, dict[str, str] | None, Question[Any], Context | None]
+"""A `Call` from its facts on. The caller's thread makes plain tuples, which are the cheapest."""
+
+_Job = tuple[int, float, Any, Input]
+"""A call's number, time, baseline and input."""
+
+_Asking = tuple[int, Call, float, Evaluating, float]
+"""A call's number, the call, when it was begun, its evaluation under way, and its deadline."""
 
 _SLOW_S = 0.0005
 _STUCK_S = 0.004
@@ -32,23 +48,24 @@ class Lane:
     def __init__(
         self,
         evaluator: Evaluator,
-        ids: Ids,
+        records: RecordMaker,
+        recorder: Recorder,
         pool: Pool,
-        writer: Writer,
         watch: Callable[["Lane"], None],
     ) -> None:
-        self.queue: deque[Job] = deque()
+        self.queue: deque[_Job] = deque()
         self.capacity = evaluator.policy.queue_capacity
         self.watched = False
         """While false, whoever adds to the queue calls `alert`."""
-        self._evaluator, self._ids, self._pool, self._writer = evaluator, ids, pool, writer
-        self._watch = watch
+        self._evaluator, self._records, self._recorder = evaluator, records, recorder
+        self._pool, self._watch = pool, watch
+        self._id_of, self._is_behind = recorder.ids.of, recorder.writer.is_behind
         self._slots = evaluator.policy.provider_threads
         self._lock = threading.Lock()
-        self._in_hand: dict[int, tuple[Job, float]] = {}
-        self._asking: dict[int, tuple[Job, Request, float]] = {}
+        self._in_hand: dict[int, tuple[_Job, float]] = {}
+        self._asking: dict[int, _Asking] = {}
         self._overdue: dict[int, float] = {}
-        self._expired: deque[tuple[Job, Request, float]] = deque()
+        self._expired: deque[_Asking] = deque()
         self._runners = 0
         self._sweeping = False
         self._slow = False
@@ -72,7 +89,7 @@ class Lane:
         """The dispatcher's visit. False once there is nothing left to watch."""
         with self._lock:
             for number, asked in self._asking.copy().items():
-                if asked[1].deadline <= now and self._asking.pop(number, None) is not None:
+                if asked[-1] <= now and self._asking.pop(number, None) is not None:
                     self._expired.append(asked)
                     self._overdue[number] = now
             sweep = not self._sweeping and bool(
@@ -104,10 +121,12 @@ class Lane:
             if begun:
                 jobs += [job for job, _ in self._in_hand.values()]
                 self._in_hand.clear()
-            for workspace, calls in Counter(job[2][3] for job in jobs).items():
-                cell = self._evaluator.skipped_cell(workspace, Mode.SHADOW, Reason.DROPPED)
-                self._writer.skip(cell, calls)
+            for workspace, calls in Counter(job[3][3] for job in jobs).items():
+                self.skip(workspace, Reason.DROPPED, calls)
         return len(jobs)
+
+    def skip(self, workspace: str, reason: Reason, calls: int = 1) -> None:
+        self._recorder.skip(self._records.skipped(workspace, Mode.SHADOW, reason), calls)
 
     def _saturated(self, now: float) -> bool:
         """Whether every slot has been held, for a whole timeout, by a call that was given up."""
@@ -141,55 +160,64 @@ class Lane:
         """Finishes, with no slot, the calls that timed out and those that can get no slot."""
         try:
             while self._expired:
-                job, request, started = self._expired.popleft()
-                verdict = self._evaluator.conclude(job[2], request, TIMED_OUT, BaseException)
-                self._finish(job, verdict, started)
+                number, call, started, steps, _ = self._expired.popleft()
+                self._finish(number, call, started, advance(steps, TIMED_OUT))
             while self._saturated(monotonic()) and self._work_off_one(has_slot=False):
                 pass
         finally:
             self._sweeping = False
 
     def _work_off_one(self, *, has_slot: bool) -> bool:
-        evaluator = self._evaluator
         started = monotonic()
         with self._lock:
-            if not self.queue or self._writer.is_behind():
+            if not self.queue or self._is_behind():
                 return False
-            job = self.queue.popleft()
-            number, _, call, baseline = job
+            number, at, baseline, given = job = self.queue.popleft()
             self._in_hand[number] = (job, started)
-        request, verdict = evaluator.begin(call, baseline, BaseException)
-        if verdict is None:
-            answer: object = evaluator.refusal() or (None if has_slot else SATURATED)
-            if answer is None and evaluator.inline:
-                answer = evaluator.ask(call, request, BaseException)
-            elif answer is None:
-                self._asking[number] = (job, request, started)
-                answer = evaluator.ask(call, request, BaseException)
+        call = call_of(self._id_of(number), at, baseline, given)
+        steps = self._evaluator.evaluate(call, BaseException)
+        made = advance(steps)
+        if type(made) is Request:
+            answer: object = SATURATED
+            if has_slot:
+                self._asking[number] = (number, call, started, steps, made.deadline)
+                answer = self._evaluator.ask(call, made, BaseException)
                 if self._asking.pop(number, None) is None:
                     with self._lock:  # The dispatcher has timed it out.
                         del self._overdue[number]
                     return True
-            verdict = evaluator.conclude(call, request, answer, BaseException)
-        self._finish(job, verdict, started)
+            made = advance(steps, answer)
+        self._finish(number, call, started, made)
         return True
 
-    def _finish(self, job: Job, verdict: Verdict, started: float) -> None:
-        number, at, call, baseline = job
+    def _finish(self, number: int, call: Call, started: float, made: Evaluation) -> None:
         seconds = monotonic() - started
         self._slow = seconds > _SLOW_S
-        entry = None
+        recorded = None
         try:
-            entry = self._evaluator.entry(
-                self._ids.of(number), at, "SHADOW", call, baseline, verdict, seconds
-            )
+            recorded = self._records.make(call, "SHADOW", made, seconds)
         finally:
             # Under the lock, so that a flush finds the call either here or with the writer.
             with self._lock:
                 if self._in_hand.pop(number, None):
-                    if entry is None:
-                        self._writer.skip(
-                            self._evaluator.skipped_cell(call[3], Mode.SHADOW, Reason.DROPPED)
-                        )
+                    if recorded is None:
+                        self.skip(call.workspace, Reason.DROPPED)
                     else:
-                        self._writer.add(entry)
+                        self._recorder.add(recorded)
+
+
+def call_of(id_: str, at: float, baseline: object, given: Input) -> Call:
+    facts, evidence, subject, workspace, refs, question, context = given
+    fields = (
+        id_,
+        at,
+        baseline,
+        by_name(facts),
+        evidence,
+        subject,
+        workspace,
+        refs,
+        question,
+        context,
+    )
+    return tuple.__new__(Call, fields)

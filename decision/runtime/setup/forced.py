@@ -1,31 +1,54 @@
 """Lets a replay or a test take over layers that the host's own code builds."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 from weakref import WeakSet
 
 from decision.core.request import Provider
 from decision.core.settings import Settings
 from decision.core.vocabulary import Mode
 from decision.store.ledger import Budget
-from decision.store.rows import Entry
+from decision.store.rows import Recorded
 
 
 @dataclass(frozen=True, slots=True)
 class Forced:
-    """See `forced`."""
+    """Inside its `with` block every layer, whether built before or in it, has these settings.
+
+    - `database_url` replaces the store; `sqlite://` gives each layer its own, in memory.
+    - `mode` holds for every scenario, whatever the control state says.
+    - `inline` makes a SHADOW call return only once its record is stored.
+    - `lossless` samples nothing out, and makes callers wait for room in the queue.
+    - `providers` maps a scenario's name to the provider that it uses.
+    - `observer` is shown each record as it is made, on any thread.
+    - `settings` replaces the layer's own, before the changes above.
+    - `cap` is the one budget that all paid calls are charged to, since a fresh ledger knows
+      nothing of what the fleet has spent.
+    - `refused` is told the scenario and the cause of each `INVALID_REQUEST`.
+    """
 
     database_url: str | None = None
     mode: Mode | None = None
     inline: bool = False
     lossless: bool = False
     providers: Mapping[str, Provider] = field(default_factory=dict)
-    observer: Callable[[Entry], None] | None = None
+    observer: Callable[[Recorded], None] | None = None
     settings: Settings | None = None
     cap: Budget | None = None
     refused: Callable[[str, str], None] | None = None
+
+    def __enter__(self) -> None:
+        _stack.append(self)
+        try:
+            _rebuild_all()
+        except BaseException:
+            self.__exit__()
+            raise
+
+    def __exit__(self, *_: object) -> None:
+        _stack.pop()
+        _rebuild_all()
 
     def apply(self, own: Settings) -> Settings:
         settings = self.settings or own
@@ -41,11 +64,13 @@ class Forced:
         return settings.model_copy(update=changes)
 
 
-class Follower(Protocol):
-    def _rebuild(self) -> None: ...
+class Supervised(Protocol):
+    layer: Any
+
+    def rebuild(self) -> None: ...
 
 
-followers: WeakSet[Follower] = WeakSet()
+open_layers: WeakSet[Supervised] = WeakSet()
 _stack = [Forced()]
 
 
@@ -53,47 +78,8 @@ def in_force() -> Forced:
     return _stack[-1]
 
 
-@contextmanager
-def forced(
-    *,
-    database_url: str | None = None,
-    mode: Mode | None = None,
-    inline: bool = False,
-    lossless: bool = False,
-    providers: Mapping[str, Provider] | None = None,
-    observer: Callable[[Entry], None] | None = None,
-    settings: Settings | None = None,
-    cap: Budget | None = None,
-    refused: Callable[[str, str], None] | None = None,
-) -> Iterator[None]:
-    """Inside the block every layer, whether built before or in it, runs with these settings.
-
-    - `database_url` replaces the store; `sqlite://` gives each layer its own, in memory.
-    - `mode` holds for every scenario, whatever the control state says.
-    - `inline` makes a SHADOW call return only once its record is stored.
-    - `lossless` samples nothing out, and makes callers wait for room in the queue.
-    - `providers` maps a scenario's name to the provider that it uses.
-    - `observer` is shown each record as it is made, on any thread.
-    - `settings` replaces the layer's own, before the changes above.
-    - `cap` is the one budget that all paid calls are charged to, since a fresh ledger knows
-      nothing of what the fleet has spent.
-    - `refused` is told the scenario and the cause of each `INVALID_REQUEST`.
-    """
-    _stack.append(
-        Forced(
-            database_url, mode, inline, lossless, providers or {}, observer, settings, cap, refused
-        )
-    )
-    try:
-        _rebuild_all()
-        yield
-    finally:
-        _stack.pop()
-        _rebuild_all()
-
-
 def isolate() -> None:
-    """For good: outside `forced` too, every layer has a store in memory, and no money."""
+    """For good: outside such a block too, every layer has a store in memory, and no money."""
     if _stack[0].database_url is None:
         _stack[0] = Forced("sqlite://", inline=True, lossless=True, cap=Budget("sandbox", 0))
         if len(_stack) == 1:
@@ -101,5 +87,5 @@ def isolate() -> None:
 
 
 def _rebuild_all() -> None:
-    for layer in list(followers):
-        layer._rebuild()
+    for one in list(open_layers):
+        one.rebuild()

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 
 @dataclass(slots=True)
-class Host:
+class Hooks:
     """One for each layer, filled in by `decision.contrib`. Each runs on the caller's thread."""
 
     refs: Callable[[], Mapping[str, object] | None] | None = None
@@ -13,3 +13,6 @@ class Host:
 
     session: Callable[[object], object] | None = None
     """From what `applied` was given, perhaps `None`, to the transaction to follow."""
+
+    starting: Callable[[], None] = lambda: None
+    """Called before the layer's threads are looked for, and started."""

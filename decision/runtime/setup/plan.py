@@ -15,6 +15,7 @@ from decision.core.settings import Policy, Settings, suggestion, validated
 from decision.core.vocabulary import Mode
 from decision.providers.registry import Providers
 from decision.runtime.logs import log
+from decision.runtime.setup.forced import Forced
 
 _MAX_VERSION_CHARS = 128
 
@@ -39,19 +40,35 @@ class Definition:
 
 
 @dataclass(frozen=True, slots=True)
-class Plan:
-    """`provider` is `None` when its name is unknown, and in OFF."""
+class Candidate:
+    """One version of the new logic. `provider` is `None` when its name is unknown, and in OFF."""
 
     declaration: Declaration
-    declared_us: int
     pipeline: Pipeline
     provider: Provider | None
-    inside: ContextVar[bool]
 
 
-def make_plan(
+@dataclass(frozen=True, slots=True)
+class Plan:
+    """The first candidate is the main one. `forced` is what a test or a replay has put in force."""
+
+    definition: Definition
+    candidates: tuple[Candidate, ...]
+    forced: Forced
+
+    @property
+    def main(self) -> Declaration:
+        return self.candidates[0].declaration
+
+    def declarations(self) -> list[tuple[Declaration, int]]:
+        # With no provider to hash, OFF has another version than runs elsewhere: it is never latest.
+        declared_us = 0 if self.main.mode is Mode.OFF else self.definition.declared_us
+        return [(candidate.declaration, declared_us) for candidate in self.candidates]
+
+
+def make_candidate(
     definition: Definition, settings: Settings, providers: Providers, stand_in: Provider | None
-) -> Plan:
+) -> Candidate:
     name = definition.name
     mode, policy = settings.mode_of(name), settings.policy_of(name)
     if definition.default_threshold is not None:
@@ -84,9 +101,7 @@ def make_plan(
     )
     shown = provider_version and provider_version[:_MAX_VERSION_CHARS]
     declaration = Declaration(name, version, definition.question, policy, mode, shown)
-    # With no provider to hash, this is not the version that runs elsewhere: it must not be latest.
-    declared_us = 0 if mode is Mode.OFF else definition.declared_us
-    return Plan(declaration, declared_us, pipeline, provider, definition.inside)
+    return Candidate(declaration, pipeline, provider)
 
 
 def _provider(definition: Definition, name: str, providers: Providers) -> Provider | None:

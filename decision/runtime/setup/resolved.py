@@ -1,4 +1,4 @@
-"""A layer's configuration, resolved. It owns no thread, so it is the same after a fork."""
+"""A layer's configuration, resolved."""
 
 from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
@@ -11,9 +11,9 @@ from decision.providers.registry import Providers
 from decision.runtime.logs import log
 from decision.runtime.metrics import Metrics
 from decision.runtime.setup.forced import in_force
-from decision.runtime.setup.hooks import Host
-from decision.runtime.setup.plan import Definition, Plan, make_plan
-from decision.store import schema
+from decision.runtime.setup.hooks import Hooks
+from decision.runtime.setup.plan import Definition, Plan, make_candidate
+from decision.store import catalog, schema
 from decision.store.db.database import Database
 from decision.store.ledger import Ledger
 
@@ -26,24 +26,28 @@ class Setup:
         metrics: Metrics,
         context: Sequence[ContextVar[Any]],
         clock: Clock,
-        host: Host,
+        hooks: Hooks,
     ) -> None:
-        self.forced = in_force()
-        self.settings = self.forced.apply(settings)
-        self.metrics, self.context, self.clock, self.host = metrics, context, clock, host
+        self._forced = in_force()
+        self.settings = self._forced.apply(settings)
+        self.metrics, self.context, self.clock, self.hooks = metrics, context, clock, hooks
         self.kill_file = self.settings.kill_file and self.settings.kill_file.absolute()
         self.db = Database(self.settings.database_url, prepare=schema.prepare)
         self.ledger = Ledger(self.db, clock)
-        self.ledger.cap = self.forced.cap
+        self.ledger.cap = self._forced.cap
         self.providers = Providers(self.settings, providers, self.ledger, clock)
         self.plans: dict[str, Plan] = {}
         self._reported: set[str] = set()
 
     def add(self, definition: Definition) -> Plan:
-        stand_in = self.forced.providers.get(definition.name)
-        plan = make_plan(definition, self.settings, self.providers, stand_in)
-        self.plans[definition.name] = plan
+        stand_in = self._forced.providers.get(definition.name)
+        main = make_candidate(definition, self.settings, self.providers, stand_in)
+        plan = self.plans[definition.name] = Plan(definition, (main,), self._forced)
         return plan
+
+    def declare(self, plans: Sequence[Plan]) -> None:
+        if declared := [one for plan in plans for one in plan.declarations()]:
+            catalog.declare(self.db, declared, self.clock.micros())
 
     def warn_of_undeclared(self) -> None:
         configured = {*self.settings.scenarios, *self.settings.scenario_policies}

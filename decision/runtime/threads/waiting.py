@@ -91,4 +91,6 @@ async def run_awaiting(steps: Steps[T]) -> T:
 
 
 def on_event_loop() -> bool:
-    return asyncio._get_running_loop() is not None
+    with suppress(RuntimeError):
+        return bool(asyncio.get_running_loop())
+    return False

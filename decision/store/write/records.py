@@ -10,7 +10,7 @@ from decision.store import tables
 from decision.store.db.bulk import Bulk, fetch, insert_together
 from decision.store.db.database import Database
 from decision.store.db.statements import chunks, insert_ignoring, lock_scenarios
-from decision.store.rows import Cell, Entry, RecordRow, cell_id, pooled
+from decision.store.rows import Cell, Recorded, RecordRow, cell_id, pooled
 from decision.store.tables import record
 from decision.store.tallies import CALLS
 from decision.store.write.counts import COUNTS, STANDING, Adjustments
@@ -43,19 +43,22 @@ class Inserter:
         self._generation = db.generation
 
     def insert(
-        self, entries: Sequence[Entry], skips: Skips | None = None, receipt: Receipt | None = None
+        self,
+        records: Sequence[Recorded],
+        skips: Skips | None = None,
+        receipt: Receipt | None = None,
     ) -> None:
         """Stores all of it or none. A receipt that is already stored is a `RowsRejectedError`."""
         if self._generation != self._db.generation or len(self._stored_cells) > _REMEMBERED_CELLS:
             self._generation, self._stored_cells = self._db.generation, set()
-        counts, cells = _count(entries, skips or {})
+        counts, cells = _count(records, skips or {})
         new_cells = [_cell_row(cells[id_]) for id_ in sorted(cells.keys() - self._stored_cells)]
         insert_together(
             self._db,
             [
                 (_RECEIPTS, [receipt] if receipt else []),
                 (_CELLS, new_cells),
-                (_RECORDS, [row for row, _ in entries]),
+                (_RECORDS, [row for row, _ in records]),
                 (COUNTS, counts),
             ],
         )
@@ -100,12 +103,12 @@ def _cell_row(cell: Cell) -> tuple[object, ...]:
 
 
 def _count(
-    entries: Sequence[Entry], skips: Skips
+    records: Sequence[Recorded], skips: Skips
 ) -> tuple[list[tuple[int, str, int, int, int]], dict[int, Cell]]:
     """The rollup's rows, in the one order that all writers lock them in, and their cells."""
     sums: dict[tuple[int, int], list[int]] = {}
     cells: dict[int, Cell] = {}
-    for row, cell in entries:
+    for row, cell in records:
         key = (row.cell_id, row.created_us // HOUR_US)
         if (total := sums.get(key)) is None:
             total = sums[key] = [0, 0]

@@ -1,0 +1,24 @@
+"""One call of a scenario. Each candidate that evaluates it leaves a record of its own."""
+
+from contextvars import Context
+from typing import Any, NamedTuple
+
+from decision.core.questions import Question
+
+
+class Call(NamedTuple):
+    """`at` is in seconds since 1970, and `baseline` is the legacy answer as the question takes it.
+
+    `context` holds those of the host's variables that the layer was told to pass on.
+    """
+
+    id: str
+    at: float
+    baseline: Any
+    facts: dict[str, Any]
+    evidence: str
+    subject: str | None
+    workspace: str
+    refs: dict[str, str] | None
+    question: Question[Any]
+    context: Context | None

@@ -1,0 +1,113 @@
+"""Turns a call and its evaluation into a record. Of the input, it keeps ids and segments."""
+
+from collections.abc import Callable, Mapping
+from enum import Enum
+from typing import Any
+
+from decision.core.call import Call
+from decision.core.pipeline import Evaluation
+from decision.core.questions import finite_number, is_short_code
+from decision.core.record import Declaration
+from decision.core.request import Usage
+from decision.core.vocabulary import Mode, Reason
+from decision.store.rows import Cell, Recorded, RecordRow, cell_id, compact, retry_key
+
+OTHER_SEGMENT = "(other)"
+_MAX_SEGMENT_VALUES = 100
+_MAX_COST_MICROS = 10**12
+
+_new = tuple.__new__
+
+
+class RecordMaker:
+    def __init__(self, declared: Declaration, observer: Callable[[Recorded], None] | None) -> None:
+        self._scenario, self._version = declared.scenario, declared.version
+        self._provider, self._observer = declared.policy.provider, observer
+        self._plain_retry_key = retry_key(declared.scenario, declared.version, None)
+        self._segments: dict[str, set[str]] = {name: set() for name in declared.policy.segments}
+
+    def make(self, call: Call, mode: str, evaluation: Evaluation, seconds: float) -> Recorded:
+        id_, at, baseline, facts, _, subject, workspace, refs, question, _ = call
+        value, proposed, reason = evaluation.value, evaluation.proposed, evaluation.reason._value_
+        model, cost = (None, None) if evaluation.usage is None else _billing(evaluation.usage)
+        cell = _new(
+            Cell,
+            (
+                self._scenario,
+                workspace,
+                self._version,
+                mode,
+                reason,
+                self._provider,
+                model,
+                question.band(baseline),
+                question.band(value),
+                None if proposed is None else question.agree(baseline, proposed),
+                not question.agree(baseline, value),
+                self._segments_of(facts) if self._segments else None,
+            ),
+        )
+        retries = retry_key(self._scenario, self._version, refs) if refs else self._plain_retry_key
+        row = _new(
+            RecordRow,
+            (
+                round(at * 1e6),
+                cell_id(cell),
+                round(seconds * 1e6) / 1000,
+                evaluation.confidence,
+                cost,
+                None if subject is None else retries,
+                id_,
+                self._scenario,
+                workspace,
+                subject,
+                compact(refs) if refs else None,
+                self._version,
+                mode,
+                reason,
+                question.encode(baseline),
+                None if proposed is None else question.encode(proposed),
+                question.encode(value),
+                evaluation.detail,
+                evaluation.override_reason,
+            ),
+        )
+        recorded = _new(Recorded, (row, cell))
+        if self._observer is not None:
+            self._observer(recorded)
+        return recorded
+
+    def skipped(self, workspace: str, mode: Mode, reason: Reason) -> Cell:
+        """The cell that counts a call which left no record."""
+        return Cell(
+            self._scenario, workspace, self._version, mode.value, reason.value, self._provider
+        )
+
+    def _segments_of(self, facts: Mapping[str, Any]) -> str | None:
+        chosen = {}
+        for name, seen in self._segments.items():
+            if (value := facts.get(name)) is not None:
+                code = _segment_code(value)
+                # A fact with endless values would make the rollup as large as the records.
+                if len(seen) < _MAX_SEGMENT_VALUES:
+                    seen.add(code)
+                chosen[name] = code if code in seen else OTHER_SEGMENT
+        return compact(chosen) if chosen else None
+
+
+def _billing(usage: Usage) -> tuple[str | None, int | None]:
+    model, cost = usage.model, usage.cost_micros
+    return (
+        model if isinstance(model, str) and is_short_code(model) else None,
+        cost if type(cost) is int and 0 <= cost <= _MAX_COST_MICROS else None,
+    )
+
+
+def _segment_code(value: object) -> str:
+    """A boolean, a number or a short code. Prose is never stored, even from a listed fact."""
+    if isinstance(value, Enum):
+        value = value.value
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    text = str(value) if isinstance(value, str) or finite_number(value) is not None else ""
+    return text if is_short_code(text) else OTHER_SEGMENT

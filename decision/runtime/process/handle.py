@@ -1,0 +1,36 @@
+"""What a scenario and its wrapped functions share: the way to their intake in this process."""
+
+from collections.abc import Callable
+
+from decision.core.vocabulary import Mode
+from decision.runtime.logs import cause, log
+from decision.runtime.process.process import Process
+from decision.runtime.serving.intake import Intake
+from decision.runtime.setup.plan import Plan
+
+
+class Handle:
+    """`off` is all that a call reads while the scenario is OFF by configuration, or closed."""
+
+    __slots__ = ("_is_inside", "_running", "intake", "off", "plan")
+
+    def __init__(self, plan: Plan, running: Callable[[], Process]) -> None:
+        self._running, self._is_inside = running, plan.definition.inside.get
+        self.use(plan)
+
+    def use(self, plan: Plan) -> None:
+        self.plan, self.off = plan, plan.main.mode is Mode.OFF
+        self.intake: Intake | None = None
+
+    def current(self) -> Intake | None:
+        """`None` if this call is OFF. The first call in each process starts the layer's threads."""
+        intake = self.intake
+        if intake is None or not intake.here[0]:
+            name = self.plan.main.scenario
+            try:
+                intake = self.intake = self._running().intake(name)
+            except Exception as error:
+                self.off = True
+                log.error("%s is OFF, since the layer could not start: %s", name, cause(error))
+                return None
+        return None if intake.off or self._is_inside() else intake

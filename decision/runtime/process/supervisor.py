@@ -1,0 +1,112 @@
+"""Gives a layer one running `Process` in each process that calls it, and ends it."""
+
+import os
+import threading
+from collections.abc import Callable
+from time import monotonic
+
+from decision.core.errors import ConfigError, DecisionError
+from decision.runtime.process import shutdown
+from decision.runtime.process.handle import Handle
+from decision.runtime.process.process import Process
+from decision.runtime.recording.recorder import Recorder
+from decision.runtime.setup.forced import open_layers
+from decision.runtime.setup.plan import Definition
+from decision.runtime.setup.resolved import Setup
+from decision.store import catalog
+from decision.store.db.database import Database
+
+
+class Supervisor:
+    def __init__(self, layer: object, new_setup: Callable[[], Setup]) -> None:
+        self.layer, self._new_setup, self.setup = layer, new_setup, new_setup()
+        self.closed = False
+        self._handles: list[Handle] = []
+        self._process: Process | None = None
+        self._locks: dict[int, threading.RLock] = {}
+        open_layers.add(self)
+
+    def add(self, definition: Definition) -> Handle:
+        with self._lock():
+            if definition.name in self.setup.plans:
+                raise ConfigError(
+                    f"the scenario {definition.name!r} is declared twice on one layer"
+                )
+            handle = Handle(self.setup.add(definition), self.running)
+            handle.off |= self.closed
+            self._handles.append(handle)
+        if process := self.started():
+            process.upkeep.announce()
+        return handle
+
+    def started(self) -> Process | None:
+        process = self._process
+        return process if process is not None and process.pid == os.getpid() else None
+
+    def running(self) -> Process:
+        self.setup.hooks.starting()
+        if process := self.started():
+            return process
+        with self._lock():
+            if self.closed:
+                raise DecisionError("the layer is closed")
+            if (process := self.started()) is None:
+                process = Process(Recorder(self.setup, lambda: self.running().recorder))
+                process.start()
+                self._process = process
+                shutdown.watch(self)
+            return process
+
+    def caught_up(self, name: str) -> Database:
+        """The store, holding what this process has handed to its writer, such as labels."""
+        plan = self.setup.plans.get(name)
+        if process := self.started():
+            process.recorder.register()
+            process.recorder.sync(monotonic() + 10)
+        elif plan is not None:
+            known = catalog.versions(self.setup.db, name)
+            # Reading alone must not make this the version last declared.
+            if not known or (plan.candidates[0].provider and plan.main.version not in known):
+                self.setup.declare([plan])
+        return self.setup.db
+
+    def flush(self, timeout: float) -> bool:
+        process = self.started()
+        return process is None or process.flush(monotonic() + timeout)
+
+    def close(self, timeout: float) -> None:
+        self.closed = True
+        open_layers.discard(self)
+        if self.started():
+            self.setup.warn_of_undeclared()
+        self._stop(timeout, for_good=True)
+
+    def pause(self, timeout: float) -> None:
+        """Flushes and ends the threads. The next call starts new ones, as it does after a fork."""
+        self._stop(timeout, for_good=False)
+
+    def rebuild(self) -> None:
+        """Takes on the settings that are `Forced` now, or no longer are."""
+        self._stop(shutdown.EXIT_S, for_good=True)
+        self.setup = self._new_setup()
+        for handle in self._handles:
+            handle.use(self.setup.add(handle.plan.definition))
+
+    def _stop(self, timeout: float, *, for_good: bool) -> None:
+        with self._lock():
+            process, self._process = self.started(), None
+            for handle in self._handles:
+                if for_good:
+                    handle.off = True
+                else:
+                    handle.intake = None
+        if for_good:
+            shutdown.forget(self)
+        if process is not None:
+            process.close(monotonic() + timeout, providers=for_good)
+            process.recorder.paused = not for_good
+        self.setup.db.close()
+
+    def _lock(self) -> threading.RLock:
+        """One for each process, since a fork may copy a lock that is held."""
+        return self._locks.setdefault(os.getpid(), threading.RLock())

@@ -1,0 +1,100 @@
+"""A running process's periodic jobs: heartbeats, guardrails, retention and declarations."""
+
+import os
+import socket
+from collections.abc import Iterator
+from time import monotonic
+
+from decision.core.vocabulary import Mode
+from decision.runtime.logs import cause, log
+from decision.runtime.process.periodic import Job, Periodic
+from decision.runtime.recording.recorder import Recorder
+from decision.runtime.serving.control import POLL_S, ControlPoller
+from decision.runtime.setup.resolved import Setup
+from decision.store import catalog
+from decision.store.catalog import HEARTBEAT_S
+from decision.store.db.database import read_limit_s
+from decision.store.db.statements import chunks
+from decision.store.write import retention
+from decision.store.write.outcomes import count_outcomes
+
+_GUARDRAILS_S = 2
+_RENEW_S = 3600
+_FIRST_PURGE_S = 30
+# Retention may have to pass over many records that are kept.
+_READ_LIMIT_S = 60
+
+
+class Upkeep(Periodic):
+    def __init__(self, recorder: Recorder, control: ControlPoller) -> None:
+        self._setup, self._recorder, self._control = recorder.setup, recorder, control
+        now, purge_s = monotonic(), recorder.setup.settings.retention_interval_ms / 1000
+        # The first reading of the control state brings it forward.
+        self._beat = Job("report to the store", self._heartbeat, HEARTBEAT_S, now + POLL_S)
+        jobs = [
+            self._beat,
+            Job("check guardrails", self._guardrails, _GUARDRAILS_S, now + _GUARDRAILS_S),
+            Job("apply retention", self._retention, purge_s, now + min(purge_s, _FIRST_PURGE_S)),
+            Job("renew declarations", self._renew, _RENEW_S, now + _RENEW_S),
+        ]
+        super().__init__(jobs, recorder.warnings)
+
+    def announce(self) -> None:
+        self.hurry(self._beat)
+
+    def run(self) -> None:
+        read_limit_s.set(_READ_LIMIT_S)
+        super().run()
+        try:
+            catalog.sign_off(self._setup.db, self._recorder.ids.prefix)
+        except Exception as error:
+            log.debug("could not sign off: %s", cause(error))
+
+    def _heartbeat(self) -> Iterator[None]:
+        self._recorder.register()
+        if self._control.untried:
+            return
+        db, me = self._setup.db, self._recorder.ids.prefix
+        host, pid, now_us = socket.gethostname()[:255], os.getpid(), self._setup.clock.micros()
+        views = []
+        for name, plan in self._setup.plans.copy().items():
+            told = self._control.serving(plan)
+            state = (plan.main.version, told.mode.value, told.percent, told.revision)
+            views.append(catalog.Worker(me, name, host, pid, *state, now_us))
+        for part in chunks(views):
+            catalog.announce(db, part)
+            # Outcomes that came before their records, or from a process that has died since.
+            count_outcomes(db, [view.scenario for view in part])
+            yield
+        db.prepare_again()
+
+    def _guardrails(self) -> Iterator[None]:
+        setup, control = self._setup, self._control
+        for name, plan in setup.plans.copy().items():
+            if plan.forced.mode is None and control.serving(plan).mode is Mode.ACTIVE:
+                from decision.rollout.guardrails import enforce
+
+                if enforce(setup.db, plan.main, control.controls.get(name), clock=setup.clock):
+                    message = "%s was rolled back by a guardrail; `decision status` says why"
+                    log.warning(message, name)
+                    control.refresh()
+                yield
+
+    def _retention(self) -> Iterator[int]:
+        self._recorder.register()
+        self._setup.warn_of_undeclared()
+        return purge_all(self._setup)
+
+    def _renew(self) -> Iterator[None]:
+        self._recorder.register(again=True)
+        yield
+
+
+def purge_all(setup: Setup) -> Iterator[int]:
+    """Applies retention to the scenarios declared here, and yields each batch's size."""
+    now_us, size = setup.clock.micros(), setup.settings.retention_batch_size
+    for name in list(setup.plans):
+        yield from retention.purge(setup.db, name, now_us=now_us, batch_size=size)
+    retention.tidy(setup.db, now_us=now_us)
+    while setup.ledger.purge(size):
+        yield 0

@@ -1,0 +1,64 @@
+"""The one way into the store from a running process."""
+
+import os
+import threading
+from collections.abc import Callable
+from time import monotonic
+
+from decision.core.errors import StoreError
+from decision.runtime.fork_check import fork_check
+from decision.runtime.ids import Ids
+from decision.runtime.logs import Warnings
+from decision.runtime.recording.committer import Committer
+from decision.runtime.recording.writer import HELD, Writer
+from decision.runtime.setup.resolved import Setup
+from decision.runtime.threads.waiting import on_event_loop
+from decision.store.rows import LabelRow, OutcomeRow
+
+_LABEL_WAIT_S = 30
+
+
+class Recorder:
+    """`successor` gives the one at work now, for an outcome that comes after a fork or a pause."""
+
+    def __init__(self, setup: Setup, successor: Callable[[], "Recorder"]) -> None:
+        self.setup, self._successor = setup, successor
+        self.ids, self.warnings, self.here = Ids(), Warnings(), fork_check(os.getpid())
+        self.writer = writer = Writer(self.ids.prefix, setup, self.register, self.warnings)
+        self.committer = Committer(setup.db, self.register, writer)
+        self.add, self.skip, self.sync = writer.add, writer.skip, writer.sync
+        self.commit = self.committer.commit
+        self.paused = False
+        self._registering = threading.Lock()
+        self._registered = (0, 0)
+
+    def label(self, row: LabelRow) -> None:
+        """A bulk job is slowed to the store's pace. No request waits for a store that is away."""
+        if len(self.writer.labels) >= HELD and not self.writer.failing and not on_event_loop():
+            self.sync(monotonic() + _LABEL_WAIT_S)
+        if not self.writer.add_label(row):
+            raise StoreError(
+                f"{row.scenario}: too many labels are waiting for the database; try again"
+            )
+
+    def outcome(self, row: OutcomeRow, written: bool) -> None:
+        """`written` says that it went in with the host's transaction, and is yet to be counted."""
+        writer = self.writer if self.here[0] and not self.paused else self._successor().writer
+        if written:
+            writer.note_outcome(row.scenario)
+        else:
+            writer.add_outcome(row)
+
+    def outcome_failed(self, scenario: str, why: str) -> None:
+        self.setup.metrics.failed(scenario, "outcome")
+        self.warnings.warn(("outcome", scenario), "%s: an outcome failed: %s", scenario, why)
+
+    def register(self, *, again: bool = False) -> None:
+        """Stores the declarations that are new. They come before any record that needs them."""
+        setup = self.setup
+        if again or self._registered != (setup.db.generation, len(setup.plans)):
+            with self._registering:
+                generation, plans = setup.db.generation, list(setup.plans.values())
+                anew = again or generation != self._registered[0]
+                setup.declare(plans[0 if anew else self._registered[1] :])
+                self._registered = (generation, len(plans))

@@ -26,7 +26,8 @@ from decision.providers.llm import prompts
 from decision.providers.remote.options import Options
 from decision.providers.services import Factory, Services
 from decision.store.db.database import Database
-from decision.store.ledger import Budget, Claim, Entry, Ledger, Reservation
+from decision.store.ledger import Ledger
+from decision.store.ledger.entries import Budget, Claim, Entry, Reservation
 from decision.store.schema import open_store
 
 TEAMS = Choice("Which team takes this ticket?", {"billing": "charges, refunds", "tech": "faults"})

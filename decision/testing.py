@@ -17,7 +17,7 @@ from decision.providers.contract import ProviderContract, check_provider
 from decision.runtime.api.layer import DecisionLayer
 from decision.runtime.api.scenario import Scenario
 from decision.runtime.setup.forced import Forced, open_layers
-from decision.store.ledger import Budget
+from decision.store.ledger.entries import Budget
 from decision.store.rows import Recorded
 
 __all__ = ["ProviderContract", "Sandbox", "ScriptedProvider", "check_provider"]

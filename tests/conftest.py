@@ -4,6 +4,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support import databases
+from tests.support.needs import ROOT
 
 pytest_plugins = ["pytester", "tests.support.llama"]
 
@@ -31,14 +32,15 @@ def _stop_servers_at_the_end():
 
 
 def pytest_collection_modifyitems(items):
-    """PgBouncer and MySQL proper are for the tests of the store and of the ledger."""
+    """PgBouncer and MySQL proper are for the tests that are about the database."""
 
     def is_wanted(item):
         kind = item.callspec.params.get("empty_url") if hasattr(item, "callspec") else None
-        return (
-            kind not in databases.OWN_SERVERS
-            or item.path.parent.name in ("store", "production", "compatibility")
-            or "ledger" in item.path.name
+        folder = item.path.relative_to(ROOT / "tests").parts[0]
+        return kind not in databases.OWN_SERVERS or folder in (
+            "store",
+            "production",
+            "compatibility",
         )
 
     items[:] = filter(is_wanted, items)

@@ -15,6 +15,7 @@ from decision.agents.goal_snapshot import (
     is_snapshot,
 )
 from decision.agents.ready import AnySession, Ids, Inputs, guards, inputs_for
+from decision.toolkit import versioned
 
 if TYPE_CHECKING:
     from decision import Decision, DecisionLayer
@@ -109,9 +110,8 @@ class GoalContinuation:
     """Declares the scenario on a layer. `scenario` has its labels, rollout and the rest."""
 
     def __init__(self, layer: "DecisionLayer", *, rule: Callable[[Request], Any] = goal_rule):
-        self.scenario = layer.scenario(
-            SCENARIO, QUESTION, rule=rule, guard=[baseline_not_continue, *guards()]
-        )
+        checks = [versioned(baseline_not_continue, "a163fc122df0"), *guards()]
+        self.scenario = layer.scenario(SCENARIO, QUESTION, rule=rule, guard=checks)
 
     def decide(
         self,

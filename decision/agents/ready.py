@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict
 
 from decision import Mode, Request
+from decision.toolkit import versioned
 
 if TYPE_CHECKING:
     from sqlalchemy.ext.asyncio import AsyncSession
@@ -42,8 +43,10 @@ def guarded(name: str, answer: object = None) -> Inputs:
     return {"facts": {GUARD_FACT: name, "answer": answer}}
 
 
-def guards(*names: str) -> list[Callable[[Request], Any]]:
-    return [unreadable_input, *map(_guard, names)]
+def guards(**versions: str) -> list[Callable[[Request], Any]]:
+    """A guard for each name. Change its version with its check: that ends users' rollouts."""
+    named = (versioned(_guard(name), version) for name, version in versions.items())
+    return [versioned(unreadable_input, "9897935f048a"), *named]
 
 
 def inputs_for(scenario: "Scenario[Any]", build: Callable[..., Inputs], *arguments: Any) -> Inputs:

@@ -101,13 +101,13 @@ class AgentRouting:
 
     def __init__(self, layer: "DecisionLayer", *, rule: Callable[[Request], Any] | None = None):
         checks = guards(
-            "baseline_ineligible",
-            "goal_names_agent",
-            "blank_step",
-            "step_too_long",
-            "description_too_long",
-            "request_too_long",
-            "too_many_candidates",
+            baseline_ineligible="ea452d26676e",
+            goal_names_agent="1825596c377d",
+            blank_step="e534ed222527",
+            step_too_long="13720faac78d",
+            description_too_long="8f3a0239834d",
+            request_too_long="de77c5be43c5",
+            too_many_candidates="3580e6ac2005",
         )
         self.scenario = layer.scenario(SCENARIO, QUESTION, rule=rule, guard=checks)
 

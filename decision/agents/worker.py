@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 from decision import Boolean, Request
 from decision.agents.json_text import compact
 from decision.agents.ready import AnySession, Ids, Inputs, guarded, guards, inputs_for
+from decision.toolkit import versioned
 
 if TYPE_CHECKING:
     from decision import Decision, DecisionLayer
@@ -25,6 +26,16 @@ QUESTION = Boolean(
 # Flags of `WorkerResult` that settle the matter, in the order in which they are read.
 _REJECTING = ("artifact_missing", "asks_clarification", "checkpoint_pending")
 _ACCEPTING = ("explicitly_completed", "checkpoint_acknowledged")
+_GUARDS = guards(
+    blank_reply="bc1629316067",
+    placeholder_reply="8557bdf1cb2a",
+    artifact_missing="7505a8fcbd4e",
+    asks_clarification="7c7d6a019927",
+    checkpoint_pending="22a7f095d50e",
+    explicitly_completed="265d6374514d",
+    checkpoint_acknowledged="52d9848841fe",
+    too_long="673aa69f5cf8",
+)
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -91,10 +102,8 @@ class WorkerResults:
     ) -> None:
         self._placeholders = frozenset(text.strip().casefold() for text in placeholders)
         self._longest_placeholder = max(map(len, self._placeholders), default=0)
-        checks = ("blank_reply", "placeholder_reply", *_REJECTING, *_ACCEPTING, "too_long")
-        self.scenario = layer.scenario(
-            SCENARIO, QUESTION, rule=rule, guard=[*guards(*checks), already_rejected]
-        )
+        checks = [*_GUARDS, versioned(already_rejected, "78f4bececef9")]
+        self.scenario = layer.scenario(SCENARIO, QUESTION, rule=rule, guard=checks)
 
     def decide(
         self, baseline: bool, result: WorkerResult, attempt: Attempt, **ids: Unpack[Ids]

@@ -12,7 +12,8 @@ from rich.table import Table
 from decision.cli.common import StoreOptions, console, json_option, note, print_json, store_options
 from decision.core.errors import InputError
 from decision.core.pricing import to_usd
-from decision.store.ledger import Balance, Ledger, Reservation
+from decision.store.ledger import Ledger
+from decision.store.ledger.entries import Balance, Reservation
 from decision.store.ledger.reconcile import reconcile
 from decision.tabular.table import write_table
 

@@ -1,7 +1,7 @@
 """`decision calibrate`: coverage, accuracy and gain at each confidence threshold."""
 
-from datetime import datetime
 from itertools import groupby
+from typing import Any
 
 import click
 
@@ -28,29 +28,10 @@ from decision.evidence.verdict import points
 @version_option
 @store_options
 @json_option
-def calibrate(
-    scenario: str,
-    accuracy: float,
-    assume_random: bool,
-    workspace: str | None,
-    since: datetime | None,
-    until: datetime | None,
-    version: str | None,
-    store: StoreOptions,
-    as_json: bool,
-) -> None:
+def calibrate(scenario: str, store: StoreOptions, as_json: bool, **asked: Any) -> None:
     """Show what each confidence threshold would have done, and recommend one."""
     with store.open() as db:
-        found = thresholds.calibrate(
-            db,
-            scenario,
-            accuracy=accuracy,
-            assume_random=assume_random,
-            workspace=workspace,
-            since=since,
-            until=until,
-            version=version,
-        )
+        found = thresholds.calibrate(db, scenario, **asked)
     if as_json:
         print_json(found)
         return

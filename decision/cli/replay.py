@@ -31,7 +31,7 @@ from decision.core.vocabulary import Mode
 from decision.evidence.report import build_report
 from decision.runtime.api.scenario import Scenario
 from decision.runtime.setup.forced import Forced
-from decision.store.ledger import Budget
+from decision.store.ledger.entries import Budget
 
 _MOST_USD = 1_000_000
 

@@ -1,7 +1,7 @@
 """`decision report`, and how a report reads in a terminal."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import datetime
+from typing import Any
 
 import click
 from rich import box
@@ -18,7 +18,6 @@ from decision.cli.common import (
     range_options,
     store_options,
 )
-from decision.core.clock import SYSTEM_CLOCK
 from decision.dashboard.standalone import write_page
 from decision.evidence.model import Judgment, Report, Segment, Verdict, VersionFigures
 from decision.evidence.report import build_report
@@ -43,28 +42,19 @@ version_option = click.option(
 @json_option
 def report(
     scenario: str,
-    workspace: str | None,
-    since: datetime | None,
-    until: datetime | None,
     version: str | None,
     html: str | None,
     store: StoreOptions,
     as_json: bool,
+    **where: Any,
 ) -> None:
     """Show what was compared, and who was right when the two differed.
 
     Counts cover the last 7 days by default; gain and verdict, the version's whole history.
     """
     with store.open() as db:
-        found = build_report(
-            db,
-            scenario,
-            workspace=workspace,
-            since=since,
-            until=until,
-            version=meant_version(db, scenario, version, SYSTEM_CLOCK).version,
-            only_version=version is not None,
-        )
+        meant = meant_version(db, scenario, version).version
+        found = build_report(db, scenario, version=meant, only_version=bool(version), **where)
     if html is not None:
         write_page(found, html)
         note(f"Wrote {html}.")

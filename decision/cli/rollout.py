@@ -1,6 +1,7 @@
 """`decision rollout`, `rollback`, `kill` and `resume`."""
 
 import shlex
+from typing import Any
 
 import click
 
@@ -25,27 +26,10 @@ reason_option = click.option("--reason", default="", help="Why, for the audit tr
 @version_option
 @store_options
 @json_option
-def rollout(
-    scenario: str,
-    percent: float,
-    only_workspace: tuple[str, ...],
-    force: bool,
-    reason: str,
-    version: str | None,
-    store: StoreOptions,
-    as_json: bool,
-) -> None:
+def rollout(only_workspace: list[str], store: StoreOptions, as_json: bool, **asked: Any) -> None:
     """Serve the new logic to a share of units; the rest stay in SHADOW. Going up needs a PASS."""
     with store.open() as db:
-        entry = commands.rollout(
-            db,
-            scenario,
-            percent,
-            reason=reason,
-            force=force,
-            version=version,
-            workspaces=only_workspace or None,
-        )
+        entry = commands.rollout(db, workspaces=only_workspace or None, **asked)
         _print(db, entry, as_json)
 
 

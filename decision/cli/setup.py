@@ -12,7 +12,7 @@ from sqlalchemy import URL, make_url
 from decision.cli.common import StoreOptions, json_option, print_json, store_options
 from decision.core.resources import shipped
 from decision.store.db.database import Database
-from decision.store.schema import REVISIONS, upgrade, upgrade_sql
+from decision.store.schema import REVISIONS, revision, upgrade, upgrade_sql
 
 _DEFAULT_URL = "sqlite:///decision.db"
 
@@ -31,14 +31,14 @@ def init(store: StoreOptions, as_json: bool) -> None:
         store, config=str(shipped("config") / "decision.yaml" if is_new else path)
     ).settings()
     # The store comes first: a file that names an address which failed would be kept on a retry.
-    address, changed = _upgraded(settings.database_url)
+    done = _upgraded(settings.database_url)
     if is_new:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(_starter(store.database_url), encoding="utf-8")
     if as_json:
-        print_json({"config": str(path), "written": is_new, **_outcome(address, changed)})
+        print_json({"config": str(path), "written": is_new, **done})
         return
-    click.echo(f"{'Wrote' if is_new else 'Kept'} {path}.\n{_sentence(address, changed)}")
+    click.echo(f"{'Wrote' if is_new else 'Kept'} {path}.\n{_sentence(done)}")
     click.echo(
         f'Next: build the layer with DecisionLayer("{path}"), and give the other commands '
         f"--config {path} or set DECISION_CONFIG."
@@ -80,20 +80,17 @@ def upgrade_command(sql: bool, start: str | None, store: StoreOptions, as_json: 
         ddl = upgrade_sql(url, start)
         print_json({"sql": ddl}) if as_json else click.echo(ddl)
     elif as_json:
-        print_json(_outcome(*_upgraded(url)))
+        print_json(_upgraded(url))
     else:
-        click.echo(_sentence(*_upgraded(url)))
+        click.echo(_sentence(_upgraded(url)))
 
 
-def _upgraded(url: str) -> tuple[str, bool]:
-    """The address fit to show, and whether the schema was behind."""
+def _upgraded(url: str) -> dict[str, object]:
     with closing(Database(url)) as database:
-        return database.shown_url, upgrade(database)
+        changed = upgrade(database)
+        return {"database": database.shown_url, "revision": revision(database), "changed": changed}
 
 
-def _outcome(address: str, changed: bool) -> dict[str, object]:
-    return {"database": address, "revision": REVISIONS[-1], "changed": changed}
-
-
-def _sentence(address: str, changed: bool) -> str:
-    return f"The store {address} is {'now' if changed else 'already'} at schema {REVISIONS[-1]}."
+def _sentence(done: dict[str, object]) -> str:
+    when = "now" if done["changed"] else "already"
+    return f"The store {done['database']} is {when} at schema {done['revision']}."

@@ -6,7 +6,7 @@ import hashlib
 import inspect
 import json
 import linecache
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from decimal import Decimal
 from enum import Enum
 from types import CodeType, FunctionType
@@ -23,6 +23,18 @@ class _File(NamedTuple):
     globals: dict[str, list[list[ast.AST]]]
 
 
+class Versioned(functools.partial[Any]):
+    """A guard or an override whose version is stated, so that editing its code changes none."""
+
+    version: str
+
+
+def versioned(function: Callable[..., Any], version: str) -> Callable[..., Any]:
+    stated = Versioned(function)
+    stated.version = version
+    return stated
+
+
 def digest(*parts: object) -> str:
     """Twelve hex digits for data that JSON can hold."""
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:12]
@@ -35,7 +47,7 @@ def fingerprint(function: object) -> str:
     the functions and assignments of its own file that it uses, and the methods that it calls on
     `self`. It does not cover other modules, other classes, or data that is read at run time.
     """
-    return digest(_describe(function, set()))
+    return function.version if type(function) is Versioned else digest(_describe(function, set()))
 
 
 def _describe(value: object, seen: set[int]) -> object:

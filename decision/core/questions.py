@@ -1,5 +1,6 @@
 """What a scenario asks, which answers are legal, and how answers are stored."""
 
+import inspect
 import math
 import re
 from abc import ABC, abstractmethod
@@ -260,11 +261,28 @@ class Score(Question[float]):
         return self._describe(low=self.low, high=self.high, tolerance=self.tolerance)
 
 
+class Unknown(Choice[str]):
+    """A question of a later release. Its answers are shown as codes, and none can be given."""
+
+    __slots__ = ()
+
+    def accept(self, value: object) -> None:
+        return None
+
+    def parse(self, text: str) -> str:
+        raise InputError("a later release declared this question; upgrade to label it")
+
+
 def question_from(description: Mapping[str, Any]) -> Question[Any]:
-    """The question that `Question.describe` described."""
-    details = dict(description)
+    """The question that `Question.describe` described, less what this release does not know."""
     kinds: dict[str, Any] = {kind.kind: kind for kind in (Choice, Boolean, Score)}
-    question: Question[Any] = kinds[details.pop("kind")](**details)
+    try:
+        kind = kinds[description["kind"]]
+        known = inspect.signature(kind).parameters
+        question: Question[Any] = kind(**{k: v for k, v in description.items() if k in known})
+    except (KeyError, TypeError, ConfigError):
+        prompt = str(description.get("prompt") or "").strip() or "A question of a later release"
+        return Unknown(prompt, ["?"], version=description.get("version"))
     return question
 
 

@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Mapping
+from contextlib import suppress
 from os.path import expanduser
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -166,6 +167,19 @@ def validated(model: type[S], data: object, place: str = "") -> S:
         f"{key}: {_advice(problem)}" if key else _advice(problem) for key, problem in problems[:5]
     )
     raise ConfigError(f"{place}: {text}" if place else text)
+
+
+def known_part(model: type[S], stored: Mapping[str, Any]) -> S:
+    """What a later release stored, less the keys and values that this one does not know."""
+    kept = {}
+    for name, field in model.model_fields.items():
+        with suppress(KeyError, TypeError, ValidationError):
+            value, kind = stored[name], field.annotation
+            if isinstance(kind, type) and issubclass(kind, Section):
+                value = known_part(kind, value)
+            model.model_validate({name: value})
+            kept[name] = value
+    return model.model_validate(kept)
 
 
 def suggestion(word: str, known: list[str]) -> str:

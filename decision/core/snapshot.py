@@ -4,6 +4,7 @@ The messages of `InvalidRequestError` name types and limits, never values, so th
 """
 
 import dataclasses
+import sys
 from collections import Counter, defaultdict, deque
 from collections.abc import Mapping, Sequence
 from datetime import date, datetime, time, timedelta, tzinfo
@@ -37,8 +38,6 @@ _IMMUTABLE = (
 NOT_FLAT = MAX_CHARS + 1
 # Under other names, since a legacy function may well have a parameter called `type`.
 FLAT_SIZE_SCOPE = {"_type_": type, "_len_": len, "_str_": str, "_small_": _SMALL}
-
-_PYDANTIC_PARTS = ("__dict__", "__pydantic_extra__", "__pydantic_private__")
 
 
 class InvalidRequestError(Exception):
@@ -82,12 +81,13 @@ def as_facts(facts: object) -> dict[str, Any]:
     """A new dict of the named values in a mapping, a dataclass or a pydantic model."""
     if isinstance(facts, Mapping):
         return dict(facts)
-    if not is_orm_class(type(facts)):
+    kind: type = type(facts)
+    if not is_orm_class(kind):
         if isinstance(facts, BaseModel):
             return dict(facts)
         if dataclasses.is_dataclass(facts):
             return {field.name: getattr(facts, field.name) for field in dataclasses.fields(facts)}
-    raise _live(type(facts))
+    raise _live(kind)
 
 
 def as_id(value: object) -> str:
@@ -121,9 +121,11 @@ def as_refs(refs: Mapping[str, object]) -> dict[str, str]:
     return {as_id(name): as_id(value) for name, value in refs.items() if value is not None}
 
 
+@lru_cache(maxsize=1024)
 def is_orm_class(kind: type) -> bool:
     """True for SQLAlchemy models, which may be dataclasses or pydantic models too."""
-    return hasattr(kind, "_sa_class_manager")
+    sqlalchemy = sys.modules.get("sqlalchemy")
+    return sqlalchemy is not None and sqlalchemy.inspect(kind, raiseerr=False) is not None
 
 
 class _Copier:
@@ -204,13 +206,9 @@ class _Copier:
         return self._filled(plain(container), depth - 1)
 
     def _model(self, model: Any, depth: int) -> Any:
-        clone = object.__new__(type(model))
-        object.__setattr__(clone, "__pydantic_fields_set__", set(model.__pydantic_fields_set__))
-        for name in _PYDANTIC_PARTS:
-            part = getattr(model, name)
-            object.__setattr__(
-                clone, name, part if part is None else self._copy_as(dict, part, depth)
-            )
+        clone = BaseModel.__copy__(model)
+        for part in filter(None, (vars(clone), clone.model_extra, clone.__pydantic_private__)):
+            part.update(self._copy_as(dict, part, depth))
         return clone
 
     def _dataclass(self, value: Any, depth: int) -> Any:

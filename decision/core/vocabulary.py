@@ -18,6 +18,11 @@ class Mode(StrEnum):
         return cls.__members__.get(str(value).strip().upper())
 
 
+def stored_mode(word: str) -> Mode:
+    """A mode that only a later release knows is SHADOW here, which serves nothing new."""
+    return Mode.__members__.get(word, Mode.SHADOW)
+
+
 class Reason(StrEnum):
     """Why a decision has its value, or why a call left no record."""
 

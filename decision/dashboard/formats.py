@@ -20,6 +20,7 @@ _HEADLINES = {
     Cause.NO_CHANGES: "No differences yet",
     Cause.FEW_RECORDS: "Needs more traffic",
     Cause.FEW_LABELS: "Needs more labels",
+    Cause.TOO_NEW: "Needs a later release",
 }
 
 MEANINGS = {

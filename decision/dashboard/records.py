@@ -99,9 +99,7 @@ def shown(request: PageRequest[RecordsQuery], records: list[Record]) -> Iterator
 
 def _filter(request: PageRequest[RecordsQuery]) -> RecordFilter:
     query = request.query
-    scope = scope_of(
-        request.scenario, request.workspace, request.since, request.until, request.clock
-    )
+    scope = scope_of(request.scenario, **request.window)
     names = {"subject", "id", "baseline", "effective", "changed", "agreed", "reason", "mode"}
     return RecordFilter(
         scenario=scope.scenario,

@@ -16,8 +16,8 @@ from decision.dashboard.inputs import Range
 from decision.dashboard.links import Links, slug
 from decision.evidence.model import Judgment, Report, Summary
 from decision.evidence.report import build_report, build_summary
-from decision.evidence.rollup import read_history
-from decision.evidence.verdict import judge
+from decision.evidence.scope import Window
+from decision.evidence.verdict import judgment_of
 from decision.rollout.status import Fleet, ScenarioStatus
 from decision.store import catalog
 from decision.store.db.database import Database
@@ -63,6 +63,12 @@ class PageRequest(Generic[Q]):
     def until(self) -> datetime | None:
         return self._moment(self._range.until)
 
+    @property
+    def window(self) -> Window:
+        return Window(
+            workspace=self.workspace, since=self.since, until=self.until, clock=self.clock
+        )
+
     def workspaces(self) -> list[str]:
         return self.viewer.allowed or catalog.workspaces(self.db, self.scenario_if_any)
 
@@ -101,20 +107,17 @@ class PageRequest(Generic[Q]):
         return catalog.current(self.db, self.scenario, self.version)
 
     def summary(self, declared: Declaration) -> Summary:
-        return build_summary(self.db, declared, **self._bounds())
+        return build_summary(self.db, declared, **self.window)
 
     def judgment(self, *, of_the_gate: bool = False) -> Judgment:
         """The verdict without the counts. The gate's is over all workspaces, for who sees them."""
         workspace = None if of_the_gate and self.viewer.sees_fleet else self.workspace
-        return judge(self.declared, read_history(self.db, self.declared, workspace))
+        return judgment_of(self.db, self.declared, workspace)
 
     def report(self) -> Report:
+        version, only = self.declared.version, self.version is not None
         return build_report(
-            self.db,
-            self.scenario,
-            version=self.declared.version,
-            only_version=self.version is not None,
-            **self._bounds(),
+            self.db, self.scenario, version=version, only_version=only, **self.window
         )
 
     def status(self, declared: Declaration, judgment: Judgment) -> ScenarioStatus:
@@ -149,14 +152,6 @@ class PageRequest(Generic[Q]):
     @property
     def _range(self) -> Range:
         return self.query if isinstance(self.query, Range) else Range()
-
-    def _bounds(self) -> dict[str, Any]:
-        return {
-            "workspace": self.workspace,
-            "since": self.since,
-            "until": self.until,
-            "clock": self.clock,
-        }
 
     def _moment(self, text: str | None) -> datetime | None:
         if text is None:

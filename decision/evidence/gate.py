@@ -2,9 +2,8 @@
 
 from decision.core.clock import SYSTEM_CLOCK, Clock
 from decision.evidence.model import Judgment
-from decision.evidence.rollup import read_history
 from decision.evidence.scope import meant_version
-from decision.evidence.verdict import judge
+from decision.evidence.verdict import judgment_of
 from decision.store.db.database import Database
 
 
@@ -13,4 +12,4 @@ def gate(
 ) -> Judgment:
     """Judges a version, by default the current one, over all workspaces and its whole history."""
     declared = meant_version(db, scenario, version, clock)
-    return judge(declared, read_history(db, declared))
+    return judgment_of(db, declared)

@@ -31,6 +31,7 @@ class Cause(StrEnum):
     NO_CHANGES = "NO_CHANGES"
     FEW_RECORDS = "FEW_RECORDS"
     FEW_LABELS = "FEW_LABELS"
+    TOO_NEW = "TOO_NEW"
 
 
 class Gain(Figures):

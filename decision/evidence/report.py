@@ -3,13 +3,12 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from datetime import datetime
-from typing import Any
+from typing import Any, Unpack
 
-from decision.core.clock import HOUR_US, SYSTEM_CLOCK, Clock, from_micros
+from decision.core.clock import HOUR_US, from_micros
 from decision.core.questions import Choice, Question
 from decision.core.record import Declaration
-from decision.core.vocabulary import DEFAULT_WORKSPACE, Reason
+from decision.core.vocabulary import Reason
 from decision.evidence.calibration import Curve, basis_of
 from decision.evidence.gain import gain_of
 from decision.evidence.model import (
@@ -27,9 +26,9 @@ from decision.evidence.model import (
     VersionFigures,
 )
 from decision.evidence.rollup import Tallies, read_history, read_window, tallies_of
-from decision.evidence.scope import scope_of
+from decision.evidence.scope import Window, scope_of
 from decision.evidence.sums import TrialBuilder, counts_of
-from decision.evidence.verdict import judge, segment_gains, verdict_of
+from decision.evidence.verdict import judge, judgment_of, segment_gains, verdict_of
 from decision.store import catalog
 from decision.store.db.database import Database
 from decision.store.read.counts import Count, Hourly, Scope, read_hourly
@@ -44,18 +43,10 @@ _MICROS = 1_000_000
 _MATRIX_FIELDS = {Result.WIN: "wins", Result.LOSS: "losses"}
 
 
-def build_summary(
-    db: Database,
-    declared: Declaration,
-    *,
-    workspace: str | None = DEFAULT_WORKSPACE,
-    since: datetime | None = None,
-    until: datetime | None = None,
-    clock: Clock = SYSTEM_CLOCK,
-) -> Summary:
+def build_summary(db: Database, declared: Declaration, **where: Unpack[Window]) -> Summary:
     """The counts and the verdict of `build_report`, without reading any record."""
-    scope = scope_of(declared.scenario, workspace, since, until, clock)
-    judgment = judge(declared, read_history(db, declared, workspace))
+    scope = scope_of(declared.scenario, **where)
+    judgment = judgment_of(db, declared, scope.workspace)
     return Summary(**_summary(judgment, scope, tallies_of(read_window(db, scope))))
 
 
@@ -63,12 +54,9 @@ def build_report(
     db: Database,
     scenario: str,
     *,
-    workspace: str | None = DEFAULT_WORKSPACE,
-    since: datetime | None = None,
-    until: datetime | None = None,
     version: str | None = None,
     only_version: bool = False,
-    clock: Clock = SYSTEM_CLOCK,
+    **where: Unpack[Window],
 ) -> Report:
     """The report on a workspace (`None` for all), by default over the last 7 days.
 
@@ -76,31 +64,26 @@ def build_report(
     the calls of every version, unless `only_version` is set.
     """
     declared = catalog.current(db, scenario, version)
-    scope = scope_of(scenario, workspace, since, until, clock)
+    scope = scope_of(scenario, **where)
     window = read_window(db, scope, declared.version if only_version else None, answers=True)
     by_version: defaultdict[str | None, list[Count]] = defaultdict(list, {declared.version: []})
     for row in window:
         by_version[row.version].append(row)
     counted = tallies_of(window)
     own = counted if len(by_version) == 1 else tallies_of(by_version[declared.version])
-    history = read_history(db, declared, workspace)
+    history = read_history(db, declared, scope.workspace)
     judgment = judge(declared, history)
     summary = _summary(judgment, scope, counted)
     versions = [_version_figures(declared, own, judgment, current=True)]
     for other in catalog.declarations(db, scenario):
         if other.version in by_version and other.version != declared.version:
-            theirs = judge(other, read_history(db, other, workspace))
+            theirs = judgment_of(db, other, scope.workspace)
             versions.append(_version_figures(other, tallies_of(by_version[other.version]), theirs))
     hourly = read_hourly(db, scope, declared.version)
     latest = latest_records(db, scope, declared.version, hourly, SAMPLE_SIZE)
     basis = basis_of(own.whole)
     labelled = labelled_proposals(
-        db,
-        scope,
-        declared.version,
-        recorded=versions[0].recorded,
-        sampled=basis.sampled,
-        most=SAMPLE_SIZE,
+        db, scope, declared.version, versions[0].recorded, basis.sampled, SAMPLE_SIZE
     )
     return Report(
         **summary,

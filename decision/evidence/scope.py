@@ -1,11 +1,12 @@
 """Which calls, and which version, a question is about."""
 
 from datetime import datetime
+from typing import TypedDict
 
-from decision.core.clock import DAY_US, HOUR_US, Clock, to_micros
+from decision.core.clock import DAY_US, HOUR_US, SYSTEM_CLOCK, Clock, to_micros
 from decision.core.errors import InputError
 from decision.core.record import Declaration
-from decision.core.vocabulary import Mode
+from decision.core.vocabulary import DEFAULT_WORKSPACE, Mode
 from decision.store import catalog
 from decision.store.db.database import Database
 from decision.store.read.counts import Scope
@@ -13,12 +14,21 @@ from decision.store.read.counts import Scope
 DEFAULT_DAYS = 7
 
 
+class Window(TypedDict, total=False):
+    """The arguments of `scope_of` that a caller may leave out."""
+
+    workspace: str | None
+    since: datetime | None
+    until: datetime | None
+    clock: Clock
+
+
 def scope_of(
     scenario: str,
-    workspace: str | None,
-    since: datetime | None,
-    until: datetime | None,
-    clock: Clock,
+    workspace: str | None = DEFAULT_WORKSPACE,
+    since: datetime | None = None,
+    until: datetime | None = None,
+    clock: Clock = SYSTEM_CLOCK,
 ) -> Scope:
     """The last 7 days by default, widened to whole hours, which are the fastest to count."""
     now_us = clock.micros()
@@ -30,7 +40,9 @@ def scope_of(
     return Scope(scenario, workspace, max(since_us, 0), max(since_us, until_us, 0))
 
 
-def meant_version(db: Database, scenario: str, version: str | None, clock: Clock) -> Declaration:
+def meant_version(
+    db: Database, scenario: str, version: str | None, clock: Clock = SYSTEM_CLOCK
+) -> Declaration:
     """The named version, or else the current one. It never guesses among several that run."""
     declared = catalog.current(db, scenario, version)
     if version is None:

@@ -46,7 +46,7 @@ def counts_of(sums: Sums) -> dict[str, Any]:
             retried += n
         elif label := label_tally(kind.tally):
             results[label.result] += n
-        else:
+        elif kind.tally.isupper():  # Any other is a tally of a later release.
             outcomes[kind.tally] += n
     reasons = {reason: n for reason, n in calls.most_common() if n and reason not in SKIPS}
     eligible, recorded = calls.total(), sum(reasons.values())

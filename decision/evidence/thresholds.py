@@ -2,16 +2,15 @@
 
 import math
 from dataclasses import replace
-from datetime import datetime
+from typing import Unpack
 
-from decision.core.clock import DAY_US, SYSTEM_CLOCK, Clock
+from decision.core.clock import DAY_US, SYSTEM_CLOCK
 from decision.core.errors import InputError
-from decision.core.vocabulary import DEFAULT_WORKSPACE
 from decision.evidence.calibration import THRESHOLDS, Basis, Curve, basis_of
 from decision.evidence.gain import RISK
 from decision.evidence.model import Calibration, ThresholdFigures
 from decision.evidence.rollup import read_window, tallies_of
-from decision.evidence.scope import meant_version, scope_of
+from decision.evidence.scope import Window, meant_version, scope_of
 from decision.evidence.sums import counts_of
 from decision.store.db.database import Database
 from decision.store.read.counts import read_hourly
@@ -34,11 +33,8 @@ def calibrate(
     *,
     accuracy: float = 0.95,
     assume_random: bool = False,
-    workspace: str | None = DEFAULT_WORKSPACE,
-    since: datetime | None = None,
-    until: datetime | None = None,
     version: str | None = None,
-    clock: Clock = SYSTEM_CLOCK,
+    **where: Unpack[Window],
 ) -> Recommendation:
     """Finds the lowest threshold at which proposals are right at least `accuracy` of the time.
 
@@ -46,8 +42,8 @@ def calibrate(
     """
     if not 0 < accuracy < 1:
         raise InputError("the accuracy must be a share between 0 and 1, such as 0.95")
-    declared = meant_version(db, scenario, version, clock)
-    version, scope = declared.version, scope_of(scenario, workspace, since, until, clock)
+    declared = meant_version(db, scenario, version, where.get("clock", SYSTEM_CLOCK))
+    version, scope = declared.version, scope_of(scenario, **where)
     # Beyond retention only changed and labelled records are left, which would skew the coverage.
     kept_from_us = scope.until_us - declared.policy.retention_days * DAY_US
     kept = replace(scope, since_us=max(scope.since_us, kept_from_us))
@@ -55,9 +51,7 @@ def calibrate(
     sums = tallies_of(read_window(db, scope, version)).whole
     basis, recorded = basis_of(sums), counts_of(sums)["recorded"]
     basis = basis._replace(representative=basis.representative or assume_random)
-    labelled = labelled_proposals(
-        db, scope, version, recorded=recorded, sampled=basis.sampled, most=None
-    )
+    labelled = labelled_proposals(db, scope, version, recorded, basis.sampled, most=None)
     curve = Curve(declared, latest, labelled, basis)
     calibration = curve.calibration()
     threshold = curve.lowest_that_keeps(accuracy) if basis.representative else None

@@ -6,12 +6,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from decision.core.questions import Unknown
 from decision.core.record import Declaration
 from decision.core.vocabulary import Reason
 from decision.evidence.gain import RISK, Results, Trial, gain_of, labels_needed, records_needed
 from decision.evidence.model import Cause, Evidence, Gain, Judgment, Labels, Verdict
-from decision.evidence.rollup import Tallies
+from decision.evidence.rollup import Tallies, read_history
 from decision.evidence.sums import LOST, SegmentKey, Sums, counts_of, models_of, trial_of
+from decision.store.db.database import Database
 
 MAX_LOST_SHARE = 0.05
 FIRST_PERCENT = 10
@@ -46,16 +48,19 @@ def segment_gains(segments: Mapping[SegmentKey, Sums]) -> dict[SegmentKey, Gain]
     return {key: gain_of(trial_of(sums), RISK / len(segments)) for key, sums in segments.items()}
 
 
+def judgment_of(db: Database, declared: Declaration, workspace: str | None = None) -> Judgment:
+    """The verdict on a version's whole history, by default in all workspaces."""
+    return judge(declared, read_history(db, declared, workspace))
+
+
 def judge(declared: Declaration, history: Tallies) -> Judgment:
     """The verdict on a version, from the tallies of its whole history."""
-    trial, counts, margin = (
-        trial_of(history.whole),
-        counts_of(history.whole),
-        declared.policy.margin,
-    )
+    trial, counts = trial_of(history.whole), counts_of(history.whole)
+    margin = declared.policy.margin
     case = _Case(shlex.quote(declared.scenario), margin, trial, gain_of(trial), counts)
     finding = (
-        case.worse()
+        _too_new(declared)
+        or case.worse()
         or case.worse_in_a_segment(segment_gains(history.segments))
         or case.calls_lost()
         or case.nothing_to_judge()
@@ -85,6 +90,13 @@ def judge(declared: Declaration, history: Tallies) -> Judgment:
             models=models,
         ),
     )
+
+
+def _too_new(declared: Declaration) -> _Finding | None:
+    if not isinstance(declared.question, Unknown):
+        return None
+    sentence = "A later release declared this version, with a question that this one cannot judge."
+    return _Finding(Cause.TOO_NEW, sentence, "Upgrade the shadow-decision package.")
 
 
 @dataclass(frozen=True, slots=True)

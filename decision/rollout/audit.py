@@ -5,13 +5,17 @@ import json
 import socket
 from collections.abc import Mapping
 from datetime import datetime
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator
 
 from decision.core.clock import from_micros
-from decision.core.vocabulary import Mode
+from decision.core.vocabulary import Mode, stored_mode
 from decision.evidence.model import Figures
 from decision.store.control import audit_rows
 from decision.store.db.database import Database
+
+StoredMode = Annotated[Mode, BeforeValidator(stored_mode)]
 
 
 class AuditEntry(Figures):
@@ -23,7 +27,7 @@ class AuditEntry(Figures):
     who: str
     reason: str
     at: datetime
-    mode: Mode
+    mode: StoredMode
     percent: float
     version: str | None
     workspaces: list[str] | None

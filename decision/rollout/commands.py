@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from typing import TypedDict, Unpack
 
 from decision.core.clock import SYSTEM_CLOCK, Clock
 from decision.core.errors import DecisionError, InputError
@@ -13,7 +14,7 @@ from decision.core.vocabulary import Mode
 from decision.evidence.model import Verdict
 from decision.evidence.rollup import read_history
 from decision.evidence.scope import meant_version
-from decision.evidence.verdict import judge
+from decision.evidence.verdict import judge, judgment_of
 from decision.rollout import audit
 from decision.rollout.audit import AuditEntry
 from decision.rollout.expectation import expectation_from
@@ -31,17 +32,23 @@ class RolloutRefusedError(DecisionError):
     """The evidence, or a kill, does not allow this rollout."""
 
 
+class Author(TypedDict, total=False):
+    """Why a change is made, by whom (by default this process's user), and by which clock."""
+
+    reason: str
+    who: str | None
+    clock: Clock
+
+
 def rollout(
     db: Database,
     scenario: str,
     percent: float,
     *,
-    reason: str = "",
     force: bool = False,
     version: str | None = None,
     workspaces: Collection[str] | None = None,
-    who: str | None = None,
-    clock: Clock = SYSTEM_CLOCK,
+    **by: Unpack[Author],
 ) -> AuditEntry:
     """Serves a version to `percent` of the units, in the named workspaces or in all.
 
@@ -50,15 +57,15 @@ def rollout(
     """
     wanted = Serving(Mode.ACTIVE, _checked_percent(percent), _checked_workspaces(workspaces))
     if not wanted.percent:
-        return _hold_back(db, scenario, "rollout", reason, who, clock)
-    declared = meant_version(db, scenario, version, clock)
+        return _hold_back(db, scenario, "rollout", by)
+    declared = meant_version(db, scenario, version, by.get("clock", SYSTEM_CLOCK))
     history = read_history(db, declared)
     judgment = judge(declared, history)
     if wanted.workspaces is not None:
         history = read_history(db, declared, wanted.workspaces)
         if not force:
             _require_known(wanted.workspaces, catalog.workspaces(db, scenario))
-    with _changing(db, reason, who, clock) as change:
+    with _changing(db, **by) as change:
         change.refuse_if_killed(declared)
         now = serving(scenario, declared.mode, declared.version, change.controls)
         widens = _reaches_more(wanted, now)
@@ -84,44 +91,23 @@ def rollout(
         return change.write("forced-rollout" if forced else "rollout", state, evidence)
 
 
-def rollback(
-    db: Database,
-    scenario: str,
-    *,
-    reason: str = "",
-    who: str | None = None,
-    clock: Clock = SYSTEM_CLOCK,
-) -> AuditEntry:
+def rollback(db: Database, scenario: str, **by: Unpack[Author]) -> AuditEntry:
     """Back to SHADOW, whatever the configuration says. A scenario that is killed stays OFF."""
-    return _hold_back(db, scenario, "rollback", reason, who, clock)
+    return _hold_back(db, scenario, "rollback", by)
 
 
-def kill(
-    db: Database,
-    scenario: str | None = None,
-    *,
-    reason: str = "",
-    who: str | None = None,
-    clock: Clock = SYSTEM_CLOCK,
-) -> AuditEntry:
+def kill(db: Database, scenario: str | None = None, **by: Unpack[Author]) -> AuditEntry:
     """Turns a scenario OFF, or every one, until `resume`."""
     declared = None if scenario is None else catalog.current(db, scenario)
-    with _changing(db, reason, who, clock) as change:
+    with _changing(db, **by) as change:
         entry = change.write("kill", _stopped(change.state_of(scenario or FLEET), Mode.OFF))
     return _with_evidence(db, entry, declared)
 
 
-def resume(
-    db: Database,
-    scenario: str | None = None,
-    *,
-    reason: str = "",
-    who: str | None = None,
-    clock: Clock = SYSTEM_CLOCK,
-) -> AuditEntry:
+def resume(db: Database, scenario: str | None = None, **by: Unpack[Author]) -> AuditEntry:
     """Ends a kill in SHADOW. A scenario's own kill and the fleet's are ended separately."""
     declared = None if scenario is None else catalog.current(db, scenario)
-    with _changing(db, reason, who, clock) as change:
+    with _changing(db, **by) as change:
         state = change.state_of(scenario or FLEET, declared)
         if state.mode is not Mode.OFF:
             if change.state_of(FLEET).mode is Mode.OFF:
@@ -188,7 +174,9 @@ class _Change(control.Change):
 
 
 @contextmanager
-def _changing(db: Database, reason: str, who: str | None, clock: Clock) -> Iterator[_Change]:
+def _changing(
+    db: Database, reason: str = "", who: str | None = None, clock: Clock = SYSTEM_CLOCK
+) -> Iterator[_Change]:
     who = (who or audit.operator())[:128]
     if not isinstance(reason, str) or len(reason) > MAX_REASON_CHARS or not storable(reason + who):
         raise InputError(f"the reason must be text of at most {MAX_REASON_CHARS:,} characters")
@@ -196,11 +184,9 @@ def _changing(db: Database, reason: str, who: str | None, clock: Clock) -> Itera
         yield _Change(change.connection, change.controls, who, reason, clock.micros())
 
 
-def _hold_back(
-    db: Database, scenario: str, action: str, reason: str, who: str | None, clock: Clock
-) -> AuditEntry:
+def _hold_back(db: Database, scenario: str, action: str, by: Author) -> AuditEntry:
     declared = catalog.current(db, scenario)
-    with _changing(db, reason, who, clock) as change:
+    with _changing(db, **by) as change:
         state = change.state_of(scenario)
         mode = Mode.OFF if state.mode is Mode.OFF else Mode.SHADOW
         entry = change.write(action, _stopped(state, mode))
@@ -216,7 +202,7 @@ def _with_evidence(db: Database, entry: AuditEntry, declared: Declaration | None
     if declared is not None:
         with suppress(DecisionError):
             declared = catalog.current(db, declared.scenario, entry.version or declared.version)
-            evidence = judge(declared, read_history(db, declared)).model_dump(mode="json")
+            evidence = judgment_of(db, declared).model_dump(mode="json")
             control.attach_evidence(db, entry.id, evidence)
             return entry.model_copy(update={"evidence": evidence})
     return entry

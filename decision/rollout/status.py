@@ -8,9 +8,8 @@ from decision.core.clock import SYSTEM_CLOCK, Clock, from_micros
 from decision.core.record import Declaration
 from decision.core.vocabulary import Mode
 from decision.evidence.model import Figures, Gain, Judgment, Verdict
-from decision.evidence.rollup import read_history
-from decision.evidence.verdict import FIRST_PERCENT, judge
-from decision.rollout.audit import AuditEntry, trail
+from decision.evidence.verdict import FIRST_PERCENT, judgment_of
+from decision.rollout.audit import AuditEntry, StoredMode, trail
 from decision.rollout.commands import GUARDRAIL
 from decision.rollout.state import Serving, serving
 from decision.store import catalog
@@ -25,7 +24,7 @@ class WorkerStatus(Figures):
     host: str
     pid: int
     version: str
-    mode: Mode
+    mode: StoredMode
     percent: float
     seen_at: datetime
     obeyed: bool
@@ -64,7 +63,7 @@ def status(db: Database, scenario: str | None = None, *, clock: Clock = SYSTEM_C
     return Status(
         database=db.shown_url,
         killed=fleet.killed,
-        scenarios=[fleet.status(one, judge(one, read_history(db, one))) for one in versions],
+        scenarios=[fleet.status(one, judgment_of(db, one)) for one in versions],
     )
 
 

@@ -94,17 +94,10 @@ class Metrics:
             self.count(cell, calls, overridden)
 
     def count(self, cell: Cell, calls: int = 1, overridden: bool = False) -> None:
+        labels = (cell.scenario, cell.mode, cell.provider, cell.reason, overridden)
         try:
             with no_fork:
-                for counter in self._counters(
-                    cell.scenario,
-                    cell.mode,
-                    cell.provider,
-                    cell.reason,
-                    overridden,
-                    cell.agreed,
-                    cell.changed,
-                ):
+                for counter in self._counters(*labels, cell.agreed, cell.changed):
                     counter.inc(calls)
         except Exception as error:
             self._report(error)

@@ -11,8 +11,8 @@ from decision.core.clock import SECOND_US
 from decision.core.errors import InputError
 from decision.core.questions import Question, question_from
 from decision.core.record import Declaration
-from decision.core.settings import Policy, suggestion
-from decision.core.vocabulary import Mode
+from decision.core.settings import Policy, known_part, suggestion
+from decision.core.vocabulary import stored_mode
 from decision.store import tables
 from decision.store.db.database import Database
 from decision.store.db.statements import upsert
@@ -90,7 +90,7 @@ def declarations(db: Database, scenario: str) -> list[Declaration]:
             row.version,
             _question(row.question),
             _policy(row.policy),
-            Mode(row.mode),
+            stored_mode(row.mode),
             row.provider_version,
         )
         for row in rows
@@ -154,6 +154,4 @@ def _question(text: str) -> Question[Any]:
 
 @lru_cache(maxsize=1024)
 def _policy(text: str) -> Policy:
-    # A later release may store keys that this one does not know.
-    stored = json.loads(text)
-    return Policy.model_validate({k: v for k, v in stored.items() if k in Policy.model_fields})
+    return known_part(Policy, json.loads(text))

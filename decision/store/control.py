@@ -8,7 +8,7 @@ from typing import Any
 
 from sqlalchemy import Connection, func, select, update
 
-from decision.core.vocabulary import Mode
+from decision.core.vocabulary import Mode, stored_mode
 from decision.store.db.database import Database
 from decision.store.db.statements import lock_scenarios, upsert
 from decision.store.rows import compact
@@ -111,7 +111,7 @@ def _controls(rows: Iterable[Any]) -> dict[str, Control]:
     return {
         row.scenario: Control(
             row.scenario,
-            Mode(row.mode),
+            stored_mode(row.mode),
             row.percent,
             row.version,
             None if row.workspaces is None else frozenset(json.loads(row.workspaces)),

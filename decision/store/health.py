@@ -103,7 +103,7 @@ def _examine(db: Database) -> Examination:
             fix = f"GRANT USAGE ON SEQUENCE {sequences} TO the backend's user"
             yield Finding("database", "fail", f"the user lacks the right to use {sequences}", fix)
             return None
-        yield Finding("schema", "ok", f"at {schema.REVISIONS[-1]}, and every table can be written")
+        yield Finding("schema", "ok", f"at {schema.revision(db)}, and every table can be written")
         yield _collation(connection)
     return catalog.scenarios(db)
 

@@ -7,17 +7,20 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from sqlalchemy import Connection, column, inspect, select, table
+from sqlalchemy import Connection, inspect, text
 
 from decision.core.errors import StoreError
 from decision.core.resources import shipped
 from decision.store.db.database import Database
 from decision.store.db.engines import parse_url
 from decision.store.db.errors import SchemaError as SchemaError
-from decision.store.tables import PREFIX, VERSION_TABLE, metadata
+from decision.store.tables import ADDITION_TABLE, PREFIX, VERSION_TABLE, metadata
 
 REVISIONS = ("0001",)
-"""Oldest first. Listed here so that a store that is up to date never loads Alembic."""
+"""Oldest first. Listed here so that a store that is up to date never loads Alembic.
+
+One with a dot, such as `0001.1`, only adds, so any release that knows its first number runs on it.
+"""
 
 _ADVISORY_LOCK = 0x6465636973696F6E
 _MYSQL_LOCK = "LEFT(CONCAT('decision:', DATABASE()), 64)"
@@ -50,47 +53,44 @@ def prepare(db: Database) -> None:
     """Migrates a SQLite store, and checks a server's, which only a person migrates."""
     if db.dialect != "sqlite":
         check(db)
-    elif (found := _known_revision(db)) != REVISIONS[-1]:
-        if found is None:
-            _create(db)
-        upgrade(db)
+        return
+    if revision(db) is None:
+        _create(db)
+    upgrade(db)
 
 
 def revision(db: Database) -> str | None:
     with db.read() as connection:
-        if not inspect(connection).has_table(VERSION_TABLE):
-            return None
-        return connection.scalar(select(column("version_num")).select_from(table(VERSION_TABLE)))
+        kept = filter(inspect(connection).has_table, (VERSION_TABLE, ADDITION_TABLE))
+        found = [connection.scalar(text(f"SELECT version_num FROM {name}")) for name in kept]
+    return max(filter(None, found), key=_order, default=None)
 
 
 def check(db: Database) -> None:
-    """Raises `SchemaError`, saying which side to upgrade, unless the schema is this release's."""
-    found = _known_revision(db)
-    if found != REVISIONS[-1]:
-        state = "is too old for this library" if found else "has no decision tables"
+    """Raises `SchemaError`, saying which side to upgrade, unless this release can run on it."""
+    if missing := _missing(db):
+        state = (
+            "has no decision tables" if REVISIONS[0] in missing else "is too old for this library"
+        )
         raise SchemaError(f"the database {db.shown_url} {state}; run `decision db upgrade`")
 
 
 def upgrade(db: Database) -> bool:
     """Brings the schema up to date, and says if it was behind. Any number may run at once."""
-    if _known_revision(db) == REVISIONS[-1]:
+    if not (missing := _missing(db)):
         return False
-    from alembic import command
-
     with _alembic_turn(), db.write(patient=True) as connection, _migration_lock(connection):
-        command.upgrade(_alembic_config(connection=connection), "head")
+        for one in missing:
+            _migrate(one, connection=connection)
     return True
 
 
-def upgrade_sql(url: str, start: str | None = None, end: str = REVISIONS[-1]) -> str:
+def upgrade_sql(url: str, start: str | None = None) -> str:
     """The DDL that `upgrade` runs on an empty database, or on one at the revision `start`."""
-    from alembic import command
-
     output = io.StringIO()
-    config = _alembic_config(url=parse_url(url))
-    config.output_buffer = output
     with _alembic_turn():
-        command.upgrade(config, f"{start or 'base'}:{end}", sql=True)
+        for one in _after(start):
+            _migrate(one, output, url=parse_url(url))
     return output.getvalue()
 
 
@@ -104,32 +104,48 @@ def _create(db: Database) -> None:
     with db.write() as connection:
         if not inspect(connection).has_table(VERSION_TABLE):
             metadata.create_all(connection)
-            connection.exec_driver_sql(
-                f"CREATE TABLE {VERSION_TABLE} (version_num VARCHAR(32) NOT NULL PRIMARY KEY)"
-            )
-            connection.exec_driver_sql(f"INSERT INTO {VERSION_TABLE} VALUES ('{REVISIONS[-1]}')")
+            for name, latest in {_table_of(one): one for one in REVISIONS}.items():
+                columns = "version_num VARCHAR(32) NOT NULL PRIMARY KEY"
+                connection.exec_driver_sql(f"CREATE TABLE {name} ({columns})")
+                connection.exec_driver_sql(f"INSERT INTO {name} VALUES ('{latest}')")
 
 
-def _known_revision(db: Database) -> str | None:
+def _missing(db: Database) -> list[str]:
     found = revision(db)
-    if found is not None and found not in REVISIONS:
+    if found is not None and found.partition(".")[0] not in REVISIONS:
         raise SchemaError(
             f"the database {db.shown_url} is too new for this library (schema {found}); "
             "upgrade the shadow-decision package"
         )
-    return found
+    return _after(found)
+
+
+def _after(found: str | None) -> list[str]:
+    return [one for one in REVISIONS if found is None or _order(one) > _order(found)]
+
+
+def _order(revision: str) -> list[str]:
+    return [number.zfill(4) for number in revision.split(".")]
+
+
+def _table_of(revision: str) -> str:
+    return ADDITION_TABLE if "." in revision else VERSION_TABLE
 
 
 def _alembic_turn() -> threading.Lock:
     return _alembic_turns.setdefault(os.getpid(), threading.Lock())
 
 
-def _alembic_config(**attributes: object) -> Any:
-    from alembic.config import Config
+def _migrate(revision: str, output: io.StringIO | None = None, **supplied: object) -> None:
+    """With `output`, it writes the DDL there instead."""
+    from alembic import command, config
 
-    config = Config(attributes={"version_table": VERSION_TABLE, **attributes})
-    config.set_main_option("script_location", str(shipped("migrations")).replace("%", "%%"))
-    return config
+    table = _table_of(revision)
+    setup = config.Config(output_buffer=output, attributes={"version_table": table, **supplied})
+    setup.set_main_option("script_location", str(shipped("migrations")).replace("%", "%%"))
+    chain = ["base", *(one for one in REVISIONS if _table_of(one) == table)]
+    start = f"{chain[chain.index(revision) - 1]}:" if output else ""
+    command.upgrade(setup, start + revision, sql=bool(output))
 
 
 @contextmanager

@@ -42,7 +42,7 @@ class LabelTally(NamedTuple):
 def label_tally(name: str) -> LabelTally | None:
     """The label tally of that name, or `None` for any other tally."""
     result, *flags = name.split(".")
-    if result not in tuple(Result):
+    if result not in tuple(Result) or not {"sampled", "retried"}.issuperset(flags):
         return None
     return LabelTally(Result(result), "sampled" in flags, "retried" in flags)
 

@@ -1,6 +1,7 @@
 """Public names for code that builds on the layer: settings, money and background calls."""
 
 from decision.core.errors import missing_extra
+from decision.core.fingerprint import versioned
 from decision.core.pricing import (
     MAX_TOKENS,
     Dollars,
@@ -16,7 +17,8 @@ from decision.providers.llm.settings import ChatEndpoint
 from decision.providers.remote.settings import ModelName
 from decision.runtime.setup.config import read_yaml
 from decision.runtime.threads.event_loop import EventLoop
-from decision.store.ledger import Balance, Budget, BudgetDeniedError, Entry, Ledger
+from decision.store.ledger import Ledger
+from decision.store.ledger.entries import Balance, Budget, BudgetDeniedError, Entry
 
 __all__ = [
     "MAX_TOKENS",
@@ -44,4 +46,5 @@ __all__ = [
     "to_micro_usd",
     "unbilled",
     "validated",
+    "versioned",
 ]

@@ -6,7 +6,8 @@ from click.testing import CliRunner
 
 from decision.cli.main import main
 from decision.core.pricing import Price
-from decision.store.ledger import Budget, Claim, Ledger
+from decision.store.ledger import Ledger
+from decision.store.ledger.entries import Budget, Claim
 from decision.store.schema import open_store
 
 TRIAGE = Budget("triage", 5_000_000)

@@ -4,6 +4,7 @@ import json
 import sqlite3
 from contextlib import closing
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from sqlalchemy import MetaData, create_engine
@@ -28,7 +29,9 @@ def restore(url):
         source, written = create_engine(f"sqlite:///{file}"), MetaData()
         written.reflect(source)
         with source.connect() as dump, db.read() as server:
-            for statement in filter(str.strip, schema.upgrade_sql(url, end="0001").split(";\n")):
+            with mock.patch.object(schema, "REVISIONS", ("0001",)):
+                ddl = schema.upgrade_sql(url)
+            for statement in filter(str.strip, ddl.split(";\n")):
                 server.exec_driver_sql(statement)
             for name, table in written.tables.items():
                 rows = [dict(row) for row in dump.execute(table.select()).mappings()]

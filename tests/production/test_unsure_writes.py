@@ -158,5 +158,5 @@ def test_a_schema_that_becomes_too_new_stops_the_serving_of_proposals(
     set_revision("9999")
     eventually(lambda: started.active.decide("old").value == "old")
     eventually(lambda: "upgrade the shadow-decision package" in caplog.text)
-    set_revision(schema.REVISIONS[-1])
+    set_revision(schema.REVISIONS[0])
     eventually(lambda: started.active.decide("old").value == "new")

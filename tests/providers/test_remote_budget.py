@@ -9,7 +9,8 @@ from click.testing import CliRunner
 
 from decision import Reason, StoreError
 from decision.cli.main import main
-from decision.store.ledger import Budget, Ledger
+from decision.store.ledger import Ledger
+from decision.store.ledger.entries import Budget
 from tests.support.needs import ROOT, eventually
 from tests.support.openai_mock import Hang, Reply, completion, usage
 from tests.support.remote import config, money, records, serve

@@ -14,13 +14,17 @@ def differences(db, metadata, **options):
         return compare_metadata(MigrationContext.configure(connection, opts=options), metadata)
 
 
+def not_alembics(name, *_):
+    return name not in (tables.VERSION_TABLE, tables.ADDITION_TABLE)
+
+
 def test_the_migrations_build_the_declared_schema(db):
-    assert differences(db, tables.metadata, version_table=tables.VERSION_TABLE) == []
+    assert differences(db, tables.metadata, include_name=not_alembics) == []
 
 
 def test_the_list_of_revisions_is_that_of_the_migrations():
     scripts = ScriptDirectory(str(shipped("migrations"))).walk_revisions()
-    assert tuple(reversed([script.revision for script in scripts])) == schema.REVISIONS
+    assert {script.revision for script in scripts} == set(schema.REVISIONS)
 
 
 def test_the_hosts_autogenerate_drops_our_tables_only_without_the_filter(db):
@@ -53,7 +57,7 @@ def test_the_printed_ddl_builds_the_same_schema(empty_url):
         for statement in filter(str.strip, schema.upgrade_sql(empty_url).split(";\n")):
             connection.exec_driver_sql(statement)
     schema.check(db)
-    assert differences(db, tables.metadata, version_table=tables.VERSION_TABLE) == []
+    assert differences(db, tables.metadata, include_name=not_alembics) == []
     db.close()
 
 

@@ -24,13 +24,13 @@ QUESTION = Choice(
 )
 
 GUARDS = guards(
-    "pinned_model",
-    "no_eligible_route",
-    "task_keeps_route",
-    "one_tier_left",
-    "unsupported_language",
-    "known_hard",
-    "state_too_large",
+    pinned_model="55147135b74e",
+    no_eligible_route="fcd35155b264",
+    task_keeps_route="b1abe066f980",
+    one_tier_left="d4cd233eef66",
+    unsupported_language="86c1bcbd835f",
+    known_hard="1af1b2b438f3",
+    state_too_large="34dd67d0d69d",
 )
 
 ECONOMY_NEEDS = ("simple", "local", "enough_information")

@@ -22,7 +22,7 @@ from decision.agents.router.task import (
     check_may_call,
     take_verification,
 )
-from decision.toolkit import missing_extra, suggestion
+from decision.toolkit import missing_extra, suggestion, versioned
 
 try:
     from decision.agents.router.paid_call import END
@@ -62,7 +62,7 @@ class ModelRouter:
             question.QUESTION,
             rule=rule,
             guard=question.GUARDS,
-            override=question.doubt_means_strong,
+            override=versioned(question.doubt_means_strong, "7e2ffd05520e"),
         )
 
     @property

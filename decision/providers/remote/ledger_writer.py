@@ -13,7 +13,8 @@ from typing import Any
 
 from decision.core.errors import StoreError
 from decision.store.db.statements import IN_LIMIT
-from decision.store.ledger import Budget, Claim, Denial, Entry, Ledger, Reservation
+from decision.store.ledger import Ledger
+from decision.store.ledger.entries import Budget, Claim, Denial, Entry, Reservation
 
 RETRY_S = 1.0
 

@@ -28,7 +28,7 @@ from decision.providers.remote.options import Options, Reading
 from decision.providers.remote.settings import RemoteSettings
 from decision.providers.remote.wire import EXCHANGE, Exchange, Wire
 from decision.providers.services import Services
-from decision.store.ledger import Claim, Denial, Entry
+from decision.store.ledger.entries import Claim, Denial, Entry
 
 Client = TypeVar("Client")
 

@@ -13,8 +13,7 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 from decision.core.errors import ConfigError
 from decision.core.pricing import Dollars, Price, to_micro_usd
 from decision.core.settings import Number, Section, Whole
-from decision.store.ledger import Budget
-from decision.store.ledger.entries import Per
+from decision.store.ledger.entries import Budget, Per
 
 _REQUIRED = {
     "send": "list all that may leave the process, such as send: [evidence, plan]",

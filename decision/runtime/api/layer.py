@@ -27,9 +27,8 @@ from decision.runtime.process.supervisor import Supervisor
 from decision.runtime.process.upkeep import purge_all
 from decision.runtime.setup import forced
 from decision.runtime.setup.config import Config, config_file, load_settings
-from decision.runtime.setup.hooks import Hooks
 from decision.runtime.setup.plan import Definition
-from decision.runtime.setup.resolved import Setup
+from decision.runtime.setup.resolved import Hooks, Setup
 from decision.store import catalog
 from decision.store.db.database import Database
 from decision.store.read.records import RecordFilter, iter_records
@@ -108,12 +107,8 @@ class DecisionLayer:
 
         `default_threshold` applies if the configuration writes no `confidence-threshold` for it.
         """
-        if not (
-            isinstance(name, str)
-            and name.strip()
-            and name.isprintable()
-            and len(name) <= MAX_ID_CHARS
-        ):
+        printable = isinstance(name, str) and name.strip() and name.isprintable()
+        if not printable or len(name) > MAX_ID_CHARS:
             raise ConfigError(f"a scenario's name must be 1 to {MAX_ID_CHARS} printable characters")
         if not isinstance(question, Question):
             raise ConfigError(f"{name}: the question must be a Choice, a Boolean or a Score")

@@ -43,6 +43,8 @@ _SLOW_S = 0.0005
 _STUCK_S = 0.004
 _TURN = 512
 
+_new = tuple.__new__
+
 
 class Lane:
     def __init__(
@@ -207,17 +209,4 @@ class Lane:
 
 
 def call_of(id_: str, at: float, baseline: object, given: Input) -> Call:
-    facts, evidence, subject, workspace, refs, question, context = given
-    fields = (
-        id_,
-        at,
-        baseline,
-        by_name(facts),
-        evidence,
-        subject,
-        workspace,
-        refs,
-        question,
-        context,
-    )
-    return tuple.__new__(Call, fields)
+    return _new(Call, (id_, at, baseline, by_name(given[0]), *given[1:]))

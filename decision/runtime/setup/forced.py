@@ -8,7 +8,7 @@ from weakref import WeakSet
 from decision.core.request import Provider
 from decision.core.settings import Settings
 from decision.core.vocabulary import Mode
-from decision.store.ledger import Budget
+from decision.store.ledger.entries import Budget
 from decision.store.rows import Recorded
 
 

@@ -1,7 +1,8 @@
 """A layer's configuration, resolved."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import Any
 
 from decision.core.clock import Clock
@@ -11,11 +12,24 @@ from decision.providers.registry import Providers
 from decision.runtime.logs import log
 from decision.runtime.metrics import Metrics
 from decision.runtime.setup.forced import in_force
-from decision.runtime.setup.hooks import Hooks
 from decision.runtime.setup.plan import Definition, Plan, make_candidate
 from decision.store import catalog, schema
 from decision.store.db.database import Database
 from decision.store.ledger import Ledger
+
+
+@dataclass(slots=True)
+class Hooks:
+    """What a framework knows, filled in by `decision.contrib`. They run on the caller's thread."""
+
+    refs: Callable[[], Mapping[str, object] | None] | None = None
+    """The refs of a call that gives none."""
+
+    session: Callable[[object], object] | None = None
+    """From what `applied` was given, perhaps `None`, to the transaction to follow."""
+
+    starting: Callable[[], None] = lambda: None
+    """Called before the layer's threads are looked for, and started."""
 
 
 class Setup:

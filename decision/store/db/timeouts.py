@@ -36,6 +36,10 @@ def is_closed(connection: Any) -> bool:
     return bool(connection.closed if hasattr(connection, "pgconn") else not connection.open)
 
 
+def socket_of(connection: Any) -> Any:
+    return getattr(connection, "_sock", connection)
+
+
 def _note_last_use(_: object, record: Any) -> None:
     record.info["used_at"] = monotonic()
 
@@ -45,7 +49,7 @@ def _replace_if_closed(connection: Any, record: Any, _: object) -> None:
     now = monotonic()
     if now - record.info.get("used_at", now) > _TRUSTED_S:
         with DefaultSelector() as selector:
-            selector.register(getattr(connection, "_sock", connection), EVENT_READ)
+            selector.register(socket_of(connection), EVENT_READ)
             if selector.select(0):
                 raise DisconnectionError
 

@@ -31,18 +31,6 @@ from decision.store.ledger.entries import (
 )
 from decision.store.tables import MAX_NOTE, MAX_REQUEST_ID, account, reservation
 
-__all__ = [
-    "Balance",
-    "Budget",
-    "BudgetDeniedError",
-    "Claim",
-    "Denial",
-    "Entry",
-    "Ledger",
-    "Reservation",
-    "Settlement",
-]
-
 SETTLED_KEPT_DAYS = 90
 
 _MAX_MICROS = to_micro_usd(MAX_USD)

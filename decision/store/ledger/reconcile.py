@@ -11,7 +11,8 @@ from decision.core.errors import InputError
 from decision.core.pricing import MAX_USD, InvalidUsageError, Tokens, to_micro_usd
 from decision.core.questions import storable
 from decision.store.db.statements import chunks
-from decision.store.ledger import Entry, Ledger, Reservation, Settlement
+from decision.store.ledger import Ledger
+from decision.store.ledger.entries import Entry, Reservation, Settlement
 from decision.store.tables import MAX_REQUEST_ID
 from decision.tabular.table import Row, Table
 

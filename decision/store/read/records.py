@@ -3,6 +3,7 @@
 import json
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 from sqlalchemy import BigInteger, Select, cast, func, select
@@ -25,6 +26,8 @@ Position = tuple[int, str]
 # Up to this many rows are cheaper to find by cell and sort than to find by walking through time.
 _FEW = 5000
 _END_OF_TIME_US = 2**62
+# A word that only a later release knows is passed on as text.
+_WORDS: dict[str, Any] = {word.value: word for word in (*Mode, *Reason, *Outcome)}
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -71,10 +74,8 @@ def iter_records(
 def _pages(
     db: Database, which: RecordFilter, backwards: bool, after: Position | None, size: int
 ) -> Iterator[Sequence[Any]]:
-    since, until = (
-        which.since_us or 0,
-        _END_OF_TIME_US if which.until_us is None else which.until_us,
-    )
+    since = which.since_us or 0
+    until = _END_OF_TIME_US if which.until_us is None else which.until_us
     time, id_ = record.c.created_us, record.c.id
     order = (time.desc(), id_.desc()) if backwards else (time, id_)
     for start, end, finder in _stretches(db, which, since, until, backwards, size):
@@ -163,12 +164,7 @@ def _tallies(results: Collection[Result] | None) -> list[str]:
     if results is None:
         return [CALLS]
     both = (False, True)
-    return [
-        LabelTally(r, sampled, retried).name
-        for r in results
-        for sampled in both
-        for retried in both
-    ]
+    return [LabelTally(*standing).name for standing in product(results, both, both)]
 
 
 def _whole_rows(page: Any) -> Any:
@@ -194,7 +190,7 @@ def _record(row: Any, versions: Mapping[str, Declaration], local: Question[Any] 
     return Record(
         id=id_,
         scenario=scenario,
-        mode=Mode[mode],
+        mode=_WORDS.get(mode, mode),
         workspace=workspace,
         subject=subject,
         refs=_mapping(refs),
@@ -202,7 +198,7 @@ def _record(row: Any, versions: Mapping[str, Declaration], local: Question[Any] 
         proposed=None if proposed is None else decode(proposed),
         effective=decode(effective),
         confidence=confidence,
-        reason=Reason[reason],
+        reason=_WORDS.get(reason, reason),
         detail=detail,
         overridden=override_reason is not None,
         override_reason=override_reason,
@@ -212,7 +208,7 @@ def _record(row: Any, versions: Mapping[str, Declaration], local: Question[Any] 
         version=version,
         duration_ms=duration_ms,
         created_at=from_micros(created_us),
-        outcome=Outcome[kind or "PENDING"],
+        outcome=_WORDS.get(kind or "PENDING", kind),
         outcome_value=None if value is None else _outcome_value(question, value),
         label=None if label is None else decode(label),
         changed=changed,

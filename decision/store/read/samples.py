@@ -43,13 +43,7 @@ def latest_records(
 
 
 def labelled_proposals(
-    db: Database,
-    scope: Scope,
-    version: str,
-    *,
-    recorded: int,
-    sampled: bool | None,
-    most: int | None,
+    db: Database, scope: Scope, version: str, recorded: int, sampled: bool | None, most: int | None
 ) -> Iterator[Any]:
     """Each as its confidence, baseline, proposal and label.
 

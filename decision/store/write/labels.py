@@ -117,11 +117,9 @@ def settle_labels(db: Database, first_id: str, last_id: str) -> None:
 
 def _aimed(row: LabelRow, target: Any) -> tuple[Any, ...]:
     """The label's row, with its record's workspace and id."""
-    return (
-        row
-        if target is None
-        else (row.scenario, target.workspace, row.subject, target.id, *row[4:])
-    )
+    if target is None:
+        return row
+    return (row.scenario, target.workspace, row.subject, target.id, *row[4:])
 
 
 def _attach(db: Database, conditions: Iterable[ColumnElement[bool]]) -> None:

@@ -10,12 +10,12 @@ from decision import ConfigError, InputError
 from decision.core.clock import Clock
 from decision.store.db.database import Database
 from decision.store.db.statements import IN_LIMIT
-from decision.store.ledger import (
+from decision.store.ledger import Ledger
+from decision.store.ledger.entries import (
     Budget,
     BudgetDeniedError,
     Claim,
     Entry,
-    Ledger,
     Reservation,
     Settlement,
 )

@@ -9,7 +9,8 @@ from decision.core.questions import Question
 class Call(NamedTuple):
     """`at` is in seconds since 1970, and `baseline` is the legacy answer as the question takes it.
 
-    `context` holds those of the host's variables that the layer was told to pass on.
+    `context` holds those of the host's variables that the layer was told to pass on. `unit` is the
+    rollout key as the host gave it.
     """
 
     id: str
@@ -22,3 +23,4 @@ class Call(NamedTuple):
     refs: dict[str, str] | None
     question: Question[Any]
     context: Context | None
+    unit: object

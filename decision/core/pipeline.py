@@ -11,6 +11,7 @@ from decision.core.request import Decline, Guard, Override, Proposal, Request, U
 from decision.core.vocabulary import DECLINES, Reason
 
 _MAX_NAME_CHARS = 128
+_PROPOSED = Reason.PROPOSED  # Python 3.11 is slow to look up a member.
 
 Catching = type[BaseException]
 """`Exception` on the host's thread, so that Ctrl-C gets through; `BaseException` on our own."""
@@ -121,7 +122,7 @@ def _judge(question: Question[Any], baseline: Any, answer: object, threshold: fl
             return Evaluation(
                 baseline, Reason.LOW_CONFIDENCE, None, value, confidence, usage, answer
             )
-        return Evaluation(value, Reason.PROPOSED, None, value, confidence, usage, answer)
+        return Evaluation(value, _PROPOSED, None, value, confidence, usage, answer)
     if answer is None:
         return Evaluation(baseline, Reason.ABSTAIN)
     if type(answer) is Reason:
@@ -135,7 +136,7 @@ def _judge(question: Question[Any], baseline: Any, answer: object, threshold: fl
     value = question.accept(answer)
     if value is None:
         return Evaluation(baseline, Reason.INVALID_RESULT)
-    return Evaluation(value, Reason.PROPOSED, None, value, 1.0)
+    return Evaluation(value, _PROPOSED, None, value, 1.0)
 
 
 def _name(function: object) -> str:

@@ -49,7 +49,7 @@ Facts = dict[str, Any] | tuple[Any, ...]
 
 
 def by_name(facts: Facts) -> dict[str, Any]:
-    return facts if isinstance(facts, dict) else dict(zip(facts[-1], facts, strict=False))
+    return facts if isinstance(facts, dict) else dict(zip(facts[-1], facts))  # noqa: B905 (slow)
 
 
 def snapshot(facts: dict[str, Any], evidence: str) -> dict[str, Any]:

@@ -83,10 +83,11 @@ class Metrics:
     def recorded(self, records: Sequence[Recorded]) -> None:
         kinds: dict[tuple[Cell, bool], int] = {}
         try:
-            for row, cell in records:
-                kind = (cell, row.override_reason is not None)
-                kinds[kind] = kinds.get(kind, 0) + 1
-                with no_fork:
+            with no_fork:
+                for one in records:
+                    row = one.row
+                    kind = (one.cell, row.override_reason is not None)
+                    kinds[kind] = kinds.get(kind, 0) + 1
                     self._duration(row.scenario, row.mode).observe(row.duration_ms / 1000)
         except Exception as error:
             self._report(error)

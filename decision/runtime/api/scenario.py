@@ -115,8 +115,7 @@ class Scenario(Generic[T]):
         if self._handle.off or (intake := self._handle.current()) is None:
             return Decision(None, baseline, Mode.OFF)
         given = (facts, evidence, subject, workspace, unit, refs, question)
-        taken, key = intake.take(None, given, None)
-        made = intake.finish(taken, baseline, key, True)
+        made = intake.finish(intake.take(None, given, None), baseline, True)
         return made if type(made) is Decision else run_blocking(made)
 
     async def adecide(
@@ -135,8 +134,7 @@ class Scenario(Generic[T]):
         if self._handle.off or (intake := self._handle.current()) is None:
             return Decision(None, baseline, Mode.OFF)
         given = (facts, evidence, subject, workspace, unit, refs, question)
-        taken, key = intake.take(None, given, None)
-        made = intake.finish(taken, baseline, key, True)
+        made = intake.finish(intake.take(None, given, None), baseline, True)
         return made if type(made) is Decision else await run_awaiting(made)
 
     def label(

@@ -75,9 +75,9 @@ def _blocking(handle: Handle, function: Any, bind: Binder, whole: bool) -> Any:
             if not whole:
                 return function(*args, **kwargs)
             return Decision(None, function(*args, **kwargs), Mode.OFF)
-        taken, unit = intake.take(bind, args, kwargs)
+        taken = intake.take(bind, args, kwargs)
         baseline = function(*args, **kwargs)
-        if (made := intake.finish(taken, baseline, unit, whole)) is None:
+        if (made := intake.finish(taken, baseline, whole)) is None:
             return baseline
         made = made if type(made) is Decision else run_blocking(made)
         return made if whole else made.value
@@ -91,9 +91,9 @@ def _awaiting(handle: Handle, function: Any, bind: Binder, whole: bool) -> Any:
             if not whole:
                 return await function(*args, **kwargs)
             return Decision(None, await function(*args, **kwargs), Mode.OFF)
-        taken, unit = intake.take(bind, args, kwargs)
+        taken = intake.take(bind, args, kwargs)
         baseline = await function(*args, **kwargs)
-        if (made := intake.finish(taken, baseline, unit, whole)) is None:
+        if (made := intake.finish(taken, baseline, whole)) is None:
             return baseline
         made = made if type(made) is Decision else await run_awaiting(made)
         return made if whole else made.value

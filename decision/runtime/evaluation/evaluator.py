@@ -2,7 +2,7 @@
 
 import asyncio
 import inspect
-from collections.abc import Awaitable, Generator
+from collections.abc import Awaitable
 from contextvars import Context, ContextVar
 from time import monotonic
 from types import MappingProxyType
@@ -15,9 +15,6 @@ from decision.core.vocabulary import Reason
 from decision.runtime.evaluation.breaker import Breaker
 from decision.runtime.setup.plan import Candidate
 from decision.runtime.threads.event_loop import EventLoop
-
-Evaluating = Generator[Request, object, Evaluation]
-"""Yields the request if the provider may block. The mode runs `ask`, and sends the answer."""
 
 TIMED_OUT = Failure(Reason.TIMEOUT)
 SATURATED = Failure(Reason.SATURATED)
@@ -46,23 +43,26 @@ class Evaluator:
         if any(map(inspect.iscoroutinefunction, (self._provider, type(self._provider).__call__))):
             loop.start()
 
-    def evaluate(self, call: Call, catching: Catching) -> Evaluating:
-        pipeline, breaker = self._pipeline, self._breaker
-        if pipeline.guards and (guarded := self.guard(call, catching)):
+    def evaluate(self, call: Call, catching: Catching) -> Evaluation | Request:
+        """Gives the request if the provider may block: the mode has it `ask`ed, and `conclude`s."""
+        if self._pipeline.guards and (guarded := self.guard(call, catching)):
             return guarded
         request = self._request(call)  # The provider's time starts when the guards are done.
-        answer: object
         if self._provider is None:
-            answer = _UNKNOWN_PROVIDER
-        elif breaker is not None and not breaker.allows():
-            answer = _CIRCUIT_OPEN
-        elif self._inline:
-            answer = self.ask(call, request, catching)
-        else:
-            answer = yield request
+            return self.conclude(call, request, _UNKNOWN_PROVIDER, catching)
+        if self._breaker is not None and not self._breaker.allows():
+            return self.conclude(call, request, _CIRCUIT_OPEN, catching)
+        if self._inline:
+            return self.conclude(call, request, self.ask(call, request, catching), catching)
+        return request
+
+    def conclude(
+        self, call: Call, request: Request, answer: object, catching: Catching
+    ) -> Evaluation:
+        pipeline = self._pipeline
         judged = pipeline.judge(request, answer)
-        if breaker is not None:
-            breaker.note(judged.reason, judged.usage)
+        if self._breaker is not None:
+            self._breaker.note(judged.reason, judged.usage)
         if pipeline.override is None:
             return judged
         return self._fresh(call.context).run(pipeline.overrule, request, judged, catching)
@@ -84,24 +84,15 @@ class Evaluator:
         return answer if self._inline or monotonic() < request.deadline else TIMED_OUT
 
     def _request(self, call: Call) -> Request:
-        _, _, baseline, facts, evidence, subject, workspace, _, question, _ = call
-        shown, deadline = MappingProxyType(facts), monotonic() + self.timeout_s
-        fields = (self._scenario, question, baseline, shown, evidence, workspace, subject, deadline)
-        return _new(Request, fields)
+        facts, deadline = MappingProxyType(call.facts), monotonic() + self.timeout_s
+        fields = (self._scenario, call.question, call.baseline, facts, call.evidence)
+        return _new(Request, fields + (call.workspace, call.subject, deadline))  # noqa: RUF005
 
     def _fresh(self, chosen: Context | None) -> Context:
         """Holds, of the host's variables, only those that the layer was told to pass on."""
         context = Context() if chosen is None else chosen.copy()
         context.run(self._set_inside, True)
         return context
-
-
-def advance(steps: Evaluating, answer: object = None) -> Any:
-    """The request that waits for an answer, or at the end the `Evaluation`."""
-    try:
-        return steps.send(answer)
-    except StopIteration as end:
-        return end.value
 
 
 async def _in_time(answer: Awaitable[object], deadline: float) -> object:

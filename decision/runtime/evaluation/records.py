@@ -27,9 +27,14 @@ class RecordMaker:
         self._segments: dict[str, set[str]] = {name: set() for name in declared.policy.segments}
 
     def make(self, call: Call, mode: str, evaluation: Evaluation, seconds: float) -> Recorded:
-        id_, at, baseline, facts, _, subject, workspace, refs, question, _ = call
+        id_, at, baseline, facts, _, subject, workspace, refs, question = call[:9]
         value, proposed, reason = evaluation.value, evaluation.proposed, evaluation.reason._value_
         model, cost = (None, None) if evaluation.usage is None else _billing(evaluation.usage)
+        same, code, agreed = question.agree(baseline, value), question.encode(value), None
+        if proposed is value:
+            agreed, proposed = same, code
+        elif proposed is not None:
+            agreed, proposed = question.agree(baseline, proposed), question.encode(proposed)
         cell = _new(
             Cell,
             (
@@ -42,8 +47,8 @@ class RecordMaker:
                 model,
                 question.band(baseline),
                 question.band(value),
-                None if proposed is None else question.agree(baseline, proposed),
-                not question.agree(baseline, value),
+                agreed,
+                not same,
                 self._segments_of(facts) if self._segments else None,
             ),
         )
@@ -66,8 +71,8 @@ class RecordMaker:
                 mode,
                 reason,
                 question.encode(baseline),
-                None if proposed is None else question.encode(proposed),
-                question.encode(value),
+                proposed,
+                code,
                 evaluation.detail,
                 evaluation.override_reason,
             ),

@@ -132,8 +132,8 @@ class Committer:
             self._writer.report_failure(failures[-1], ())
         if stored and (served := [recorded for one, recorded in waiting if not one.settled]):
             self._writer.note_stored(served)
-        in_doubt = any(isinstance(failure, ConnectionLostError) for failure in failures)
         sent = stored or not all(isinstance(failure, _NOT_STORED) for failure in failures)
         for pending, recorded in waiting:
             if not (pending.deliver(stored) and stored) and sent:
+                in_doubt = any(isinstance(failure, ConnectionLostError) for failure in failures)
                 self._writer.retract(recorded.row, in_doubt=in_doubt)

@@ -8,7 +8,7 @@ from decision.core.call import Call
 from decision.core.pipeline import Evaluation
 from decision.core.request import Request
 from decision.core.vocabulary import Mode, Reason
-from decision.runtime.evaluation.evaluator import SATURATED, TIMED_OUT, Evaluator, advance
+from decision.runtime.evaluation.evaluator import SATURATED, TIMED_OUT, Evaluator
 from decision.runtime.evaluation.records import RecordMaker
 from decision.runtime.recording.outcomes import Outcomes
 from decision.runtime.recording.recorder import Recorder
@@ -29,11 +29,12 @@ class Active:
         self._store_timeout_s = evaluator.policy.store_timeout_ms / 1000
 
     def decide(self, call: Call, baseline: Any, outcomes: Outcomes) -> Steps[Decision[Any]]:
-        started, steps = monotonic(), self._evaluator.evaluate(call, Exception)
+        started = monotonic()
         try:
-            made = advance(steps)
-            if type(made) is Request:
-                made = advance(steps, (yield from self._ask(call, made)))
+            made = self._evaluator.evaluate(call, Exception)
+            if isinstance(made, Request):
+                answer = yield from self._ask(call, made)
+                made = self._evaluator.conclude(call, made, answer, Exception)
             recorded = self._records.make(call, "ACTIVE", made, monotonic() - started)
             stored = yield from self._recorder.commit(recorded, self._store_timeout_s)
         except BaseException:  # The caller was cancelled or interrupted.

@@ -29,7 +29,7 @@ from decision.runtime.serving.shadow import Input, Lane, call_of
 from decision.runtime.setup.plan import Plan
 from decision.runtime.threads.waiting import Steps
 
-_SHADOW = Mode.SHADOW  # Python 3.11 is slow to look up a member.
+_OFF, _SHADOW, _ACTIVE = Mode  # Python 3.11 is slow to look up a member.
 _INLINE_WAIT_S = 120
 _ILLEGAL_BASELINE = InvalidRequestError("the baseline is not a legal answer to the question")
 
@@ -43,6 +43,7 @@ class Refused(NamedTuple):
     reason: Reason
     workspace: str = DEFAULT_WORKSPACE
     raw: Input | None = None
+    unit: object = None
 
 
 class Intake:
@@ -72,23 +73,24 @@ class Intake:
         self._inline, self._tell_refusal = forced.inline, forced.refused
         self._lossless, self._pinned = forced.lossless or forced.inline, forced.mode is not None
         self._sample_rate = 1.0 if forced.lossless else declared.policy.sample_rate
-        self._waits_for_control = declared.mode is Mode.ACTIVE and not self._pinned
+        self._waits_for_control = declared.mode is _ACTIVE and not self._pinned
         self._control_deadline = monotonic() + declared.policy.store_timeout_ms / 1000
         self.follow(control.serving(plan))
 
     def follow(self, serving: Serving) -> None:
         self.serving = serving
-        self.off = serving.mode is Mode.OFF
+        self.off = serving.mode is _OFF
         if self.off:  # Else a backlog would keep the provider at work long after a kill.
             self.lane.abandon(begun=False)
         self._waits_for_control &= not (self.off or self._control.is_fresh())
-        self.may_serve = serving.mode is Mode.ACTIVE or self._waits_for_control
-        self.finish: Callable[[Any, Any, object, bool], Any]
+        self.may_serve = serving.mode is _ACTIVE or self._waits_for_control
+        self._samples = self._sample_rate < 1 and not self.may_serve
+        self.finish: Callable[[Any, Any, bool], Any]
         """Gives `Steps` to wait for, or else the `Decision`, but only where that is `wanted`."""
         self.finish = self._serve if self.may_serve else self._shadow
 
-    def take(self, bind: Binder | None, args: Any, kwargs: Any) -> tuple[Input | Refused, object]:
-        """A snapshot of the call's input, and its unit. With no `bind`, `args` are `decide`'s."""
+    def take(self, bind: Binder | None, args: Any, kwargs: Any) -> Input | Refused:
+        """A snapshot of the call's input. With no `bind`, `args` are `decide`'s."""
         try:
             if bind is None:
                 own, evidence, subject, workspace, unit, refs, question = args
@@ -98,16 +100,15 @@ class Intake:
                 facts, size, evidence, subject, workspace, unit = bind(*args, **kwargs)
                 refs = question = None
         except Exception as error:
-            return self._refuse(error), None
+            return self._refuse(error)
         tenant, key, ids = DEFAULT_WORKSPACE, None, None
         context = self._chosen_context() if self._context else None
         unit = subject if unit is None else unit
         try:
             if workspace is not None:
                 tenant = as_id(workspace) or tenant
-            rate = self._sample_rate
-            if rate < 1.0 and not self.may_serve and self._random() >= rate:
-                return Refused(Reason.SAMPLED_OUT, tenant), unit
+            if self._samples and self._random() >= self._sample_rate:
+                return Refused(Reason.SAMPLED_OUT, tenant, None, unit)
             if subject is not None:
                 key = as_id(subject) or None
             if refs is None and self._hooks.refs is not None:
@@ -118,15 +119,15 @@ class Intake:
                 evidence = _as_evidence(evidence)
             asked = self._question if question is None else self._checked(question)
             if size + len(evidence) > MAX_CHARS:
-                facts = snapshot(by_name(facts), evidence)
-            return (facts, evidence, key, tenant, ids, asked, context), unit
+                facts = snapshot(facts if type(facts) is dict else by_name(facts), evidence)
+            return (facts, evidence, key, tenant, ids, asked, context, unit)
         except Exception as error:
             asked = question if isinstance(question, type(self._question)) else self._question
             text = evidence if isinstance(evidence, str) else ""
-            raw = (facts, text, key, tenant, None, asked, context)
-            return self._refuse(error, tenant, raw), unit
+            raw = (facts, text, key, tenant, None, asked, context, unit)
+            return self._refuse(error, tenant)._replace(raw=raw, unit=unit)
 
-    def _shadow(self, taken: Any, baseline: Any, _: object, wanted: bool) -> Decision[Any] | None:
+    def _shadow(self, taken: Any, baseline: Any, wanted: bool) -> Decision[Any] | None:
         """Queues the call, or counts it as skipped."""
         lane = self.lane
         if type(taken) is tuple:
@@ -152,42 +153,40 @@ class Intake:
         lane.skip(taken.workspace, taken.reason)
         return Decision(self._ids.new(), baseline, _SHADOW, taken.reason) if wanted else None
 
-    def _serve(self, taken: Any, baseline: Any, unit: object, _: bool) -> Steps[Any]:
+    def _serve(self, taken: Any, baseline: Any, _: bool) -> Steps[Any]:
         """ACTIVE, if the rollout covers this call."""
         control = self._control
         if self._waits_for_control and control.untried and monotonic() < self._control_deadline:
             yield control.first_read(self._control_deadline)
         serving = self.serving
-        if serving.mode is Mode.OFF:
-            return Decision(None, baseline, Mode.OFF)
+        if serving.mode is _OFF:
+            return Decision(None, baseline, _OFF)
         valid = type(taken) is tuple
-        given, workspace = (taken, taken[3]) if valid else (taken.raw, taken.workspace)
+        workspace, given, unit = (taken[3], taken, taken[7]) if valid else taken[1:]
         if not (self._covers(serving, workspace, unit) and (self._pinned or control.is_fresh())):
             if valid and self._random() >= self._sample_rate:
                 taken = Refused(Reason.SAMPLED_OUT, workspace)
-            return self._shadow(taken, baseline, unit, True)
+            return self._shadow(taken, baseline, True)
         legal = given and _legal(given[5], baseline)
-        given = given or ({}, "", None, workspace, None, self._question, None)
-        call = call_of(self._ids.new(), self._now(), legal, given)
+        given = given or ({}, "", None, workspace, None, self._question, None, unit)
+        call = call_of(self._id_of(self._next_number()), self._now(), legal, given)
         if valid and legal is not None:
             return (yield from self._active.decide(call, baseline, self._outcomes))
         if valid:
             self._refuse(_ILLEGAL_BASELINE)
         return self._active.refuse(call, baseline)
 
-    def _refuse(
-        self, error: Exception, workspace: str = DEFAULT_WORKSPACE, raw: Input | None = None
-    ) -> Refused:
+    def _refuse(self, error: Exception, workspace: str = DEFAULT_WORKSPACE) -> Refused:
         ours = isinstance(error, InvalidRequestError)
         why = str(error) if ours else f"reading it raised {type(error).__name__}"
         if self._tell_refusal:
             self._tell_refusal(self._name, why)
         message = "%s: a call was skipped as INVALID_REQUEST: %s"
         self._warnings.warn(("invalid", self._name, why), message, self._name, why)
-        return Refused(Reason.INVALID_REQUEST, workspace, raw)
+        return Refused(Reason.INVALID_REQUEST, workspace)
 
     def _covers(self, serving: Serving, workspace: str, unit: object) -> bool:
-        if serving.mode is not Mode.ACTIVE:
+        if serving.mode is not _ACTIVE:
             return False
         if serving.workspaces is not None and workspace not in serving.workspaces:
             return False

@@ -21,23 +21,21 @@ from decision.core.vocabulary import Mode, Reason
 from decision.runtime.evaluation.evaluator import (
     SATURATED,
     TIMED_OUT,
-    Evaluating,
     Evaluator,
-    advance,
 )
 from decision.runtime.evaluation.records import RecordMaker
 from decision.runtime.recording.recorder import Recorder
 from decision.runtime.threads.pool import Pool
 from decision.store.db.bulk import ROWS_PER_YIELD
 
-Input = tuple[Facts, str, str | None, str, dict[str, str] | None, Question[Any], Context | None]
+Input = tuple[Facts, str, str | None, str, Any, Question[Any], Context | None, object]
 """A `Call` from its facts on. The caller's thread makes plain tuples, which are the cheapest."""
 
 _Job = tuple[int, float, Any, Input]
 """A call's number, time, baseline and input."""
 
-_Asking = tuple[int, Call, float, Evaluating, float]
-"""A call's number, the call, when it was begun, its evaluation under way, and its deadline."""
+_Asking = tuple[int, Call, float, Request]
+"""A call's number, the call, when it was begun, and what its provider is asked."""
 
 _SLOW_S = 0.0005
 _STUCK_S = 0.004
@@ -91,7 +89,7 @@ class Lane:
         """The dispatcher's visit. False once there is nothing left to watch."""
         with self._lock:
             for number, asked in self._asking.copy().items():
-                if asked[-1] <= now and self._asking.pop(number, None) is not None:
+                if asked[3].deadline <= now and self._asking.pop(number, None) is not None:
                     self._expired.append(asked)
                     self._overdue[number] = now
             sweep = not self._sweeping and bool(
@@ -162,8 +160,9 @@ class Lane:
         """Finishes, with no slot, the calls that timed out and those that can get no slot."""
         try:
             while self._expired:
-                number, call, started, steps, _ = self._expired.popleft()
-                self._finish(number, call, started, advance(steps, TIMED_OUT))
+                number, call, started, request = self._expired.popleft()
+                made = self._evaluator.conclude(call, request, TIMED_OUT, BaseException)
+                self._finish(number, call, started, made)
             while self._saturated(monotonic()) and self._work_off_one(has_slot=False):
                 pass
         finally:
@@ -177,18 +176,17 @@ class Lane:
             number, at, baseline, given = job = self.queue.popleft()
             self._in_hand[number] = (job, started)
         call = call_of(self._id_of(number), at, baseline, given)
-        steps = self._evaluator.evaluate(call, BaseException)
-        made = advance(steps)
+        made: Any = self._evaluator.evaluate(call, BaseException)
         if type(made) is Request:
             answer: object = SATURATED
             if has_slot:
-                self._asking[number] = (number, call, started, steps, made.deadline)
+                self._asking[number] = (number, call, started, made)
                 answer = self._evaluator.ask(call, made, BaseException)
                 if self._asking.pop(number, None) is None:
                     with self._lock:  # The dispatcher has timed it out.
                         del self._overdue[number]
                     return True
-            made = advance(steps, answer)
+            made = self._evaluator.conclude(call, made, answer, BaseException)
         self._finish(number, call, started, made)
         return True
 
@@ -209,4 +207,4 @@ class Lane:
 
 
 def call_of(id_: str, at: float, baseline: object, given: Input) -> Call:
-    return _new(Call, (id_, at, baseline, by_name(given[0]), *given[1:]))
+    return _new(Call, (id_, at, baseline, by_name(given[0])) + given[1:])  # noqa: RUF005 (faster)

@@ -43,6 +43,9 @@ class Bulk:
         if dialect == "postgresql" and len(rows) > 1:
             yield self.sql(dialect, None), (to_json(rows).decode(),)
             return
+        if len(rows) == 1:  # As for an ACTIVE call on its own.
+            yield self.sql(dialect, 1), tuple(rows[0])
+            return
         for left in yielding(rows):
             while left:
                 # Powers of two keep the number of distinct statements small enough to cache.

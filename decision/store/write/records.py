@@ -58,7 +58,7 @@ class Inserter:
             [
                 (_RECEIPTS, [receipt] if receipt else []),
                 (_CELLS, new_cells),
-                (_RECORDS, [row for row, _ in records]),
+                (_RECORDS, [one.row for one in records]),
                 (COUNTS, counts),
             ],
         )
@@ -108,11 +108,12 @@ def _count(
     """The rollup's rows, in the one order that all writers lock them in, and their cells."""
     sums: dict[tuple[int, int], list[int]] = {}
     cells: dict[int, Cell] = {}
-    for row, cell in records:
+    for one in records:
+        row = one.row
         key = (row.cell_id, row.created_us // HOUR_US)
         if (total := sums.get(key)) is None:
             total = sums[key] = [0, 0]
-            cells[row.cell_id] = cell
+            cells[row.cell_id] = one.cell
         total[0] += 1
         total[1] += row.cost_micros or 0
     for (cell, hour), calls in skips.items():

@@ -84,6 +84,11 @@ def print_report(report: Report, as_json: bool) -> None:
     )
     if report.versions[1:]:
         _print_first(out, ["Version", *parts], [_part(v.version, v) for v in report.versions])
+    _print_first(
+        out,
+        ["Note", "Times", "Last seen"],
+        [[one.text, one.count, f"{one.last_seen:%Y-%m-%d %H:%M}"] for one in report.notes],
+    )
     out.print()
     print_verdict(out, report)
 

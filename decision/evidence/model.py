@@ -230,6 +230,17 @@ class Calibration(Figures):
     thresholds: list[ThresholdFigures]
 
 
+class Note(Figures):
+    """Something that happened, such as an error at one place. `count` is since `first_seen`."""
+
+    kind: str
+    key: str
+    text: str
+    count: int
+    first_seen: datetime
+    last_seen: datetime
+
+
 class Report(Summary):
     """All that is known about a scenario.
 
@@ -247,3 +258,5 @@ class Report(Summary):
     latency: Latency
     cost: Cost
     calibration: Calibration
+    notes: list[Note]
+    """Of the version that is judged, most frequent first."""

@@ -25,6 +25,7 @@ from decision.evidence.model import (
     Verdict,
     VersionFigures,
 )
+from decision.evidence.notes import notes_of
 from decision.evidence.rollup import Tallies, read_history, read_window, tallies_of
 from decision.evidence.scope import Window, scope_of
 from decision.evidence.sums import TrialBuilder, counts_of
@@ -96,6 +97,7 @@ def build_report(
         latency=_latency(declared, [row[0] for row in latest], versions[0].reasons),
         cost=_cost(sum(row.cost_micros for row in window), summary["recorded"]),
         calibration=Curve(declared, latest, labelled, basis).calibration(),
+        notes=notes_of(db, scope, declared.version),
     )
 
 

@@ -16,7 +16,7 @@ from decision.store.db.engines import parse_url
 from decision.store.db.errors import SchemaError as SchemaError
 from decision.store.tables import ADDITION_TABLE, PREFIX, VERSION_TABLE, metadata
 
-REVISIONS = ("0001",)
+REVISIONS = ("0001", "0001.1")
 """Oldest first. Listed here so that a store that is up to date never loads Alembic.
 
 One with a dot, such as `0001.1`, only adds, so any release that knows its first number runs on it.

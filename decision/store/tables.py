@@ -170,6 +170,20 @@ count = Table(
     sqlite_with_rowid=False,
 )
 
+note = Table(
+    "decision_note",
+    metadata,
+    # The columns of `core.notes.Topic`. MySQL reserves the word `key`.
+    Column("scenario", key(128), primary_key=True),
+    Column("version", key(16), primary_key=True),
+    Column("kind", key(32), primary_key=True),
+    Column("what", key(200), primary_key=True),
+    Column("workspace", key(128), primary_key=True),
+    required("n", BigInteger),
+    required("first_us", BigInteger),
+    required("last_us", BigInteger),
+)
+
 outcome = Table(
     "decision_outcome",
     metadata,

@@ -86,7 +86,7 @@ def test_eight_upgrades_at_once_all_succeed(empty_url):
         schema.check(db)
         with db.read() as connection:
             versions = connection.exec_driver_sql("SELECT * FROM decision_alembic_version")
-            assert versions.all() == [schema.REVISIONS[-1:]]
+            assert versions.all() == [schema.REVISIONS[:1]]
 
 
 @on("postgresql", "mariadb")

@@ -36,6 +36,14 @@ def test_a_second_upgrade_changes_nothing(db):
     assert schema.upgrade(db) is False
 
 
+def test_an_upgrade_that_was_cut_short_goes_on(db):
+    with db.write() as connection:
+        connection.exec_driver_sql(f"DELETE FROM {tables.ADDITION_TABLE}")
+    assert schema.upgrade(db) is True
+    assert schema.revision(db) == schema.REVISIONS[-1]
+    assert differences(db, tables.metadata, include_name=not_alembics) == []
+
+
 def test_a_database_with_no_tables_is_told_to_upgrade(empty_url):
     db = Database(empty_url)
     with pytest.raises(schema.SchemaError, match="run `decision db upgrade`"):

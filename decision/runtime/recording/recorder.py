@@ -6,6 +6,8 @@ from collections.abc import Callable
 from time import monotonic
 
 from decision.core.errors import StoreError
+from decision.core.notes import MAX_KEY, NoteKind, Topic
+from decision.core.record import Declaration
 from decision.runtime.fork_check import fork_check
 from decision.runtime.ids import Ids
 from decision.runtime.logs import Warnings
@@ -14,6 +16,7 @@ from decision.runtime.recording.writer import HELD, Writer
 from decision.runtime.setup.resolved import Setup
 from decision.runtime.threads.waiting import on_event_loop
 from decision.store.rows import LabelRow, OutcomeRow
+from decision.store.write.notes import Seen
 
 _LABEL_WAIT_S = 30
 
@@ -40,6 +43,16 @@ class Recorder:
             raise StoreError(
                 f"{row.scenario}: too many labels are waiting for the database; try again"
             )
+
+    def note(
+        self, declared: Declaration, workspace: str, kind: NoteKind, key: str, n: int = 1
+    ) -> None:
+        """Counts something for the report. It never waits. See `Topic` for what a key may be."""
+        if not key.isprintable():
+            key = ascii(key)
+        topic = Topic(declared.scenario, declared.version, kind.value, key[:MAX_KEY], workspace)
+        now_us = self.setup.clock.micros()
+        self.writer.add_note(topic, Seen(n, now_us, now_us))
 
     def outcome(self, row: OutcomeRow, written: bool) -> None:
         """`written` says that it went in with the host's transaction, and is yet to be counted."""

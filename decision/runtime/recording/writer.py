@@ -1,4 +1,4 @@
-"""Stores SHADOW records, skip counts, outcomes and labels in the background, in batches.
+"""Stores SHADOW records, skip counts, notes, outcomes and labels in the background, in batches.
 
 While the database is away it holds on to a bounded number of each, and keeps trying.
 """
@@ -6,11 +6,13 @@ While the database is away it holds on to a bounded number of each, and keeps tr
 import threading
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from itertools import count, islice
 from time import monotonic
 from typing import Any
 
 from decision.core.clock import HOUR_US
+from decision.core.notes import OTHER, Topic
 from decision.core.vocabulary import DEFAULT_WORKSPACE, Reason
 from decision.runtime.logs import Warnings, cause
 from decision.runtime.recording.batches import Batch, store_each
@@ -21,14 +23,16 @@ from decision.store.db.bulk import yielding
 from decision.store.db.errors import RowsRejectedError
 from decision.store.rows import Cell, LabelRow, OutcomeRow, Recorded, RecordRow
 from decision.store.write.labels import store_early_labels
+from decision.store.write.notes import NoteInserter, Seen, add_seen
 from decision.store.write.outcomes import store_outcomes
-from decision.store.write.records import Inserter, Receipt, Skips, retract
+from decision.store.write.records import Inserter, Receipt, retract
 
 HELD = 20_000
 """How many records are held, and a fifth of how many outcomes and labels."""
 
 RECORDS, SKIP_COUNTS = "records", "counts of skipped calls"
 _OUTCOMES, _LABELS, _RETRACTIONS = "outcomes", "labels", "retractions"
+_NOTES = "notes"
 _STAGES = {_OUTCOMES: "outcome", _LABELS: "label", _RETRACTIONS: "store"}
 
 _BATCH = 1024
@@ -51,6 +55,8 @@ class Writer:
         self._retractions: deque[RecordRow] = deque()
         self._lock = threading.Lock()
         self._skips: Counter[tuple[Cell, int]] = Counter()
+        self._notes: dict[Topic, Seen] = {}
+        self._note_inserter = NoteInserter(setup.db)
         self._held: deque[Batch] = deque()
         self._late_writes, self._unmatched = LateWrites(setup.db), Unmatched(setup.db)
         self._matched_at = 0.0
@@ -85,6 +91,13 @@ class Writer:
                 cell = cell._replace(workspace=DEFAULT_WORKSPACE)
             self._skips[cell, hour] += calls
         self._metrics.count(cell, calls)
+        self._alert()
+
+    def add_note(self, topic: Topic, seen: Seen) -> None:
+        with self._lock:
+            if len(self._notes) >= HELD and topic not in self._notes:
+                topic = topic._replace(key=OTHER, workspace=DEFAULT_WORKSPACE)
+            add_seen(self._notes, topic, seen)
         self._alert()
 
     def add_outcome(self, row: OutcomeRow) -> None:
@@ -196,6 +209,9 @@ class Writer:
                 if self._skips:
                     self._held.append(Batch(SKIP_COUNTS, list(self._skips.items())))
                     self._skips = Counter()
+                if self._notes:
+                    self._held.append(Batch(_NOTES, list(self._notes.items())))
+                    self._notes = {}
             self._store_held()
         self._drain(_OUTCOMES, self._outcomes)
         self._drain(_LABELS, self.labels)
@@ -222,6 +238,10 @@ class Writer:
                 self._metrics.failed(row.scenario, stage)
             elif batch.kind == RECORDS:
                 self._lose(row)
+            elif batch.kind == _NOTES:
+                topic, seen = row
+                if topic.workspace != DEFAULT_WORKSPACE:
+                    self.add_note(topic._replace(workspace=DEFAULT_WORKSPACE), seen)
             else:
                 (cell, hour), calls = row
                 # The workspace is the one part of a count that comes from the caller.
@@ -231,13 +251,15 @@ class Writer:
 
     def _store(self, batch: Batch) -> None:
         if batch.kind == RECORDS:
-            self._insert_once(batch, batch.rows, {})
+            self._insert_once(batch, partial(self._inserter.insert, batch.rows, {}))
             self.failing = False
             self.note_stored(batch.rows)
             for some in yielding(batch.rows):
                 self._metrics.recorded(some)
         elif batch.kind == SKIP_COUNTS:
-            self._insert_once(batch, (), dict(batch.rows))
+            self._insert_once(batch, partial(self._inserter.insert, (), dict(batch.rows)))
+        elif batch.kind == _NOTES:
+            self._insert_once(batch, partial(self._note_inserter.insert, batch.rows))
         elif batch.kind == _OUTCOMES:
             self._store_outcomes(batch.rows)
         elif batch.kind == _LABELS:
@@ -245,14 +267,14 @@ class Writer:
         else:
             retract(self._db, batch.rows)
 
-    def _insert_once(self, batch: Batch, records: Sequence[Recorded], skips: Skips) -> None:
+    def _insert_once(self, batch: Batch, insert: Callable[[Receipt], None]) -> None:
         if batch.receipt is None:
             number = next(self._receipts)
             if not number % _RECEIPTS_KEPT:
                 self._inserter.forget_receipts(self._name, number - _RECEIPTS_KEPT)
             batch.receipt = Receipt(self._name, number, self._clock.micros())
         try:
-            self._inserter.insert(records, skips, batch.receipt)
+            insert(batch.receipt)
         except RowsRejectedError:
             if not self._inserter.landed(batch.receipt):  # An earlier try, unconfirmed.
                 raise

@@ -1,0 +1,47 @@
+"""Counted notes: things that happened to a scenario's version, and that its report should tell."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+MAX_KEY = 200
+MOST_KEYS = 100
+"""For one kind in one version. Later ones are counted together, as `OTHER`."""
+
+OTHER = "(other)"
+
+
+class NoteKind(StrEnum):
+    PROVIDER_ERROR = "provider_error"
+    GUARD_ERROR = "guard_error"
+    OVERRIDE_ERROR = "override_error"
+    LEGACY_ERROR = "legacy_error"
+    MISSING_FACT = "missing_fact"
+    WORKER_VANISHED = "worker_vanished"
+
+
+_HEADINGS: dict[str, str] = {
+    NoteKind.PROVIDER_ERROR: "The provider raised",
+    NoteKind.GUARD_ERROR: "A guard raised",
+    NoteKind.OVERRIDE_ERROR: "The override raised",
+    NoteKind.LEGACY_ERROR: "The legacy function raised",
+    NoteKind.MISSING_FACT: "Calls lacked the fact",
+    NoteKind.WORKER_VANISHED: "A worker vanished",
+}
+
+
+class Topic(NamedTuple):
+    """What a note counts. `key` comes from code, such as a class's name: never from a call's data.
+
+    An empty `workspace` stands for something that concerns them all.
+    """
+
+    scenario: str
+    version: str
+    kind: str
+    key: str
+    workspace: str
+
+
+def sentence(kind: str, key: str) -> str:
+    """A kind that only a later release knows is shown by its name."""
+    return f"{_HEADINGS.get(kind) or kind.replace('_', ' ').capitalize()} {key}".strip()

@@ -1,0 +1,24 @@
+"""The counted notes of a report."""
+
+from decision.core.clock import from_micros
+from decision.core.notes import sentence
+from decision.evidence.model import Note
+from decision.store.db.database import Database
+from decision.store.read.counts import Scope
+from decision.store.read.notes import read_notes
+
+
+def notes_of(db: Database, scope: Scope, version: str) -> list[Note]:
+    """Those that were seen in the time range, or on both sides of it."""
+    return [
+        Note(
+            kind=one.kind,
+            key=one.key,
+            text=sentence(one.kind, one.key),
+            count=one.n,
+            first_seen=from_micros(one.first_us),
+            last_seen=from_micros(one.last_us),
+        )
+        for one in read_notes(db, scope.scenario, version, scope.workspace)
+        if one.last_us >= scope.since_us and one.first_us < scope.until_us
+    ]

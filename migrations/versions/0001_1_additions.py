@@ -1,0 +1,59 @@
+"""Additions that workers of 0.1.0 can run beside.
+
+MySQL commits each statement, so every step passes over what a run that was cut short has made.
+"""
+
+from typing import Any
+
+from alembic import context, op
+from sqlalchemy import BigInteger, Column, String, inspect
+
+revision = "0001.1"
+down_revision = None
+
+# `Ab`, `ab` and `ab ` must stay distinct. Each server reads its own comment and skips the other.
+EXACT_TEXT = "utf8mb4 /*M! COLLATE utf8mb4_nopad_bin */ /*!80017 COLLATE utf8mb4_0900_bin */"
+
+
+def key(length: int) -> Any:
+    return String(length).with_variant(String(length, collation="C"), "postgresql")
+
+
+def required(name: str, type_: Any, **options: Any) -> Column[Any]:
+    return Column(name, type_, nullable=False, **options)
+
+
+def create(name: str, *columns: Column[Any]) -> None:
+    """Its indexes are steps of their own: see `add_index`."""
+    if context.is_offline_mode() or not inspect(op.get_bind()).has_table(name):
+        op.create_table(name, *columns, mysql_charset=EXACT_TEXT, mysql_engine="InnoDB")
+
+
+def add_column(table: str, column: Column[Any]) -> None:
+    if column.name not in _names("get_columns", table):
+        op.add_column(table, column)
+
+
+def add_index(name: str, table: str, *columns: str) -> None:
+    if name not in _names("get_indexes", table):
+        op.create_index(name, table, list(columns))
+
+
+def _names(listing: str, table: str) -> set[str]:
+    if context.is_offline_mode():
+        return set()
+    return {one["name"] for one in getattr(inspect(op.get_bind()), listing)(table)}
+
+
+def upgrade() -> None:
+    create(
+        "decision_note",
+        Column("scenario", key(128), primary_key=True),
+        Column("version", key(16), primary_key=True),
+        Column("kind", key(32), primary_key=True),
+        Column("what", key(200), primary_key=True),
+        Column("workspace", key(128), primary_key=True),
+        required("n", BigInteger),
+        required("first_us", BigInteger),
+        required("last_us", BigInteger),
+    )

@@ -45,6 +45,7 @@ class Reason(StrEnum):
     DROPPED = "DROPPED"
     INVALID_REQUEST = "INVALID_REQUEST"
     STORE_FAILED = "STORE_FAILED"
+    LEGACY_RAISED = "LEGACY_RAISED"
 
 
 class Outcome(StrEnum):
@@ -56,7 +57,15 @@ class Outcome(StrEnum):
     OBSERVED = "OBSERVED"
 
 
-SKIPS = frozenset({Reason.SAMPLED_OUT, Reason.DROPPED, Reason.INVALID_REQUEST, Reason.STORE_FAILED})
+SKIPS = frozenset(
+    {
+        Reason.SAMPLED_OUT,
+        Reason.DROPPED,
+        Reason.INVALID_REQUEST,
+        Reason.STORE_FAILED,
+        Reason.LEGACY_RAISED,
+    }
+)
 """Calls that are counted but leave no record."""
 
 DECLINES = frozenset({Reason.ABSTAIN, Reason.BASELINE, Reason.UNAVAILABLE, Reason.BUDGET_DENIED})

@@ -17,6 +17,7 @@ _HEADLINES = {
     Cause.NO_RECORDS: "No records yet",
     Cause.CALLS_LOST: "Too many calls failed",
     Cause.NO_PROPOSALS: "No proposals yet",
+    Cause.NO_ANSWER: "Too many calls unanswered",
     Cause.NO_CHANGES: "No differences yet",
     Cause.FEW_RECORDS: "Needs more traffic",
     Cause.FEW_LABELS: "Needs more labels",
@@ -42,6 +43,7 @@ MEANINGS = {
     Reason.DROPPED: "the queue was full",
     Reason.INVALID_REQUEST: "an illegal baseline or input",
     Reason.STORE_FAILED: "the record could not be written",
+    Reason.LEGACY_RAISED: "the legacy function raised",
 }
 
 _COMMAND = re.compile(r": (?:use the review queue, or )?(decision (?:label|roll\w+|resume)\b.*)$")

@@ -8,7 +8,7 @@ from decision.core.vocabulary import FAULTS, SKIPS, Mode, Outcome, Reason
 from decision.evidence.gain import Results, Trial
 from decision.store.tallies import CALLS, RETRIED, Result, label_tally
 
-LOST = (FAULTS | SKIPS | {Reason.BUDGET_DENIED}) - {Reason.SAMPLED_OUT}
+LOST = (FAULTS | SKIPS | {Reason.BUDGET_DENIED}) - {Reason.SAMPLED_OUT, Reason.LEGACY_RAISED}
 """Calls that the new logic should have answered and did not. They are no random sample."""
 
 

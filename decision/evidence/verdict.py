@@ -11,6 +11,7 @@ from decision.core.record import Declaration
 from decision.core.vocabulary import Reason
 from decision.evidence.gain import RISK, Results, Trial, gain_of, labels_needed, records_needed
 from decision.evidence.model import Cause, Evidence, Gain, Judgment, Labels, Verdict
+from decision.evidence.replacing import gap_in
 from decision.evidence.rollup import Tallies, read_history
 from decision.evidence.sums import LOST, SegmentKey, Sums, counts_of, models_of, trial_of
 from decision.store.db.database import Database
@@ -64,6 +65,7 @@ def judge(declared: Declaration, history: Tallies) -> Judgment:
         or case.worse_in_a_segment(segment_gains(history.segments))
         or case.calls_lost()
         or case.nothing_to_judge()
+        or _unanswered(history.whole, case.gain, margin)
         or case.good_enough()
         or case.undecided()
     )
@@ -97,6 +99,11 @@ def _too_new(declared: Declaration) -> _Finding | None:
         return None
     sentence = "A later release declared this version, with a question that this one cannot judge."
     return _Finding(Cause.TOO_NEW, sentence, "Upgrade the shadow-decision package.")
+
+
+def _unanswered(sums: Sums, gain: Gain, margin: float) -> _Finding | None:
+    gap = gap_in(sums, gain.low, margin)
+    return gap and _Finding(Cause.NO_ANSWER, *gap)
 
 
 @dataclass(frozen=True, slots=True)

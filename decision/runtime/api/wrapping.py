@@ -76,7 +76,11 @@ def _blocking(handle: Handle, function: Any, bind: Binder, whole: bool) -> Any:
                 return function(*args, **kwargs)
             return Decision(None, function(*args, **kwargs), Mode.OFF)
         taken = intake.take(bind, args, kwargs)
-        baseline = function(*args, **kwargs)
+        try:
+            baseline = function(*args, **kwargs)
+        except Exception as error:
+            intake.raised(taken, error)
+            raise
         if (made := intake.finish(taken, baseline, whole)) is None:
             return baseline
         made = made if type(made) is Decision else run_blocking(made)
@@ -92,7 +96,11 @@ def _awaiting(handle: Handle, function: Any, bind: Binder, whole: bool) -> Any:
                 return await function(*args, **kwargs)
             return Decision(None, await function(*args, **kwargs), Mode.OFF)
         taken = intake.take(bind, args, kwargs)
-        baseline = await function(*args, **kwargs)
+        try:
+            baseline = await function(*args, **kwargs)
+        except Exception as error:
+            intake.raised(taken, error)
+            raise
         if (made := intake.finish(taken, baseline, whole)) is None:
             return baseline
         made = made if type(made) is Decision else await run_awaiting(made)

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable
 from contextvars import Context
+from functools import partial
 from random import Random
 from time import monotonic, sleep
 from typing import Any, NamedTuple
 
+from decision.core.notes import NoteKind
 from decision.core.questions import Question
 from decision.core.snapshot import (
     MAX_CHARS,
@@ -63,6 +65,7 @@ class Intake:
         self.here, self._warnings, self._ids = recorder.here, recorder.warnings, recorder.ids
         self._name, self._question = declared.scenario, declared.question
         self._outcomes = Outcomes(self._name, recorder)
+        self._note = partial(recorder.note, declared)
         self._bucket = bucketer(self._name)
         # Its own generator: drawing from the global one would change the host's seeded runs.
         self._random = Random().random
@@ -126,6 +129,18 @@ class Intake:
             text = evidence if isinstance(evidence, str) else ""
             raw = (facts, text, key, tenant, None, asked, context, unit)
             return self._refuse(error, tenant)._replace(raw=raw, unit=unit)
+
+    def raised(self, taken: Any, error: Exception) -> None:
+        """In place of `finish`: counts a call whose legacy function raised, by class alone."""
+        valid = type(taken) is tuple
+        workspace = taken[3] if valid else taken.workspace
+        if self._samples:
+            left_out = not valid and taken.reason is Reason.SAMPLED_OUT
+        else:
+            left_out = self._random() >= self._sample_rate
+        self.lane.skip(workspace, Reason.SAMPLED_OUT if left_out else Reason.LEGACY_RAISED)
+        if not left_out:
+            self._note(workspace, NoteKind.LEGACY_ERROR, type(error).__name__)
 
     def _shadow(self, taken: Any, baseline: Any, wanted: bool) -> Decision[Any] | None:
         """Queues the call, or counts it as skipped."""

@@ -31,6 +31,7 @@ def _stop_servers_at_the_end():
         yield
 
 
+@pytest.hookimpl(tryfirst=True)  # Before `-m` reads the marks.
 def pytest_collection_modifyitems(items):
     """PgBouncer and MySQL proper are for the tests that are about the database."""
 
@@ -44,6 +45,10 @@ def pytest_collection_modifyitems(items):
         )
 
     items[:] = filter(is_wanted, items)
+    for item in items:
+        limit = item.get_closest_marker("timeout")
+        if "llama" in item.fixturenames or (limit and limit.args[0] >= 900):
+            item.add_marker("slow")
 
 
 @pytest.fixture(params=["sqlite", *databases.SERVERS, *databases.OWN_SERVERS])

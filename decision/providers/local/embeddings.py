@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -34,10 +34,7 @@ class Embedder:
         options.log_severity_level = 4
         self._session = onnxruntime.InferenceSession(network, options, ["CPUExecutionProvider"])
         self._inputs = [entry.name for entry in self._session.get_inputs()]
-        specification = tokenizers.Tokenizer.from_str(tokenizer.decode())
-        specification.padding = None
-        specification.truncation = tokenizers.Truncation(MAX_TOKENS)
-        self._compiled = specification.compile()
+        self._encoder = _encoder(tokenizers, tokenizer.decode())
 
     @classmethod
     def fetch(cls, name: str) -> Self:
@@ -81,7 +78,7 @@ class Embedder:
 
     def _tokens(self, text: str) -> list[int]:
         # The tokenizer refuses lone surrogates.
-        return self._compiled.encode(text[:_MAX_CHARS].encode(errors="replace").decode()).ids
+        return list(self._encoder.encode(text[:_MAX_CHARS].encode(errors="replace").decode()).ids)
 
     def _run(self, tokens: list[list[int]]) -> Floats:
         ids = np.array(tokens, np.int64)
@@ -95,6 +92,17 @@ class Embedder:
         lengths = np.linalg.norm(pooled, axis=1, keepdims=True).clip(1e-12)
         vectors: Floats = pooled * (_LENGTH / lengths)
         return vectors
+
+
+def _encoder(tokenizers: Any, specification: str) -> Any:
+    """Both of the library's interfaces, since litellm and others hold it below 1.0."""
+    tokenizer = tokenizers.Tokenizer.from_str(specification)
+    if hasattr(tokenizer, "compile"):
+        tokenizer.padding, tokenizer.truncation = None, tokenizers.Truncation(MAX_TOKENS)
+        return tokenizer.compile()
+    tokenizer.no_padding()
+    tokenizer.enable_truncation(MAX_TOKENS)
+    return tokenizer
 
 
 def _read(model: str, *names: str) -> bytes:

@@ -8,6 +8,7 @@ from decision.cli.common import StoreOptions, console, json_option, print_json, 
 from decision.cli.report import print_verdict, version_option
 from decision.evidence.gate import gate as judge
 from decision.evidence.model import Verdict
+from decision.rollout.report import advised, state_of
 
 EXIT_STATUS = {Verdict.PASS: 0, Verdict.FAIL: 1, Verdict.INSUFFICIENT: 3}
 
@@ -24,8 +25,10 @@ def gate(scenario: str, version: str | None, store: StoreOptions, as_json: bool)
     """
     with store.open() as db:
         judgment = judge(db, scenario, version=version)
+        state = state_of(db, judgment)
+    judgment = advised(judgment, state)
     if as_json:
         print_json(judgment)
     else:
-        print_verdict(console(), judgment)
+        print_verdict(console(), judgment, state)
     sys.exit(EXIT_STATUS[judgment.verdict])

@@ -1,6 +1,8 @@
 """`decision rollout`, `rollback`, `kill` and `resume`."""
 
 import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import click
@@ -8,6 +10,7 @@ import click
 from decision.cli.common import StoreOptions, json_option, print_json, store_options
 from decision.cli.report import version_option
 from decision.cli.status import describe_state
+from decision.core.errors import StoreError
 from decision.core.vocabulary import Mode
 from decision.rollout import commands
 from decision.rollout.audit import AuditEntry
@@ -40,7 +43,7 @@ def rollout(only_workspace: list[str], store: StoreOptions, as_json: bool, **ask
 @json_option
 def rollback(scenario: str, reason: str, store: StoreOptions, as_json: bool) -> None:
     """Put a scenario back in SHADOW on every worker."""
-    with store.open() as db:
+    with _storing("rollback", store) as db:
         _print(db, commands.rollback(db, scenario, reason=reason), as_json)
     if not as_json:
         export = f"decision export {shlex.quote(scenario)} --served-changes --all-workspaces"
@@ -54,7 +57,7 @@ def rollback(scenario: str, reason: str, store: StoreOptions, as_json: bool) -> 
 @json_option
 def kill(scenario: str | None, reason: str, store: StoreOptions, as_json: bool) -> None:
     """Turn a scenario OFF on every worker, or every scenario. This beats all other settings."""
-    with store.open() as db:
+    with _storing("kill", store) as db:
         _print(db, commands.kill(db, scenario, reason=reason), as_json)
 
 
@@ -65,12 +68,30 @@ def kill(scenario: str | None, reason: str, store: StoreOptions, as_json: bool) 
 @json_option
 def resume(scenario: str | None, reason: str, store: StoreOptions, as_json: bool) -> None:
     """End a kill, in SHADOW."""
-    with store.open() as db:
-        _print(db, commands.resume(db, scenario, reason=reason), as_json)
+    with _storing("resume", store) as db:
+        try:
+            _print(db, commands.resume(db, scenario, reason=reason), as_json)
+        except commands.NotKilledError as error:
+            # No failure: a script may resume just in case.
+            if as_json:
+                print_json({"database": db.shown_url, "scenario": scenario, "action": None})
+            else:
+                click.echo(f"{error} Database: {db.shown_url}")
+
+
+@contextmanager
+def _storing(action: str, store: StoreOptions) -> Iterator[Database]:
+    try:
+        with store.open() as db:
+            yield db
+    except StoreError as error:
+        raise StoreError(commands.not_stored(action, error)) from None
 
 
 def _print(db: Database, entry: AuditEntry, as_json: bool) -> None:
-    killed = [name for name, row in read_controls(db).items() if row.mode is Mode.OFF]
+    killed = []
+    with suppress(StoreError):  # The change itself is stored by now.
+        killed = [name for name, row in read_controls(db).items() if row.mode is Mode.OFF]
     if as_json:
         print_json({"database": db.shown_url, **dict(entry)})
         return

@@ -58,12 +58,14 @@ def _describe_change(change: AuditEntry) -> str:
 
 def _print_scenario(out: Console, one: ScenarioStatus, *, every_worker: bool) -> None:
     out.print(f"{one.scenario}: {describe_state(one)}", style="bold", soft_wrap=True)
-    obeyed = sum(worker.obeyed for worker in one.workers)
+    obeyed = sum(worker.obeyed and not worker.kill_file for worker in one.workers)
     running = f"{obeyed} of {len(one.workers)} workers obey" if one.workers else "no worker running"
     out.print(f"  version {one.version},", verdict_text(one.verdict), f"({running})")
     for worker in one.workers:
         other = f", on version {worker.version}" if worker.version != one.version else ""
         if every_worker or other or not worker.obeyed or worker.mode is not one.mode:
-            state = f"{describe_state(worker)}{other}, {'obeyed' if worker.obeyed else 'BEHIND'}"
+            how = "kill file" if worker.kill_file else "obeyed" if worker.obeyed else "BEHIND"
+            state = f"{describe_state(worker)}{other}, {how}"
             out.print(f"  {worker.host} pid {worker.pid}: {state}", soft_wrap=True)
-    out.print(f"  Next: {one.next_step}\n", soft_wrap=True)
+    for sentence in filter(None, [one.served, one.warning, f"Next: {one.next_step}\n"]):
+        out.print(f"  {sentence}", soft_wrap=True)

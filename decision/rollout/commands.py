@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import TypedDict, Unpack
 
 from decision.core.clock import SYSTEM_CLOCK, Clock
-from decision.core.errors import DecisionError, InputError
+from decision.core.errors import DecisionError, InputError, StoreError
 from decision.core.questions import finite_number, storable
 from decision.core.record import Declaration
 from decision.core.settings import suggestion
@@ -32,6 +32,14 @@ class RolloutRefusedError(DecisionError):
     """The evidence, or a kill, does not allow this rollout."""
 
 
+class StateChangedError(RolloutRefusedError):
+    """What is served has changed since the author of this change looked at it."""
+
+
+class NotKilledError(StateChangedError):
+    """There is no kill to end."""
+
+
 class Author(TypedDict, total=False):
     """Why a change is made, by whom (by default this process's user), and by which clock."""
 
@@ -48,12 +56,14 @@ def rollout(
     force: bool = False,
     version: str | None = None,
     workspaces: Collection[str] | None = None,
+    revision: int | None = None,
     **by: Unpack[Author],
 ) -> AuditEntry:
     """Serves a version to `percent` of the units, in the named workspaces or in all.
 
     To reach anyone who is not served now takes a PASS over all workspaces, or `force`. Nothing
-    overrides a kill. Raises `RolloutRefusedError`.
+    overrides a kill, nor a change since the `revision` that the author saw. Raises
+    `RolloutRefusedError`.
     """
     wanted = Serving(Mode.ACTIVE, _checked_percent(percent), _checked_workspaces(workspaces))
     if not wanted.percent:
@@ -67,6 +77,7 @@ def rollout(
             _require_known(wanted.workspaces, catalog.workspaces(db, scenario))
     with _changing(db, **by) as change:
         change.refuse_if_killed(declared)
+        change.refuse_if_changed(scenario, revision)
         now = serving(scenario, declared.mode, declared.version, change.controls)
         widens = _reaches_more(wanted, now)
         forced = widens and judgment.verdict is not Verdict.PASS
@@ -104,20 +115,35 @@ def kill(db: Database, scenario: str | None = None, **by: Unpack[Author]) -> Aud
     return _with_evidence(db, entry, declared)
 
 
-def resume(db: Database, scenario: str | None = None, **by: Unpack[Author]) -> AuditEntry:
-    """Ends a kill in SHADOW. A scenario's own kill and the fleet's are ended separately."""
+def resume(
+    db: Database, scenario: str | None = None, *, revision: int | None = None, **by: Unpack[Author]
+) -> AuditEntry:
+    """Ends a kill in SHADOW. A scenario's own kill and the fleet's are ended separately.
+
+    Raises `NotKilledError`, or `StateChangedError` after a change since `revision`.
+    """
     declared = None if scenario is None else catalog.current(db, scenario)
     with _changing(db, **by) as change:
-        state = change.state_of(scenario or FLEET, declared)
+        state = change.state_of(scenario or FLEET)
         if state.mode is not Mode.OFF:
             if change.state_of(FLEET).mode is Mode.OFF:
                 raise InputError("the whole fleet is killed; end that with: decision resume")
-            return change.note("resume", state)
+            raise NotKilledError(f"{scenario or 'The fleet'} is not killed, so nothing was changed.")
+        change.refuse_if_changed(scenario or FLEET, revision)
         if scenario is None:
             for name in change.active_scenarios():
                 change.write("resume", _stopped(change.state_of(name), Mode.SHADOW))
         entry = change.write("resume", _stopped(state, Mode.SHADOW))
     return _with_evidence(db, entry, declared)
+
+
+def not_stored(action: str, error: StoreError) -> str:
+    """What to tell someone whose change the store did not take."""
+    other_way = " To stop without the store, create the kill-file or set DECISION_MODE=OFF."
+    return (
+        f"The {action} could not be stored, so take it that nothing has changed: {error}."
+        f"{other_way if action in ('kill', 'rollback') else ''}"
+    )
 
 
 def trip(
@@ -142,11 +168,9 @@ class _Change(control.Change):
     reason: str
     now_us: int
 
-    def state_of(self, scenario: str, declared: Declaration | None = None) -> Control:
-        """The scenario's row. Without one, SHADOW, or what `declared` serves by configuration."""
+    def state_of(self, scenario: str) -> Control:
+        """The scenario's row. Without one, SHADOW."""
         blank = Control(scenario, Mode.SHADOW, 0.0, None, None, 0, 0, None)
-        if declared and serving(scenario, declared.mode, "", self.controls).mode is Mode.ACTIVE:
-            blank = replace(blank, mode=Mode.ACTIVE, percent=100.0)
         return self.controls.get(scenario, blank)
 
     def active_scenarios(self) -> list[str]:
@@ -164,11 +188,15 @@ class _Change(control.Change):
         if declared.mode is Mode.OFF:
             raise RolloutRefusedError(f"{name} is OFF in its configuration; set it to SHADOW first")
 
+    def refuse_if_changed(self, scenario: str, seen: int | None) -> None:
+        now = sum(self.state_of(name).revision for name in {scenario, FLEET})
+        if seen not in (None, now):
+            raise StateChangedError(
+                "The state has changed since you looked, so nothing was done. Check it again."
+            )
+
     def write(self, action: str, state: Control, evidence: object = None) -> AuditEntry:
         self.put(state, self.now_us)
-        return self.note(action, state, evidence)
-
-    def note(self, action: str, state: Control, evidence: object = None) -> AuditEntry:
         columns = {"who": self.who, "reason": self.reason, "created_us": self.now_us}
         return audit.entry_of(self.log(state, evidence, action=action, **columns))
 

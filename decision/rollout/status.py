@@ -1,22 +1,21 @@
-"""Where each scenario stands, and which workers have obeyed."""
+"""What is served to whom, why, and what comes next: the one account that everything shows."""
 
-import shlex
 from collections import defaultdict
 from datetime import datetime
+from functools import cached_property
 
-from decision.core.clock import SYSTEM_CLOCK, Clock, from_micros
+from decision.core.clock import SYSTEM_CLOCK, Clock, from_micros, to_micros
 from decision.core.record import Declaration
 from decision.core.vocabulary import Mode
 from decision.evidence.model import Figures, Gain, Judgment, Verdict
-from decision.evidence.verdict import FIRST_PERCENT, judgment_of
-from decision.rollout.audit import AuditEntry, StoredMode, trail
+from decision.evidence.verdict import judgment_of
+from decision.rollout.advice import OPERATOR, Action, Audience, Situation
+from decision.rollout.audit import AuditEntry, StoredMode, entry_of, trail
 from decision.rollout.commands import GUARDRAIL
 from decision.rollout.state import Serving, serving
 from decision.store import catalog
-from decision.store.control import FLEET, read_controls
+from decision.store.control import FLEET, Control, read_controls, rollbacks_since_rollout
 from decision.store.db.database import Database
-
-_STEPS = (1, FIRST_PERCENT, 25, 50, 100)
 
 
 class WorkerStatus(Figures):
@@ -29,10 +28,12 @@ class WorkerStatus(Figures):
     seen_at: datetime
     obeyed: bool
     """Whether it has applied the latest change. On another version that means SHADOW."""
+    kill_file: bool
+    """Whether a kill file keeps it OFF, whatever it is told."""
 
 
-class ScenarioStatus(Figures):
-    """What a version is told to do, and what a person should do next."""
+class State(Figures):
+    """What the callers in view get from one version, and what a person should do next."""
 
     scenario: str
     version: str
@@ -40,11 +41,25 @@ class ScenarioStatus(Figures):
     percent: float
     workspaces: list[str] | None
     killed: bool
+    served: str
+    """The same in words, with the reason where nothing is served."""
+    warning: str | None
+    """Who rolled it back, and why. It stays until the next rollout."""
+    alarming: bool
+    """Served although it fails, or rolled back by a guardrail."""
     next_step: str
+    next_action: Action | None
     next_percent: float | None
     """The rollout that `next_step` suggests, if it suggests one."""
+    next_workspaces: list[str] | None
+
+
+class ScenarioStatus(State):
+    revision: int | None
+    """Send it with a rollout or a resume, which is then refused if the state has changed."""
     last_change: AuditEntry | None
     verdict: Verdict
+    """Over all workspaces, for those who see them all."""
     gain: Gain
     workers: list[WorkerStatus]
 
@@ -61,9 +76,7 @@ def status(db: Database, scenario: str | None = None, *, clock: Clock = SYSTEM_C
     fleet = Fleet(db, scenario, clock=clock)
     versions = map(fleet.declared, catalog.scenarios(db) if scenario is None else [scenario])
     return Status(
-        database=db.shown_url,
-        killed=fleet.killed,
-        scenarios=[fleet.status(one, judgment_of(db, one)) for one in versions],
+        database=db.shown_url, killed=fleet.killed, scenarios=list(map(fleet.status, versions))
     )
 
 
@@ -73,74 +86,174 @@ class Fleet:
     def __init__(
         self, db: Database, scenario: str | None = None, *, clock: Clock = SYSTEM_CLOCK
     ) -> None:
-        self._db, self._controls = db, read_controls(db)
+        self._db, self.controls = db, read_controls(db)
         self._workers: defaultdict[str, list[catalog.Worker]] = defaultdict(list)
         for worker in catalog.workers(db, scenario, now_us=clock.micros()):
             self._workers[worker.scenario].append(worker)
-        self.killed = self._is_killed(FLEET)
+        self._versions: dict[str, list[Declaration]] = {}
+        self.killed = _is_killed(self.controls, FLEET)
+
+    def versions(self, name: str) -> list[Declaration]:
+        """The one last declared first."""
+        if name not in self._versions:
+            self._versions[name] = catalog.declarations(self._db, name)
+        return self._versions[name]
 
     def declared(self, name: str) -> Declaration:
         """The version that is rolled out if a worker runs it, else the current one."""
-        own, running = self._controls.get(name), {one.version for one in self._workers[name]}
-        served = own.version if own and own.mode is Mode.ACTIVE else None
-        return catalog.current(self._db, name, served if served in running else None)
+        own, running = self.controls.get(name), {one.version for one in self._workers[name]}
+        served = running & {own.version} if own and own.mode is Mode.ACTIVE else set()
+        versions = self.versions(name)
+        return next((one for one in versions if one.version in served), versions[0])
 
-    def status(self, declared: Declaration, judgment: Judgment) -> ScenarioStatus:
+    def status(
+        self, declared: Declaration, seen: Judgment | None = None, audience: Audience = OPERATOR
+    ) -> ScenarioStatus:
+        """`seen` is the verdict on the audience's workspace, if the caller has it already."""
         name = declared.scenario
-        told = serving(name, declared.mode, declared.version, self._controls)
-        last = next(iter(trail(self._db, name, limit=1)), None) if told.revision else None
-        obstacle = self._obstacle(declared, last)
-        next_step, next_percent = (obstacle, None) if obstacle else _going_on(judgment, told)
+        judgment = seen or judgment_of(self._db, declared, audience.workspace)
+        whole = judgment
+        if audience.sees_fleet and audience.workspace is not None:
+            whole = judgment_of(self._db, declared)
+        workers = self._workers[name] if audience.sees_fleet else []
+        version = _Version(self._db, declared, self.versions(name), self.controls, workers)
+        return version.status(whole, judgment.verdict, audience)
+
+
+class _Version:
+    def __init__(
+        self,
+        db: Database,
+        declared: Declaration,
+        versions: list[Declaration],
+        controls: dict[str, Control],
+        workers: list[catalog.Worker],
+    ) -> None:
+        self._db, self._declared, self._controls = db, declared, controls
+        self._name, self._latest = declared.scenario, versions[0].version
+        self._told = serving(self._name, declared.mode, declared.version, controls)
+        off = {one.version for one in versions if one.mode is Mode.OFF}
+        self._workers = [self._worker(one, one.version in off) for one in workers]
+        self._running = {one.version for one in workers} - off
+        self._own = [one for one in self._workers if one.version == declared.version]
+
+    def status(self, judgment: Judgment, in_view: Verdict, audience: Audience) -> ScenarioStatus:
+        rollback = self._rollback() if audience.sees_fleet else None
+        step = self._situation(judgment, rollback).step_for(audience)
+        overall = f"Over all workspaces it is {judgment.verdict}. "
+        got, served = self._served(audience)
+        failing = self._told.mode is Mode.ACTIVE and judgment.verdict is Verdict.FAIL
+        changed = audience.sees_fleet and self._told.revision
         return ScenarioStatus(
-            scenario=name,
-            version=declared.version,
-            mode=told.mode,
-            percent=told.percent,
-            workspaces=None if told.workspaces is None else sorted(told.workspaces),
-            killed=self.killed or self._is_killed(name),
-            next_step=next_step,
-            next_percent=next_percent,
-            last_change=last,
+            scenario=self._name,
+            version=self._declared.version,
+            mode=got.mode,
+            percent=got.percent,
+            workspaces=sorted(got.workspaces) if got.workspaces else None,
+            killed=_is_killed(self._controls, FLEET) or _is_killed(self._controls, self._name),
+            served=served,
+            warning=rollback and _warning(rollback),
+            alarming=(failing and (audience.sees_fleet or got.mode is Mode.ACTIVE))
+            or (rollback is not None and rollback.who == GUARDRAIL),
+            next_step=("" if in_view is judgment.verdict else overall) + step.sentence,
+            next_action=step.action,
+            next_percent=step.percent,
+            next_workspaces=sorted(step.workspaces) if step.workspaces else None,
+            revision=self._told.revision if audience.sees_fleet else None,
+            last_change=trail(self._db, self._name, limit=1)[0] if changed else None,
             verdict=judgment.verdict,
             gain=judgment.gain,
-            workers=[
-                WorkerStatus(
-                    **worker._asdict(),
-                    seen_at=from_micros(worker.seen_us),
-                    obeyed=worker.revision >= told.revision,
-                )
-                for worker in self._workers[name]
-            ],
+            workers=self._workers,
         )
 
-    def _is_killed(self, name: str) -> bool:
-        return name in self._controls and self._controls[name].mode is Mode.OFF
+    def _worker(self, worker: catalog.Worker, off_in_configuration: bool) -> WorkerStatus:
+        obeyed = worker.revision >= self._told.revision
+        killed = _is_killed(self._controls, FLEET) or _is_killed(self._controls, self._name)
+        return WorkerStatus(
+            **worker._asdict(),
+            seen_at=from_micros(worker.seen_us),
+            obeyed=obeyed,
+            # Nothing else turns a worker OFF that knows the latest change.
+            kill_file=worker.mode == Mode.OFF and obeyed and not (killed or off_in_configuration),
+        )
 
-    def _obstacle(self, declared: Declaration, last: AuditEntry | None) -> str | None:
-        if self.killed:
-            return "The whole fleet is killed. When it is safe: decision resume"
-        if self._is_killed(declared.scenario):
-            return (
-                f"It is killed. When it is safe: decision resume {shlex.quote(declared.scenario)}"
+    @cached_property
+    def _kill_files(self) -> int:
+        return sum(one.kill_file for one in self._own)
+
+    @property
+    def _replaced(self) -> bool:
+        return bool(self._running) and not self._own
+
+    def _situation(self, judgment: Judgment, rollback: AuditEntry | None) -> Situation:
+        return Situation(
+            judgment=judgment,
+            told=self._told,
+            fleet_killed=_is_killed(self._controls, FLEET),
+            killed=_is_killed(self._controls, self._name),
+            off_in_configuration=self._declared.mode is Mode.OFF,
+            kill_files=self._kill_files > 0,
+            replaced=self._replaced,
+            rolled_back=rollback is not None,
+            ambiguous=self._declared.version != self._latest or len(self._running) > 1,
+        )
+
+    def _served(self, audience: Audience) -> tuple[Serving, str]:
+        """What the audience's workspace gets, which is not always what the fleet was told."""
+        told, nothing = self._told, "Nothing is served or recorded"
+        if told.mode is Mode.OFF:
+            why = "it is killed" if _is_killed(self._controls, self._name) else None
+            why = "the whole fleet is killed" if _is_killed(self._controls, FLEET) else why
+            return told, f"{nothing}: {why or 'it is OFF in the configuration'}."
+        if self._own and self._kill_files == len(self._own):
+            return Serving(Mode.OFF), f"{nothing}: the kill file is present on every worker."
+        got, sentence = self._told_in(audience)
+        if self._kill_files:
+            sentence += (
+                f" The kill file keeps {self._kill_files} of {len(self._own)} workers OFF."
             )
-        if declared.mode is Mode.OFF:
-            return "It is OFF in the configuration: set it to SHADOW to gather evidence."
-        if last and last.action == "rollback" and last.version in (None, declared.version):
-            by = "A guardrail" if last.who == GUARDRAIL else last.who
-            advice = f"{by} rolled it back: remove the cause before another rollout."
-            return f"{advice} {last.reason}".strip()
-        return None
+        return got, sentence
+
+    def _told_in(self, audience: Audience) -> tuple[Serving, str]:
+        told, shadow = self._told, Serving(Mode.SHADOW)
+        left_out = told.workspaces and audience.workspace not in {None, *told.workspaces}
+        if told.mode is Mode.SHADOW or (left_out and not audience.sees_fleet):
+            sentence = "Callers get the baseline. The new logic runs beside it."
+            if self._replaced:
+                sentence = "This version is not served: no worker runs it."
+            own = self._controls.get(self._name)
+            if audience.sees_fleet and own and own.mode is Mode.ACTIVE:
+                sentence += f" The rollout to {own.percent:g}% is of version {own.version}."
+            return shadow, sentence
+        if not audience.sees_fleet:
+            told = Serving(Mode.ACTIVE, told.percent)
+        where = f", only in {', '.join(sorted(told.workspaces))}" if told.workspaces else ""
+        share = f"{told.percent:g}% of units{where}"
+        if self._replaced:
+            return shadow, f"This version is rolled out to {share}, but no worker runs it."
+        if left_out:
+            return shadow, f"It is not served here. It is served to {share}."
+        return told, f"It is served to {share}."
+
+    def _rollback(self) -> AuditEntry | None:
+        """This version's, since its last rollout. A person's does not hide a guardrail's."""
+        if not self._told.revision or self._told.mode is Mode.ACTIVE:
+            return None
+        declared = self._declared
+        entries = [
+            entry
+            for entry in map(entry_of, rollbacks_since_rollout(self._db, self._name, declared.version))
+            # One that names no version was of those that existed then.
+            if entry.version or to_micros(entry.at) >= declared.first_declared_us
+        ]
+        return min(entries, key=lambda entry: entry.who != GUARDRAIL, default=None)
 
 
-def _going_on(judgment: Judgment, told: Serving) -> tuple[str, float | None]:
-    name, passed = shlex.quote(judgment.scenario), judgment.verdict is Verdict.PASS
-    if told.mode is not Mode.ACTIVE or judgment.verdict is Verdict.INSUFFICIENT:
-        return judgment.next_step, FIRST_PERCENT if passed else None
-    if not passed:
-        return f"It is served although it fails: decision rollback {name}", None
-    if told.workspaces is not None:
-        step = min(told.percent, FIRST_PERCENT)
-        return f"Open it to all workspaces: decision rollout {name} --percent {step:g}", step
-    if higher := [step for step in _STEPS if step > told.percent]:
-        return f"Go further: decision rollout {name} --percent {higher[0]}", higher[0]
-    return "It is fully rolled out. Once it has held, delete the legacy code.", None
+def _is_killed(controls: dict[str, Control], name: str) -> bool:
+    return name in controls and controls[name].mode is Mode.OFF
+
+
+def _warning(rollback: AuditEntry) -> str:
+    by = "A guardrail" if rollback.who == GUARDRAIL else rollback.who
+    reason = f": {rollback.reason}" if rollback.reason else "."
+    return f"{by} rolled this back on {rollback.at:%Y-%m-%d at %H:%M} UTC{reason}"

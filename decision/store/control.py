@@ -55,6 +55,18 @@ def audit_rows(db: Database, scenario: str | None, limit: int) -> list[dict[str,
     return [row._asdict() for row in db.rows(query)]
 
 
+def rollbacks_since_rollout(db: Database, scenario: str, version: str) -> list[dict[str, Any]]:
+    """A version's, and those that name none. The latest first."""
+    own = (audit.c.scenario == scenario) & (func.coalesce(audit.c.version, version) == version)
+    rollouts = select(func.coalesce(func.max(audit.c.id), 0)).where(
+        own, audit.c.mode == Mode.ACTIVE.value, audit.c.action != "resume"
+    )
+    query = select(audit).where(
+        own, audit.c.action == "rollback", audit.c.id > rollouts.correlate(None).scalar_subquery()
+    )
+    return [row._asdict() for row in db.rows(query.order_by(audit.c.id.desc()))]
+
+
 def attach_evidence(db: Database, audit_id: int, evidence: object) -> None:
     with db.write() as connection:
         entry = update(audit).where(audit.c.id == audit_id)

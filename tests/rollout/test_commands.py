@@ -91,8 +91,10 @@ def test_nothing_but_resume_ends_a_kill_and_it_ends_in_shadow(make_layer, killed
 def test_resuming_the_fleet_serves_nothing_that_was_served_before(make_layer):
     rolled_out, configured = Desk(make_layer), Desk(make_layer, name="OTHER", mode="ACTIVE")
     rolled_out.scenario.rollout(100, reason="", force=True)
-    commands.resume(rolled_out.db)
-    commands.resume(rolled_out.db, "OTHER")
+    for name in ([], ["OTHER"]):
+        assert "is not killed" in rolled_out.cli("resume", *name).stdout
+    rolled_out.scenario.resume(reason="just in case")
+    assert len(trail(rolled_out.db)) == 1
     assert state(rolled_out) == state(configured) == ("ACTIVE", 100)
     commands.kill(rolled_out.db)
     commands.resume(rolled_out.db)

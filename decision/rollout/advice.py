@@ -1,0 +1,145 @@
+"""What to do next with one version. Every page, file and command takes its advice from here."""
+
+import re
+import shlex
+from collections.abc import Collection
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import NamedTuple
+
+from decision.core.vocabulary import Mode
+from decision.evidence.model import Cause, Judgment, Verdict
+from decision.evidence.verdict import FIRST_PERCENT
+from decision.rollout.state import Serving
+
+_PERCENTS = (1, FIRST_PERCENT, 25, 50, 100)
+_COMMAND = re.compile(r": (?:use the review queue, or )?(decision [a-z]+(?: .*)?)$")
+_TAKES_VERSION = ("decision label ", "decision rollout ", "decision report ")
+
+
+class Action(StrEnum):
+    """A next step that a page has a button for."""
+
+    ROLL_OUT = "rollout"
+    ROLL_BACK = "rollback"
+    RESUME = "resume"
+    RESUME_FLEET = "resume-fleet"
+    REVIEW = "review"
+    SEE_LOSSES = "losses"
+
+
+class Audience(NamedTuple):
+    """Who asks, and which workspace they look at. By default an operator, at all of them."""
+
+    workspace: str | None = None
+    sees_fleet: bool = True
+    read_only: bool = False
+
+    def may(self, action: Action | None) -> bool:
+        if action is Action.REVIEW:
+            return not self.read_only
+        return action in (None, Action.SEE_LOSSES) or (self.sees_fleet and not self.read_only)
+
+
+OPERATOR = Audience()
+
+
+class Step(NamedTuple):
+    """`percent` and `workspaces` are those of the rollout that it suggests, if it does."""
+
+    sentence: str
+    action: Action | None = None
+    percent: float | None = None
+    workspaces: Collection[str] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Situation:
+    """All that advice depends on. `judgment` is over all workspaces that the audience may see."""
+
+    judgment: Judgment
+    told: Serving
+    fleet_killed: bool
+    killed: bool
+    off_in_configuration: bool
+    kill_files: bool
+    replaced: bool
+    """Whether workers run, and none of them this version."""
+    rolled_back: bool
+    ambiguous: bool
+    """Whether a command without `--version` would act on another version, or be refused."""
+
+    def step_for(self, audience: Audience) -> Step:
+        step = self._obstacle() or (self._rollout() if audience.sees_fleet else self._own_part())
+        words, command = split_command(step.sentence)
+        if not audience.may(step.action):
+            return Step(f"This is for someone with more rights: {words[0].lower()}{words[1:-1]}.")
+        if command and not audience.sees_fleet:
+            return step._replace(sentence=f"{words[:-1]}.")
+        if command and self.ambiguous and command.startswith(_TAKES_VERSION):
+            return step._replace(sentence=f"{step.sentence} --version {self.judgment.version}")
+        return step
+
+    @property
+    def _name(self) -> str:
+        return shlex.quote(self.judgment.scenario)
+
+    def _obstacle(self) -> Step | None:
+        if self.fleet_killed:
+            return Step("When it is safe, end the kill: decision resume", Action.RESUME_FLEET)
+        if self.killed:
+            command = f"decision resume {self._name}"
+            return Step(f"When it is safe, end the kill: {command}", Action.RESUME)
+        if self.off_in_configuration:
+            return Step("It takes SHADOW in the configuration to gather evidence.")
+        return None
+
+    def _rollout(self) -> Step:
+        served, verdict = self.told.mode is Mode.ACTIVE, self.judgment.verdict
+        back = f"decision rollback {self._name}"
+        if served and verdict is Verdict.FAIL:
+            return Step(f"Roll it back, since it fails: {back}", Action.ROLL_BACK)
+        if self.kill_files:
+            first = " It is then served again, unless you roll it back first." if served else ""
+            return Step(f"When it is safe, remove the kill file.{first}")
+        if served and self.replaced:
+            return Step("Deploy this version again, or go on with the one that runs.")
+        if self.rolled_back and verdict is not Verdict.FAIL:
+            return Step("Remove the cause of the rollback before another rollout.")
+        if verdict is not Verdict.PASS:
+            return self._gather_evidence()
+        if not served:
+            return self._roll_out("Roll it out step by step", FIRST_PERCENT)
+        if self.told.workspaces is not None:
+            # At the same percent, so that nobody who is served now stops being served.
+            return self._roll_out("Open it to all workspaces", self.told.percent)
+        if higher := [percent for percent in _PERCENTS if percent > self.told.percent]:
+            return self._roll_out("Go further", higher[0])
+        return Step("It is fully rolled out. Once it has held, delete the legacy code.")
+
+    def _own_part(self) -> Step:
+        """One workspace's verdict says nothing of what to serve, and the others' is not theirs."""
+        if self.judgment.labels_needed:
+            return self._gather_evidence()
+        losing = self.judgment.verdict is Verdict.FAIL
+        return Step(
+            "What is served is decided over all workspaces, by those who see them all.",
+            Action.SEE_LOSSES if losing else None,
+        )
+
+    def _gather_evidence(self) -> Step:
+        judgment = self.judgment
+        if judgment.labels_needed:
+            return Step(judgment.next_step, Action.REVIEW)
+        losing = judgment.verdict is Verdict.FAIL or judgment.cause is Cause.FEW_LABELS
+        return Step(judgment.next_step, Action.SEE_LOSSES if losing else None)
+
+    def _roll_out(self, words: str, percent: float) -> Step:
+        command = f"decision rollout {self._name} --percent {percent:g}"
+        return Step(f"{words}: {command}", Action.ROLL_OUT, percent)
+
+
+def split_command(sentence: str) -> tuple[str, str | None]:
+    """A step's words, up to their colon, and the command that ends it."""
+    found = _COMMAND.search(sentence)
+    return (sentence[: found.start() + 1], found[1]) if found else (sentence, None)

@@ -23,8 +23,8 @@ from decision.cli.report import print_report
 from decision.core.errors import InputError
 from decision.core.settings import Settings
 from decision.core.vocabulary import Mode
-from decision.evidence.model import Report
 from decision.rollout.commands import RolloutRefusedError
+from decision.rollout.report import StatedReport
 from decision.runtime.api.layer import DecisionLayer
 from decision.runtime.api.scenario import Scenario
 from decision.runtime.setup.forced import Forced
@@ -72,7 +72,7 @@ class _Story:
         self._out = console()
         self._out.quiet = quiet
 
-    def tell(self) -> list[Report]:
+    def tell(self) -> list[StatedReport]:
         shop = demo_shop.Shop(self._layer)
         self._say("A shop tries new logic for two judgments. All traffic and labels are generated.")
         tickets = demo_shop.tickets(Random(2))
@@ -88,7 +88,7 @@ class _Story:
 
     def _chapter(
         self, title: str, scenario: Scenario[Any], call: Any, traffic: Iterator[demo_shop.Call]
-    ) -> Report:
+    ) -> StatedReport:
         self._out.print()
         self._out.rule(title, align="left")
         truth = {}
@@ -133,7 +133,7 @@ class _Story:
             f"Rollout  To 25%, with no deploy: it served {active} of {len(decisions)} new calls."
         )
 
-    def _report(self, scenario: Scenario[Any]) -> Report:
+    def _report(self, scenario: Scenario[Any]) -> StatedReport:
         self._layer.flush(timeout=120)
         return self._layer.report(scenario)
 

@@ -29,6 +29,7 @@ from decision.core.errors import InputError
 from decision.core.pricing import to_micro_usd
 from decision.core.vocabulary import Mode
 from decision.evidence.report import build_report
+from decision.rollout.report import stated
 from decision.runtime.api.scenario import Scenario
 from decision.runtime.setup.forced import Forced
 from decision.store.ledger.entries import Budget
@@ -91,6 +92,7 @@ def replay(
             )
             raise InputError(f"{file}: {cause}")
         report = build_report(db, scenario.name, workspace=None, version=version, only_version=True)
+        report = stated(db, report)
         if as_json:
             print_json(report.model_dump(mode="json") | {"replay": asdict(tally)})
         else:

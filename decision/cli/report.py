@@ -1,6 +1,7 @@
 """`decision report`, and how a report reads in a terminal."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import click
@@ -23,6 +24,8 @@ from decision.evidence.model import Judgment, Report, Segment, Verdict, VersionF
 from decision.evidence.report import build_report
 from decision.evidence.scope import meant_version
 from decision.evidence.verdict import describe
+from decision.rollout.report import StatedReport, stated
+from decision.rollout.status import State
 
 _COLOURS = {Verdict.PASS: "green", Verdict.FAIL: "red", Verdict.INSUFFICIENT: "yellow"}
 _MOST_ROWS = 8
@@ -54,20 +57,22 @@ def report(
     """
     with store.open() as db:
         meant = meant_version(db, scenario, version).version
-        found = build_report(db, scenario, version=meant, only_version=bool(version), **where)
-    if html is not None:
-        write_page(found, html)
-        note(f"Wrote {html}.")
+        build = partial(build_report, db, scenario, version=meant, **where)
+        # A person sees one version's counts beside its verdict; a program gets all versions'.
+        found = stated(db, build(only_version=bool(version) or not as_json))
+        if html is not None:
+            write_page(stated(db, build(only_version=True)) if as_json else found, html)
+            note(f"Wrote {html}.")
     print_report(found, as_json)
 
 
-def print_report(report: Report, as_json: bool) -> None:
+def print_report(report: StatedReport, as_json: bool) -> None:
     if as_json:
         print_json(report)
         return
     out = console()
     where = "all workspaces" if report.workspace is None else f"workspace {report.workspace}"
-    out.print(f"{report.scenario}, {where}", style="bold")
+    out.print(f"{report.scenario}, version {_named(report.versions[0])}, {where}", style="bold")
     out.print(f"{report.since:%Y-%m-%d %H:%M} to {report.until:%Y-%m-%d %H:%M} UTC\n", style="dim")
     out.print(_overview(report))
     if not report.eligible and report.workspace is not None:
@@ -83,20 +88,22 @@ def print_report(report: Report, as_json: bool) -> None:
         out, ["Segment", *parts], [_part(f"{s.name}={s.value}", s) for s in report.segments]
     )
     if report.versions[1:]:
-        _print_first(out, ["Version", *parts], [_part(v.version, v) for v in report.versions])
+        _print_first(out, ["Version", *parts], [_part(_named(v), v) for v in report.versions])
     _print_first(
         out,
         ["Note", "Times", "Last seen"],
         [[one.text, one.count, f"{one.last_seen:%Y-%m-%d %H:%M}"] for one in report.notes],
     )
     out.print()
-    print_verdict(out, report)
+    print_verdict(out, report, report.state)
 
 
-def print_verdict(out: Console, judgment: Judgment) -> None:
+def print_verdict(out: Console, judgment: Judgment, state: State) -> None:
     out.print(verdict_text(judgment.verdict), f"for version {judgment.version}")
     for sentence in judgment.why[:-1]:
         out.print(sentence, soft_wrap=True)
+    now = " ".join(filter(None, [state.served, state.warning]))
+    out.print(Text("Now:", style="bold"), now, soft_wrap=True)
     out.print(Text("Next:", style="bold"), judgment.next_step, soft_wrap=True)
 
 
@@ -125,6 +132,11 @@ def _cell(value: object) -> Text:
     if isinstance(value, Verdict):
         return verdict_text(value)
     return Text(f"{value:,}" if type(value) is int else str(value))
+
+
+def _named(version: VersionFigures) -> str:
+    name = f"{version.name}, " if version.name else ""
+    return f"{version.version} ({name}{version.declared_at:%Y-%m-%d})"
 
 
 def _part(name: str, figures: Segment | VersionFigures) -> list[object]:

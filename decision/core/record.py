@@ -1,7 +1,7 @@
 """A stored decision, and what a process declares about a scenario."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
@@ -53,3 +53,7 @@ class Declaration:
     policy: Policy
     mode: Mode
     provider_version: str | None
+    name: str | None = field(default=None, compare=False)
+    """The scenario's own `version=`."""
+    first_declared_us: int = field(default=0, compare=False)
+    """Known once it is stored."""

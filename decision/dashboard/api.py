@@ -29,11 +29,11 @@ def overview(request: PageRequest[OverviewQuery]) -> Response:
 
 
 def report(request: PageRequest[ScenarioQuery]) -> Response:
-    return json(request.report())
+    return json(request.report()[0])
 
 
 def status(request: PageRequest[ScenarioQuery]) -> Response:
-    return json(request.status(request.declared, request.judgment(of_the_gate=True)))
+    return json(request.status(request.declared, of_the_gate=not request.query.workspace))
 
 
 def audit(request: PageRequest[AuditQuery]) -> Response:

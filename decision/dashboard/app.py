@@ -64,8 +64,8 @@ _ROUTES: list[tuple[str, str, type[Section], Handler]] = [
         route
         for path in (f"{_ONE}/{{action}}", "/fleet/{action}")
         for route in (
-            ("GET", path, inputs.ScenarioQuery, controls.confirm),
-            ("POST", path, inputs.ScenarioQuery, controls.submit),
+            ("GET", path, inputs.ControlQuery, controls.confirm),
+            ("POST", path, inputs.ControlQuery, controls.submit),
             ("POST", f"/api{path}", Section, api.change),
         )
     ),

@@ -6,11 +6,13 @@ from starlette.exceptions import HTTPException
 from starlette.responses import RedirectResponse, Response
 
 from decision.core.errors import ConfigError, InputError
-from decision.dashboard.inputs import Change, Rollout, ScenarioQuery, read
+from decision.dashboard.inputs import Change, ControlQuery, Rollout, read
 from decision.dashboard.request import PageRequest
 from decision.dashboard.responses import page_for, status_of
 from decision.rollout import commands
-from decision.rollout.audit import AuditEntry
+from decision.rollout.audit import AuditEntry, trail
+from decision.rollout.state import is_killed, revision_of, serving
+from decision.store.control import FLEET
 
 _OF_THE_FLEET = ("kill", "resume")
 _OF_A_SCENARIO = ("rollout", "rollback", *_OF_THE_FLEET)
@@ -22,23 +24,41 @@ def apply(request: PageRequest[Any]) -> AuditEntry:
     if action == "rollout":
         form = read(Rollout, request.body)
         return commands.rollout(request.db, request.scenario, **dict(form), **by)
-    reason = read(Change, request.body).reason
+    change = read(Change, request.body)
+    by["reason"] = change.reason
     if action == "rollback":
-        return commands.rollback(request.db, request.scenario, reason=reason, **by)
-    command = commands.kill if action == "kill" else commands.resume
-    return command(request.db, request.scenario_if_any, reason=reason, **by)
+        return commands.rollback(request.db, request.scenario, **by)
+    if action == "kill":
+        return commands.kill(request.db, request.scenario_if_any, **by)
+    return commands.resume(request.db, request.scenario_if_any, revision=change.revision, **by)
 
 
-def confirm(request: PageRequest[ScenarioQuery], error: Exception | None = None) -> Response:
+def confirm(request: PageRequest[ControlQuery], error: Exception | None = None) -> Response:
     """Going down reads no evidence, so that it never waits for a report."""
-    context: dict[str, Any] = {"action": _action(request), "form": request.body, "error": error}
-    if context["action"] == "rollout":
+    action, name = _action(request), request.scenario_if_any
+    context: dict[str, Any] = {"action": action, "form": request.body, "error": error}
+    if action in ("rollout", "resume"):
+        context["revision"] = revision_of(name or FLEET, request.fleet.controls)
+    if action == "resume":
+        context["kill"] = _kill_in_force(request)
+    if action == "rollout":
         gate = request.judgment(of_the_gate=True)
-        context |= {"gate": gate, "status": request.status(request.declared, gate)}
+        status = request.status(request.declared, gate, of_the_gate=True)
+        declared = request.declared
+        told = serving(declared.scenario, declared.mode, declared.version, request.fleet.controls)
+        context |= {"gate": gate, "status": status, "told": told}
     return page_for(request, "confirm.html", status_of(error) if error else 200, **context)
 
 
-def submit(request: PageRequest[ScenarioQuery]) -> Response:
+def _kill_in_force(request: PageRequest[Any]) -> AuditEntry | None:
+    name = request.scenario_if_any
+    if not is_killed(name or FLEET, request.fleet.controls):
+        return None
+    entries = trail(request.db, name or FLEET)
+    return next((one for one in entries if (one.action, one.scenario) == ("kill", name)), None)
+
+
+def submit(request: PageRequest[ControlQuery]) -> Response:
     try:
         apply(request)
     except (ConfigError, InputError, commands.RolloutRefusedError) as error:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from decision.core.questions import SCORE_BANDS, Choice, Question, Score
 from decision.core.vocabulary import Reason
 from decision.evidence.model import Cause, Judgment
+from decision.rollout.advice import split_command
 
 NOTHING = "–"
 
@@ -46,7 +47,6 @@ MEANINGS = {
     Reason.LEGACY_RAISED: "the legacy function raised",
 }
 
-_COMMAND = re.compile(r": (?:use the review queue, or )?(decision (?:label|roll\w+|resume)\b.*)$")
 _PROVISO = re.compile(r" \(enough if [^)]*\):$")
 _AGES = ((86_400, "d"), (3600, "h"), (60, "min"), (1, "s"))
 
@@ -71,8 +71,7 @@ def headline(judged: Judgment) -> str:
 
 
 def step(sentence: str) -> Step:
-    found = _COMMAND.search(sentence)
-    return Step(sentence[: found.start() + 1], found[1]) if found else Step(sentence, None)
+    return Step(*split_command(sentence))
 
 
 def number(value: float) -> str:

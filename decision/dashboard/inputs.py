@@ -34,6 +34,16 @@ def _moment(value: str) -> str:
     return value
 
 
+def _filled_in(advice: str) -> AfterValidator:
+    def check(value: str) -> str:
+        # Spaces and characters of no width look as empty as nothing does.
+        if not any(letter.isprintable() and not letter.isspace() for letter in value):
+            raise ValueError(f"is blank; {advice}")
+        return value.strip()
+
+    return AfterValidator(check)
+
+
 def _lines(value: object) -> object:
     if not isinstance(value, str):
         return value
@@ -96,13 +106,24 @@ class AuditQuery(Section):
 
 
 class SignIn(Section):
-    name: Annotated[Name, Field(max_length=100)]
-    token: Annotated[str, AfterValidator(_text)]
+    name: Annotated[Name, Field(max_length=100), _filled_in("give one, for the audit trail")] = (
+        Field("", validate_default=True)
+    )
+    token: Annotated[str, AfterValidator(_text)] = ""
     next: str = ""
 
 
+class ControlQuery(ScenarioQuery):
+    advised: bool = False
+    """Whether the form starts on the next step, and not on what is served now."""
+
+
 class Change(Section):
-    reason: Annotated[str, AfterValidator(str.strip), Field(min_length=1)]
+    reason: Annotated[str, _filled_in("say why, for the audit trail")] = Field(
+        "", validate_default=True
+    )
+    revision: int | None = None
+    """Of the state that its author saw. Going down is never refused for it."""
 
 
 class Rollout(Change):

@@ -6,13 +6,12 @@ from typing import NamedTuple
 from starlette.responses import Response
 
 from decision.core.record import Declaration
-from decision.core.vocabulary import Mode
 from decision.dashboard.inputs import OverviewQuery, Range, ScenarioQuery
 from decision.dashboard.request import PageRequest
 from decision.dashboard.responses import page_for
 from decision.evidence.model import Summary, Verdict
 from decision.rollout.audit import trail
-from decision.rollout.commands import GUARDRAIL
+from decision.rollout.report import advised
 from decision.rollout.status import ScenarioStatus
 
 _ORDER = [Verdict.FAIL, Verdict.PASS, Verdict.INSUFFICIENT]
@@ -24,13 +23,6 @@ class Line(NamedTuple):
     declared: Declaration
     summary: Summary
     status: ScenarioStatus
-
-    @property
-    def alarming(self) -> bool:
-        """Served although it fails, or rolled back by a guardrail with no person's word since."""
-        last = self.status.last_change
-        failing = self.status.mode is Mode.ACTIVE and self.summary.verdict is Verdict.FAIL
-        return failing or (last is not None and last.who == GUARDRAIL)
 
     def matches(self, query: OverviewQuery) -> bool:
         verdict, mode = self.summary.verdict, self.status.mode
@@ -44,8 +36,11 @@ def overview_lines(request: PageRequest[OverviewQuery]) -> list[Line]:
         if wanted in name.casefold():
             declared = request.fleet.declared(name)
             summary = request.summary(declared)
-            lines.append(Line(declared, summary, request.status(declared, summary)))
-    return sorted(lines, key=lambda line: (not line.alarming, _ORDER.index(line.summary.verdict)))
+            status = request.status(declared, summary)
+            lines.append(Line(declared, advised(summary, status), status))
+    return sorted(
+        lines, key=lambda line: (not line.status.alarming, _ORDER.index(line.summary.verdict))
+    )
 
 
 def overview(request: PageRequest[OverviewQuery]) -> Response:
@@ -63,19 +58,21 @@ def overview(request: PageRequest[OverviewQuery]) -> Response:
 
 def scenario(request: PageRequest[ScenarioQuery]) -> Response:
     request = request.on_whole_hours()
-    report = request.report()
+    report, status = request.report()
     return page_for(
         request,
         "scenario.html",
         report=report,
-        status=request.status(request.declared, report),
+        status=status,
+        own_links=request.links_to(request.declared),
         entries=trail(request.db, request.scenario, limit=10) if request.viewer.sees_fleet else [],
     )
 
 
 def matrix(request: PageRequest[ScenarioQuery]) -> Response:
     request = request.on_whole_hours()
-    return page_for(request, "matrix.html", report=request.report())
+    own_links = request.links_to(request.declared)
+    return page_for(request, "matrix.html", report=request.report()[0], own_links=own_links)
 
 
 def audit(request: PageRequest[Range]) -> Response:

@@ -13,7 +13,6 @@ from decision.dashboard.grid import grid
 from decision.dashboard.links import subject_link
 from decision.evidence.sums import LOST
 from decision.evidence.verdict import points
-from decision.rollout.commands import GUARDRAIL
 
 _FILTERS = (
     *("number", "short", "percent", "milliseconds", "money"),
@@ -66,6 +65,5 @@ def _environment() -> Environment:
         "MEANINGS": formats.MEANINGS,
         "LOST": LOST,
         "REASONS": {reason: reason for reason in Reason if reason not in SKIPS},
-        "GUARDRAIL": GUARDRAIL,
     }
     return environment

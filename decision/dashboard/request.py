@@ -10,14 +10,16 @@ from starlette.exceptions import HTTPException
 from decision.core.clock import HOUR_US, Clock, from_micros, parse_moment, to_micros
 from decision.core.record import Declaration
 from decision.core.settings import Section, suggestion
-from decision.core.vocabulary import DEFAULT_WORKSPACE, Mode
+from decision.core.vocabulary import DEFAULT_WORKSPACE
 from decision.dashboard.access import Viewer
 from decision.dashboard.inputs import Range
 from decision.dashboard.links import Links, slug
-from decision.evidence.model import Judgment, Report, Summary
+from decision.evidence.model import Judgment, Summary
 from decision.evidence.report import build_report, build_summary
 from decision.evidence.scope import Window
 from decision.evidence.verdict import judgment_of
+from decision.rollout.advice import Audience
+from decision.rollout.report import StatedReport, with_state
 from decision.rollout.status import Fleet, ScenarioStatus
 from decision.store import catalog
 from decision.store.db.database import Database
@@ -107,29 +109,36 @@ class PageRequest(Generic[Q]):
         return catalog.current(self.db, self.scenario, self.version)
 
     def summary(self, declared: Declaration) -> Summary:
-        return build_summary(self.db, declared, **self.window)
+        return build_summary(self.db, declared, only_version=not self.is_api, **self.window)
 
     def judgment(self, *, of_the_gate: bool = False) -> Judgment:
         """The verdict without the counts. The gate's is over all workspaces, for who sees them."""
         workspace = None if of_the_gate and self.viewer.sees_fleet else self.workspace
         return judgment_of(self.db, self.declared, workspace)
 
-    def report(self) -> Report:
-        version, only = self.declared.version, self.version is not None
-        return build_report(
+    def report(self) -> tuple[StatedReport, ScenarioStatus]:
+        """A page counts the version that it judges. The API counts as `layer.report` does."""
+        version, only = self.declared.version, self.version is not None or not self.is_api
+        report = build_report(
             self.db, self.scenario, version=version, only_version=only, **self.window
         )
+        status = self.status(self.declared, report)
+        return with_state(report, status), status
 
-    def status(self, declared: Declaration, judgment: Judgment) -> ScenarioStatus:
-        """For a viewer limited to workspaces, only what the workspace in view is served."""
-        found = self.fleet.status(declared, judgment)
-        if self.viewer.sees_fleet:
-            return found
-        own: dict[str, Any] = {"workspaces": None, "workers": [], "last_change": None}
-        own |= {"next_step": judgment.next_step, "next_percent": None}
-        if found.workspaces is not None and self.workspace not in found.workspaces:
-            own |= {"mode": Mode.SHADOW, "percent": 0.0}
-        return found.model_copy(update=own)
+    def status(
+        self, declared: Declaration, seen: Judgment | None = None, *, of_the_gate: bool = False
+    ) -> ScenarioStatus:
+        """What the workspace in view is served, and what this viewer should do next."""
+        viewer = self.viewer
+        workspace = None if of_the_gate and viewer.sees_fleet else self.workspace
+        audience = Audience(workspace, viewer.sees_fleet, viewer.read_only)
+        return self.fleet.status(declared, seen, audience)
+
+    def links_to(self, declared: Declaration) -> Links:
+        """Links that stay with this version, where there is another."""
+        if len(self.fleet.versions(declared.scenario)) == 1:
+            return self.links
+        return replace(self.links, query={**self.links.query, "version": declared.version})
 
     def on_whole_hours(self) -> "PageRequest[Q]":
         """The range widened, in its links too: part of an hour is counted from its records."""

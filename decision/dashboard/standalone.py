@@ -4,10 +4,10 @@ from pathlib import Path
 
 from decision.core.clock import SYSTEM_CLOCK
 from decision.core.errors import InputError, missing_extra
-from decision.evidence.model import Report
+from decision.rollout.report import StatedReport
 
 
-def write_page(report: Report, path: str | Path) -> None:
+def write_page(report: StatedReport, path: str | Path) -> None:
     """It holds the report's figures, and no record or subject."""
     try:
         from decision.dashboard.render import render

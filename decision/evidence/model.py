@@ -161,6 +161,9 @@ class Segment(Counts):
 
 class VersionFigures(Counts):
     version: str
+    name: str | None
+    """The scenario's own `version=`."""
+    declared_at: datetime
     current: bool
     provider: str
     provider_version: str | None

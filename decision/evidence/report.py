@@ -12,7 +12,9 @@ from decision.core.vocabulary import Reason
 from decision.evidence.calibration import Curve, basis_of
 from decision.evidence.gain import gain_of
 from decision.evidence.model import (
+    Cause,
     Cost,
+    Gain,
     GainPoint,
     Judgment,
     Latency,
@@ -44,11 +46,14 @@ _MICROS = 1_000_000
 _MATRIX_FIELDS = {Result.WIN: "wins", Result.LOSS: "losses"}
 
 
-def build_summary(db: Database, declared: Declaration, **where: Unpack[Window]) -> Summary:
+def build_summary(
+    db: Database, declared: Declaration, *, only_version: bool = False, **where: Unpack[Window]
+) -> Summary:
     """The counts and the verdict of `build_report`, without reading any record."""
     scope = scope_of(declared.scenario, **where)
     judgment = judgment_of(db, declared, scope.workspace)
-    return Summary(**_summary(judgment, scope, tallies_of(read_window(db, scope))))
+    window = read_window(db, scope, declared.version if only_version else None)
+    return Summary(**_summary(judgment, scope, tallies_of(window)))
 
 
 def build_report(
@@ -66,12 +71,15 @@ def build_report(
     """
     declared = catalog.current(db, scenario, version)
     scope = scope_of(scenario, **where)
-    window = read_window(db, scope, declared.version if only_version else None, answers=True)
+    window = read_window(db, scope, answers=True)
     by_version: defaultdict[str | None, list[Count]] = defaultdict(list, {declared.version: []})
     for row in window:
         by_version[row.version].append(row)
-    counted = tallies_of(window)
-    own = counted if len(by_version) == 1 else tallies_of(by_version[declared.version])
+    own = counted = tallies_of(by_version[declared.version])
+    if only_version:
+        window = by_version[declared.version]
+    elif len(by_version) > 1:
+        counted = tallies_of(window)
     history = read_history(db, declared, scope.workspace)
     judgment = judge(declared, history)
     summary = _summary(judgment, scope, counted)
@@ -92,7 +100,7 @@ def build_report(
         funnel=_funnel(summary),
         timeline=_timeline(hourly),
         matrix=_matrix(declared.question, window),
-        segments=_segments(declared, history, counted),
+        segments=_segments(judgment, history, counted),
         versions=versions,
         latency=_latency(declared, [row[0] for row in latest], versions[0].reasons),
         cost=_cost(sum(row.cost_micros for row in window), summary["recorded"]),
@@ -165,14 +173,20 @@ def _in_order(question: Question[Any], codes: set[str]) -> list[str]:
         return sorted(codes)
 
 
-def _segments(declared: Declaration, history: Tallies, counted: Tallies) -> list[Segment]:
+def _segments(judgment: Judgment, history: Tallies, counted: Tallies) -> list[Segment]:
+    def verdict_on(gain: Gain) -> Verdict:
+        verdict = verdict_of(gain, judgment.margin)
+        # What rules out a PASS whatever the gain rules out a segment's too.
+        ruled_out = judgment.cause in (Cause.CALLS_LOST, Cause.TOO_NEW)
+        return Verdict.INSUFFICIENT if ruled_out and verdict is Verdict.PASS else verdict
+
     segments = [
         Segment(
             **counts_of(counted.segments[key]),
             name=key[0],
             value=key[1],
             gain=gain,
-            verdict=verdict_of(gain, declared.policy.margin),
+            verdict=verdict_on(gain),
         )
         for key, gain in segment_gains(history.segments).items()
     ]
@@ -188,6 +202,8 @@ def _version_figures(
     return VersionFigures(
         **counts_of(counted.whole),
         version=declared.version,
+        name=declared.name,
+        declared_at=from_micros(declared.first_declared_us),
         current=current,
         provider=declared.policy.provider,
         provider_version=declared.provider_version,

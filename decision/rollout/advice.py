@@ -2,7 +2,6 @@
 
 import re
 import shlex
-from collections.abc import Collection
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
@@ -21,6 +20,7 @@ class Action(StrEnum):
     """A next step that a page has a button for."""
 
     ROLL_OUT = "rollout"
+    OPEN_TO_ALL = "open-to-all"
     ROLL_BACK = "rollback"
     RESUME = "resume"
     RESUME_FLEET = "resume-fleet"
@@ -45,12 +45,11 @@ OPERATOR = Audience()
 
 
 class Step(NamedTuple):
-    """`percent` and `workspaces` are those of the rollout that it suggests, if it does."""
+    """`percent` is that of the rollout that it suggests, which is for all workspaces."""
 
     sentence: str
     action: Action | None = None
     percent: float | None = None
-    workspaces: Collection[str] | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,7 +111,9 @@ class Situation:
             return self._roll_out("Roll it out step by step", FIRST_PERCENT)
         if self.told.workspaces is not None:
             # At the same percent, so that nobody who is served now stops being served.
-            return self._roll_out("Open it to all workspaces", self.told.percent)
+            return self._roll_out(
+                "Open it to all workspaces", self.told.percent, Action.OPEN_TO_ALL
+            )
         if higher := [percent for percent in _PERCENTS if percent > self.told.percent]:
             return self._roll_out("Go further", higher[0])
         return Step("It is fully rolled out. Once it has held, delete the legacy code.")
@@ -134,9 +135,9 @@ class Situation:
         losing = judgment.verdict is Verdict.FAIL or judgment.cause is Cause.FEW_LABELS
         return Step(judgment.next_step, Action.SEE_LOSSES if losing else None)
 
-    def _roll_out(self, words: str, percent: float) -> Step:
+    def _roll_out(self, words: str, percent: float, action: Action = Action.ROLL_OUT) -> Step:
         command = f"decision rollout {self._name} --percent {percent:g}"
-        return Step(f"{words}: {command}", Action.ROLL_OUT, percent)
+        return Step(f"{words}: {command}", action, percent)
 
 
 def split_command(sentence: str) -> tuple[str, str | None]:

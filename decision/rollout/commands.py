@@ -18,7 +18,7 @@ from decision.evidence.verdict import judge, judgment_of
 from decision.rollout import audit
 from decision.rollout.audit import AuditEntry
 from decision.rollout.expectation import expectation_from
-from decision.rollout.state import Serving, serving
+from decision.rollout.state import Serving, revision_of, serving
 from decision.store import catalog, control
 from decision.store.control import FLEET, Control
 from decision.store.db.database import Database
@@ -128,7 +128,9 @@ def resume(
         if state.mode is not Mode.OFF:
             if change.state_of(FLEET).mode is Mode.OFF:
                 raise InputError("the whole fleet is killed; end that with: decision resume")
-            raise NotKilledError(f"{scenario or 'The fleet'} is not killed, so nothing was changed.")
+            raise NotKilledError(
+                f"{scenario or 'The fleet'} is not killed, so nothing was changed."
+            )
         change.refuse_if_changed(scenario or FLEET, revision)
         if scenario is None:
             for name in change.active_scenarios():
@@ -189,8 +191,7 @@ class _Change(control.Change):
             raise RolloutRefusedError(f"{name} is OFF in its configuration; set it to SHADOW first")
 
     def refuse_if_changed(self, scenario: str, seen: int | None) -> None:
-        now = sum(self.state_of(name).revision for name in {scenario, FLEET})
-        if seen not in (None, now):
+        if seen not in (None, revision_of(scenario, self.controls)):
             raise StateChangedError(
                 "The state has changed since you looked, so nothing was done. Check it again."
             )

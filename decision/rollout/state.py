@@ -20,13 +20,23 @@ class Serving:
     revision: int = 0
 
 
+def revision_of(scenario: str, controls: Mapping[str, Control]) -> int:
+    """Grows with every change to the scenario or to the fleet."""
+    return sum(controls[name].revision for name in {scenario, FLEET} if name in controls)
+
+
+def is_killed(name: str, controls: Mapping[str, Control]) -> bool:
+    """Whether this scenario, or `FLEET`, has a kill of its own."""
+    return name in controls and controls[name].mode is Mode.OFF
+
+
 def serving(
     scenario: str, configured: Mode, version: str, controls: Mapping[str, Control]
 ) -> Serving:
     """OFF in the configuration beats a kill, which beats a rollout, which beats any other mode."""
     own, fleet = controls.get(scenario), controls.get(FLEET)
     rows = [row for row in (own, fleet) if row is not None]
-    revision = sum(row.revision for row in rows)
+    revision = revision_of(scenario, controls)
     if configured is Mode.OFF or any(row.mode is Mode.OFF for row in rows):
         return Serving(Mode.OFF, revision=revision)
     if own is None and configured is Mode.ACTIVE:

@@ -12,7 +12,7 @@ from decision.evidence.verdict import judgment_of
 from decision.rollout.advice import OPERATOR, Action, Audience, Situation
 from decision.rollout.audit import AuditEntry, StoredMode, entry_of, trail
 from decision.rollout.commands import GUARDRAIL
-from decision.rollout.state import Serving, serving
+from decision.rollout.state import Serving, is_killed, serving
 from decision.store import catalog
 from decision.store.control import FLEET, Control, read_controls, rollbacks_since_rollout
 from decision.store.db.database import Database
@@ -50,8 +50,7 @@ class State(Figures):
     next_step: str
     next_action: Action | None
     next_percent: float | None
-    """The rollout that `next_step` suggests, if it suggests one."""
-    next_workspaces: list[str] | None
+    """The rollout to all workspaces that `next_step` suggests, if it suggests one."""
 
 
 class ScenarioStatus(State):
@@ -91,7 +90,7 @@ class Fleet:
         for worker in catalog.workers(db, scenario, now_us=clock.micros()):
             self._workers[worker.scenario].append(worker)
         self._versions: dict[str, list[Declaration]] = {}
-        self.killed = _is_killed(self.controls, FLEET)
+        self.killed = is_killed(FLEET, self.controls)
 
     def versions(self, name: str) -> list[Declaration]:
         """The one last declared first."""
@@ -132,6 +131,8 @@ class _Version:
         self._db, self._declared, self._controls = db, declared, controls
         self._name, self._latest = declared.scenario, versions[0].version
         self._told = serving(self._name, declared.mode, declared.version, controls)
+        self._fleet_killed = is_killed(FLEET, controls)
+        self._killed = self._fleet_killed or is_killed(self._name, controls)
         off = {one.version for one in versions if one.mode is Mode.OFF}
         self._workers = [self._worker(one, one.version in off) for one in workers]
         self._running = {one.version for one in workers} - off
@@ -150,7 +151,7 @@ class _Version:
             mode=got.mode,
             percent=got.percent,
             workspaces=sorted(got.workspaces) if got.workspaces else None,
-            killed=_is_killed(self._controls, FLEET) or _is_killed(self._controls, self._name),
+            killed=self._killed,
             served=served,
             warning=rollback and _warning(rollback),
             alarming=(failing and (audience.sees_fleet or got.mode is Mode.ACTIVE))
@@ -158,7 +159,6 @@ class _Version:
             next_step=("" if in_view is judgment.verdict else overall) + step.sentence,
             next_action=step.action,
             next_percent=step.percent,
-            next_workspaces=sorted(step.workspaces) if step.workspaces else None,
             revision=self._told.revision if audience.sees_fleet else None,
             last_change=trail(self._db, self._name, limit=1)[0] if changed else None,
             verdict=judgment.verdict,
@@ -168,13 +168,13 @@ class _Version:
 
     def _worker(self, worker: catalog.Worker, off_in_configuration: bool) -> WorkerStatus:
         obeyed = worker.revision >= self._told.revision
-        killed = _is_killed(self._controls, FLEET) or _is_killed(self._controls, self._name)
+        turned_off = self._killed or off_in_configuration
         return WorkerStatus(
             **worker._asdict(),
             seen_at=from_micros(worker.seen_us),
             obeyed=obeyed,
             # Nothing else turns a worker OFF that knows the latest change.
-            kill_file=worker.mode == Mode.OFF and obeyed and not (killed or off_in_configuration),
+            kill_file=worker.mode == Mode.OFF and obeyed and not turned_off,
         )
 
     @cached_property
@@ -189,8 +189,8 @@ class _Version:
         return Situation(
             judgment=judgment,
             told=self._told,
-            fleet_killed=_is_killed(self._controls, FLEET),
-            killed=_is_killed(self._controls, self._name),
+            fleet_killed=self._fleet_killed,
+            killed=self._killed,
             off_in_configuration=self._declared.mode is Mode.OFF,
             kill_files=self._kill_files > 0,
             replaced=self._replaced,
@@ -202,16 +202,13 @@ class _Version:
         """What the audience's workspace gets, which is not always what the fleet was told."""
         told, nothing = self._told, "Nothing is served or recorded"
         if told.mode is Mode.OFF:
-            why = "it is killed" if _is_killed(self._controls, self._name) else None
-            why = "the whole fleet is killed" if _is_killed(self._controls, FLEET) else why
-            return told, f"{nothing}: {why or 'it is OFF in the configuration'}."
+            why = "it is killed" if self._killed else "it is OFF in the configuration"
+            return told, f"{nothing}: {'the whole fleet is killed' if self._fleet_killed else why}."
         if self._own and self._kill_files == len(self._own):
             return Serving(Mode.OFF), f"{nothing}: the kill file is present on every worker."
         got, sentence = self._told_in(audience)
         if self._kill_files:
-            sentence += (
-                f" The kill file keeps {self._kill_files} of {len(self._own)} workers OFF."
-            )
+            sentence += f" The kill file keeps {self._kill_files} of {len(self._own)} workers OFF."
         return got, sentence
 
     def _told_in(self, audience: Audience) -> tuple[Serving, str]:
@@ -240,17 +237,14 @@ class _Version:
         if not self._told.revision or self._told.mode is Mode.ACTIVE:
             return None
         declared = self._declared
+        rows = rollbacks_since_rollout(self._db, self._name, declared.version)
         entries = [
             entry
-            for entry in map(entry_of, rollbacks_since_rollout(self._db, self._name, declared.version))
+            for entry in map(entry_of, rows)
             # One that names no version was of those that existed then.
             if entry.version or to_micros(entry.at) >= declared.first_declared_us
         ]
         return min(entries, key=lambda entry: entry.who != GUARDRAIL, default=None)
-
-
-def _is_killed(controls: dict[str, Control], name: str) -> bool:
-    return name in controls and controls[name].mode is Mode.OFF
 
 
 def _warning(rollback: AuditEntry) -> str:

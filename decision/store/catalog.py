@@ -50,6 +50,7 @@ def declare(db: Database, declared: Sequence[tuple[Declaration, int]], now_us: i
             "policy": one.policy.model_dump_json(),
             "mode": one.mode.value,
             "provider_version": one.provider_version,
+            "name": one.name,
             "first_declared_us": declared_us,
             "declared_us": declared_us,
             "seen_us": now_us,
@@ -61,7 +62,7 @@ def declare(db: Database, declared: Sequence[tuple[Declaration, int]], now_us: i
         for one, _ in ordered
     ]
     renew = upsert(
-        db, tables.version, replace=["policy", "mode"], greatest=["declared_us", "seen_us"]
+        db, tables.version, replace=["policy", "mode", "name"], greatest=["declared_us", "seen_us"]
     )
     with db.write() as connection:
         connection.execute(renew, versions)
@@ -92,6 +93,8 @@ def declarations(db: Database, scenario: str) -> list[Declaration]:
             _policy(row.policy),
             stored_mode(row.mode),
             row.provider_version,
+            name=row.name,
+            first_declared_us=row.first_declared_us,
         )
         for row in rows
     ]

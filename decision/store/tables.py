@@ -60,6 +60,8 @@ version = Table(
     required("policy", Text),
     required("mode", String(8)),
     Column("provider_version", String(128)),
+    # The scenario's own `version=`.
+    Column("name", String(128)),
     required("first_declared_us", BigInteger),
     required("declared_us", BigInteger),
     # Renewed hourly by every process that runs this version.
@@ -216,6 +218,37 @@ label = Table(
     Index("decision_label_by_record", "record_id"),
     Index("decision_label_by_scenario", "scenario", "id"),
     Index("decision_label_sampled", "scenario", "sampled", "id"),
+)
+
+review = Table(
+    "decision_review",
+    metadata,
+    # One reviewer's turn with one record. `seat` tells apart two browsers under one name.
+    Column("record_id", key(32), primary_key=True),
+    Column("seat", key(32), primary_key=True),
+    required("scenario", key(128)),
+    required("version", key(16)),
+    required("workspace", key(128)),
+    required("who", key(128)),
+    required("taken_us", BigInteger),
+    # Nobody else is offered the record until then.
+    required("until_us", BigInteger),
+    Column("value", String(80)),
+    # What is still to be done with the record: see `reviews.Awaits`.
+    Column("awaits", key(16)),
+    # Whether this answer agrees with another person's that it did not see. Null for a first one.
+    Column("agreed", Boolean),
+    Index("decision_review_by_lease", "scenario", "until_us"),
+    Index("decision_review_by_awaits", "scenario", "awaits"),
+    Index("decision_review_by_agreed", "scenario", "agreed"),
+)
+
+ended_session = Table(
+    "decision_ended_session",
+    metadata,
+    # Those of the dashboard that were signed out of, until they would have run out.
+    Column("id", key(32), primary_key=True),
+    required("until_us", BigInteger),
 )
 
 control = Table(

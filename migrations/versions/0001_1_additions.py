@@ -6,7 +6,7 @@ MySQL commits each statement, so every step passes over what a run that was cut 
 from typing import Any
 
 from alembic import context, op
-from sqlalchemy import BigInteger, Column, String, inspect
+from sqlalchemy import BigInteger, Boolean, Column, String, inspect
 
 revision = "0001.1"
 down_revision = None
@@ -56,4 +56,27 @@ def upgrade() -> None:
         required("n", BigInteger),
         required("first_us", BigInteger),
         required("last_us", BigInteger),
+    )
+    add_column("decision_version", Column("name", String(128)))
+    create(
+        "decision_review",
+        Column("record_id", key(32), primary_key=True),
+        Column("seat", key(32), primary_key=True),
+        required("scenario", key(128)),
+        required("version", key(16)),
+        required("workspace", key(128)),
+        required("who", key(128)),
+        required("taken_us", BigInteger),
+        required("until_us", BigInteger),
+        Column("value", String(80)),
+        Column("awaits", key(16)),
+        Column("agreed", Boolean),
+    )
+    add_index("decision_review_by_lease", "decision_review", "scenario", "until_us")
+    add_index("decision_review_by_awaits", "decision_review", "scenario", "awaits")
+    add_index("decision_review_by_agreed", "decision_review", "scenario", "agreed")
+    create(
+        "decision_ended_session",
+        Column("id", key(32), primary_key=True),
+        required("until_us", BigInteger),
     )

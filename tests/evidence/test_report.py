@@ -11,6 +11,7 @@ from decision import InputError
 from decision.core.clock import Clock
 from decision.evidence.report import SAMPLE_SIZE, build_report, build_summary
 from decision.evidence.thresholds import calibrate
+from decision.rollout.report import advised
 from decision.store import catalog
 from decision.store.read.records import RecordFilter, iter_records
 from tests.support.trials import NAME, Desk
@@ -78,7 +79,7 @@ def test_every_figure_equals_a_recount_of_the_records(make_layer, database_url):
         assert report.latency.p50_ms == pytest.approx(durations[(len(durations) - 1) // 2])
         assert report.latency.max_ms == pytest.approx(durations[-1])
         summary = build_summary(desk.db, catalog.current(desk.db, NAME), **scope)
-        assert dict(summary).items() <= dict(report).items()
+        assert dict(advised(summary, report.state)).items() <= dict(report).items()
     assert desk.report().skipped == {"INVALID_REQUEST": 1}
 
 

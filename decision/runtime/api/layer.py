@@ -34,7 +34,7 @@ from decision.store.db.database import Database
 from decision.store.read.records import RecordFilter, iter_records
 
 if TYPE_CHECKING:
-    from decision.evidence.model import Report
+    from decision.rollout.report import StatedReport
 
 T = TypeVar("T")
 
@@ -172,19 +172,21 @@ class DecisionLayer:
         since: datetime | None = None,
         until: datetime | None = None,
         version: str | None = None,
-    ) -> "Report":
+    ) -> "StatedReport":
         """The counts of the last 7 days, and the verdict on the whole history of a version.
 
         The version is by default the one declared here, or else the one last declared.
         It covers what has been evaluated so far: `flush` first to include the SHADOW queue.
         """
         from decision.evidence.report import build_report
+        from decision.rollout.report import stated
 
         name = _name_of(scenario)
         if version is None and name in self._scenarios and self._scenarios[name].provider:
             version = self._scenarios[name].version
-        return build_report(
-            self._supervisor.caught_up(name),
+        db = self._supervisor.caught_up(name)
+        report = build_report(
+            db,
             name,
             workspace=None if workspace is None else as_workspace(workspace),
             since=since,
@@ -192,6 +194,7 @@ class DecisionLayer:
             version=version,
             clock=self._setup.clock,
         )
+        return stated(db, report, self._setup.clock)
 
     def purge(self) -> int:
         """Applies retention now, as a running layer does by itself. Returns the records removed."""

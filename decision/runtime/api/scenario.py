@@ -1,6 +1,7 @@
 """One judgment of the host backend."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from types import EllipsisType
 from typing import Any, Generic, Self, TypeVar, overload
@@ -206,10 +207,11 @@ class Scenario(Generic[T]):
         self._change(kill, reason)
 
     def resume(self, *, reason: str) -> None:
-        """From a kill back to SHADOW."""
-        from decision.rollout.commands import resume
+        """From a kill back to SHADOW. If it is not killed, nothing changes."""
+        from decision.rollout.commands import NotKilledError, resume
 
-        self._change(resume, reason)
+        with suppress(NotKilledError):
+            self._change(resume, reason)
 
     def _change(self, command: Callable[..., object], reason: str) -> None:
         """This process obeys before the call returns; the others at their next poll."""

@@ -100,7 +100,8 @@ def make_candidate(
         None if definition.version is None else str(definition.version),
     )
     shown = provider_version and provider_version[:_MAX_VERSION_CHARS]
-    declaration = Declaration(name, version, definition.question, policy, mode, shown)
+    called = None if definition.version is None else str(definition.version)[:_MAX_VERSION_CHARS]
+    declaration = Declaration(name, version, definition.question, policy, mode, shown, name=called)
     return Candidate(declaration, pipeline, provider)
 
 

@@ -250,4 +250,4 @@ class _Version:
 def _warning(rollback: AuditEntry) -> str:
     by = "A guardrail" if rollback.who == GUARDRAIL else rollback.who
     reason = f": {rollback.reason}" if rollback.reason else "."
-    return f"{by} rolled this back on {rollback.at:%Y-%m-%d at %H:%M} UTC{reason}"
+    return f"{by} rolled it back on {rollback.at:%Y-%m-%d at %H:%M} UTC{reason}"

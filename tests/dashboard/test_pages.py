@@ -263,7 +263,7 @@ def test_a_guardrails_rollback_is_announced_and_no_rollout_is_suggested(desk, cl
     desk.scenario.rollout(100, reason="it passed")
     assert "delete the legacy code" in client.get(PAGE).text
     desk.send(100, "raise")
-    eventually(lambda: "A guardrail rolled this back" in client.get(PAGE).text)
+    eventually(lambda: "A guardrail rolled it back" in client.get(PAGE).text)
     overview = client.get("/")
     assert elements(overview, "tr")[1] == {"class": "alarming"}
     assert "Roll out to" not in overview.text

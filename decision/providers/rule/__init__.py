@@ -12,7 +12,8 @@ from decision.core.questions import Choice, Question, Score
 from decision.core.request import Proposal, Provider, Request
 from decision.core.settings import Section, Share, suggestion, validated
 from decision.core.vocabulary import Reason
-from decision.providers.rule_conditions import Condition, compile_table
+from decision.providers.rule.compiler import compile_table
+from decision.providers.rule.conditions import Condition
 from decision.providers.services import Services
 
 
@@ -39,7 +40,7 @@ def create(settings: Mapping[str, Any], services: Services) -> Provider:
             rows.append((Condition(rule.when), Proposal(rule.then, rule.confidence)))
         except ConfigError as error:
             raise ConfigError(f"rule {number}: when: {error}") from None
-    table = compile_table(rows, Reason.BASELINE)
+    table = compile_table(rows, Reason.BASELINE, lambda: services.clock.now().replace(tzinfo=None))
 
     def for_scenario(question: Question[Any], function: Provider | None) -> Provider:
         for number, (_, proposal) in enumerate(rows, 1):
@@ -49,7 +50,7 @@ def create(settings: Mapping[str, Any], services: Services) -> Provider:
                 raise ConfigError(f"rule {number}: then: {proposal.value!r} is no answer; {advice}")
         return table if rows or function is None else _from_function(function)
 
-    version = digest([(when.source, repr(then.value), then.confidence) for when, then in rows])
+    version = digest([(when.spelling, repr(then.value), then.confidence) for when, then in rows])
     vars(table).update(inline=True, version=version, for_scenario=for_scenario)
     return table
 

@@ -16,6 +16,8 @@ class NoteKind(StrEnum):
     OVERRIDE_ERROR = "override_error"
     LEGACY_ERROR = "legacy_error"
     MISSING_FACT = "missing_fact"
+    SEEN_FACT = "seen_fact"
+    STEP_FAILED = "step_failed"
     WORKER_VANISHED = "worker_vanished"
 
 
@@ -24,7 +26,8 @@ _HEADINGS: dict[str, str] = {
     NoteKind.GUARD_ERROR: "A guard raised",
     NoteKind.OVERRIDE_ERROR: "The override raised",
     NoteKind.LEGACY_ERROR: "The legacy function raised",
-    NoteKind.MISSING_FACT: "Calls lacked the fact",
+    NoteKind.MISSING_FACT: "A rule never matched, since no call had the fact",
+    NoteKind.STEP_FAILED: "The cascade went on after a failure of",
     NoteKind.WORKER_VANISHED: "A worker vanished",
 }
 

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from decision.core.errors import ConfigError
@@ -23,6 +23,7 @@ class Failure:
 
     reason: Reason
     detail: str | None = None
+    usage: Usage | None = field(default=None, kw_only=True)
 
 
 @dataclass(slots=True)
@@ -80,10 +81,7 @@ class Pipeline:
 
     def judge(self, request: Request, answer: object) -> Evaluation:
         """What the provider's answer, or a `Failure`, comes to before the override."""
-        try:
-            return _judge(request.question, request.baseline, answer, self.threshold)
-        except Exception:  # An answer of a strange type may raise when it is compared.
-            return Evaluation(request.baseline, Reason.INVALID_RESULT)
+        return judge(request, answer, self.threshold)
 
     def overrule(self, request: Request, judged: Evaluation, catching: Catching) -> Evaluation:
         """The evaluation once the override has had its say."""
@@ -112,23 +110,38 @@ def raised(error: BaseException) -> Failure:
     return Failure(Reason.PROVIDER_ERROR, type(error).__name__[:_MAX_NAME_CHARS])
 
 
+def judge(request: Request, answer: object, threshold: float) -> Evaluation:
+    try:
+        judged = _judge(request.question, request.baseline, answer, threshold)
+        if judged.usage is not None and (step := _code(judged.usage.step)):
+            judged.detail = f"{step}:{judged.detail}"[:_MAX_NAME_CHARS] if judged.detail else step
+    except Exception:  # An answer of a strange type may raise when it is compared.
+        return Evaluation(request.baseline, Reason.INVALID_RESULT)
+    return judged
+
+
+def _code(text: object) -> str | None:
+    return text if isinstance(text, str) and is_short_code(text) else None
+
+
 def _judge(question: Question[Any], baseline: Any, answer: object, threshold: float) -> Evaluation:
     if isinstance(answer, Proposal):
         usage = answer.usage if isinstance(answer.usage, Usage) else None
         value, confidence = question.accept(answer.value), finite_number(answer.confidence)
         if value is None or confidence is None or not 0 <= confidence <= 1:
             return Evaluation(baseline, Reason.INVALID_RESULT, usage=usage)
+        why = _code(answer.why)
         if confidence < threshold:
             return Evaluation(
-                baseline, Reason.LOW_CONFIDENCE, None, value, confidence, usage, answer
+                baseline, Reason.LOW_CONFIDENCE, why, value, confidence, usage, answer
             )
-        return Evaluation(value, _PROPOSED, None, value, confidence, usage, answer)
+        return Evaluation(value, _PROPOSED, why, value, confidence, usage, answer)
     if answer is None:
         return Evaluation(baseline, Reason.ABSTAIN)
     if type(answer) is Reason:
         return Evaluation(baseline, answer if answer in DECLINES else Reason.INVALID_RESULT)
     if type(answer) is Failure:
-        return Evaluation(baseline, answer.reason, answer.detail)
+        return Evaluation(baseline, answer.reason, answer.detail, usage=answer.usage)
     if type(answer) is Decline and answer.reason in DECLINES:
         detail = answer.detail if answer.detail and is_short_code(answer.detail) else None
         usage = answer.usage if isinstance(answer.usage, Usage) else None

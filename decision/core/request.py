@@ -14,7 +14,8 @@ NO_FACTS: Mapping[str, Any] = MappingProxyType({})
 class Request(NamedTuple):
     """One call, as guards, providers and overrides see it. Read-only.
 
-    `deadline` is the `time.monotonic()` value after which an answer is ignored.
+    `deadline` is the `time.monotonic()` value after which an answer is ignored, and `threshold` the
+    confidence below which one is not served.
     """
 
     scenario: str
@@ -25,6 +26,7 @@ class Request(NamedTuple):
     workspace: str = DEFAULT_WORKSPACE
     subject: str | None = None
     deadline: float = float("inf")
+    threshold: float = 0.8
 
     def __repr__(self) -> str:
         # Error trackers log the locals of a failing frame.
@@ -36,7 +38,8 @@ class Usage:
     """What one provider call used. `None` is unknown, which is not zero.
 
     `cost_micros` is in millionths of a US dollar; `model` is the name in the vendor's response;
-    `attempts` is how many HTTP requests were sent.
+    `attempts` is how many HTTP requests were sent. A cascade sets `step` to the last step that it
+    asked, and `failed_steps` to those that failed before it, each with its cause.
     """
 
     input_tokens: int | None = None
@@ -45,16 +48,22 @@ class Usage:
     cost_micros: int | None = None
     model: str | None = None
     attempts: int | None = None
+    step: str | None = None
+    failed_steps: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
 class Proposal:
-    """A provider's answer, and the probability that it is right."""
+    """A provider's answer, and the probability that it is right.
+
+    `why` is stored and counted, so it must be a fixed short code such as `large_refund`.
+    """
 
     value: Any
     confidence: float
     probabilities: Mapping[Any, float] | None = field(default=None, kw_only=True)
     usage: Usage | None = field(default=None, kw_only=True)
+    why: str | None = field(default=None, kw_only=True, compare=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,6 +86,7 @@ It may have these attributes:
 - `version`: a string that changes whenever its answers may.
 - `remote = True`: it calls another machine, so it gets a breaker and needs a written `timeout-ms`.
 - `inline = True`: it computes for microseconds and cannot block, so it needs no thread of its own.
+- `required_facts`: the names of facts that it cannot do without, so that a misspelt one is told.
 - `for_scenario(question, rule)`: returns the provider to use for one scenario, and may raise
   `ConfigError`.
 - `close()`, `def` or `async def`: called when the layer closes, if the layer built the provider.

@@ -1,11 +1,11 @@
 """The counted notes of a report."""
 
 from decision.core.clock import from_micros
-from decision.core.notes import sentence
+from decision.core.notes import OTHER, NoteKind, sentence
 from decision.evidence.model import Note
 from decision.store.db.database import Database
 from decision.store.read.counts import Scope
-from decision.store.read.notes import read_notes
+from decision.store.read.notes import StoredNote, read_notes
 
 
 def notes_of(db: Database, scope: Scope, version: str) -> list[Note]:
@@ -19,6 +19,17 @@ def notes_of(db: Database, scope: Scope, version: str) -> list[Note]:
             first_seen=from_micros(one.first_us),
             last_seen=from_micros(one.last_us),
         )
-        for one in read_notes(db, scope.scenario, version, scope.workspace)
+        for one in _told(read_notes(db, scope.scenario, version, scope.workspace))
         if one.last_us >= scope.since_us and one.first_us < scope.until_us
+    ]
+
+
+def _told(notes: list[StoredNote]) -> list[StoredNote]:
+    """A fact is missing only if no process has ever seen it. Past the limit, any may have been."""
+    seen = {one.key for one in notes if one.kind == NoteKind.SEEN_FACT}
+    return [
+        one
+        for one in notes
+        if one.kind != NoteKind.SEEN_FACT
+        and (one.kind != NoteKind.MISSING_FACT or seen.isdisjoint((one.key, OTHER)))
     ]

@@ -12,6 +12,7 @@ from decision.core.questions import Choice, Question, Score
 from decision.core.request import Proposal, Provider, Request
 from decision.core.settings import Section, Share, suggestion, validated
 from decision.core.vocabulary import Reason
+from decision.providers.names import NAME_ADVICE, is_name
 from decision.providers.rule.compiler import compile_table
 from decision.providers.rule.conditions import Condition
 from decision.providers.services import Services
@@ -19,12 +20,21 @@ from decision.providers.services import Services
 
 class RuleSettings(Section):
     rules: tuple[Any, ...] | None = None
+    optional_facts: tuple[str, ...] = ()
 
 
 class Rule(Section):
     when: str
     then: Any
     confidence: Share = 1.0
+    name: str | None = None
+
+    @field_validator("name", mode="before")
+    @classmethod
+    def _stored_as_it_is(cls, name: object) -> object:
+        if name is None or (isinstance(name, str) and is_name(name)):
+            return name
+        raise ValueError(NAME_ADVICE)
 
     @field_validator("when", mode="before")
     @classmethod
@@ -33,11 +43,12 @@ class Rule(Section):
 
 
 def create(settings: Mapping[str, Any], services: Services) -> Provider:
-    rows = []
-    for number, written in enumerate(validated(RuleSettings, settings).rules or (), 1):
+    own, rows = validated(RuleSettings, settings), []
+    for number, written in enumerate(own.rules or (), 1):
         rule = validated(Rule, written, f"rule {number}")
+        proposal = Proposal(rule.then, rule.confidence, why=rule.name or str(number))
         try:
-            rows.append((Condition(rule.when), Proposal(rule.then, rule.confidence)))
+            rows.append((Condition(rule.when), proposal))
         except ConfigError as error:
             raise ConfigError(f"rule {number}: when: {error}") from None
     table = compile_table(rows, Reason.BASELINE, lambda: services.clock.now().replace(tzinfo=None))
@@ -51,7 +62,11 @@ def create(settings: Mapping[str, Any], services: Services) -> Provider:
         return table if rows or function is None else _from_function(function)
 
     version = digest([(when.spelling, repr(then.value), then.confidence) for when, then in rows])
-    vars(table).update(inline=True, version=version, for_scenario=for_scenario)
+    named = dict.fromkeys(name for when, _ in rows for name in when.facts)
+    required = tuple(name for name in named if name not in own.optional_facts)
+    vars(table).update(
+        inline=True, version=version, for_scenario=for_scenario, required_facts=required
+    )
     return table
 
 
@@ -82,5 +97,6 @@ def _from_function(function: Provider) -> Provider:
         version=getattr(function, "version", None) or fingerprint(function),
         inline=getattr(function, "inline", False),
         remote=getattr(function, "remote", False),
+        required_facts=getattr(function, "required_facts", ()),
     )
     return provider

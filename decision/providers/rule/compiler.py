@@ -31,7 +31,7 @@ from decision.providers.rule.values import SCALARS, UNWORKABLE, Literals, Moment
 _ROWS_PER_BRANCH = 8
 _OPERATORS = {"+": "add", "-": "sub", "*": "mul", "/": "truediv", "//": "floordiv", "%": "mod"}
 _LISTS = (ast.List, ast.Tuple, ast.Set)
-_SCOPE = {
+_SCOPE: dict[str, Any] = {
     "__builtins__": {"type": type, "isinstance": isinstance, "str": str, "list": list},
     "Decimal": Decimal,
     **{name: getattr(operator, name) for name in _OPERATORS.values()},
@@ -153,7 +153,8 @@ class _Writer:
         """The arguments of `part`."""
         keys: tuple[Any, ...] = ()
         while isinstance(node, ast.Subscript):
-            node, keys = node.value, (constant(node.slice), *keys)
+            keys = (constant(node.slice), *keys)
+            node = node.value
         whole = self._raw(name) if (name := _fact_name(node)) else self._emit(node)
         return f"{whole}, {self._object(keys)}"
 

@@ -29,6 +29,7 @@ COMPARISONS = {
     ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=",
     ast.In: "in", ast.NotIn: "not in", ast.Is: "is", ast.IsNot: "is not",
 }  # fmt: skip
+_LITERALS = {*SCALARS, Exact}
 _NUMBERS = (int, float, Exact)
 _MOST_FLOAT_DIGITS = 17
 _EXAMPLES = {Version: "a version in quotes, such as '2.10'", Moment: "a time such as '2024-01-31'"}
@@ -183,7 +184,7 @@ def constant(node: ast.expr) -> Any:
             raise ConfigError("a number is too large")
         case ast.Constant(int(number)) if number.bit_length() > 256:
             raise ConfigError("a number is too large")
-        case ast.Constant(value) if type(value) in SCALARS or type(value) is Exact:
+        case ast.Constant(value) if type(value) in _LITERALS:
             return value
         case ast.Name(name) if name in WORDS:
             return WORDS[name]

@@ -71,13 +71,13 @@ class Typed:
     __gt__, __ge__ = _ordering(operator.gt), _ordering(operator.ge)
 
 
-def _decimal(number: Any) -> Decimal:
+def _decimal(other: Any) -> Decimal:
     """A float is the number that it prints as, so that 19.99 is `Decimal("19.99")`."""
-    if type(number) is Exact:
-        return number.value
-    if type(number) is float:
-        return Decimal(repr(number))
-    return Decimal(operator.index(number))
+    if type(other) is Exact:
+        return other.value
+    if type(other) is float:
+        return Decimal(repr(other))
+    return Decimal(operator.index(other))
 
 
 def _floored(left: Decimal, right: Decimal) -> tuple[Decimal, Decimal]:
@@ -228,6 +228,8 @@ class Unordered(list[Any]):
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, list):
             return other == self if type(other) is Unknown else False
+        with suppress(TypeError):
+            return set(self) == set(other)
         return all(item in other for item in self) and all(item in self for item in other)
 
     def __ne__(self, other: object) -> bool:

@@ -1,11 +1,14 @@
 """Turns a legacy function's arguments into a request's parts, with code made once for it."""
 
+import dataclasses
 import inspect
 import typing
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from enum import Enum
 from inspect import Parameter
 from typing import Any
+
+from pydantic import BaseModel
 
 from decision.core.errors import ConfigError
 from decision.core.settings import suggestion
@@ -34,9 +37,15 @@ def is_method(function: Callable[..., Any]) -> bool:
 
 
 def make_binder(
-    function: Callable[..., Any], facts: Source | Sequence[str], ids: Mapping[str, Source]
+    function: Callable[..., Any],
+    facts: Source | Sequence[str],
+    ids: Mapping[str, Source],
+    required: Collection[str] = (),
 ) -> Binder:
-    """`ids` has the sources of evidence, subject, workspace and unit, in that order."""
+    """`ids` has the sources of evidence, subject, workspace and unit, in that order.
+
+    `required` are the facts that the provider names.
+    """
     parameters = inspect.signature(function).parameters
     title = getattr(function, "__qualname__", type(function).__name__)
     scope: dict[str, Any] = {**FLAT_SIZE_SCOPE, "_as_facts_": as_facts, "_named_fact_": _named_fact}
@@ -62,6 +71,8 @@ def make_binder(
         listed = [parameters[expression("facts", name)] for name in names]
         for parameter in listed:
             _refuse_live_type(function, title, parameter)
+        if required and (known := _known_facts(function, listed, isinstance(facts, str))):
+            _check_has(title, known, required)
         chosen = _facts_source(listed, whole=isinstance(facts, str))
     bare = [p.replace(annotation=p.empty, default=p.empty) for p in parameters.values()]
     # Only parameter names, which Python has checked to be identifiers, go into this source.
@@ -71,6 +82,35 @@ def make_binder(
     bind.__defaults__ = tuple(p.default for p in optional if p.kind is not p.KEYWORD_ONLY)
     bind.__kwdefaults__ = {p.name: p.default for p in optional if p.kind is p.KEYWORD_ONLY}
     return bind  # type: ignore[no-any-return]
+
+
+def _known_facts(
+    function: Callable[..., Any], listed: Sequence[Parameter], whole: bool
+) -> list[str] | None:
+    """`None` where only a call can tell. What a condition may always name is among them."""
+    names = [parameter.name for parameter in listed]
+    if whole:
+        kind = _annotation(function, listed[0])
+        if not isinstance(kind, type) or kind.__subclasses__():
+            return None
+        if dataclasses.is_dataclass(kind):
+            names = [field.name for field in dataclasses.fields(kind)]
+        elif issubclass(kind, BaseModel) and kind.model_config.get("extra") != "allow":
+            names = list(kind.model_fields)
+        else:
+            return None
+    elif any(parameter.kind is parameter.VAR_KEYWORD for parameter in listed):
+        return None
+    return [*names, "evidence", "baseline"]
+
+
+def _check_has(title: str, known: list[str], required: Collection[str]) -> None:
+    for name in required:
+        if name not in known:
+            raise ConfigError(
+                f"a rule names {name!r}, which is not a fact of {title}; {suggestion(name, known)} "
+                f"(if only other calls have it, list it under the table's optional-facts)"
+            )
 
 
 def _facts_source(listed: Sequence[Parameter], whole: bool) -> str:
@@ -120,14 +160,18 @@ def _check_takes_the_same(
             ) from None
 
 
-def _refuse_live_type(function: Callable[..., Any], title: str, parameter: Parameter) -> None:
+def _annotation(function: Callable[..., Any], parameter: Parameter) -> object:
     annotation = parameter.annotation
     if isinstance(annotation, str):
         try:
             annotation = eval(annotation, getattr(inspect.unwrap(function), "__globals__", {}))
         except Exception:  # Imported only for type checkers. The call itself will find out.
-            return
-    for kind in _classes(annotation):
+            return None
+    return annotation
+
+
+def _refuse_live_type(function: Callable[..., Any], title: str, parameter: Parameter) -> None:
+    for kind in _classes(_annotation(function, parameter)):
         modules = (base.__module__ for base in kind.__mro__)
         if is_orm_class(kind) or any(module.startswith(_LIVE_MODULES) for module in modules):
             raise ConfigError(

@@ -92,7 +92,8 @@ class Scenario(Generic[T]):
         def decorate(legacy: Any) -> Any:
             if isinstance(legacy, staticmethod | classmethod):
                 return type(legacy)(decorate(legacy.__func__))
-            return wrap(self._handle, legacy, make_binder(legacy, facts, ids), self)
+            bind = make_binder(legacy, facts, ids, getattr(self.provider, "required_facts", ()))
+            return wrap(self._handle, legacy, bind, self)
 
         return decorate if function is None else decorate(function)
 

@@ -1,0 +1,11 @@
+"""The names of a table's rows and a cascade's steps, which records and reports hold."""
+
+import re
+
+from decision.core.questions import is_short_code
+
+NAME_ADVICE = "should be a letter and up to 47 more letters, digits, _ or -, such as large_refund"
+
+
+def is_name(text: str) -> bool:
+    return bool(re.fullmatch(r"[^\W\d][\w-]{0,47}", text)) and is_short_code(text)

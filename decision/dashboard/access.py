@@ -1,25 +1,20 @@
 """Who is looking: the holder of the token, or whoever the host's callback says."""
 
-import hmac
 import inspect
 from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass
-from urllib.parse import quote, unquote
 
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
-from decision.core.clock import Clock
-from decision.core.errors import ConfigError
+from decision.core.questions import storable
 from decision.rollout.audit import operator
 
 TOKEN_VARIABLE = "DECISION_DASHBOARD_TOKEN"
-COOKIE = "decision_session"
-SESSION_S = 12 * 3600
 
-_MIN_TOKEN_CHARS = 16
+_UNNAMED = "dashboard"
 _PROXY_HEADERS = ("forwarded", "x-forwarded-for", "x-forwarded-host", "x-real-ip")
 
 
@@ -27,13 +22,21 @@ _PROXY_HEADERS = ("forwarded", "x-forwarded-for", "x-forwarded-host", "x-real-ip
 class Viewer:
     """A person who is let in. `name` goes into the audit trail and the history of labels.
 
+    It may be a user's id. One that is `None` or blank is written as `dashboard`.
+
     With `workspaces`, they see and label only those, one at a time, and nothing that belongs to
     the whole fleet: no controls, workers or audit trail.
     """
 
-    name: str = "dashboard"
+    name: str | int | None = _UNNAMED
     workspaces: Collection[str] | Collection[int] | None = None
     read_only: bool = False
+
+    @property
+    def who(self) -> str:
+        """The name as it is stored."""
+        name = "" if self.name is None else str(self.name).strip()[:128]
+        return name if name and storable(name) else _UNNAMED
 
     @property
     def allowed(self) -> list[str] | None:
@@ -79,38 +82,3 @@ def this_machine(request: Request) -> Viewer:
     if any(name in request.headers for name in _PROXY_HEADERS):
         raise HTTPException(403, f"Behind a proxy the dashboard needs {TOKEN_VARIABLE}.")
     return Viewer(operator())
-
-
-class Token:
-    """Admits a bearer of the token, and a browser whose cookie was signed with it."""
-
-    def __init__(self, secret: str, clock: Clock) -> None:
-        self._secret, self._clock = secret.strip().encode(), clock
-        if len(self._secret) < _MIN_TOKEN_CHARS:
-            raise ConfigError(
-                f"the dashboard's token must have at least {_MIN_TOKEN_CHARS} characters; "
-                "make one with: openssl rand -hex 24"
-            )
-
-    def __call__(self, request: Request) -> Viewer:
-        scheme, _, given = request.headers.get("authorization", "").partition(" ")
-        if scheme.lower() == "bearer" and self.matches(given):
-            return Viewer("token")
-        session, _, signature = request.cookies.get(COOKIE, "").rpartition(".")
-        if hmac.compare_digest(signature.encode(), self._sign(session).encode()):
-            expiry, _, name = session.partition(".")
-            if int(expiry) > self._clock.time():
-                # The name is the person's own word, so the trail says how they came in.
-                return Viewer(f"{unquote(name)} (token)")
-        message = "Sign in, or send the token in the header Authorization: Bearer."
-        raise HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
-
-    def matches(self, given: str) -> bool:
-        return hmac.compare_digest(given.strip().encode(), self._secret)
-
-    def cookie_for(self, name: str) -> str:
-        session = f"{int(self._clock.time()) + SESSION_S}.{quote(name, safe='')}"
-        return f"{session}.{self._sign(session)}"
-
-    def _sign(self, session: str) -> str:
-        return hmac.new(self._secret, session.encode(), "sha256").hexdigest()

@@ -13,10 +13,19 @@ from decision.dashboard.inputs import (
     ScenarioQuery,
     read,
 )
+from decision.dashboard.outage import be_impatient
 from decision.dashboard.pages import overview_lines
 from decision.dashboard.request import PageRequest
 from decision.dashboard.responses import json
 from decision.rollout.audit import trail
+from decision.store.control import total_revision
+
+
+def health(request: PageRequest[Section]) -> Response:
+    """Every open page asks this, to learn soon that the store is down."""
+    be_impatient()
+    total_revision(request.db)
+    return json({"store": "up"})
 
 
 def workspaces(request: PageRequest[Section]) -> Response:

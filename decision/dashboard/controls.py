@@ -7,6 +7,7 @@ from starlette.responses import RedirectResponse, Response
 
 from decision.core.errors import ConfigError, InputError
 from decision.dashboard.inputs import Change, ControlQuery, Rollout, read
+from decision.dashboard.outage import be_impatient
 from decision.dashboard.request import PageRequest
 from decision.dashboard.responses import page_for, status_of
 from decision.rollout import commands
@@ -20,7 +21,7 @@ _OF_A_SCENARIO = ("rollout", "rollback", *_OF_THE_FLEET)
 
 def apply(request: PageRequest[Any]) -> AuditEntry:
     action = _action(request)
-    by: dict[str, Any] = {"who": request.viewer.name, "clock": request.clock}
+    by: dict[str, Any] = {"who": request.viewer.who, "clock": request.clock}
     if action == "rollout":
         form = read(Rollout, request.body)
         return commands.rollout(request.db, request.scenario, **dict(form), **by)
@@ -69,6 +70,8 @@ def submit(request: PageRequest[ControlQuery]) -> Response:
 
 def _action(request: PageRequest[Any]) -> str:
     action = request.path["action"]
+    if action != "rollout":
+        be_impatient()
     if action not in (_OF_A_SCENARIO if request.scenario_if_any else _OF_THE_FLEET):
         raise HTTPException(404)
     request.require_writing()

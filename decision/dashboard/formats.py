@@ -4,6 +4,8 @@ import re
 from datetime import datetime
 from typing import Any, NamedTuple
 
+from markupsafe import Markup
+
 from decision.core.questions import SCORE_BANDS, Choice, Question, Score
 from decision.core.vocabulary import Reason
 from decision.evidence.model import Cause, Judgment
@@ -127,6 +129,11 @@ def band(code: str, question: dict[str, Any]) -> str:
     except ValueError:  # An older version asked another kind of question.
         return code
     return f"{low:g}–{low + (question['high'] - question['low']) / SCORE_BANDS:g}"
+
+
+def wrappable(name: str) -> Markup:
+    """A long code may break after an underscore, where it reads best."""
+    return Markup("_<wbr>").join(name.split("_"))
 
 
 def answers(question: Question[Any]) -> dict[str, str]:

@@ -75,7 +75,7 @@ class ScenarioQuery(Range):
 
 class RecordsQuery(ScenarioQuery):
     subject: Name | None = None
-    id: Name | None = None
+    id: Annotated[Name, AfterValidator(str.strip)] | None = None
     baseline: Name | None = None
     effective: Name | None = None
     changed: bool | None = None

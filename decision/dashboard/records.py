@@ -1,7 +1,9 @@
 """A scenario's records: a page at a time, or all of them as a file."""
 
 import re
+from codecs import BOM_UTF8
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import chain, islice
 from typing import NamedTuple
 
@@ -16,10 +18,11 @@ from decision.dashboard.responses import page_for
 from decision.evidence.export import COLUMNS, export_row
 from decision.evidence.scope import scope_of
 from decision.store import catalog
-from decision.store.read.records import Position, RecordFilter, iter_records
+from decision.store.read.records import Position, RecordFilter, count_records, iter_records
 from decision.store.tallies import Result, result_of
 from decision.tabular.table import encode_table
 
+_MOST_COUNTED = 10_000
 _MEDIA_TYPES = {"csv": "text/csv; charset=utf-8", "jsonl": "application/x-ndjson"}
 
 
@@ -67,7 +70,17 @@ def read_page(request: PageRequest[RecordsQuery]) -> Page:
 
 def page(request: PageRequest[RecordsQuery]) -> Response:
     found = read_page(request)
-    return page_for(request, "records.html", page=found, rows=list(shown(request, found.records)))
+    total = len(found.records)
+    if found.newer or found.older:
+        total = count_records(request.db, _filter(request), _MOST_COUNTED + 1)
+    return page_for(
+        request,
+        "records.html",
+        page=found,
+        rows=list(shown(request, found.records)),
+        total=min(total, _MOST_COUNTED),
+        more=total > _MOST_COUNTED,
+    )
 
 
 def export(request: PageRequest[ExportQuery]) -> Response:
@@ -76,6 +89,8 @@ def export(request: PageRequest[ExportQuery]) -> Response:
     chunks = encode_table(COLUMNS, rows, format)
     # Read before the headers go, so that a store that is down is an error and not an empty file.
     first = next(chunks, b"")
+    if format == "csv":
+        first = BOM_UTF8 + first  # Without it, Excel does not read UTF-8.
     name = re.sub(r"[^A-Za-z0-9_-]+", "_", request.scenario).strip("_") or "records"
     return StreamingResponse(
         chain([first], chunks),
@@ -100,8 +115,8 @@ def shown(request: PageRequest[RecordsQuery], records: list[Record]) -> Iterator
 def _filter(request: PageRequest[RecordsQuery]) -> RecordFilter:
     query = request.query
     scope = scope_of(request.scenario, **request.window)
-    names = {"subject", "id", "baseline", "effective", "changed", "agreed", "reason", "mode"}
-    return RecordFilter(
+    names = {"id", "baseline", "effective", "changed", "agreed", "reason", "mode"}
+    which = RecordFilter(
         scenario=scope.scenario,
         workspace=scope.workspace,
         since_us=scope.since_us,
@@ -110,6 +125,13 @@ def _filter(request: PageRequest[RecordsQuery]) -> RecordFilter:
         results=None if query.result is None else [query.result],
         **query.model_dump(include=names, mode="json"),
     )
+    if query.subject is None:
+        return which
+    # What is pasted often has a space at its end, but so may a subject.
+    exact, bare = replace(which, subject=query.subject), query.subject.strip()
+    if bare == query.subject or count_records(request.db, exact, 1):
+        return exact
+    return replace(which, subject=bare or None)
 
 
 def _cursor(record: Record) -> str:

@@ -16,7 +16,7 @@ from decision.evidence.verdict import points
 
 _FILTERS = (
     *("number", "short", "percent", "milliseconds", "money"),
-    *("moment", "field_time", "ago", "band", "answers", "step", "headline"),
+    *("moment", "field_time", "ago", "band", "answers", "step", "headline", "wrappable"),
 )
 _ASSETS = {
     "app.css": ("text/css", ["base.css", "evidence.css", "pages.css"]),

@@ -4,6 +4,7 @@ from typing import Any
 
 from pydantic_core import to_json
 from starlette.exceptions import HTTPException
+from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
 from decision.core.errors import StoreError
@@ -26,6 +27,15 @@ def page_for(
         "now": request.clock.now(),
     }
     return html(template, status_code, **frame, **context)
+
+
+def set_cookie(
+    response: Response, request: Request, path: str, name: str, value: str, age_s: int
+) -> None:
+    # A proxy that ends TLS may not say so, but the browser does.
+    origin = request.headers.get("origin", "")
+    secure = request.url.scheme == "https" or origin.startswith("https:")
+    response.set_cookie(name, value, max_age=age_s, path=path, secure=secure, httponly=True)
 
 
 def json(result: object) -> Response:

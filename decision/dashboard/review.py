@@ -27,7 +27,7 @@ def next_change(request: PageRequest[ReviewQuery], after: int, *, draw: bool) ->
         draw=draw,
         # Whether a draw is possible would tell a limited viewer of the other workspaces.
         in_order=not request.viewer.sees_fleet,
-        who=request.viewer.name[:128],
+        who=request.viewer.who,
         clock=request.clock,
     )
 
@@ -43,7 +43,7 @@ def give_label(request: PageRequest[Any], id_: str, text: str) -> str:
             code = question.encode(question.parse(text))
         except InputError as error:
             raise InputError(f"label: {error}") from None
-    who, now_us = request.viewer.name[:128], request.clock.micros()
+    who, now_us = request.viewer.who, request.clock.micros()
     row = LabelRow(request.scenario, record.workspace, None, record.id, code, False, who, now_us)
     store_labels(request.db, [row])
     return code

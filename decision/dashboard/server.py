@@ -11,9 +11,10 @@ import uvicorn
 
 from decision.core.clock import SYSTEM_CLOCK
 from decision.core.errors import ConfigError
-from decision.dashboard.access import TOKEN_VARIABLE, Authorize, Token, this_machine
+from decision.dashboard.access import TOKEN_VARIABLE, Authorize, this_machine
 from decision.dashboard.app import build_app
 from decision.dashboard.security import is_loopback
+from decision.dashboard.sessions import Token
 from decision.store.db.database import Database
 
 DEFAULT_PORT = 8765
@@ -28,7 +29,7 @@ class Server:
         hosts = list(allowed_hosts)
         authorize: Authorize = this_machine
         if token := os.environ.get(TOKEN_VARIABLE):
-            authorize = Token(token, SYSTEM_CLOCK)
+            authorize = Token(token, lambda: db, SYSTEM_CLOCK)
         elif outside := [name for name in (host, *hosts) if not is_loopback(name)]:
             raise ConfigError(
                 f"under {outside[0]!r} others can reach the dashboard, so it needs a token; set "

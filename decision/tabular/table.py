@@ -12,7 +12,9 @@ import csv
 import io
 import os
 import re
+import shutil
 import sys
+from codecs import BOM_UTF8
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -21,6 +23,7 @@ from enum import Enum
 from functools import lru_cache, partial
 from itertools import chain, islice
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Any, Literal, NamedTuple, Self
 
 from pydantic_core import from_json, to_json
@@ -41,6 +44,10 @@ _TOTALS = frozenset({"Total", "Total:", "TOTAL", "Totals", "Grand Total", "Grand
 _WRITTEN_AS_IS = frozenset({int, float, type(None)})
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _FORMULA = re.compile(r"['\s]*[=+\-@]|'*[\t\r]")
+# Text that a spreadsheet would turn into a number or a date, and then show or save differently.
+_NUMERIC = r"[0-9][0-9.,:/ eE+%-]*"
+_KEPT_AS_TEXT = re.compile(f'="({_NUMERIC})"')
+_REWRITTEN = re.compile(rf"(?!(0|[1-9][0-9]{{0,10}})(\.[0-9]{{0,8}}[1-9])?\Z){_NUMERIC}")
 _NEGATIVE_NUMBER = re.compile(r"-\d+(\.\d+)?(e[+-]?\d+)?", re.ASCII)
 
 
@@ -237,7 +244,7 @@ class Table:
         try:
             for raw in reader:
                 line, end = end + 1, layout.line + reader.line_num
-                cells = [_unguarded(c) if c[:1] == "'" else c.strip() for c in raw]
+                cells = [_unguarded(c) if c[:1] in "'=" else c.strip() for c in raw]
                 # Files that were joined repeat their header.
                 if not any(cells) or (raw == layout.headings and width > 1):
                     continue
@@ -259,7 +266,9 @@ class Table:
 
 
 def _unguarded(cell: str) -> str:
-    return (cell[1:] if _FORMULA.match(cell) else cell).strip()
+    if kept := _KEPT_AS_TEXT.fullmatch(cell):
+        return kept[1].strip()
+    return (cell[1:] if cell[:1] == "'" and _FORMULA.match(cell) else cell).strip()
 
 
 def _plain(value: object) -> object:
@@ -271,6 +280,8 @@ def _plain(value: object) -> object:
 
 def _csv_cell(value: object) -> object:
     if isinstance(value, str):
+        if _REWRITTEN.fullmatch(value):
+            return f'="{value}"'
         is_formula = _FORMULA.match(value) and not _NEGATIVE_NUMBER.fullmatch(value)
         return "'" + value if is_formula else value
     if isinstance(value, bool):
@@ -286,7 +297,7 @@ def _csv_row(row: Sequence[Any]) -> list[object]:
     """Most cells need no care, and a call for each would double the time of an export."""
     return [
         cell
-        if (kind := type(cell)) in _WRITTEN_AS_IS or (kind is str and cell[:1].isalnum())
+        if (kind := type(cell)) in _WRITTEN_AS_IS or (kind is str and cell[:1].isalpha())
         else _csv_cell(cell)
         for cell in row
     ]
@@ -297,7 +308,8 @@ def encode_table(
 ) -> Iterator[bytes]:
     """The rows as a UTF-8 file, a chunk at a time.
 
-    In CSV, text that a spreadsheet would run as a formula gets a `'`, which `Table` takes off.
+    In CSV, text that a spreadsheet would run as a formula gets a `'`, and text that it would
+    take for a number, such as `00123`, is written `="00123"`. `Table` undoes both.
     """
     rows = chain([columns], rows) if format == "csv" else iter(rows)
     while chunk := list(islice(rows, 500)):
@@ -308,6 +320,19 @@ def encode_table(
         else:
             objects = (dict(zip(columns, map(_plain, row), strict=True)) for row in chunk)
             yield b"\n".join(map(to_json, objects)) + b"\n"
+
+
+def _mark_as_utf8(path: Path) -> None:
+    """Excel needs the mark for any letter beyond ASCII. Other files stay as programs expect."""
+    with path.open("r+b") as file, TemporaryFile(dir=path.parent) as copy:
+        if all(block.isascii() for block in iter(partial(file.read, 1 << 16), b"")):
+            return
+        file.seek(0)
+        copy.write(BOM_UTF8)
+        shutil.copyfileobj(file, copy)
+        file.seek(0)
+        copy.seek(0)
+        shutil.copyfileobj(copy, file)
 
 
 def format_of(path: str | Path) -> Format:
@@ -321,7 +346,8 @@ def write_table(
     format: Format | None = None,
 ) -> None:
     """Writes to a file, whole or not at all, or to standard output for `-`."""
-    chunks = encode_table(columns, rows, format or format_of(path))
+    format = format or format_of(path)
+    chunks = encode_table(columns, rows, format)
     if str(path) == "-":
         sys.stdout.buffer.writelines(chunks)
         sys.stdout.buffer.flush()
@@ -334,6 +360,8 @@ def write_table(
         with draft.open("wb") as file:
             file.writelines(chunks)
         if not in_place:
+            if format == "csv":
+                _mark_as_utf8(draft)
             draft.replace(target)
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from None

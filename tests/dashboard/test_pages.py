@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+from pathlib import Path
 from urllib.parse import quote
 
 import pytest
@@ -11,6 +12,7 @@ from decision import Boolean, Choice, Score
 from decision.core.errors import ConfigError
 from decision.dashboard import formats
 from decision.dashboard.links import slug, subject_link
+from decision.tabular.table import Table
 from tests.support.dashboards import client_of, crawl, elements
 from tests.support.needs import eventually
 from tests.support.trials import NAME, Desk
@@ -111,10 +113,12 @@ def test_an_export_holds_what_the_filter_shows(desk, client):
     desk.losses(3)
     desk.flush()
     page = client.get(f"{PAGE}/records?result=win&reason=&subject=")
-    as_csv, as_lines = (a["href"] for a in elements(page, "a") if "download" in a)
-    rows = list(csv.DictReader(io.StringIO(client.get(f"http://localhost{as_csv}").text)))
+    assert "70 records" in page.text
+    Path("out.csv").write_bytes(client.get(f"{PAGE}/export?result=win&format=csv").content)
+    with Table("out.csv") as table:
+        rows = [row.cells for row in table]
     assert len(rows) == 70 and {row["label"] for row in rows} == {"tech"}
-    lines = client.get(f"http://localhost{as_lines}").text.splitlines()
+    lines = client.get(f"{PAGE}/export?result=win&format=jsonl").text.splitlines()
     assert [json.loads(line)["id"] for line in lines] == [row["id"] for row in rows]
 
 

@@ -2,8 +2,13 @@
 "use strict";
 
 const REFRESH_MS = 3000;
+const HEALTH_MS = 2000;
+const PATIENCE_MS = 5000;
+const READING_MS = 300;
+const UNREACHABLE = "The dashboard has been out of reach";
 const root = document.documentElement;
 let leaving = false;
+let refreshFailed = false;
 
 async function load(address) {
   const response = await fetch(address, { signal: AbortSignal.timeout(30000) });
@@ -25,15 +30,56 @@ function update(shown, fresh) {
 
 async function refresh() {
   const started = performance.now();
+  const address = location.href;
   // Rows must not move under a person who is about to press a button in one.
-  const busy = () => leaving || document.querySelector("dialog[open], tr .button:hover");
+  const busy = () => leaving || address !== location.href || document.querySelector("dialog[open], tr .button:hover");
   if (!document.hidden && !busy()) {
-    const fresh = await load(location.href).then((page) => page.querySelector("main"), () => null);
-    document.querySelector(".stale").hidden = Boolean(fresh) || leaving;
+    const fresh = await load(address).then((page) => page.querySelector("main"), () => null);
+    if (fresh && document.querySelector("main[data-outage]")) return location.reload();
     if (fresh && !busy()) update(document.querySelector("main"), fresh);
+    refreshFailed = !fresh && !leaving;
   }
-  // A slow store is asked less often.
-  setTimeout(refresh, Math.min(60000, Math.max(REFRESH_MS, 20 * (performance.now() - started))));
+  // A slow store is asked less often, but one that is down is asked on.
+  const pause = refreshFailed ? 0 : 20 * (performance.now() - started);
+  setTimeout(refresh, Math.min(60000, Math.max(REFRESH_MS, pause)));
+}
+
+// Apart from refreshing, which may be slow or held back: an outage must show within seconds.
+async function watchStore(banner, downSince) {
+  const asked = new Date();
+  let trouble = refreshFailed ? "This page cannot be refreshed" : "";
+  if (!document.hidden) {
+    try {
+      const response = await fetch(banner.dataset.health, { signal: AbortSignal.timeout(PATIENCE_MS) });
+      const { since } = response.status === 503 ? await response.json() : {};
+      if (since) downSince = new Date(Math.min(downSince ?? Infinity, new Date(since)));
+      if (!response.ok) trouble = since ? "The store has been down" : response.status === 401 ? "You have been signed out" : UNREACHABLE;
+    } catch (error) {
+      trouble = error.name === "TimeoutError" ? "The store has been down" : UNREACHABLE;
+    }
+    downSince = trouble && !leaving ? (downSince ?? asked) : undefined;
+    banner.hidden = !downSince;
+    const time = downSince?.toISOString().slice(0, 19).replace("T", " ");
+    const text = downSince ? `${trouble} since ${time} UTC. What you see may be out of date.` : "";
+    if (banner.textContent !== text) banner.textContent = text;
+  }
+  setTimeout(watchStore, HEALTH_MS, banner, downSince);
+}
+
+// The list follows in place, since leaving the page could cancel the download.
+async function showExported(form) {
+  const address = new URL(form.action);
+  address.search = new URLSearchParams(new FormData(form));
+  if (address.href === location.href) return;
+  history.pushState(null, "", address);
+  document.querySelector("main").replaceWith((await load(address)).querySelector("main"));
+}
+
+// The letter that was typed or, where the layout has none, the one on that key of a US keyboard.
+function shortcutOf(event) {
+  const find = (key) => document.querySelector(`[data-key="${CSS.escape(key.toLowerCase())}"]`);
+  if (/^[a-z0-9]$/i.test(event.key) || event.shiftKey) return find(event.key);
+  return find(event.key) ?? find(event.code.replace(/^(Key|Digit)/, "").replace("Slash", "/"));
 }
 
 async function openDialog(link) {
@@ -75,14 +121,17 @@ addEventListener("keydown", (event) => {
   const typing = event.target.closest("dialog, select, textarea, input:not([type=checkbox])");
   // A key that is held down must not label one change after another.
   if (typing || event.repeat || event.ctrlKey || event.metaKey || event.altKey) return;
-  const target = document.querySelector(`[data-key="${CSS.escape(event.key.toLowerCase())}"]`);
+  const target = shortcutOf(event);
   if (!target) return;
   event.preventDefault();
   if (target.matches("input:not([type=checkbox])")) target.focus();
   else target.click();
 });
 
-addEventListener("change", (event) => event.target.closest("form[data-auto]")?.requestSubmit());
+addEventListener("change", (event) => {
+  // A field that is left for an export button must not take the page away from under it.
+  if (!document.querySelector("[data-export]:active")) event.target.closest("form[data-auto]")?.requestSubmit();
+});
 
 // Keeps addresses short enough to share.
 addEventListener("formdata", ({ formData }) => {
@@ -90,15 +139,27 @@ addEventListener("formdata", ({ formData }) => {
 });
 
 addEventListener("submit", (event) => {
-  if (leaving && event.target.method === "post") event.preventDefault();
+  if (event.submitter?.matches("[data-export]")) return showExported(event.target);
+  const unread = event.target.matches("[data-answers]:not([data-ready])");
+  if (unread || (leaving && event.target.method === "post")) return event.preventDefault();
   leaving = true;
   setTimeout(() => (leaving = false), 5000);
 });
 
-addEventListener("pageshow", () => (leaving = false));
+addEventListener("pageshow", ({ persisted }) => {
+  leaving = false;
+  // After Back the fields hold what was chosen last, which is not what this page shows.
+  if (persisted) for (const form of document.querySelectorAll("form[data-auto]")) form.reset();
+});
+
+addEventListener("popstate", () => location.hash || location.reload());
 
 addEventListener("DOMContentLoaded", () => {
   if (document.querySelector("main[data-live]")) setTimeout(refresh, REFRESH_MS);
+  const banner = document.querySelector(".stale");
+  if (banner.dataset.health) setTimeout(watchStore, HEALTH_MS, banner);
+  // The second of two quick presses must not answer a change that nobody has read.
+  setTimeout(() => document.querySelector("[data-answers]")?.toggleAttribute("data-ready"), READING_MS);
 });
 
 root.dataset.theme = localStorage.getItem("decision-theme") || "";

@@ -71,6 +71,19 @@ def iter_records(
             yield _record(row, versions, question)
 
 
+def count_records(db: Database, which: RecordFilter, most: int) -> int:
+    """How many `iter_records` would give, counted no further than `most`."""
+    since = which.since_us or 0
+    until = _END_OF_TIME_US if which.until_us is None else which.until_us
+    found, time = 0, record.c.created_us
+    for start, end, finder in _stretches(db, which, since, until, True, most):
+        ids = finder.where(time >= max(start, since), time < min(end, until)).limit(most - found)
+        found += db.column(select(func.count()).select_from(ids.subquery()))[0]
+        if found >= most:
+            break
+    return found
+
+
 def _pages(
     db: Database, which: RecordFilter, backwards: bool, after: Position | None, size: int
 ) -> Iterator[Sequence[Any]]:

@@ -3,11 +3,11 @@
 Under pytest, ask for the `decisions` fixture, which is a `Sandbox`.
 """
 
-import threading
 from collections.abc import Mapping
 from contextlib import ExitStack
 from typing import Any, Self
 
+from decision.core import threads
 from decision.core.errors import InputError
 from decision.core.record import Record
 from decision.core.request import Provider, Request
@@ -36,7 +36,7 @@ class ScriptedProvider:
     def __init__(self, answer: object, *later: object) -> None:
         self.requests: list[Request] = []
         self._answers = (answer, *later)
-        self._lock = threading.Lock()
+        self._lock = threads.Lock()
 
     def __call__(self, request: Request) -> Any:
         with self._lock:

@@ -28,6 +28,7 @@ PLACES = {
     "_captured_signals": "runtime/process/shutdown.py",
     "util.Finalize": "runtime/process/shutdown.py",
     "setattr(session": "runtime/recording/sqlalchemy_session.py",
+    "._read_event": "core/threads.py",
     "_TestState": "contrib/django/layer.py",
     "anyio._backends": "providers/remote/wire.py",
     "_get_running_loop": None,

@@ -2,13 +2,13 @@
 
 import io
 import os
-import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 from sqlalchemy import Connection, inspect, text
 
+from decision.core import threads
 from decision.core.errors import StoreError
 from decision.core.resources import shipped
 from decision.store.db.database import Database
@@ -27,7 +27,7 @@ _MYSQL_LOCK = "LEFT(CONCAT('decision:', DATABASE()), 64)"
 _MYSQL_LOCK_WAIT_S = 600
 
 # Alembic keeps its context in module globals. Keyed by pid, since a fork may copy a held lock.
-_alembic_turns: dict[int, threading.Lock] = {}
+_alembic_turns: dict[int, threads.Lockable] = {}
 
 
 def open_store(url: str, *, create: bool = False) -> Database:
@@ -132,8 +132,8 @@ def _table_of(revision: str) -> str:
     return ADDITION_TABLE if "." in revision else VERSION_TABLE
 
 
-def _alembic_turn() -> threading.Lock:
-    return _alembic_turns.setdefault(os.getpid(), threading.Lock())
+def _alembic_turn() -> threads.Lockable:
+    return _alembic_turns.setdefault(os.getpid(), threads.Lock())
 
 
 def _migrate(revision: str, output: io.StringIO | None = None, **supplied: object) -> None:

@@ -1,7 +1,6 @@
 """Stops calling a remote provider that keeps failing."""
 
-import threading
-
+from decision.core import threads
 from decision.core.clock import Clock
 from decision.core.request import Usage
 from decision.core.vocabulary import DECLINES, Reason
@@ -18,7 +17,7 @@ class Breaker:
 
     def __init__(self, clock: Clock) -> None:
         self._now = clock.time
-        self._lock = threading.Lock()
+        self._lock = threads.Lock()
         self._failures = 0
         self._retry_at = 0.0
         self._probing = False

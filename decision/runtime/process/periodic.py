@@ -1,10 +1,10 @@
 """Runs jobs now and then, on one thread."""
 
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from time import monotonic
 
+from decision.core import threads
 from decision.runtime.logs import Warnings, cause
 
 _RETRY_S = 1
@@ -25,7 +25,7 @@ class Job:
 class Periodic:
     def __init__(self, jobs: Sequence[Job], warnings: Warnings) -> None:
         self._jobs, self._warnings = jobs, warnings
-        self._bell = threading.Event()
+        self._bell = threads.Event()
         self._stopped = False
 
     def hurry(self, job: Job) -> None:

@@ -2,13 +2,13 @@
 
 import inspect
 import os
-import threading
 from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
-from time import monotonic, sleep
+from time import monotonic
 
+from decision.core import threads
 from decision.runtime.evaluation.breaker import Breaker
 from decision.runtime.evaluation.evaluator import Evaluator
 from decision.runtime.evaluation.records import RecordMaker
@@ -23,7 +23,7 @@ from decision.runtime.serving.intake import Intake
 from decision.runtime.serving.shadow import Lane
 from decision.runtime.setup.plan import Plan
 from decision.runtime.threads.event_loop import EventLoop
-from decision.runtime.threads.pool import Pool, start_thread
+from decision.runtime.threads.pool import Pool
 from decision.store.db import engines
 from decision.store.db.database import read_limit_s
 
@@ -42,8 +42,8 @@ class Process:
         self._loop = EventLoop()
         self._breakers: dict[str, Breaker] = {}
         self._intakes: dict[str, Intake] = {}
-        self._lock = threading.Lock()
-        self._store_threads: list[threading.Thread] = []
+        self._lock = threads.Lock()
+        self._store_threads: list[threads.Thread] = []
 
     def start(self) -> None:
         """Starts every thread that a flush at exit needs, since Python 3.12 starts none then.
@@ -54,7 +54,7 @@ class Process:
         self._dispatcher.start()
         for part in (self._writer, self._committer, self.upkeep, self.control):
             name = type(part).__name__.lower()
-            self._store_threads.append(start_thread(name, partial(_impatiently, part.run)))
+            self._store_threads.append(threads.Thread(name, partial(_impatiently, part.run)))
 
     def intake(self, name: str) -> Intake:
         with self._lock:
@@ -97,8 +97,7 @@ class Process:
         # Nothing is lost from here on, so a store that hangs is not worth much waiting.
         deadline = min(deadline, monotonic() + _SIGN_OFF_S * flushed)
         for thread in self._store_threads:
-            if thread is not threading.current_thread():
-                thread.join(max(deadline - monotonic(), 0))
+            thread.join(deadline - monotonic())
         self._setup.metrics.set_depth(self, 0)
 
     def _new_intake(self, plan: Plan) -> Intake:
@@ -151,6 +150,6 @@ def _wait_until(condition: Callable[[], bool], deadline: float) -> bool:
     while not condition():
         if monotonic() >= deadline:
             return False
-        sleep(pause)
+        threads.sleep(pause)
         pause = min(pause * 1.5, 10 * _LOOK_AGAIN_S)
     return True

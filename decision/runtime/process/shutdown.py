@@ -11,7 +11,7 @@ from time import monotonic
 from types import FrameType
 from typing import Any, Protocol
 
-from decision.store.db.forks import own_threads
+from decision.core.threads import own_threads
 
 EXIT_S = 3.0
 """How long all layers together may hold up the exit."""
@@ -86,8 +86,8 @@ def _pause_before_uwsgi_forks(frame: FrameType, event: str, _: object) -> None:
     deadline = monotonic() + 2 * EXIT_S
     for layer, timeout in _in_turn(deadline - 1):
         layer.pause(timeout)
-    for thread in own_threads():
-        thread.join(max(deadline - monotonic(), 0))
+    for thread in own_threads().values():
+        thread.join(deadline - monotonic())
 
 
 def _in_turn(deadline: float) -> Iterator[tuple[Running, float]]:

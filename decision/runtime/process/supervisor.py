@@ -1,10 +1,10 @@
 """Gives a layer one running `Process` in each process that calls it, and ends it."""
 
 import os
-import threading
 from collections.abc import Callable
 from time import monotonic
 
+from decision.core import threads
 from decision.core.errors import ConfigError, DecisionError
 from decision.runtime.process import shutdown
 from decision.runtime.process.handle import Handle
@@ -23,7 +23,7 @@ class Supervisor:
         self.closed = False
         self._handles: list[Handle] = []
         self._process: Process | None = None
-        self._locks: dict[int, threading.RLock] = {}
+        self._locks: dict[int, threads.Lockable] = {}
         open_layers.add(self)
 
     def add(self, definition: Definition) -> Handle:
@@ -107,6 +107,6 @@ class Supervisor:
             process.recorder.paused = not for_good
         self.setup.db.close()
 
-    def _lock(self) -> threading.RLock:
+    def _lock(self) -> threads.Lockable:
         """One for each process, since a fork may copy a lock that is held."""
-        return self._locks.setdefault(os.getpid(), threading.RLock())
+        return self._locks.setdefault(os.getpid(), threads.RLock())

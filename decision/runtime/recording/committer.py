@@ -4,13 +4,13 @@ All that arrive during one commit share the next. It is a thread of its own, sin
 could not give up on a connection that hangs.
 """
 
-import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from functools import partial
 from math import inf
 from time import monotonic
 
+from decision.core import threads
 from decision.core.errors import StoreError
 from decision.runtime.recording.batches import Batch, store_each
 from decision.runtime.recording.writer import RECORDS, Writer
@@ -32,9 +32,9 @@ class Committer:
     def __init__(self, db: Database, register: Callable[[], None], writer: Writer) -> None:
         self._db, self._register, self._writer = db, register, writer
         self._inserter = Inserter(db)
-        self._lock = threading.Lock()
+        self._lock = threads.Lock()
         self._waiting: dict[Pending, Recorded] = {}
-        self._bell = threading.Lock()
+        self._bell = threads.Lock()
         self._bell.acquire()
         self._state = "busy"
         self._busy_since = inf

@@ -1,8 +1,8 @@
 """What follows a write: matching records with their labels, retries and outcomes."""
 
-import threading
 from collections.abc import Iterable, Sequence
 
+from decision.core import threads
 from decision.store.db.database import Database
 from decision.store.write.labels import settle_labels
 from decision.store.write.outcomes import count_outcomes
@@ -14,7 +14,7 @@ class Unmatched:
 
     def __init__(self, db: Database) -> None:
         self._db = db
-        self._lock = threading.Lock()
+        self._lock = threads.Lock()
         self._ids: tuple[str, ...] = ()
         self._scenarios: set[str] = set()
 

@@ -1,10 +1,10 @@
 """The one way into the store from a running process."""
 
 import os
-import threading
 from collections.abc import Callable
 from time import monotonic
 
+from decision.core import threads
 from decision.core.errors import StoreError
 from decision.core.notes import MAX_KEY, NoteKind, Topic
 from decision.core.record import Declaration
@@ -32,7 +32,7 @@ class Recorder:
         self.add, self.skip, self.sync = writer.add, writer.skip, writer.sync
         self.commit = self.committer.commit
         self.paused = False
-        self._registering = threading.Lock()
+        self._registering = threads.Lock()
         self._registered = (0, 0)
 
     def label(self, row: LabelRow) -> None:

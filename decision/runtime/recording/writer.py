@@ -3,7 +3,6 @@
 While the database is away it holds on to a bounded number of each, and keeps trying.
 """
 
-import threading
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
@@ -11,6 +10,7 @@ from itertools import count, islice
 from time import monotonic
 from typing import Any
 
+from decision.core import threads
 from decision.core.clock import HOUR_US
 from decision.core.notes import OTHER, Topic
 from decision.core.vocabulary import DEFAULT_WORKSPACE, Reason
@@ -53,16 +53,16 @@ class Writer:
         self._outcomes: deque[OutcomeRow] = deque()
         self.labels: deque[LabelRow] = deque()
         self._retractions: deque[RecordRow] = deque()
-        self._lock = threading.Lock()
+        self._lock = threads.Lock()
         self._skips: Counter[tuple[Cell, int]] = Counter()
         self._notes: dict[Topic, Seen] = {}
         self._note_inserter = NoteInserter(setup.db)
         self._held: deque[Batch] = deque()
         self._late_writes, self._unmatched = LateWrites(setup.db), Unmatched(setup.db)
         self._matched_at = 0.0
-        self._work, self._haste = threading.Event(), threading.Event()
+        self._work, self._haste = threads.Event(), threads.Event()
         self._has_work = False
-        self._progress = threading.Condition()
+        self._progress = threads.Condition()
         self._syncs_asked = self._syncs_done = 0
         self._stopped = False
         self.failing = False

@@ -1,9 +1,9 @@
 """Follows the fleet's control state and the kill file, so that calls read only memory."""
 
-import threading
 from collections.abc import Callable
 from os.path import exists
 
+from decision.core import threads
 from decision.core.vocabulary import Mode
 from decision.rollout.state import Serving, serving
 from decision.runtime.logs import Warnings, cause
@@ -22,13 +22,13 @@ class ControlPoller:
     def __init__(self, setup: Setup, warnings: Warnings, changed: Callable[[], None]) -> None:
         self._db, self._kill_file, self._now = setup.db, setup.kill_file, setup.clock.time
         self._warnings, self._changed = warnings, changed
-        self._lock = threading.Lock()
+        self._lock = threads.Lock()
         self._first_callers: list[Pending] | None = []
         self._revision = -1
         self._read_at: float | None = None
         self._killed = setup.kill_file is not None and exists(setup.kill_file)
         self._was_fresh = False
-        self._stopping = threading.Event()
+        self._stopping = threads.Event()
         self.controls: dict[str, Control] = {}
 
     def stop(self) -> None:

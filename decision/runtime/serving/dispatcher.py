@@ -1,12 +1,12 @@
 """The thread that keeps time. It runs no user code and never touches the database."""
 
-import threading
 from collections import deque
 from collections.abc import Callable
 from time import monotonic
 
+from decision.core import threads
 from decision.runtime.serving.shadow import Lane
-from decision.runtime.threads.pool import Pool, start_thread
+from decision.runtime.threads.pool import Pool
 
 # Waking a thread for each call would cost the caller more than all else together.
 _TICK_S = 0.005
@@ -19,12 +19,12 @@ class Dispatcher:
         self._pool = pool
         self._now_and_then = now_and_then
         self._arrived: deque[Lane] = deque()
-        self._bell = threading.Event()
+        self._bell = threads.Event()
         self._resting = True
         self._stopped = False
 
     def start(self) -> None:
-        start_thread("dispatcher", self._run)
+        threads.Thread("dispatcher", self._run)
 
     def watch(self, lane: Lane) -> None:
         self._arrived.append(lane)

@@ -4,9 +4,10 @@ from collections.abc import Callable
 from contextvars import Context
 from functools import partial
 from random import Random
-from time import monotonic, sleep
+from time import monotonic
 from typing import Any, NamedTuple
 
+from decision.core import threads
 from decision.core.notes import NoteKind
 from decision.core.questions import Question
 from decision.core.snapshot import (
@@ -218,7 +219,7 @@ class Intake:
 
     def _wait_for_room(self) -> bool:
         while self._lossless and len(self.lane.queue) * 2 > self.lane.capacity:
-            sleep(0.002)
+            threads.sleep(0.002)
         return self._lossless
 
     def _checked(self, question: Question[Any]) -> Question[Any]:

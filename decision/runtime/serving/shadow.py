@@ -5,13 +5,13 @@ handover between threads. The dispatcher adds runners while calls are slow, up t
 call slots, and times out the calls that they are stuck in.
 """
 
-import threading
 from collections import Counter, deque
 from collections.abc import Callable
 from contextvars import Context
-from time import monotonic, sleep
+from time import monotonic
 from typing import Any
 
+from decision.core import threads
 from decision.core.call import Call
 from decision.core.pipeline import Evaluation
 from decision.core.questions import Question
@@ -61,7 +61,7 @@ class Lane:
         self._pool, self._watch = pool, watch
         self._id_of, self._is_behind = recorder.ids.of, recorder.writer.is_behind
         self._slots = evaluator.policy.provider_threads
-        self._lock = threading.Lock()
+        self._lock = threads.Lock()
         self._in_hand: dict[int, tuple[_Job, float]] = {}
         self._asking: dict[int, _Asking] = {}
         self._overdue: dict[int, float] = {}
@@ -146,7 +146,7 @@ class Lane:
                     break
                 # Gives the host the GIL, unless the queue needs all the time that it can get.
                 if not done % ROWS_PER_YIELD and len(self.queue) * 8 < self.capacity:
-                    sleep(0)
+                    threads.sleep(0)
             else:
                 # Other scenarios get their turn at this thread.
                 with self._lock:

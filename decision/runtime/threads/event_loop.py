@@ -2,15 +2,15 @@
 
 import asyncio
 import os
-import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import Context
 from typing import Any, TypeVar
 
+from decision.core import threads
 from decision.runtime.logs import cause, log
-from decision.runtime.threads.pool import Pool, start_thread
+from decision.runtime.threads.pool import Pool
 
 T = TypeVar("T")
 
@@ -20,15 +20,17 @@ class EventLoop:
 
     def __init__(self) -> None:
         self._running: dict[int, asyncio.AbstractEventLoop] = {}
-        self._starting: dict[int, threading.Lock] = {}
+        self._starting: dict[int, threads.Lockable] = {}
 
     def start(self) -> asyncio.AbstractEventLoop:
         pid = os.getpid()
-        with self._starting.setdefault(pid, threading.Lock()):
+        with self._starting.setdefault(pid, threads.Lock()):
             if pid not in self._running:
-                loop = asyncio.new_event_loop()
-                loop.set_default_executor(_DaemonExecutor())
-                start_thread("loop", lambda: _serve(loop))
+                made: threads.Queue[asyncio.AbstractEventLoop | Exception] = threads.Queue()
+                threads.Thread("loop", lambda: _serve(made.put))
+                [loop] = made.take()
+                if isinstance(loop, Exception):
+                    raise loop
                 self._running[pid] = loop
             return self._running[pid]
 
@@ -38,7 +40,7 @@ class EventLoop:
 
     def run(self, work: Coroutine[Any, Any, T], context: Context) -> T:
         """Blocks until it is done. Cheaper than `submit`, for work that needs no cancelling."""
-        loop, done = self.start(), threading.Lock()
+        loop, done = self.start(), threads.Lock()
         tasks: list[asyncio.Task[T]] = []
 
         def begin() -> None:
@@ -87,8 +89,16 @@ class _DaemonExecutor(ThreadPoolExecutor):
         self._pool.stop()
 
 
-def _serve(loop: asyncio.AbstractEventLoop) -> None:
+def _serve(tell: Callable[[asyncio.AbstractEventLoop | Exception], None]) -> None:
+    """Makes the loop here, since gevent ties one to the thread that made it."""
+    try:
+        loop = asyncio.new_event_loop()
+    except Exception as error:
+        tell(error)
+        return
+    loop.set_default_executor(_DaemonExecutor())
     loop.set_exception_handler(_log_without_text)
+    tell(loop)
     while True:
         # A task that raises either of these would otherwise end the loop for all.
         with suppress(SystemExit, KeyboardInterrupt):

@@ -1,24 +1,14 @@
 """Daemon threads, which unlike `ThreadPoolExecutor`'s are not joined at exit."""
 
-import threading
 from collections import deque
 from collections.abc import Callable
-from contextvars import Context
 
+from decision.core import threads
 from decision.runtime.logs import cause, log
 
 Task = Callable[[], object]
 
 _IDLE_S = 10
-
-
-def start_thread(name: str, target: Task) -> threading.Thread:
-    # An empty context: some builds of Python hand a new thread its starter's variables.
-    thread = threading.Thread(
-        target=Context().run, args=[target], name=f"decision-{name}", daemon=True
-    )
-    thread.start()
-    return thread
 
 
 class Pool:
@@ -29,9 +19,9 @@ class Pool:
 
     def __init__(self, usual: int) -> None:
         self._usual = usual
-        self._lock = threading.Lock()
+        self._lock = threads.Lock()
         self._tasks: deque[Task] = deque()
-        self._idle: list[threading.Lock] = []
+        self._idle: list[threads.Lockable] = []
         self._threads = 0
         self._stopped = False
         self.taken = 0
@@ -55,7 +45,7 @@ class Pool:
                 return
             self._threads += 1
         try:
-            start_thread("runner", self._run)
+            threads.Thread("runner", self._run)
         except RuntimeError:  # At exit, or out of threads. One that is running will get to it.
             with self._lock:
                 self._threads -= 1
@@ -67,7 +57,7 @@ class Pool:
                 self._idle.pop().release()
 
     def _run(self) -> None:
-        bell = threading.Lock()
+        bell = threads.Lock()
         bell.acquire()
         while task := self._next(bell):
             try:
@@ -76,7 +66,7 @@ class Pool:
                 log.error("a background task failed: %s", cause(error))
             del task
 
-    def _next(self, bell: threading.Lock) -> Task | None:
+    def _next(self, bell: threads.Lockable) -> Task | None:
         while True:
             with self._lock:
                 if self._tasks:
@@ -86,7 +76,8 @@ class Pool:
                     self._threads -= 1
                     return None
                 self._idle.append(bell)
-            while not bell.acquire(timeout=_IDLE_S):
+            # gevent gives a thread descriptors that it never takes back, so there runners stay.
+            while not bell.acquire(timeout=-1 if threads.is_green() else _IDLE_S):
                 with self._lock:
                     if bell in self._idle and self._threads > self._usual:
                         self._idle.remove(bell)

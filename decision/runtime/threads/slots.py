@@ -1,9 +1,9 @@
 """One scenario's call slots in ACTIVE. A call that was given up keeps its slot until it ends."""
 
-import threading
 from collections.abc import Callable
 from functools import partial
 
+from decision.core import threads
 from decision.runtime.threads.pool import Pool
 from decision.runtime.threads.waiting import Pending
 
@@ -12,7 +12,7 @@ class Slots:
     def __init__(self, count: int, pool: Pool) -> None:
         self._free = count
         self._pool = pool
-        self._lock = threading.Lock()
+        self._lock = threads.Lock()
         self._waiting: dict[Pending, Callable[[], object]] = {}
 
     def submit(self, pending: Pending, ask: Callable[[], object]) -> None:

@@ -1,11 +1,12 @@
 """One way to wait for another thread, for callers that block and for callers that await."""
 
 import asyncio
-import threading
 from collections.abc import Callable, Generator
 from contextlib import suppress
 from time import monotonic
 from typing import Any, TypeVar
+
+from decision.core import threads
 
 T = TypeVar("T")
 
@@ -21,7 +22,7 @@ class Pending:
         self.deadline = deadline
         self._fate: dict[None, Any] = {}
         self._notify: Callable[[], object] | None = None
-        self._bell = threading.Lock()
+        self._bell = threads.Lock()
         self._bell.acquire()
 
     @property

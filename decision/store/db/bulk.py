@@ -8,13 +8,13 @@ from collections import namedtuple
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
 from itertools import chain
-from time import sleep
 from types import SimpleNamespace
 from typing import Any, TypeVar
 
 from pydantic_core import from_json, to_json
 from sqlalchemy import Connection, Insert, func, make_url, select
 
+from decision.core import threads
 from decision.store.db.database import Database
 from decision.store.db.engines import BEGIN
 
@@ -111,7 +111,7 @@ def yielding(rows: Sequence[T]) -> Iterator[Sequence[T]]:
         return
     for start in range(0, len(rows), ROWS_PER_YIELD):
         yield rows[start : start + ROWS_PER_YIELD]
-        sleep(0)
+        threads.sleep(0)
 
 
 @cache

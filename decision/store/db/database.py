@@ -1,7 +1,6 @@
 """The layer's own small pool on the team's database."""
 
 import os
-import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -12,6 +11,7 @@ from weakref import WeakValueDictionary
 from sqlalchemy import Connection, Engine, Executable, QueuePool
 from sqlalchemy.exc import SQLAlchemyError
 
+from decision.core import threads
 from decision.store.db import engines, forks, timeouts
 from decision.store.db.engines import BEGIN, build_engine, in_memory, parse_url
 from decision.store.db.errors import (
@@ -30,7 +30,7 @@ read_limit_s: ContextVar[float] = ContextVar("read_limit_s", default=600)
 _FORK_PATIENCE_S = {"sqlite": 30, "postgresql": 1, "mysql": 1}
 
 _databases: "WeakValueDictionary[int, Database]" = WeakValueDictionary()
-_adopting: dict[int, threading.Lock] = {}
+_adopting: dict[int, threads.Lockable] = {}
 _inherited: list[Engine] = []
 """A parent's connections. Closing them, as the garbage collector would, could harm the parent."""
 _unsafe_files: set[Path] = set()
@@ -205,7 +205,7 @@ class Database:
         finally:
             self._preparing.release()
 
-    def _wait_for(self, lock: threading.RLock) -> None:
+    def _wait_for(self, lock: threads.Lockable) -> None:
         if not lock.acquire(timeout=engines.WAIT_S):
             raise unusable(self.shown_url, "it is busy", UnreachableError)
 
@@ -222,7 +222,7 @@ class Database:
         self._belong_here()
 
     def _belong_here(self) -> None:
-        self._preparing, self._writing = threading.RLock(), threading.RLock()
+        self._preparing, self._writing = threads.RLock(), threads.RLock()
         self._inside_prepare = False
         self._pid = os.getpid()
 
@@ -234,7 +234,7 @@ def _all() -> list[Database]:
 def _adopt_all() -> None:
     """After a fork. All at once, since SQLite keeps one set of notes for each file."""
     pid = os.getpid()
-    with _adopting.setdefault(pid, threading.Lock()):
+    with _adopting.setdefault(pid, threads.Lock()):
         for db in _all():
             if db._pid != pid:
                 db._leave_parent()

@@ -13,6 +13,7 @@ from typing import Any
 from sqlalchemy import URL, Engine, QueuePool, StaticPool, create_engine, event, make_url
 from sqlalchemy.exc import ArgumentError
 
+from decision.core import threads
 from decision.core.errors import ConfigError, missing_extra
 from decision.store.db import timeouts
 
@@ -110,7 +111,7 @@ def _prepare_sqlite(connection: sqlite3.Connection, _: object) -> None:
             # Turning a new file to WAL does not honour the busy timeout.
             if "BUSY" not in error.sqlite_errorname or time.monotonic() > deadline:
                 raise
-            time.sleep(0.01)
+            threads.sleep(0.01)
     connection.execute("PRAGMA synchronous=FULL")
 
 

@@ -4,15 +4,19 @@
 """
 
 # First, so that its fork hook runs after ours: threads that we wait for may need its lock.
+import _thread
+import inspect
 import logging  # noqa: F401
 import os
 import sys
 import threading
 from collections.abc import Callable
-from time import monotonic, sleep
+from time import monotonic
 from traceback import walk_stack
 
-no_fork = threading.RLock()
+from decision.core import threads
+
+no_fork = _thread.RLock()
 """For work of a few microseconds: no fork happens while it is held."""
 
 when_quiet: list[Callable[[], None]] = []
@@ -20,7 +24,7 @@ when_quiet: list[Callable[[], None]] = []
 
 _IMPORT_WAIT_S = 10
 
-_gate = threading.RLock()
+_gate = threads.RLock()
 _forking = False
 _holding_until: dict[int, float] = {}
 
@@ -50,12 +54,6 @@ class ForksWait:
             _holding_until.pop(self._thread, None)
 
 
-def own_threads() -> list[threading.Thread]:
-    """The threads of all layers, but for the calling one."""
-    me = threading.current_thread()
-    return [t for t in threading.enumerate() if t.name.startswith("decision-") and t is not me]
-
-
 def _is_held_up() -> bool:
     me, now = threading.get_ident(), monotonic()
     return any(now < until and who != me for who, until in _holding_until.copy().items())
@@ -66,20 +64,27 @@ def _is_importing() -> bool:
     stacks = sys._current_frames()
     return any(
         frame.f_code.co_filename == "<frozen importlib._bootstrap>"
-        for thread in own_threads()
-        if thread.ident in stacks
-        for frame, _ in walk_stack(stacks[thread.ident])
+        for ident in threads.own_threads().keys() & stacks.keys()
+        for frame, _ in walk_stack(stacks[ident])
     )
+
+
+def _is_for_subprocess() -> bool:
+    """gevent's `subprocess` does run the hooks."""
+    callers = (frame.f_globals.get("__name__") for frame, _ in walk_stack(inspect.currentframe()))
+    return threads.is_green() and "gevent.subprocess" in callers
 
 
 def _before() -> None:
     global _forking
     _gate.acquire()
     try:
+        if _is_for_subprocess():
+            return
         _forking = True
         give_up = monotonic() + _IMPORT_WAIT_S
         while _is_held_up() or (monotonic() < give_up and _is_importing()):
-            sleep(0.001)
+            threads.sleep(0.001)
         for action in when_quiet:
             action()
     finally:

@@ -1,0 +1,251 @@
+"""Real threads, and waits that suit whoever waits. Take these from here, never from `threading`.
+
+gevent turns `threading` into greenlets, on which a query, an event loop or a busy rule would stall
+or break the host's requests. Here threads stay real, and a greenlet that waits lets others run.
+gevent may patch after this module is imported, as under gunicorn's `--preload`.
+"""
+
+import _thread
+import os
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from contextvars import Context
+from importlib import import_module
+from time import monotonic
+from typing import Any, Generic, Protocol, TypeVar
+
+T = TypeVar("T")
+
+
+def is_green() -> bool:
+    monkey = sys.modules.get("gevent.monkey")
+    return monkey is not None and bool(monkey.is_module_patched("threading"))
+
+
+def _original(module: str, name: str) -> Any:
+    monkey = sys.modules.get("gevent.monkey")
+    return monkey.get_original(module, name) if monkey else getattr(sys.modules[module], name)
+
+
+real_ident: Callable[[], int] = _original("_thread", "get_ident")
+_real_lock, _real_sleep = _original("_thread", "allocate_lock"), _original("time", "sleep")
+_start_real = _original("_thread", "start_new_thread")
+_own: dict[int, "Thread"] = {}
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_own.clear)
+
+
+class Lockable(Protocol):
+    def acquire(self, blocking: bool = True, timeout: float = -1) -> bool: ...
+
+    def release(self) -> None: ...
+
+    def __enter__(self) -> object: ...
+
+    def __exit__(self, *_: Any) -> None: ...
+
+
+def Lock() -> Lockable:  # noqa: N802 (as in `threading`)
+    return _GreenLock() if is_green() else _real_lock()
+
+
+def RLock() -> Lockable:  # noqa: N802
+    return _GreenRLock() if is_green() else _thread.RLock()
+
+
+def sleep(seconds: float) -> None:
+    (_real_sleep if real_ident() in _own else time.sleep)(seconds)
+
+
+class Condition:
+    def __init__(self) -> None:
+        self._lock = Lock()
+        self._bells: list[Lockable] = []
+
+    def __enter__(self) -> None:
+        self._lock.acquire()
+
+    def __exit__(self, *_: object) -> None:
+        self._lock.release()
+
+    def wait_for(self, is_so: Callable[[], object], timeout: float | None = None) -> bool:
+        deadline = monotonic() + (timeout or 0)
+        while not is_so():
+            left = -1 if timeout is None else deadline - monotonic()
+            if timeout is not None and left <= 0:
+                return False
+            bell = Lock()
+            bell.acquire()
+            self._bells.append(bell)
+            self._lock.release()
+            try:
+                bell.acquire(timeout=min(left, threading.TIMEOUT_MAX))
+            finally:
+                self._lock.acquire()
+                with suppress(ValueError):
+                    self._bells.remove(bell)
+        return True
+
+    def notify_all(self) -> None:
+        while self._bells:
+            self._bells.pop().release()
+
+
+class Event:
+    def __init__(self) -> None:
+        self._changed, self._set = Condition(), False
+        self._times_set = 0
+
+    def is_set(self) -> bool:
+        return self._set
+
+    def set(self) -> None:
+        with self._changed:
+            self._set, self._times_set = True, self._times_set + 1
+            self._changed.notify_all()
+
+    def clear(self) -> None:
+        self._set = False
+
+    def wait(self, timeout: float | None = None) -> bool:
+        with self._changed:
+            before = self._times_set
+            return self._changed.wait_for(lambda: self._set or self._times_set > before, timeout)
+
+
+class Queue(Generic[T]):
+    def __init__(self) -> None:
+        self._changed = Condition()
+        self._items: deque[T] = deque()
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def put(self, item: T) -> None:
+        with self._changed:
+            self._items.append(item)
+            self._changed.notify_all()
+
+    def take(self, most: int = 1, timeout: float | None = None) -> list[T]:
+        """Waits for the first item. Empty at the timeout."""
+        with self._changed:
+            self._changed.wait_for(self.__len__, timeout)
+            return [self._items.popleft() for _ in range(min(most, len(self)))]
+
+
+class Thread:
+    """A daemon thread, started at once. Raises `RuntimeError` if Python will start no more."""
+
+    def __init__(self, name: str, target: Callable[[], object]) -> None:
+        self._ended, self._thread = Event(), None
+        # An empty context: some builds of Python hand a new thread its starter's variables.
+        run, arguments = Context().run, (self._run, target)
+        if is_green():
+            _share_sockets()
+            _start_real(run, arguments)
+        else:
+            self._thread = threading.Thread(None, run, f"decision-{name}", arguments, daemon=True)
+            self._thread.start()
+
+    def join(self, timeout: float) -> None:
+        """A thread does not wait for itself."""
+        if _own.get(real_ident()) is not self:
+            (self._thread.join if self._thread else self._ended.wait)(max(timeout, 0))
+
+    def _run(self, target: Callable[[], object]) -> None:
+        _own[real_ident()] = self
+        try:
+            target()
+        finally:
+            _own.pop(real_ident(), None)
+            self._ended.set()
+
+
+def own_threads() -> dict[int, Thread]:
+    """The threads of all layers by their ids, but for the calling one."""
+    return {ident: thread for ident, thread in _own.copy().items() if ident != real_ident()}
+
+
+class _GreenLock:
+    """A real lock. Our threads block on it, and the host's greenlets wait in their hub."""
+
+    def __init__(self) -> None:
+        self._lock = _real_lock()
+        self._waiting: dict[Any, Any] = {}
+
+    def acquire(self, blocking: bool = True, timeout: float = -1) -> bool:
+        if self._lock.acquire(False):
+            return True
+        if not blocking or real_ident() in _own:
+            return blocking and bool(self._lock.acquire(True, timeout))
+        deadline = monotonic() + (timeout if timeout >= 0 else threading.TIMEOUT_MAX)
+        woken = import_module("gevent.event").Event()
+        self._waiting[woken] = sys.modules["gevent"].get_hub().loop
+        try:
+            while not self._lock.acquire(False):
+                if (left := deadline - monotonic()) <= 0:
+                    return False
+                # Always with a timer: a hub that has none takes the wait for a deadlock.
+                woken.wait(min(left, 1))
+                woken.clear()
+            return True
+        finally:
+            del self._waiting[woken]
+
+    def release(self) -> None:
+        self._lock.release()
+        if self._waiting:
+            for woken, loop in self._waiting.copy().items():
+                loop.run_callback_threadsafe(woken.set)
+
+    def __enter__(self) -> None:
+        self.acquire()
+
+    def __exit__(self, *_: object) -> None:
+        self.release()
+
+
+class _GreenRLock(_GreenLock):
+    """Held by a greenlet, where a real one would let in all greenlets of the holder's thread."""
+
+    _owner: int | None = None
+    _depth = 0
+
+    def acquire(self, blocking: bool = True, timeout: float = -1) -> bool:
+        me = threading.get_ident()
+        if self._owner != me and not super().acquire(blocking, timeout):
+            return False
+        self._owner, self._depth = me, self._depth + 1
+        return True
+
+    def release(self) -> None:
+        self._depth -= 1
+        if not self._depth:
+            self._owner = None
+            super().release()
+
+
+def _share_sockets() -> None:
+    """Lets any thread wait on a gevent socket, as on a real one.
+
+    gevent ties a socket to the thread that opened it. But pools pass connections from thread to
+    thread: ours does, and so does a client that a provider shares with the host's requests.
+    """
+    green, get_hub = import_module("gevent.socket"), sys.modules["gevent"].get_hub
+    wait_at_home = green.socket._wait
+    if getattr(wait_at_home, "__module__", None) == __name__:
+        return
+
+    def wait(socket: Any, watcher: Any, timeout_exc: Exception | None = None) -> None:
+        if watcher is None or socket.hub is get_hub():
+            wait_at_home(socket, watcher, timeout_exc)
+        else:
+            wait_here = green.wait_read if watcher is socket._read_event else green.wait_write
+            wait_here(socket.fileno(), socket.timeout, timeout_exc or TimeoutError("timed out"))
+
+    green.socket._wait = wait

@@ -6,14 +6,15 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from decision.core.errors import DecisionError
 from decision.core.request import Usage
-from decision.core.settings import Section
+from decision.core.settings import Section, Whole
 
 MAX_USD = 10**9
 MAX_TOKENS = 10**8
+MAX_TIERS = 8
 
 Dollars = Annotated[Decimal, Field(ge=0, le=MAX_USD)]
 Rate = Annotated[Decimal, Field(ge=0, le=10**6, decimal_places=12)]
@@ -38,19 +39,22 @@ def to_usd(micros: int) -> Decimal:
 class Tokens:
     """The tokens of one call. Raises `InvalidUsageError` if they cannot be true.
 
-    `cached` and `cache_write` are parts of `input`. Reasoning is part of `output`.
+    `cached` and `cache_write` are parts of `input`, and `reasoning` is part of `output`.
     """
 
     input: int
     output: int
     cached: int = 0
     cache_write: int = 0
+    reasoning: int = 0
 
     def __post_init__(self) -> None:
-        for count in (self.input, self.output, self.cached, self.cache_write):
+        for count in (self.input, self.output, self.cached, self.cache_write, self.reasoning):
             _check_count(count)
         if self.cached + self.cache_write > self.input:
             raise InvalidUsageError("more tokens are cached than the input holds")
+        if self.reasoning > self.output:
+            raise InvalidUsageError("there are more reasoning tokens than output tokens")
 
     def usage(self, price: "Price | None", model: str | None = None) -> Usage:
         return Usage(
@@ -62,7 +66,7 @@ class Tokens:
         )
 
 
-class Price(Section):
+class Rates(Section):
     """US dollars per million tokens, which is also micros per token."""
 
     input: Rate
@@ -70,11 +74,7 @@ class Price(Section):
     cached_input: Rate | None = None
     cache_write: Rate | None = None
 
-    @property
-    def free(self) -> bool:
-        return not self.worst_case(1, 1)
-
-    def cost(self, tokens: Tokens) -> int:
+    def _cost(self, tokens: Tokens) -> int:
         cached, cache_write = self._cache_rates()
         return math.ceil(
             (tokens.input - tokens.cached - tokens.cache_write) * self.input
@@ -83,8 +83,7 @@ class Price(Section):
             + tokens.output * self.output
         )
 
-    def worst_case(self, input_tokens: int, output_tokens: int) -> int:
-        """The most that a call within these limits can cost."""
+    def _worst_case(self, input_tokens: int, output_tokens: int) -> int:
         dearest = max(self.input, *self._cache_rates())
         return math.ceil(input_tokens * dearest + output_tokens * self.output)
 
@@ -95,28 +94,64 @@ class Price(Section):
         )
 
 
+class PriceTier(Rates):
+    """The rates for all of a call whose input is more than `above` tokens."""
+
+    above: Annotated[Whole, Field(ge=1, le=MAX_TOKENS)]
+
+
+class Price(Rates):
+    """The usual rates, and those for long inputs."""
+
+    tiers: Annotated[tuple[PriceTier, ...], Field(max_length=MAX_TIERS)] = ()
+
+    @field_validator("tiers")
+    @classmethod
+    def _lowest_first(cls, tiers: tuple[PriceTier, ...]) -> tuple[PriceTier, ...]:
+        if len({tier.above for tier in tiers}) < len(tiers):
+            raise ValueError("two tiers have the same `above`")
+        return tuple(sorted(tiers, key=lambda tier: tier.above))
+
+    @property
+    def free(self) -> bool:
+        return not self.worst_case(MAX_TOKENS + 1, 1)
+
+    def cost(self, tokens: Tokens) -> int:
+        return self._reached(tokens.input)[-1]._cost(tokens)
+
+    def worst_case(self, input_tokens: int, output_tokens: int) -> int:
+        """The most that a call within these limits can cost."""
+        reached = self._reached(input_tokens)
+        return max(rates._worst_case(input_tokens, output_tokens) for rates in reached)
+
+    def _reached(self, input_tokens: int) -> list[Rates]:
+        return [self, *(tier for tier in self.tiers if input_tokens > tier.above)]
+
+
 def chat_tokens(usage: object) -> Tokens | None:
     """The `usage` of an OpenAI-style chat response, given as a mapping or as the SDK's object.
 
     `None` if there is none, or it counts no input, as a server that does not count does.
     Raises `InvalidUsageError`.
     """
-    if usage is None or _field(usage, "prompt_tokens") == 0:
+    if usage is None or (prompt := _field(usage, "prompt_tokens")) == 0:
         return None
-    prompt = _field(usage, "prompt_tokens_details")
-    tokens = Tokens(
-        input=_field(usage, "prompt_tokens"),
-        output=_field(usage, "completion_tokens"),
-        cached=_field(prompt, "cached_tokens") or 0,
-        cache_write=_field(prompt, "cache_write_tokens") or 0,
-    )
+    output, total = _field(usage, "completion_tokens"), _field(usage, "total_tokens")
     reasoning = _field(_field(usage, "completion_tokens_details"), "reasoning_tokens") or 0
-    _check_count(reasoning)
-    if reasoning > tokens.output:
-        raise InvalidUsageError("there are more reasoning tokens than output tokens")
-    if _field(usage, "total_tokens") not in (None, tokens.input + tokens.output):
-        raise InvalidUsageError("the total is not the sum of input and output tokens")
-    return tokens
+    for count in (prompt, output, reasoning, total or 0):
+        _check_count(count)
+    # Gemini and xAI leave reasoning out of the completion. Gemini shows it only in the total.
+    outside = 0 if total is None else total - prompt - output
+    if outside < 0 or (outside and reasoning not in (0, outside)):
+        raise InvalidUsageError("the total is not the sum of input, output and reasoning tokens")
+    details = _field(usage, "prompt_tokens_details")
+    return Tokens(
+        input=prompt,
+        output=output + outside,
+        cached=_field(details, "cached_tokens") or 0,
+        cache_write=_field(details, "cache_write_tokens") or 0,
+        reasoning=reasoning or outside,
+    )
 
 
 def _field(source: object, name: str) -> Any:

@@ -20,8 +20,12 @@ def unbilled(error: BaseException) -> bool:
     A 5xx is not sure, since a gateway can answer one after the model has run.
     """
     if (status := status_of(error)) is not None:
-        return 300 <= status < 500 and status not in _INTERRUPTED
+        return turned_away(status)
     return any(type(cause).__name__ in _NEVER_SENT for cause in _causes(error))
+
+
+def turned_away(status: int) -> bool:
+    return 300 <= status < 500 and status not in _INTERRUPTED
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:

@@ -316,5 +316,7 @@ reservation = Table(
     # JSON, to price a receipt that gives tokens.
     Column("price", String(255)),
     required("created_us", BigInteger),
+    # JSON. Apart from `price`, in which 0.1.0 takes no key that it does not know.
+    Column("price_tiers", Text),
     Index("decision_reservation_pending", "settled", "id"),
 )

@@ -6,7 +6,7 @@ MySQL commits each statement, so every step passes over what a run that was cut 
 from typing import Any
 
 from alembic import context, op
-from sqlalchemy import BigInteger, Boolean, Column, String, inspect
+from sqlalchemy import BigInteger, Boolean, Column, String, Text, inspect
 
 revision = "0001.1"
 down_revision = None
@@ -80,3 +80,4 @@ def upgrade() -> None:
         Column("id", key(32), primary_key=True),
         required("until_us", BigInteger),
     )
+    add_column("decision_reservation", Column("price_tiers", Text))

@@ -46,7 +46,8 @@ def test_missing_usage_is_unknown_and_not_zero():
         usage(10.5, 5),
         usage(True, 5),
         usage(10**12, 5),
-        usage(10, 5) | {"total_tokens": 99},
+        usage(10, 5) | {"total_tokens": 14},
+        usage(10, 5, reasoning=3) | {"total_tokens": 99},
         usage(10, 5) | {"completion_tokens_details": {"reasoning_tokens": "many"}},
         {"prompt_tokens": 10},
         "lots",
@@ -69,3 +70,32 @@ def test_cost_is_exact_and_never_above_the_worst_case(prices, parts):
     tokens = Tokens(sum(parts[:3]), parts[3], cached=parts[1], cache_write=parts[2])
     exact = sum(Fraction(rate) * count for rate, count in zip(prices, parts, strict=True))
     assert price.cost(tokens) == math.ceil(exact) <= price.worst_case(tokens.input, tokens.output)
+
+
+@pytest.mark.parametrize("details", [None, {"reasoning_tokens": 504}], ids=["gemini", "xai"])
+def test_reasoning_outside_the_completion_is_paid_as_output(details):
+    counted = {"prompt_tokens": 27, "completion_tokens": 45, "total_tokens": 576}
+    tokens = chat_tokens(counted | {"completion_tokens_details": details})
+    assert tokens == Tokens(27, 549, reasoning=504)
+
+
+TIERS = [{"above": 1000, "input": 5, "output": 50}, {"above": 100, "input": 2, "output": 20}]
+
+
+@pytest.mark.parametrize(("tokens", "cost"), [(100, 110), (101, 222), (1000, 2020), (1001, 5055)])
+def test_a_long_input_puts_the_whole_call_in_its_tier(tokens, cost):
+    price = Price(input=1, output=10, tiers=TIERS)
+    assert price.cost(Tokens(tokens, 1)) == price.worst_case(tokens, 1) == cost
+
+
+def test_a_price_with_a_paid_tier_is_not_free_and_two_tiers_cannot_start_together():
+    assert not Price(input=0, output=0, tiers=TIERS).free
+    with pytest.raises(ConfigError, match="same `above`"):
+        validated(Price, {"input": 1, "output": 1, "tiers": TIERS[:1] * 2})
+
+
+@given(st.tuples(rates, rates, rates, rates), st.tuples(counts, counts, counts))
+def test_no_shorter_input_costs_more_than_the_worst_case_in_any_tiers(prices, sizes):
+    tier = {"above": sizes[0] + 1, "input": prices[2], "output": prices[3]}
+    price = Price(input=prices[0], output=prices[1], tiers=[tier])
+    assert price.cost(Tokens(sizes[1], 9)) <= price.worst_case(sizes[1] + sizes[2], 9)

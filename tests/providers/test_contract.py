@@ -7,8 +7,9 @@ import uuid
 import pytest
 
 from decision import Boolean, Decline, Proposal, Reason, Request, Usage
-from decision.providers import jev, llm, rule
+from decision.providers import jev, llm, openai_decisions, rule
 from decision.providers.contract import ProviderContract, check_provider
+from tests.support import vendors
 from tests.support.needs import module
 from tests.support.openai_mock import MockServer
 
@@ -24,6 +25,23 @@ class TestLlm(ProviderContract):
 
     def make_provider(self, services):
         return llm.create(PAID | {"base-url": self.server.base_url, "model": "m"}, services)
+
+
+class TestLlmThatAdapts(TestLlm):
+    @pytest.fixture(autouse=True)
+    def _server(self):
+        with MockServer(vendors.openai_reasoning) as self.server:
+            yield
+
+
+class TestOpenAiDecisions(ProviderContract):
+    @pytest.fixture(autouse=True)
+    def _server(self, decisions_sdk):
+        with MockServer(vendors.decisions) as self.server:
+            yield
+
+    def make_provider(self, services):
+        return openai_decisions.create(PAID | {"base-url": self.server.base_url}, services)
 
 
 class TestJev(ProviderContract):

@@ -222,7 +222,8 @@ def test_a_remote_provider_needs_a_timeout_that_someone_wrote(server):
 
 
 def test_a_missing_extra_gives_the_install_command(make_layer, server, monkeypatch, kind):
-    monkeypatch.delitem(sys.modules, f"decision.providers.{kind}.provider", raising=False)
-    monkeypatch.setitem(sys.modules, {"llm": "openai", "jev": "typesafe_sdk"}[kind], None)
+    module = f"decision.providers.{kind.replace('-', '_')}.provider"
+    monkeypatch.delitem(sys.modules, module, raising=False)
+    monkeypatch.setitem(sys.modules, "httpx2", None)
     with pytest.raises(ConfigError, match=rf'pip install ".\[{kind}\]"'):
         serve(make_layer, server.base_url, kind)

@@ -28,7 +28,7 @@ def test_each_failure_has_its_reason_after_exactly_one_request(make_layer, serve
         (Reply(b"<html>Bad gateway</html>", 502), ERROR, "ServerError", "ServerError"),
         (Stream([], end="cut"), ERROR, "ConnectionLostError", "ConnectionLostError"),
         (Reply(b"<html>Too large</html>", 413), UNAVAILABLE, "TOO_LARGE", None),
-        (OVERFLOW if kind == "llm" else JEV_OVERFLOW, UNAVAILABLE, "CONTEXT_OVERFLOW", None),
+        (JEV_OVERFLOW if kind == "jev" else OVERFLOW, UNAVAILABLE, "CONTEXT_OVERFLOW", None),
         (Reply(b'{"choices": ['), INVALID, None, "NO_USAGE"),
         (Reply([1]), INVALID, None, "NO_USAGE"),
         (Reply({"choices": [], "answers": {}}), INVALID, None, "NO_USAGE"),
@@ -58,7 +58,7 @@ def test_each_failure_has_its_reason_after_exactly_one_request(make_layer, serve
 )
 def test_a_response_with_no_answer_is_still_paid_for(make_layer, server, reply, reason, detail):
     server.reply = reply
-    layer, scenario = serve(make_layer, server.base_url)
+    layer, scenario = serve(make_layer, server.base_url, logprobs=True)
     assert scenario.decide("billing").value == "billing"
     [record] = records(layer)
     assert (record.reason, detail and record.detail, record.cost_micros) == (reason, detail, 104)
@@ -112,9 +112,9 @@ def test_a_request_over_the_size_limit_is_declined_and_not_cut(make_layer, serve
 
 
 @pytest.mark.parametrize("reply", [failure(500), Reply(b"garbage")])
-def test_five_failures_in_a_row_open_the_breaker(make_layer, server, reply):
+def test_five_failures_in_a_row_open_the_breaker(make_layer, server, kind, reply):
     server.reply = reply
-    _, scenario = serve(make_layer, server.base_url)
+    _, scenario = serve(make_layer, server.base_url, kind)
     reasons = [scenario.decide("billing").reason for _ in range(8)]
     assert (reasons[5:], len(server.requests)) == ([Reason.CIRCUIT_OPEN] * 3, 5)
 

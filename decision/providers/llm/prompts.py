@@ -31,6 +31,8 @@ _SHAPES = {
 }
 WORDING = (LETTERS, _BY_LETTER, _BY_NAME, list(_SHAPES.values()))
 
+_BOUNDS: dict[str, Any] = {"minimum": 0, "maximum": 1}
+
 # Servers that run open models read markers such as <|im_end|> and [INST] in a message as control
 # tokens. JSON can spell the same text without them.
 _MARKER = re.compile(r"<(?=[|｜/A-Za-z])|\[(?=/?[A-Z_]{3,}\])")
@@ -48,10 +50,10 @@ def by_name(asked: Options, state: dict[str, Any], stated: bool) -> list[dict[st
     return _messages(_BY_NAME, asked, state, options="\n".join(lines), shape=_SHAPES[stated])
 
 
-def response_format(names: Sequence[str], stated: bool) -> dict[str, Any]:
+def response_format(names: Sequence[str], stated: bool, bounded: bool) -> dict[str, Any]:
     properties: dict[str, Any] = {"answer": {"type": "string", "enum": list(names)}}
     if stated:
-        properties["confidence"] = {"type": "number", "minimum": 0, "maximum": 1}
+        properties["confidence"] = {"type": "number"} | (_BOUNDS if bounded else {})
     schema = {
         "type": "object",
         "properties": properties,

@@ -1,6 +1,9 @@
 """Chat completions through the `openai` SDK."""
 
+import asyncio
 import json
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import httpx2
@@ -8,12 +11,14 @@ from openai import AsyncOpenAI
 from pydantic_core import from_json
 
 from decision.core.pricing import Tokens, chat_tokens
-from decision.core.request import Decline
+from decision.core.request import Decline, Usage
 from decision.providers.llm import prompts
-from decision.providers.llm.replies import read_letter, read_name
+from decision.providers.llm.dialect import Dialect, adapt
+from decision.providers.llm.replies import OUTPUT_LIMIT, read_letter, read_name
 from decision.providers.llm.settings import LlmSettings
+from decision.providers.remote.faults import BadRequestError
 from decision.providers.remote.options import Options, Reading
-from decision.providers.remote.provider import Ask, RemoteProvider
+from decision.providers.remote.provider import Answer, Ask, RemoteProvider
 from decision.providers.remote.wire import PLACEHOLDER_KEY
 from decision.providers.services import Services
 
@@ -28,6 +33,13 @@ def openai_client(base_url: str, http: httpx2.AsyncClient) -> AsyncOpenAI:
     )
 
 
+def json_of(response: httpx2.Response) -> Any:
+    try:
+        return from_json(response.content)
+    except ValueError:
+        return None
+
+
 class LlmProvider(RemoteProvider[AsyncOpenAI]):
     kind = "llm"
     _settings: LlmSettings
@@ -37,56 +49,116 @@ class LlmProvider(RemoteProvider[AsyncOpenAI]):
         super().__init__(
             settings, services, [prompts.WORDING, settings.model_dump(include=shaping)]
         )
-        self._stated = not settings.logprobs
-        self.version += ":stated" if self._stated else ""
+        self.version += "" if settings.logprobs else ":stated"
+        # For questions with few options, and with many: what fails for one may work for the other.
+        self._dialects = dict.fromkeys((True, False), Dialect.of(settings))
+        self._proven: set[tuple[Dialect, bool]] = set()
 
     def _connect(self, http: httpx2.AsyncClient) -> AsyncOpenAI:
         return openai_client(self._settings.base_url, http)
 
-    def _asks(self, options: Options, state: dict[str, Any]) -> list[Ask]:
+    async def _consult(self, options: Options, state: dict[str, Any], deadline: float) -> Answer:
+        """Asks again in another dialect for as long as the server's answer suggests one."""
+        count = len(options.descriptions)
+        few = count <= self._settings.top_logprobs
+        dialect = first = self._dialects[few]
+        tried, answers = {first}, []
+        try:
+            while True:
+                asks = self._asks(dialect, options, state)
+                answers.append(answer := await self._ask_all(asks, options, deadline))
+                form = dialect, dialect.by_letter(count)
+                if isinstance(answer.result, Reading):
+                    self._proven.add(form)
+                # One odd response must not change how a working provider answers.
+                if form in self._proven and answer.result != OUTPUT_LIMIT:
+                    break
+                change = adapt(dialect, answer, form[1], self._settings)
+                if change is None or change.dialect in tried:
+                    break
+                self._refused(change.parameter, change.remedy)
+                tried.add(dialect := change.dialect)
+            if isinstance(answer.result, BadRequestError):
+                dialect = first  # Nothing helped, so the fault may be this call's alone.
+        finally:
+            # Also at the deadline, so that the next call goes on from here.
+            if self._dialects[few] is first:
+                self._dialects[few] = dialect
+        return answer._replace(usage=_total(answers))
+
+    async def _ask_all(self, asks: list[Ask], options: Options, deadline: float) -> Answer:
+        if len(asks) == 1:
+            return await self._ask(asks[0], options, deadline)
+        return _average(await asyncio.gather(*(self._ask(ask, options, deadline) for ask in asks)))
+
+    def _asks(self, dialect: Dialect, options: Options, state: dict[str, Any]) -> list[Ask]:
         names = list(options.descriptions)
-        if self._by_letter(options):
-            wanted: dict[str, Any]
-            wanted = {"logprobs": True, "top_logprobs": self._settings.top_logprobs}
+        wanted: dict[str, Any]
+        if dialect.by_letter(len(names)):
+            wanted = {"logprobs": True, "top_logprobs": dialect.top_logprobs}
+            tokens = dialect.letter_tokens
             return [
-                self._build(prompts.by_letter(options, order, state), wanted, order, 1)
+                self._build(
+                    dialect, prompts.by_letter(options, order, state), wanted, order, tokens
+                )
                 for order in (names, names[::-1])[: self._settings.orders]
             ]
+        stated, schema = not dialect.logprobs, dialect.schema
         wanted = {
-            "response_format": prompts.response_format(names, self._stated),
-            "temperature": 0,
-            "logprobs": None if self._stated else True,
+            "response_format": schema
+            and prompts.response_format(names, stated, schema == "bounded"),
+            "temperature": 0 if dialect.temperature else None,
+            "logprobs": None if stated else True,
         }
-        longest = max(len(json.dumps(name)) for name in names)
-        messages = prompts.by_name(options, state, self._stated)
-        return [self._build(messages, wanted, names, longest + _JSON_TOKENS)]
+        tokens = max(len(json.dumps(name)) for name in names) + _JSON_TOKENS
+        return [
+            self._build(dialect, prompts.by_name(options, state, stated), wanted, names, tokens)
+        ]
 
     async def _send(self, client: AsyncOpenAI, body: dict[str, Any]) -> Any:
         # Not the typed method, which checks nothing that it reads and takes only known parameters.
-        response = await client.post("/chat/completions", body=body, cast_to=httpx2.Response)
-        try:
-            return from_json(response.content)
-        except ValueError:
-            return None
+        return json_of(await client.post("/chat/completions", body=body, cast_to=httpx2.Response))
 
     def _tokens(self, usage: object) -> Tokens | None:
         return chat_tokens(usage)
 
     def _read(self, response: dict[str, Any], options: Options, ask: Ask) -> Reading | Decline:
-        if self._by_letter(options):
+        if "top_logprobs" in ask.body:
             return read_letter(response, options, ask.names, self._settings.min_label_mass)
-        return read_name(response, options, self._stated)
-
-    def _by_letter(self, options: Options) -> bool:
-        return not self._stated and len(options.descriptions) <= self._settings.top_logprobs
+        return read_name(response, options, stated="logprobs" not in ask.body)
 
     def _build(
-        self, messages: list[dict[str, str]], wanted: dict[str, Any], names: list[str], tokens: int
+        self,
+        dialect: Dialect,
+        messages: list[dict[str, str]],
+        wanted: dict[str, Any],
+        names: list[str],
+        tokens: int,
     ) -> Ask:
-        settings = self._settings
-        tokens += settings.reasoning_tokens
-        body = {"model": settings.model, "messages": messages, settings.limit_field: tokens}
-        optional = (wanted | settings.parameters).items()
+        tokens += dialect.reasoning_tokens
+        body = {"model": self._settings.model, "messages": messages, dialect.limit_field: tokens}
+        routing = {"provider": {"require_parameters": True} if dialect.routed else None}
+        optional = (wanted | routing | self._settings.parameters).items()
         return Ask(
             body | {key: value for key, value in optional if value is not None}, names, tokens
         )
+
+
+def _average(answers: Sequence[Answer]) -> Answer:
+    weights: dict[str, float] = {}
+    for answer in answers:
+        if not isinstance(answer.result, Reading):
+            return answer._replace(usage=_total(answers))
+        for name, share in answer.result.shares.items():
+            weights[name] = weights.get(name, 0) + share
+    return Answer(Reading.of(weights), _total(answers))
+
+
+def _total(answers: Sequence[Answer]) -> Usage:
+    if len(answers) == 1:
+        return answers[0].usage
+    totals: dict[str, Any] = {}
+    for name in ("input_tokens", "cached_input_tokens", "output_tokens", "cost_micros", "attempts"):
+        counts = [getattr(answer.usage, name) for answer in answers]
+        totals[name] = None if None in counts else sum(counts)
+    return replace(answers[-1].usage, **totals)

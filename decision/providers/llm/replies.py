@@ -16,10 +16,14 @@ from decision.providers.remote.options import NO, YES, Options, Reading
 
 NO_LOGPROBS = Decline(Reason.UNAVAILABLE, "NO_LOGPROBS")
 OUTPUT_LIMIT = Decline(Reason.UNAVAILABLE, "OUTPUT_LIMIT")
+REASONS_FIRST = Decline(Reason.UNAVAILABLE, "REASONS_FIRST")
 LOW_LABEL_MASS = Decline(Reason.ABSTAIN, "LOW_LABEL_MASS")
 
 # Around a label: spaces, punctuation, and the marks that raw tokenizers write for a space.
 _TRIM = " \t\r\n.:()[]*\"'`▁Ġ"
+# Qwen and DeepSeek, Mistral, gpt-oss, and Gemma.
+_REASONING_OPENS = re.compile(r"\s*(<think|<thought|\[THINK\]|<\|channel)")
+_REASONING_ENDS = re.compile(r"</think(?:ing)?>|</thought>|\[/THINK\]")
 _ANSWER = re.compile(rb'"answer"\s*:\s*"((?:[^"\\]|\\.)*)"')
 
 
@@ -45,16 +49,26 @@ class _Logprobs(BaseModel):
 class _Message(BaseModel):
     content: str | None = None
     refusal: str | None = None
+    reasoning: Any = None
+    reasoning_content: Any = None
 
 
 class _Choice(BaseModel):
-    message: _Message
+    # Gemini leaves it out when it has nothing to say.
+    message: _Message = _Message()
     finish_reason: str | None = None
     logprobs: _Logprobs | None = None
 
     @property
     def refused(self) -> bool:
-        return bool(self.message.refusal) or self.finish_reason == "content_filter"
+        ending = self.finish_reason or ""
+        return bool(self.message.refusal) or ending.startswith(("content_filter", "refusal"))
+
+    @property
+    def reasons(self) -> bool:
+        message = self.message
+        start = self.tokens[0].token if self.tokens else message.content or ""
+        return bool(message.reasoning or message.reasoning_content or _REASONING_OPENS.match(start))
 
     @property
     def tokens(self) -> list[_Token]:
@@ -77,8 +91,13 @@ def read_letter(
     [choice] = _Response.model_validate(response).choices
     if choice.refused:
         return REFUSED
+    silent = not choice.message.content
+    # Reasoning may well begin with "A".
+    if silent and choice.reasons:
+        return REASONS_FIRST
     if not choice.tokens or not choice.tokens[0].top_logprobs:
-        return NO_LOGPROBS
+        cut = choice.finish_reason == "length"
+        return REASONS_FIRST if cut and (silent or choice.reasons) else NO_LOGPROBS
     labels = dict(zip(LETTERS.lower(), names, strict=False))
     if isinstance(options.question, Boolean):
         labels |= {YES: YES, NO: NO}
@@ -86,7 +105,9 @@ def read_letter(
     for candidate in choice.tokens[0].top_logprobs:
         if name := labels.get(candidate.token.strip(_TRIM).lower()):
             weights[name] += candidate.probability
-    return Reading.of(weights) if sum(weights.values()) >= min_mass else LOW_LABEL_MASS
+    if sum(weights.values()) >= min_mass:
+        return Reading.of(weights)
+    return REASONS_FIRST if choice.reasons else LOW_LABEL_MASS
 
 
 def read_name(response: dict[str, Any], options: Options, stated: bool) -> Reading | Decline:
@@ -96,13 +117,19 @@ def read_name(response: dict[str, Any], options: Options, stated: bool) -> Readi
         return REFUSED
     if choice.finish_reason == "length":
         return OUTPUT_LIMIT
-    named = _Named.model_validate_json(choice.message.content or "")
+    named = _Named.model_validate_json(_object_in(choice.message.content or ""))
     if not stated and not choice.tokens:
         return NO_LOGPROBS
     confidence = named.confidence if stated else _probability(choice.tokens, named.answer, options)
     if named.answer not in options.descriptions or confidence is None:
         raise ValueError("not an answer to the question")
     return Reading({named.answer: confidence}, named.answer)
+
+
+def _object_in(content: str) -> str:
+    """Without the reasoning, code fence or prose that a server with no schema lets through."""
+    answer = _REASONING_ENDS.split(content)[-1]
+    return answer[answer.find("{") : answer.rfind("}") + 1]
 
 
 def _probability(tokens: list[_Token], answer: str, options: Options) -> float | None:

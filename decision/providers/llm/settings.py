@@ -29,8 +29,8 @@ class ChatEndpoint(Endpoint):
     @property
     def limit_field(self) -> str:
         """A server that rejects the older name says so; one that ignores the newer overspends."""
-        usual = "max_completion_tokens" if self.host.endswith(".openai.com") else "max_tokens"
-        return self.token_limit_field or usual
+        newer = self.host.endswith((".openai.com", ".openai.azure.com"))
+        return self.token_limit_field or ("max_completion_tokens" if newer else "max_tokens")
 
 
 class LlmSettings(RemoteSettings, ChatEndpoint):

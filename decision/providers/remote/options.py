@@ -1,7 +1,7 @@
 """Any question as a list of named options, and a distribution over them as an answer."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -9,6 +9,11 @@ from decision.core.questions import Boolean, Choice, Question, Score
 from decision.core.request import Proposal, Usage
 
 YES, NO = "yes", "no"
+LEVEL = "{level}, on the scale from {low:g} to {high:g}"
+
+# Vendors round to two decimals, so a long list may miss 1 by more than a short one.
+_SUM_SLACK = 0.05
+_ROUNDING = 0.005
 
 
 class Reading(NamedTuple):
@@ -23,6 +28,17 @@ class Reading(NamedTuple):
         total = math.fsum(weights.values())
         shares = {name: weight / total for name, weight in weights.items()}
         return cls(shares, max(shares, key=shares.__getitem__))
+
+    @classmethod
+    def checked(
+        cls, given: Mapping[Any, float], keys: Sequence[Any], names: Sequence[str]
+    ) -> "Reading":
+        """A vendor's probabilities, under its key for each name. Raises `ValueError`."""
+        total, slack = sum(given.values()), max(_SUM_SLACK, _ROUNDING * len(keys)) + 1e-9
+        legal = all(0 <= share <= 1 for share in given.values())
+        if given.keys() != set(keys) or not legal or not total or abs(total - 1) > slack:
+            raise ValueError("not a distribution over the options")
+        return cls.of({name: given[key] for key, name in zip(keys, names, strict=True)})
 
 
 @dataclass(frozen=True, slots=True)

@@ -22,7 +22,15 @@ from decision.core.questions import is_short_code
 from decision.core.request import Decline, Proposal, Request, Usage
 from decision.core.vocabulary import Reason
 from decision.providers.billing import status_of, unbilled
-from decision.providers.remote.faults import TOO_LARGE, fault
+from decision.providers.remote.faults import (
+    RATE_LIMITED,
+    TOO_LARGE,
+    BadRequestError,
+    Failed,
+    VendorError,
+    failure_within,
+    fault,
+)
 from decision.providers.remote.ledger_writer import LedgerWriter
 from decision.providers.remote.options import Options, Reading
 from decision.providers.remote.settings import RemoteSettings
@@ -32,10 +40,15 @@ from decision.store.ledger.entries import Claim, Denial, Entry
 
 Client = TypeVar("Client")
 
+MAX_PAUSE_S = 300
+
 _NOTHING = Usage(input_tokens=0, cached_input_tokens=0, output_tokens=0, cost_micros=0, attempts=0)
+_UNLIMITED_REASONING = "UNLIMITED_REASONING"
 _ADVICE = {
     "NOTHING_TO_SEND": "a call had no evidence or fact that `send` lists; check their names",
     "NO_LOGPROBS": "the server gives no logprobs, so paid answers go unused; set logprobs: false",
+    "REASONS_FIRST": "the model reasons first, so paid answers go unused; set logprobs: false",
+    "OUTPUT_LIMIT": "a paid answer was cut off; raise reasoning-tokens, or have it reason less",
     "NO_PRICE": "spending cannot be capped; give the provider a price",
     "BUDGET_DENIED": "its budget has no room for a call's worst case; see `decision budget`",
     "BUDGET_OVERRUN": "a call cost more than was reserved for it; see `decision budget`",
@@ -51,12 +64,23 @@ class Ask(NamedTuple):
     names: Sequence[str]
     output_tokens: int
 
+    @classmethod
+    def unlimited(cls, body: dict[str, Any], options: Options, question: object) -> "Ask":
+        """For an API with no output limit, whose answer repeats the options with their numbers."""
+        names = list(options.descriptions)
+        return cls(body, names, len(to_json(question)) + 16 * len(names))
 
-class _Answer(NamedTuple):
-    """`result` is `None` for a response that cannot be understood."""
 
-    result: Reading | Decline | None
+class Answer(NamedTuple):
+    """`result` is `None` for a response that cannot be understood. `body` is the response's."""
+
+    result: Reading | Decline | VendorError | None
     usage: Usage
+    body: Any = None
+
+    def __repr__(self) -> str:
+        # Error trackers log the locals of a failing frame.
+        return f"Answer({self.result!r})"
 
 
 @dataclass(slots=True)
@@ -87,7 +111,11 @@ class RemoteProvider(ABC, Generic[Client]):
         self._wire = Wire(settings)
         self._session: _Session[Client] | None = None
         self._advised: set[str] = set()
-        self._cache: TTLCache[bytes, _Answer] | None = None
+        self._paused_until = 0.0
+        self._unlimited_tokens = (
+            0  # The output to reserve, where the limit does not hold reasoning.
+        )
+        self._cache: TTLCache[bytes, Answer] | None = None
         if settings.cache:
             self._cache = TTLCache(settings.cache.size, settings.cache.ttl_s, services.clock.time)
 
@@ -96,8 +124,8 @@ class RemoteProvider(ABC, Generic[Client]):
         """The SDK's client, with retries off."""
 
     @abstractmethod
-    def _asks(self, options: Options, state: dict[str, Any]) -> list[Ask]:
-        """The requests to send at once. Their distributions are averaged."""
+    async def _consult(self, options: Options, state: dict[str, Any], deadline: float) -> Answer:
+        """Builds the request, and has `_ask` send it."""
 
     @abstractmethod
     async def _send(self, client: Client, body: dict[str, Any]) -> Any:
@@ -115,16 +143,27 @@ class RemoteProvider(ABC, Generic[Client]):
         options = Options.of(request.question, self._settings.levels)
         if options is None:
             return Decline(Reason.UNAVAILABLE, "UNKNOWN_QUESTION", usage=_NOTHING)
-        result, usage = await self._answer(request, options)
+        result, usage, _ = await self._answer(request, options)
         if result is None:
             # No legal answer, which the layer records as INVALID_RESULT, with what it cost.
             return Proposal(None, math.nan, usage=usage)
         if isinstance(result, Reading):
             return options.propose(result, usage)
-        if (code := result.detail or result.reason) in _ADVICE and code not in self._advised:
-            self._advised.add(code)
-            _log.warning("provider %s: %s", self._services.name, _ADVICE[code])
+        if isinstance(result, BadRequestError):
+            self._refused(result.parameter, "check base-url, model and parameters")
+        if isinstance(result, VendorError):
+            raise result
+        if advice := _ADVICE.get(result.detail or result.reason):
+            self._advise(advice)
         return replace(result, usage=usage)
+
+    def _refused(self, parameter: str | None, remedy: str) -> None:
+        self._advise(f"the server does not take {parameter or 'the request'} as sent; {remedy}")
+
+    def _advise(self, advice: str) -> None:
+        if advice not in self._advised:
+            self._advised.add(advice)
+            _log.warning("provider %s: %s", self._services.name, advice)
 
     async def close(self) -> None:
         """Writes the last settlements, and closes the connections."""
@@ -134,31 +173,26 @@ class RemoteProvider(ABC, Generic[Client]):
                 await session.ledger.close()
             await session.http.aclose()
 
-    async def _answer(self, request: Request, options: Options) -> _Answer:
+    async def _answer(self, request: Request, options: Options) -> Answer:
         if len(options.descriptions) == 1:
-            return _Answer(Reading.of(dict.fromkeys(options.descriptions, 1.0)), _NOTHING)
+            return Answer(Reading.of(dict.fromkeys(options.descriptions, 1.0)), _NOTHING)
         try:
             state = self._state(request)
             asked = to_json([request.workspace, options.question.describe(), state])
         except ValueError:
-            return _Answer(Decline(Reason.UNAVAILABLE, "NOT_JSON"), _NOTHING)
+            return Answer(Decline(Reason.UNAVAILABLE, "NOT_JSON"), _NOTHING)
         if self._settings.send and not state:
-            return _Answer(Decline(Reason.UNAVAILABLE, "NOTHING_TO_SEND"), _NOTHING)
+            return Answer(Decline(Reason.UNAVAILABLE, "NOTHING_TO_SEND"), _NOTHING)
         key = hashlib.sha256(asked).digest()
         if self._cache is not None and (hit := self._cache.get(key)):
             return hit
-        asks = self._asks(options, state)
         left_s = request.deadline - time.monotonic()
         if left_s <= 0:
             raise TimeoutError
         async with asyncio.timeout(left_s if math.isfinite(left_s) else None):
-            if len(asks) == 1:
-                answer = await self._ask(asks[0], options, request.deadline)
-            else:
-                calls = [self._ask(ask, options, request.deadline) for ask in asks]
-                answer = _average(await asyncio.gather(*calls, return_exceptions=True))
+            answer = await self._consult(options, state, request.deadline)
         if self._cache is not None and _lasting(answer.result):
-            self._cache[key] = _Answer(answer.result, replace(_NOTHING, model=answer.usage.model))
+            self._cache[key] = Answer(answer.result, replace(_NOTHING, model=answer.usage.model))
         return answer
 
     def _state(self, request: Request) -> dict[str, Any]:
@@ -171,11 +205,11 @@ class RemoteProvider(ABC, Generic[Client]):
         state: dict[str, Any] = to_jsonable_python(chosen, inf_nan_mode="null", fallback=_as_dict)
         return state
 
-    async def _ask(self, ask: Ask, options: Options, deadline: float) -> _Answer:
+    async def _ask(self, ask: Ask, options: Options, deadline: float) -> Answer:
         session = self._current_session()
         exchange = Exchange()
         if decline := await self._admit(ask, session.ledger, exchange):
-            return _Answer(decline, _NOTHING)
+            return Answer(decline, _NOTHING)
         try:
             response = await self._exchange(session.client, ask, exchange)
         except asyncio.CancelledError:
@@ -184,31 +218,50 @@ class RemoteProvider(ABC, Generic[Client]):
             if session.ledger:
                 session.ledger.record(_entry(exchange, None if exchange.sent else 0, note))
             raise
-        if isinstance(response, Exception):
-            cost = 0 if unbilled(response) or not exchange.sent else None
-            problem = fault(response, exchange.sent)
-            await _record(session.ledger, _entry(exchange, cost, type(problem).__name__), deadline)
-            if isinstance(problem, Exception):
-                raise problem
-            return _Answer(problem, replace(_NOTHING, attempts=1))
-        usage, note = self._usage(response)
+        if isinstance(response, Failed):
+            failed, usage, note = response, Usage(attempts=1), ""
+        else:
+            usage, note = self._usage(response, ask)
+            if (within := failure_within(response)) is None:
+                await _record(session.ledger, _entry(exchange, usage.cost_micros, note), deadline)
+                with suppress(ValueError):
+                    return Answer(self._read(response, options, ask), usage, response)
+                return Answer(None, usage)
+            failed = within
+        problem = fault(failed, exchange.sent, ask.body)
+        if usage.input_tokens is None and (failed.unbilled or not exchange.sent):
+            usage = replace(_NOTHING, attempts=1)
+        note = type(problem).__name__ if isinstance(problem, VendorError) else "NO_USAGE"
+        if failed.status in (429, 503) and self._pause(exchange.retry_after_s):
+            problem = RATE_LIMITED
         await _record(session.ledger, _entry(exchange, usage.cost_micros, note), deadline)
-        with suppress(ValueError):
-            return _Answer(self._read(response, options, ask), usage)
-        return _Answer(None, usage)
+        return Answer(problem, usage, failed.body)
+
+    def _pause(self, seconds: float | None) -> bool:
+        """Sends nothing for as long as the server asks. True if it had asked already.
+
+        The calls in flight meet one limit together, and the breaker would wait far longer.
+        """
+        now = self._services.clock.time()
+        already = now < self._paused_until
+        self._paused_until = max(self._paused_until, now + min(seconds or 0, MAX_PAUSE_S))
+        return already
 
     async def _admit(
         self, ask: Ask, ledger: LedgerWriter | None, exchange: Exchange
     ) -> Decline | None:
         """Reserves the worst case, or says why the request must not be sent."""
         settings, size = self._settings, len(to_json(ask.body))
+        if self._services.clock.time() < self._paused_until:
+            return RATE_LIMITED
         if settings.max_request_bytes and size > settings.max_request_bytes:
             return TOO_LARGE
         if ledger is None or self.price is None:
             capped = self.paid and self._services.ledger.cap
             return Decline(Reason.BUDGET_DENIED, "NO_PRICE") if capped else None
         # No token is shorter than a byte. The overhead is for the server's own template.
-        worst = self.price.worst_case(size + settings.overhead_tokens, ask.output_tokens)
+        output_tokens = max(ask.output_tokens, self._unlimited_tokens)
+        worst = self.price.worst_case(size + settings.overhead_tokens, output_tokens)
         granted = await ledger.reserve(Claim(worst, model=settings.model, price=self.price))
         if isinstance(granted, Denial):
             detail = None if granted is Denial.BUDGET_DENIED else granted.value
@@ -218,18 +271,21 @@ class RemoteProvider(ABC, Generic[Client]):
 
     async def _exchange(
         self, client: Client, ask: Ask, exchange: Exchange
-    ) -> dict[str, Any] | Exception:
-        """The error is returned, so that nothing which is raised later has it as its context."""
+    ) -> dict[str, Any] | Failed:
+        """An error goes no further, so that nothing which is raised later has it as its context."""
         token = EXCHANGE.set(exchange)
         try:
             response = await self._send(client, ask.body)
         except Exception as error:
-            return {} if status_of(error) == 200 else error
+            status = status_of(error)
+            return (
+                {} if status == 200 else Failed(status, getattr(error, "body", ""), unbilled(error))
+            )
         finally:
             EXCHANGE.reset(token)
         return response if isinstance(response, dict) else {}
 
-    def _usage(self, response: dict[str, Any]) -> tuple[Usage, str]:
+    def _usage(self, response: dict[str, Any], ask: Ask) -> tuple[Usage, str]:
         """What the call used, and the ledger's note in case its cost is unknown."""
         name = response.get("model")
         model = name if isinstance(name, str) and is_short_code(name) else None
@@ -239,6 +295,10 @@ class RemoteProvider(ABC, Generic[Client]):
             tokens, note = None, error.code
         if tokens is None:
             return Usage(model=model, attempts=1), note
+        if tokens.reasoning and tokens.output > ask.output_tokens:
+            # As at xAI. Nothing bounds it, so twice the most so far is the best guess.
+            self._unlimited_tokens = max(self._unlimited_tokens, 2 * tokens.output)
+            note = _UNLIMITED_REASONING
         return replace(tokens.usage(self.price, model), attempts=1), note
 
     def _current_session(self) -> _Session[Client]:
@@ -264,7 +324,9 @@ def _as_dict(value: object) -> dict[Any, Any]:
 def _entry(exchange: Exchange, cost_micros: int | None, note: str) -> Entry:
     """Unknown is not zero: without a cost, the reservation stays held under the note."""
     held_for = note if cost_micros is None else None
-    return Entry(exchange.reservation_id or "", cost_micros or 0, held_for, exchange.request_id)
+    explained = note == _UNLIMITED_REASONING
+    id_ = exchange.reservation_id or ""
+    return Entry(id_, cost_micros or 0, held_for, exchange.request_id, explained)
 
 
 async def _record(ledger: LedgerWriter | None, entry: Entry, deadline: float) -> None:
@@ -274,26 +336,7 @@ async def _record(ledger: LedgerWriter | None, entry: Entry, deadline: float) ->
         await asyncio.wait([asyncio.wrap_future(ledger.record(entry))], timeout=patience_s)
 
 
-def _lasting(result: Reading | Decline | None) -> bool:
+def _lasting(result: object) -> bool:
     """Whether the same request would get the same result again."""
-    return isinstance(result, Reading) or (result is not None and result.reason is Reason.ABSTAIN)
-
-
-def _average(outcomes: Sequence[_Answer | BaseException]) -> _Answer:
-    answers = []
-    for outcome in outcomes:
-        if isinstance(outcome, BaseException):
-            raise outcome
-        answers.append(outcome)
-    totals: dict[str, Any] = {}
-    for name in ("input_tokens", "cached_input_tokens", "output_tokens", "cost_micros", "attempts"):
-        counts = [getattr(answer.usage, name) for answer in answers]
-        totals[name] = None if None in counts else sum(counts)
-    usage = Usage(**totals, model=answers[0].usage.model)
-    weights: dict[str, float] = {}
-    for result, _ in answers:
-        if not isinstance(result, Reading):
-            return _Answer(result, usage)
-        for name, share in result.shares.items():
-            weights[name] = weights.get(name, 0) + share
-    return _Answer(Reading.of(weights), usage)
+    abstained = isinstance(result, Decline) and result.reason is Reason.ABSTAIN
+    return abstained or isinstance(result, Reading)

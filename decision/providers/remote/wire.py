@@ -5,9 +5,12 @@ log what they send. Here every header is written anew, and their loggers say not
 """
 
 import logging
+import re
+import time
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
+from email.utils import mktime_tz, parsedate_tz
 from importlib import import_module
 from ssl import SSLContext
 from typing import Any
@@ -28,11 +31,12 @@ _LIMITS = httpx2.Limits(max_connections=None, max_keepalive_connections=1024, ke
 
 @dataclass(slots=True)
 class Exchange:
-    """One request: the id that we give it, whether it left, and the id that the vendor gave it."""
+    """One request: our id for it, whether it left, the vendor's id, and the wait that it asks."""
 
     reservation_id: str | None = None
     sent: bool = False
     request_id: str | None = None
+    retry_after_s: float | None = None
 
     async def trace(self, event: str, info: dict[str, Any]) -> None:
         # A CONNECT to a proxy is not yet the request.
@@ -91,12 +95,29 @@ class _Transport(httpx2.AsyncHTTPTransport):
         }
         if exchange.reservation_id:
             headers[_OUR_ID] = exchange.reservation_id
-        request.headers = httpx2.Headers(headers)
-        request.extensions["trace"] = exchange.trace
-        response = await super().handle_async_request(request)
+        # A copy: the SDK reads its own headers back, and its errors must not hold the key.
+        traced = request.extensions | {"trace": exchange.trace}
+        ours = httpx2.Request(
+            request.method, request.url, headers=headers, stream=request.stream, extensions=traced
+        )
+        response = await super().handle_async_request(ours)
         named = response.headers.get
         exchange.request_id = named("x-request-id") or named("x-typesafe-request-id")
+        exchange.retry_after_s = _retry_after_s(response.headers)
         return response if self._streaming else await _whole(response)
+
+
+def _retry_after_s(headers: httpx2.Headers) -> float | None:
+    """`Retry-After` is seconds or a date. OpenAI and Azure also give it in milliseconds."""
+    if not (asked := headers.get("retry-after", "")) and "retry-after-ms" not in headers:
+        return None
+    for text, unit_s in ((headers.get("retry-after-ms", ""), 0.001), (asked, 1)):
+        if re.fullmatch(r"[0-9]{1,12}(\.[0-9]+)?", text):
+            return float(text) * unit_s
+    with suppress(ValueError, OverflowError):
+        if date := parsedate_tz(asked):
+            return max(0.0, mktime_tz(date) - time.time())
+    return None
 
 
 async def _whole(response: httpx2.Response) -> httpx2.Response:

@@ -4,6 +4,7 @@ A budget's row holds the sums of its reservations, and both change in one transa
 locks several rows takes reservations before budgets, each in key order, so none can deadlock.
 """
 
+import json
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -29,6 +30,7 @@ from decision.store.ledger.entries import (
     Reservation,
     Settlement,
 )
+from decision.store.rows import compact
 from decision.store.tables import MAX_NOTE, MAX_REQUEST_ID, account, reservation
 
 SETTLED_KEPT_DAYS = 90
@@ -131,7 +133,7 @@ class Ledger:
                 if old := current.get(entry.reservation_id):
                     result, current[old.id] = old.after(entry)
                     if result is Settlement.RECORDED:
-                        changes.append((old, current[old.id]))
+                        changes.append((old, current[old.id], entry))
                 results.append(result)
             if changes:
                 _store_changes(connection, changes)
@@ -217,8 +219,7 @@ def _grant(
             "settled": False,
         }
         results.append(Reservation(**row, price=claim.price, created_at=from_micros(now_us)))
-        price = claim.price and claim.price.model_dump_json(exclude_none=True)
-        rows.append(row | {"price": price, "created_us": now_us})
+        rows.append(row | _price_columns(claim.price) | {"created_us": now_us})
     if rows:
         connection.execute(_ADD_RESERVATION, rows)
     if balance != stored:
@@ -226,19 +227,24 @@ def _grant(
     return results
 
 
-def _store_changes(connection: Connection, changes: list[tuple[Reservation, Reservation]]) -> None:
+def _store_changes(
+    connection: Connection, changes: list[tuple[Reservation, Reservation, Entry]]
+) -> None:
     moves: dict[tuple[str, str], dict[str, Any]] = defaultdict(
         lambda: {"spent": 0, "held": 0, "overrun": False}
     )
-    for old, new in changes:
+    for old, new, entry in changes:
         move = moves[new.budget, new.period]
         move["spent"] += new.cost_micros - old.cost_micros
         move["held"] += new.held_micros - old.held_micros
-        move["overrun"] |= new.overrun and new.cost_micros > old.cost_micros
+        move["overrun"] |= new.overrun and new.cost_micros > old.cost_micros and not entry.explained
     columns = ("cost_micros", "settled", "note", "request_id")
     connection.execute(
         _SET_RESERVATION,
-        [{"which": new.id} | {name: getattr(new, name) for name in columns} for _, new in changes],
+        [
+            {"which": new.id} | {name: getattr(new, name) for name in columns}
+            for _, new, _ in changes
+        ],
     )
     connection.execute(
         _MOVE_MONEY,
@@ -257,13 +263,23 @@ def _sums(balance: Balance, now_us: int) -> dict[str, Any]:
 
 def _reservation(row: Row[Any]) -> Reservation:
     columns = row._asdict()
-    price, created_us = columns.pop("price"), columns.pop("created_us")
-    return Reservation(**columns, price=price and _price(price), created_at=from_micros(created_us))
+    price = _price(columns.pop("price"), columns.pop("price_tiers"))
+    created_at = from_micros(columns.pop("created_us"))
+    return Reservation(**columns, price=price, created_at=created_at)
+
+
+def _price_columns(price: Price | None) -> dict[str, str | None]:
+    written = price.model_dump(mode="json", exclude_none=True) if price else {}
+    tiers = written.pop("tiers", None)
+    return {
+        "price": compact(written) if written else None,
+        "price_tiers": compact(tiers) if tiers else None,
+    }
 
 
 @lru_cache(maxsize=64)
-def _price(text: str) -> Price:
-    return Price.model_validate_json(text)
+def _price(rates: str | None, tiers: str | None) -> Price | None:
+    return Price(**json.loads(rates), tiers=json.loads(tiers or "[]")) if rates else None
 
 
 def _id_prefix(micros: int) -> str:

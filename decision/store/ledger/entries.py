@@ -101,12 +101,17 @@ class Claim(NamedTuple):
 
 
 class Entry(NamedTuple):
-    """News of a call's cost. With a `note`, it is what is known so far; without, it is final."""
+    """News of a call's cost. With a `note`, it is what is known so far; without, it is final.
+
+    A cost above the reservation blocks the budget, unless the caller has `explained` it, and will
+    reserve more from now on.
+    """
 
     reservation_id: str
     cost_micros: int
     note: str | None = None
     request_id: str | None = None
+    explained: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,13 +1,16 @@
 import itertools
+import json
 import threading
 from datetime import UTC, datetime, timedelta
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from sqlalchemy import select
 
 from decision import ConfigError, InputError
 from decision.core.clock import Clock
+from decision.core.pricing import MAX_TIERS, Price
 from decision.store.db.database import Database
 from decision.store.db.statements import IN_LIMIT
 from decision.store.ledger import Ledger
@@ -19,6 +22,7 @@ from decision.store.ledger.entries import (
     Reservation,
     Settlement,
 )
+from decision.store.tables import reservation
 
 DAILY = Budget("triage", 100, "day")
 
@@ -209,7 +213,7 @@ def test_any_history_keeps_the_sums_equal_to_a_simple_model(ledger):
             elif ids := list(reserved):
                 entries = [Entry(ids[index % len(ids)], *rest) for index, *rest in step]
                 ledger.record(entries)
-                for id_, micros, note, _ in entries:
+                for id_, micros, note, *_ in entries:
                     if id_ not in final:
                         blocked |= micros > max(reserved[id_], cost[id_])
                         cost[id_] = max(micros, cost[id_]) if note else micros
@@ -228,3 +232,11 @@ def test_a_lowered_limit_is_shown_though_it_grants_nothing(ledger):
     assert denial(ledger, 1, Budget("triage", 50, "day")) == "BUDGET_DENIED"
     [shown] = ledger.balances()
     assert (shown.limit_micros, shown.left_micros, shown.calls) == (50, 0, 1)
+
+
+def test_the_longest_price_is_kept_whole_and_its_usual_rates_as_0_1_0_reads_them(ledger, db):
+    rates = dict.fromkeys(("input", "output", "cached_input", "cache_write"), "999999.123456789012")
+    price = Price(**rates, tiers=[rates | {"above": 10**7 + n} for n in range(MAX_TIERS)])
+    granted = ledger.reserve(DAILY, 1, price=price)
+    assert ledger.find([granted.id])[granted.id].price == price
+    assert json.loads(db.column(select(reservation.c.price))[0]) == rates

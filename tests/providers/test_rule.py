@@ -1,19 +1,26 @@
 import asyncio
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from enum import Enum
+from ipaddress import ip_address, ip_network
+from uuid import UUID
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import BaseModel
 
 from decision import Boolean, Choice, ConfigError, Proposal, Reason, Request, Score
+from decision.core.clock import Clock
 from decision.providers.rule import create
+from decision.providers.services import Services
 
 TEAM = Choice("Which team?", ["billing", "tech", "404"])
+NOW = datetime(2026, 3, 9, 18, tzinfo=UTC)
+ID = UUID("ab" * 16)
 
 
 class Plan(Enum):
@@ -30,7 +37,7 @@ class Order:
 
 
 def table(*rules):
-    return create({"rules": list(rules)}, None)
+    return create({"rules": list(rules)}, Services("", None, Clock(NOW.timestamp)))
 
 
 def ask(provider, **facts):
@@ -57,6 +64,38 @@ def test_the_first_matching_row_answers_and_none_declines_with_baseline():
         ("plan == 'pro' and 'refund' in lower(evidence)", {"plan": "pro"}),
         ("baseline == 'tech' and len(evidence) == 16", {}),
         (True, {}),
+        ("email is null or endswith(lower(email), '.test')", {"email": None}),
+        ("seen > '2026-03-09T14:30:00Z' and seen == '2026-03-10T03:00+09:00'", {"seen": NOW}),
+        ("seen == '2026-03-09 18:00'", {"seen": NOW.astimezone(timezone(timedelta(hours=9)))}),
+        ("'2026-03' <= day < seen and startswith(day, '2026-')", {"day": NOW.date(), "seen": NOW}),
+        ("a + b <= c", {"a": Decimal("1.10"), "b": Decimal("2.20"), "c": Decimal("3.30")}),
+        ("seats * 1.1 == order['total']", {"seats": 3, "order": Order(Decimal("3.30"))}),
+        ("a % 2 == 0.5 and a // 2 == -2 and -a == abs(a)", {"a": Decimal("-3.5")}),
+        ("1 < wei == 1.000000000000000001", {"wei": Decimal("1.000000000000000001")}),
+        ("n * 3 % 10 == 1", {"n": 10**30 + 7}),
+        ("risk is null", {"risk": float("nan")}),
+        ("flag is true and share == 0.1", {"flag": np.bool_(True), "share": np.float32(0.1)}),
+        (f"id == '{ID.hex.upper()}' and id in seen", {"id": ID, "seen": {ID: 1}}),
+        ("'pro' in limits and limits['pro'] == 1", {"limits": {Plan.PRO: 1}}),
+        ("tags == ['b', 'a'] and tags == ['a', 'b']", {"tags": {"a", "b"}}),
+        ("pair in [['a', 1], ['b', 2]]", {"pair": ("b", 2)}),
+        ("'09:00' <= at < '17:00:00'", {"at": time(9)}),
+        ("ip == '::1' and ip in net", {"ip": ip_address("0::1"), "net": ip_network("::/64")}),
+        ("thing is not null", {"thing": object()}),
+        ("days_since(day) == 30", {"day": date(2026, 2, 7)}),
+        ("days_since(at) == 30.75 and hours_since(at) == 738", {"at": "2026-02-07T00:00:00Z"}),
+        (
+            "minutes_since(at) == -1 and seconds_since(at) == -60",
+            {"at": datetime(2026, 3, 9, 18, 1)},
+        ),
+        ("years_since(a) == 18 and years_since(b) == 17", {"a": "2008-03-09", "b": "2008-03-10"}),
+        ("hours(1.5) < wait <= minutes(91)", {"wait": timedelta(seconds=5401)}),
+        ("b - a > days(3) and a + days(9) < now()", {"a": date(2026, 1, 1), "b": NOW}),
+        ("datetime(a) < datetime(b)", {"a": "2026-03-09T18:00+09:00", "b": "2026-03-09T10:00Z"}),
+        ("'2.9' < version(app) < version('2.10.1')", {"app": "v2.10"}),
+        ("version(app) in ['1', '2.10.0']", {"app": "2.10+build.5"}),
+        ("'1.0.dev1' < version('1.0-beta.2') < version(a) < '1.0rc1'", {"a": "1.0.0-beta.11"}),
+        ("'1.0rc1' < version(a) < '1.0.post1'", {"a": 1}),
         ("vip == true and note is null\nand not banned", {"vip": True, "note": None, "banned": 0}),
         ("-1 < a * 2 - b / 4 <= 3 and abs(min(a, -3)) == 3", {"a": 2, "b": 4}),
         ("user % 10 == 7", {"user": 2**70 * 10 + 7}),
@@ -98,11 +137,31 @@ def test_a_condition_means_what_it_says(when, facts):
         "n * text",
         "text % n",
         "text + text",
+        "not nan > 0.8",
+        "not none > 0.8",
+        "lower(none) is null",
+        "not (inf - inf > 0)",
+        "thing != 'x'",
+        "thing not in ['x']",
+        "not thing",
+        "day * n",
+        "n * day",
+        "day > 'soon'",
+        "not days_since(text) > 1",
+        "not version(text) > '1'",
+        "not version(inf) > '1'",
     ],
 )
 def test_a_missing_fact_or_a_wrong_type_passes_to_the_next_row(when):
     provider = table({"when": when, "then": "billing"}, {"when": "n", "then": "tech"})
-    assert ask(provider, n=1, text="%9999999999d", nested={}).value == "tech"
+    odd = {"nan": float("nan"), "inf": float("inf"), "none": None, "thing": object(), "day": NOW}
+    assert ask(provider, n=1, text="%9999999999d", nested={}, **odd).value == "tech"
+
+
+@pytest.mark.parametrize("rows", [8, 9, 100])
+def test_a_numpy_number_matches_in_a_table_of_any_size(rows):
+    provider = table(*({"when": f"region == {n}", "then": "tech"} for n in range(rows)))
+    assert ask(provider, region=np.int64(3)).why == "4"
 
 
 @pytest.mark.parametrize(
@@ -123,6 +182,9 @@ def test_a_missing_fact_or_a_wrong_type_passes_to_the_next_row(when):
         ("a is 'x'", "use =="),
         ("a in [b]", "written out"),
         ("a > 1e999", "too large"),
+        ("version(app) >= 2.10", "not a version in quotes"),
+        ("days_since('last week') > 1", "not a time"),
+        ("days_since(opened) > days(3)", "is a number"),
         pytest.param(" or ".join("a" * 400), "over 300 terms", id="wide"),
         pytest.param("-" * 50_000 + "a", "nested too deeply", id="deep"),
         pytest.param("a" * 200_000, "over 100,000 characters", id="long"),
@@ -141,6 +203,7 @@ def test_a_bad_condition_is_refused_with_its_row_and_cause(when, cause):
         (Boolean("?"), {"then": 1}, "true or false"),
         (Score("?", 0, 5), {"then": 6}, "from 0 to 5"),
         (TEAM, {"then": "tech", "confidence": 90}, "confidence: should be less"),
+        (TEAM, {"then": "tech", "name": "big refund"}, "name: should be a letter"),
         (TEAM, {"than": "tech"}, "did you mean 'then'"),
     ],
 )
@@ -152,6 +215,7 @@ def test_a_bad_answer_is_refused_at_start(question, rule, cause):
 def test_the_version_follows_the_meaning_and_not_the_layout():
     rule = {"when": "a > 1 and b == 'x'", "then": "tech"}
     assert table(rule).version == table(rule | {"when": ' (a>1)\n and b=="x"'}).version
+    assert table(rule).version == table(rule | {"name": "large"}).version
     changes = [{}, {"when": "a > 2 and b == 'x'"}, {"then": "billing"}, {"confidence": 0.9}]
     assert len({table(rule | change).version for change in changes}) == 4
 

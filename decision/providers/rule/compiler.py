@@ -5,7 +5,6 @@ of a string or a number.
 """
 
 import ast
-import operator
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -29,12 +28,10 @@ from decision.providers.rule.functions import FUNCTIONS
 from decision.providers.rule.values import SCALARS, UNWORKABLE, Literals, Moment
 
 _ROWS_PER_BRANCH = 8
-_OPERATORS = {"+": "add", "-": "sub", "*": "mul", "/": "truediv", "//": "floordiv", "%": "mod"}
 _LISTS = (ast.List, ast.Tuple, ast.Set)
 _SCOPE: dict[str, Any] = {
     "__builtins__": {"type": type, "isinstance": isinstance, "str": str, "list": list},
     "Decimal": Decimal,
-    **{name: getattr(operator, name) for name in _OPERATORS.values()},
     **{name: getattr(values, name) for name in ("MISSING", "SCALARS", "UNWORKABLE", "Moment")},
     **{name: getattr(values, name) for name in ("exactly", "is_decimal", "members", "part")},
     **{name: getattr(values, name) for name in ("plain", "unworkable")},
@@ -64,7 +61,8 @@ def compile_table(
     ]
     body = ["get = request.facts.get", *writer.loads.values(), *tests, "return otherwise"]
     answers = tuple(answer for _, answer in rows)
-    scope = _SCOPE | writer.objects | {"answers": answers, "otherwise": otherwise, "clock": now}
+    scope: dict[str, Any] = {**_SCOPE, **writer.objects}
+    scope |= {"answers": answers, "otherwise": otherwise, "clock": now}
     with warnings.catch_warnings(action="ignore"):
         exec(compile("\n ".join(["def table(request):", *body]), "<rules>", "exec"), scope)
     table: Callable[[Request], Any] = scope["table"]
@@ -174,12 +172,15 @@ class _Writer:
             yield f"decimal_{raw}"
 
     def _arithmetic(self, node: ast.expr) -> str:
+        if self._in_decimals and (name := _fact_name(node)):
+            raw, fact = self._raw(name), self._fact(name)
+            return f"({raw} if type({raw}) is Decimal and {fact} is not None else {fact})"
         if not isinstance(node, ast.BinOp):
             return self._emit(node)
         left, right = self._arithmetic(node.left), self._arithmetic(node.right)
         sign = ARITHMETIC[type(node.op)]
         if self._in_decimals:
-            return f"exactly({_OPERATORS[sign]}, {left}, {right})"
+            return f"exactly({left}, {sign!r}, {right})"
         # Text and lists refuse a unary plus, so they are never repeated, joined or formatted.
         return f"(+{left} {sign} {'+' * (sign == '*')}{right})"
 
@@ -187,7 +188,7 @@ class _Writer:
         signs = [COMPARISONS[type(operator)] for operator in node.ops]
         parts = [self._emit(node.left)]
         for sign, right in zip(signs, node.comparators, strict=True):
-            if not sign.endswith("in"):
+            if not sign.endswith("in") or _is_text(right):
                 parts += [sign, self._emit(right)]
             elif not isinstance(right, _LISTS):
                 is_text = "isinstance(m := {}, (str, list))".format
@@ -201,9 +202,11 @@ class _Writer:
 
     def _among(self, value: str, options: list[Any]) -> str:
         index = Literals((option, 1) for option in options)
-        scalars, has = self._object(index.scalars), self._object(index.has)
-        name, first = (value, value) if value in self.loads else ("m", f"m := {value}")
-        return f"({name} in {scalars} if type({first}) in SCALARS else {has}({name}))"
+        scalars, has = self._object(frozenset(index.scalars)), self._object(index.has)
+        if value not in self.loads:
+            return f"(m in {scalars} if type(m := {value}) in SCALARS else {has}(m))"
+        self.loads[f"scalar_{value}"] = f"scalar_{value} = type({value}) in SCALARS"
+        return f"({value} in {scalars} if scalar_{value} else {has}({value}))"
 
     def _with_times_read(self, node: ast.Compare, signs: list[str], source: str) -> str:
         """Where a fact is compared with times that are written out, reads them only once."""
@@ -244,6 +247,13 @@ class _Writer:
 
 def _fact_name(node: ast.AST) -> str | None:
     return node.id if isinstance(node, ast.Name) and node.id not in WORDS else None
+
+
+def _is_text(node: ast.expr) -> bool:
+    match node:
+        case ast.Name("evidence") | ast.Call(ast.Name("lower" | "upper")):
+            return True
+    return False
 
 
 def _key(node: ast.expr) -> tuple[str, Sequence[Any]] | None:

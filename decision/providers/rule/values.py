@@ -37,7 +37,7 @@ _DECIMALS = decimal.Context(
 )
 _FLOAT_DIGITS = 15
 _YEAR_OR_MONTH = re.compile(r"[0-9]{4}(-[0-9]{2})?")
-_MAX_TIME_CHARS = 40
+_MAX_READ_CHARS = 48
 
 
 def unworkable(*_: object) -> NoReturn:
@@ -73,6 +73,8 @@ class Typed:
 
 def _decimal(other: Any) -> Decimal:
     """A float is the number that it prints as, so that 19.99 is `Decimal("19.99")`."""
+    if type(other) is Decimal:
+        return other
     if type(other) is Exact:
         return other.value
     if type(other) is float:
@@ -88,14 +90,35 @@ def _floored(left: Decimal, right: Decimal) -> tuple[Decimal, Decimal]:
     return whole, rest
 
 
-def _arithmetic(work: Callable[[Decimal, Decimal], Decimal]) -> tuple[Any, Any]:
-    def forward(self: "Exact", other: Any) -> "Exact":
-        return Exact(work(self.value, _decimal(other)))
+_SIGNS: dict[str, tuple[Callable[..., Any], Callable[..., Decimal]]] = {
+    "+": (operator.add, _DECIMALS.add),
+    "-": (operator.sub, _DECIMALS.subtract),
+    "*": (operator.mul, _DECIMALS.multiply),
+    "/": (operator.truediv, _DECIMALS.divide),
+    "//": (operator.floordiv, lambda left, right: _floored(left, right)[0]),
+    "%": (operator.mod, lambda left, right: _floored(left, right)[1]),
+}
 
-    def reflected(self: "Exact", other: Any) -> "Exact":
-        return Exact(work(_decimal(other), self.value))
 
-    return forward, reflected
+def exactly(left: Any, sign: str, right: Any) -> Any:
+    """One step of arithmetic: in decimals, unless it is on times or durations."""
+    usual, in_decimals = _SIGNS[sign]
+    if type(left) is Moment and sign == "-":
+        return left - right
+    if type(left) in _TIMES or type(right) in _TIMES:
+        return usual(*map(_beside_a_time, (left, right)))
+    return Exact(in_decimals(_decimal(left), _decimal(right)))
+
+
+def _beside_a_time(value: Any) -> Any:
+    return value if type(value) in _TIMES else float(_decimal(value))
+
+
+def _arithmetic(sign: str) -> tuple[Any, Any]:
+    return (
+        lambda self, other: exactly(self, sign, other),
+        lambda self, other: exactly(other, sign, self),
+    )
 
 
 class Exact(Typed):
@@ -107,12 +130,12 @@ class Exact(Typed):
     def __init__(self, value: Decimal) -> None:
         self.value = value
 
-    __add__, __radd__ = _arithmetic(_DECIMALS.add)
-    __sub__, __rsub__ = _arithmetic(_DECIMALS.subtract)
-    __mul__, __rmul__ = _arithmetic(_DECIMALS.multiply)
-    __truediv__, __rtruediv__ = _arithmetic(_DECIMALS.divide)
-    __floordiv__, __rfloordiv__ = _arithmetic(lambda left, right: _floored(left, right)[0])
-    __mod__, __rmod__ = _arithmetic(lambda left, right: _floored(left, right)[1])
+    __add__, __radd__ = _arithmetic("+")
+    __sub__, __rsub__ = _arithmetic("-")
+    __mul__, __rmul__ = _arithmetic("*")
+    __truediv__, __rtruediv__ = _arithmetic("/")
+    __floordiv__, __rfloordiv__ = _arithmetic("//")
+    __mod__, __rmod__ = _arithmetic("%")
 
     def __pos__(self) -> Self:
         return self
@@ -128,15 +151,6 @@ class Exact(Typed):
 
     def __float__(self) -> float:
         return float(self.value)
-
-
-def exactly(work: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
-    """One step of arithmetic, in decimals if it is on numbers."""
-    if type(right) is timedelta:
-        return work(float(left) if type(left) is Exact else +left, right)
-    if type(left) is timedelta:
-        return work(left, float(right) if type(right) is Exact else +right)
-    return work(left if type(left) is Moment else Exact(_decimal(left)), right)
 
 
 class Spelt(Typed, str):
@@ -159,7 +173,20 @@ def _reader(parse: Callable[[str], Any]) -> Any:
 
 
 class Id(Spelt):
-    read = _reader(UUID)
+    """Its `value` is its usual spelling, which is quicker to compare than a `UUID`."""
+
+    @staticmethod
+    def read(other: Any) -> str:
+        if type(other) is Id:
+            return other.value  # type: ignore[no-any-return]
+        if type(other) is not str or len(other) > _MAX_READ_CHARS:
+            raise TypeError
+        return _parsed_id(other)
+
+
+@lru_cache(maxsize=4096)
+def _parsed_id(text: str) -> str:
+    return str(UUID(text))
 
 
 class TimeOfDay(Spelt):
@@ -197,7 +224,7 @@ class Moment(Spelt):
     def read(other: Any) -> datetime:
         if type(other) is Moment:
             return other.value
-        if type(other) is not str or len(other) > _MAX_TIME_CHARS:
+        if type(other) is not str or len(other) > _MAX_READ_CHARS:
             raise TypeError
         return _parsed_time(other)
 
@@ -211,6 +238,9 @@ class Moment(Spelt):
 
     def __sub__(self, other: Any) -> Any:
         return self + -other if type(other) is timedelta else self.value - self.read(other)
+
+
+_TIMES = (Moment, timedelta)
 
 
 class Unknown:
@@ -330,7 +360,7 @@ _CONVERTERS: tuple[tuple[Any, Callable[[Any], Any]], ...] = (
     (date, _from_date),
     (timedelta, lambda span: timedelta(span.days, span.seconds, span.microseconds)),
     (time, TimeOfDay.of),
-    (UUID, Id.of),
+    (UUID, lambda id_: Id.of(str(id_))),
     (IPv4Address | IPv6Address, Address.of),
     (IPv4Network | IPv6Network, Network.of),
     (PurePath | AnyUrl, str),

@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from decision.core.codes import is_category, is_code
 from decision.core.errors import ConfigError
-from decision.core.questions import Question, finite_number, is_short_code
+from decision.core.places import place_of
+from decision.core.questions import Question, finite_number
 from decision.core.request import Decline, Guard, Override, Proposal, Request, Usage
 from decision.core.vocabulary import DECLINES, Reason
 
@@ -24,6 +26,7 @@ class Failure:
     reason: Reason
     detail: str | None = None
     usage: Usage | None = field(default=None, kw_only=True)
+    place: str | None = field(default=None, kw_only=True, compare=False)
 
 
 @dataclass(slots=True)
@@ -38,6 +41,8 @@ class Evaluation:
     usage: Usage | None = None
     answer: Proposal | None = None
     override_reason: str | None = None
+    place: str | None = None
+    """Where a guard or the override raised: see `place_of`."""
 
     @property
     def proposal(self) -> Proposal | None:
@@ -66,16 +71,17 @@ class Pipeline:
 
     def guard(self, request: Request, catching: Catching) -> Evaluation | None:
         """The final evaluation if a guard answers or fails, else `None`."""
+        place = None
         for guard in self.guards:
             try:
                 answer = guard(request)
                 if answer is None:
                     continue
                 value = request.question.accept(answer)
-            except catching:
-                value = None
+            except catching as error:
+                value, place = None, place_of(error)
             if value is None:
-                return Evaluation(request.baseline, Reason.GUARD_ERROR, _name(guard))
+                return Evaluation(request.baseline, Reason.GUARD_ERROR, _name(guard), place=place)
             return Evaluation(value, Reason.GUARD, _name(guard))
         return None
 
@@ -86,6 +92,7 @@ class Pipeline:
     def overrule(self, request: Request, judged: Evaluation, catching: Catching) -> Evaluation:
         """The evaluation once the override has had its say."""
         assert self.override is not None
+        place = None
         try:
             if self._passes_proposal:
                 accepted = judged.proposal if judged.reason is Reason.PROPOSED else None
@@ -95,19 +102,23 @@ class Pipeline:
             if answer is None:
                 return judged
             value = request.question.accept(answer)
-        except catching:
-            value = None
+        except catching as error:
+            value, place = None, place_of(error)
         name = _name(self.override)
         if value is None:
-            return Evaluation(request.baseline, Reason.OVERRIDE_ERROR, name, usage=judged.usage)
+            return Evaluation(
+                request.baseline, Reason.OVERRIDE_ERROR, name, usage=judged.usage, place=place
+            )
         if value != judged.value:
             judged.value, judged.override_reason = value, name
         return judged
 
 
 def raised(error: BaseException) -> Failure:
-    """A provider's exception. Only its class is kept: its message may hold the user's text."""
-    return Failure(Reason.PROVIDER_ERROR, type(error).__name__[:_MAX_NAME_CHARS])
+    """A provider's exception. Its message is not kept: it may hold the user's text."""
+    return Failure(
+        Reason.PROVIDER_ERROR, type(error).__name__[:_MAX_NAME_CHARS], place=place_of(error)
+    )
 
 
 def judge(request: Request, answer: object, threshold: float) -> Evaluation:
@@ -121,7 +132,7 @@ def judge(request: Request, answer: object, threshold: float) -> Evaluation:
 
 
 def _code(text: object) -> str | None:
-    return text if isinstance(text, str) and is_short_code(text) else None
+    return text if isinstance(text, str) and is_category(text) else None
 
 
 def _judge(question: Question[Any], baseline: Any, answer: object, threshold: float) -> Evaluation:
@@ -143,7 +154,7 @@ def _judge(question: Question[Any], baseline: Any, answer: object, threshold: fl
     if type(answer) is Failure:
         return Evaluation(baseline, answer.reason, answer.detail, usage=answer.usage)
     if type(answer) is Decline and answer.reason in DECLINES:
-        detail = answer.detail if answer.detail and is_short_code(answer.detail) else None
+        detail = answer.detail if answer.detail and is_code(answer.detail) else None
         usage = answer.usage if isinstance(answer.usage, Usage) else None
         return Evaluation(baseline, Reason(answer.reason), detail, usage=usage)
     value = question.accept(answer)

@@ -11,6 +11,7 @@ from numbers import Integral, Real
 from types import MappingProxyType
 from typing import Any, ClassVar, Generic, TypeVar, overload
 
+from decision.core.codes import is_open_answer
 from decision.core.errors import ConfigError, InputError
 
 MAX_OPTIONS = 255
@@ -132,7 +133,7 @@ class Choice(Question[T]):
         return None
 
     def accept_label(self, value: object) -> T | None:
-        if self.open and isinstance(value, str) and is_short_code(value):
+        if self.open and isinstance(value, str) and is_open_answer(value):
             return self.decode(value)
         return self.accept(value)
 

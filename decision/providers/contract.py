@@ -18,8 +18,9 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from decision.core.clock import SYSTEM_CLOCK
+from decision.core.codes import is_code
 from decision.core.errors import ConfigError
-from decision.core.questions import Boolean, Choice, Question, Score, finite_number, is_short_code
+from decision.core.questions import Boolean, Choice, Question, Score, finite_number
 from decision.core.request import Decline, Proposal, Provider, Request, Usage
 from decision.core.vocabulary import DECLINES, Reason
 from decision.providers.services import Services
@@ -176,7 +177,7 @@ def _check(question: Question[Any], result: object) -> None:
         result = Decline(Reason.ABSTAIN) if result is None else Proposal(result, 1)
     if isinstance(result, Decline):
         _require(result.reason in DECLINES, f"declined with {result.reason}, which is the layer's")
-        coded = result.detail is None or is_short_code(result.detail)
+        coded = result.detail is None or is_code(result.detail)
         _require(coded, "gave a detail that is not a short code")
     else:
         _check_proposal(question, result)

@@ -2,10 +2,10 @@
 
 import re
 
-from decision.core.questions import is_short_code
+from decision.core.codes import is_category
 
 NAME_ADVICE = "should be a letter and up to 47 more letters, digits, _ or -, such as large_refund"
 
 
 def is_name(text: str) -> bool:
-    return bool(re.fullmatch(r"[^\W\d][\w-]{0,47}", text)) and is_short_code(text)
+    return bool(re.fullmatch(r"[^\W\d][\w-]{0,47}", text)) and is_category(text)

@@ -18,7 +18,6 @@ from decision.runtime.threads.event_loop import EventLoop
 
 TIMED_OUT = Failure(Reason.TIMEOUT)
 SATURATED = Failure(Reason.SATURATED)
-_UNKNOWN_PROVIDER = Failure(Reason.UNAVAILABLE)
 _CIRCUIT_OPEN = Failure(Reason.CIRCUIT_OPEN)
 
 _new = tuple.__new__
@@ -48,8 +47,6 @@ class Evaluator:
         if self._pipeline.guards and (guarded := self.guard(call, catching)):
             return guarded
         request = self._request(call)  # The provider's time starts when the guards are done.
-        if self._provider is None:
-            return self.conclude(call, request, _UNKNOWN_PROVIDER, catching)
         if self._breaker is not None and not self._breaker.allows():
             return self.conclude(call, request, _CIRCUIT_OPEN, catching)
         if self._inline:

@@ -5,8 +5,9 @@ from enum import Enum
 from typing import Any
 
 from decision.core.call import Call
+from decision.core.codes import is_category, is_model_name
 from decision.core.pipeline import Evaluation
-from decision.core.questions import finite_number, is_short_code
+from decision.core.questions import finite_number
 from decision.core.record import Declaration
 from decision.core.request import Usage
 from decision.core.vocabulary import Mode, Reason
@@ -103,16 +104,16 @@ class RecordMaker:
 def _billing(usage: Usage) -> tuple[str | None, int | None]:
     model, cost = usage.model, usage.cost_micros
     return (
-        model if isinstance(model, str) and is_short_code(model) else None,
+        model if isinstance(model, str) and is_model_name(model) else None,
         cost if type(cost) is int and 0 <= cost <= _MAX_COST_MICROS else None,
     )
 
 
 def _segment_code(value: object) -> str:
-    """A boolean, a number or a short code. Prose is never stored, even from a listed fact."""
+    """A boolean, a number or a word. No prose or address is stored, even from a listed fact."""
     if isinstance(value, Enum):
         value = value.value
     if isinstance(value, bool):
         return "true" if value else "false"
     text = str(value) if isinstance(value, str) or finite_number(value) is not None else ""
-    return text if is_short_code(text) else OTHER_SEGMENT
+    return text if is_category(text) else OTHER_SEGMENT

@@ -3,7 +3,8 @@
 from enum import Enum
 from typing import Any
 
-from decision.core.questions import Question, is_short_code
+from decision.core.codes import is_category, is_code
+from decision.core.questions import Question
 from decision.core.vocabulary import Mode, Outcome
 from decision.runtime.logs import cause
 from decision.runtime.recording.held_outcome import HeldOutcome
@@ -12,7 +13,7 @@ from decision.store.db.errors import TransactionLostError
 from decision.store.rows import OutcomeRow
 
 INVALID_VALUE = "INVALID_VALUE"
-"""Stored in place of a value that is neither an answer nor a short code, and so may be prose."""
+"""Stored in place of a value that is neither an answer nor a code: it may be a person's data."""
 
 
 class Outcomes:
@@ -57,10 +58,11 @@ class Outcomes:
     def _code(self, question: Question[Any], value: object) -> str:
         if (answer := question.accept(value)) is not None:
             return question.encode(answer)
-        word = value.value if isinstance(value, Enum) else value
-        if isinstance(word, str | int) and is_short_code(code := f"{word}"):
+        # An Enum's words are the program's own.
+        word, fits = (value.value, is_category) if isinstance(value, Enum) else (value, is_code)
+        if isinstance(word, str | int) and fits(code := f"{word}"):
             return code
         self._recorder.outcome_failed(
-            self._scenario, "its value must be an answer or a short code such as STALE_ATTEMPT"
+            self._scenario, "its value must be an answer, an Enum or a code such as STALE_ATTEMPT"
         )
         return INVALID_VALUE

@@ -14,7 +14,6 @@ from decision.core.request import Guard, Override, Provider
 from decision.core.settings import Policy, Settings, suggestion, validated
 from decision.core.vocabulary import Mode
 from decision.providers.registry import Providers
-from decision.runtime.logs import log
 from decision.runtime.setup.forced import Forced
 
 _MAX_VERSION_CHARS = 128
@@ -41,7 +40,7 @@ class Definition:
 
 @dataclass(frozen=True, slots=True)
 class Candidate:
-    """One version of the new logic. `provider` is `None` when its name is unknown, and in OFF."""
+    """One version of the new logic. `provider` is `None` in OFF."""
 
     declaration: Declaration
     pipeline: Pipeline
@@ -105,16 +104,12 @@ def make_candidate(
     return Candidate(declaration, pipeline, provider)
 
 
-def _provider(definition: Definition, name: str, providers: Providers) -> Provider | None:
+def _provider(definition: Definition, name: str, providers: Providers) -> Provider:
     provider = providers.get(name)
     if provider is None:
-        log.warning(
-            "%s names the unknown provider %r, so its decisions are UNAVAILABLE; %s",
-            definition.name,
-            name,
-            suggestion(name, providers.names()),
-        )
-    elif for_scenario := getattr(provider, "for_scenario", None):
+        advice = suggestion(name, providers.names())
+        raise ConfigError(f"{definition.name} names the unknown provider {name!r}; {advice}")
+    if for_scenario := getattr(provider, "for_scenario", None):
         try:
             provider = for_scenario(definition.question, definition.rule)
         except DecisionError as error:

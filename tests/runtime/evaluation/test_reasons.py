@@ -128,12 +128,10 @@ def test_each_row_gives_its_reason_and_value_sync_and_async(make_layer, mode, ro
         )
 
 
-def test_an_unknown_provider_is_warned_of_and_never_replaced_by_the_global_one(make_layer, caplog):
+def test_an_unknown_provider_is_an_error_at_start(make_layer):
     layer = make_layer(mode="ACTIVE", scenario_policies={"S": {"provider": "rul"}})
-    scenario = layer.scenario("S", TEAM, rule=vip)
-    assert "unknown provider 'rul'" in caplog.text
-    decision = scenario.decide("billing")
-    assert (decision.value, decision.reason) == ("billing", Reason.UNAVAILABLE)
+    with pytest.raises(ConfigError, match=r"S names the unknown provider 'rul'.*'rule'"):
+        layer.scenario("S", TEAM, rule=vip)
 
 
 def test_false_and_zero_are_answers_and_come_back_typed(make_layer):

@@ -5,7 +5,7 @@ from click.testing import CliRunner
 from prometheus_client import CollectorRegistry, generate_latest
 from sqlalchemy import select
 
-from decision import Decline, Proposal, Reason, Usage
+from decision import Choice, Decline, InputError, Proposal, Reason, Usage
 from decision.cli.main import main
 from decision.store.tables import metadata
 from tests.support.layers import TEAM, raiser, stored_records
@@ -83,3 +83,57 @@ def test_a_segment_with_endless_values_keeps_the_first_hundred(make_layer):
     for amount in range(150):
         scenario.decide("billing", facts={"amount": amount})
     assert len({record.segments["amount"] for record in stored_records(layer)}) == 101
+
+
+PERSONAL = [
+    *("jane.doe@example.com", "JANE@EXAMPLE.COM", "AGENT:jane@example.com", "@jane_doe"),
+    *("+14155550123", "415-555-0123", "123-45-6789", "4111111111111111", "1984-03-27"),
+    *("192.0.2.17", "2001:db8::7", "https://example.com/u/jane", "我的银行卡丢了请帮我冻结"),
+]
+UUID = "12345678-1234-4234-8234-123456789012"
+
+
+def stored_with(make_layer, word):
+    """The word as an outcome's value, a decline's detail, a segment and a model's name."""
+    layer = make_layer(segments=["kind"])
+    declining = Decline(Reason.ABSTAIN, word, usage=Usage(model=word))
+    scenario = layer.scenario("S", TEAM, rule=lambda request: declining)
+    scenario.decide("billing", facts={"kind": word}).applied(value=word)
+    [record] = stored_records(layer)
+    return record.outcome_value, record.detail, record.segments["kind"], record.model
+
+
+@pytest.mark.parametrize("word", PERSONAL)
+def test_what_may_be_a_persons_data_does_not_pass_as_a_code(make_layer, word):
+    assert stored_with(make_layer, word) == ("INVALID_VALUE", None, "(other)", None)
+    with pytest.raises(InputError):
+        make_layer().scenario("OPEN", Choice("Who?", ["LOCAL"], open=True)).label(word, subject=1)
+
+
+@pytest.mark.parametrize("word", ["Jane", "jane.doe", "Jane_Doe", "张伟"])
+def test_a_name_is_stored_only_from_a_listed_fact(make_layer, word):
+    assert stored_with(make_layer, word)[:3] == ("INVALID_VALUE", None, word)
+
+
+@pytest.mark.parametrize(
+    "word", ["STALE_ATTEMPT", f"AGENT:{UUID}", "AGENT:123456789012345678", "timed-out", "HTTP_503"]
+)
+def test_a_programs_own_codes_are_stored(make_layer, word):
+    assert stored_with(make_layer, word) == (word,) * 4
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("gpt-4o-2024-08-06", "claude-3-5-sonnet@20240620", "ft:gpt-4o-mini:acme::9AbCd123"),
+        *("@cf/meta/llama-3.1-8b-instruct", "us.anthropic.claude-3-5-haiku-20241022-v1:0"),
+        *("Qwen/Qwen3-235B-A22B-2507", "ep-20240604012345-abcde", "qwen2.5:7b", "qwen@q4_k_m"),
+    ],
+)
+def test_vendors_model_names_are_stored(make_layer, name):
+    assert stored_with(make_layer, name)[3] == name
+
+
+@pytest.mark.parametrize("code", [UUID, "4155550", "AGENT:agent-12345678", "München"])
+def test_an_open_question_takes_an_id_as_a_label(code):
+    assert Choice("Who?", ["LOCAL"], open=True).accept_label(code) == code

@@ -106,6 +106,8 @@ class Judgment(Figures):
     labels_needed: int | None
     """About how many more random labels would bring a PASS, where labels can."""
     evidence: Evidence
+    failing_workspaces: list[str] = []
+    """In a verdict on all workspaces, the worst of those that are FAIL on their own."""
 
 
 class Summary(Judgment, Counts):

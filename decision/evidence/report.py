@@ -31,7 +31,7 @@ from decision.evidence.notes import notes_of
 from decision.evidence.rollup import Tallies, read_history, read_window, tallies_of
 from decision.evidence.scope import Window, scope_of
 from decision.evidence.sums import TrialBuilder, counts_of
-from decision.evidence.verdict import judge, judgment_of, segment_gains, verdict_of
+from decision.evidence.verdict import judgment_of, segment_gains, verdict_of
 from decision.store import catalog
 from decision.store.db.database import Database
 from decision.store.read.counts import Count, Hourly, Scope, read_hourly
@@ -81,7 +81,7 @@ def build_report(
     elif len(by_version) > 1:
         counted = tallies_of(window)
     history = read_history(db, declared, scope.workspace)
-    judgment = judge(declared, history)
+    judgment = judgment_of(db, declared, scope.workspace, history)
     summary = _summary(judgment, scope, counted)
     versions = [_version_figures(declared, own, judgment, current=True)]
     for other in catalog.declarations(db, scenario):

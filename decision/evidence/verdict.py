@@ -14,6 +14,7 @@ from decision.evidence.model import Cause, Evidence, Gain, Judgment, Labels, Ver
 from decision.evidence.replacing import gap_in
 from decision.evidence.rollup import Tallies, read_history
 from decision.evidence.sums import LOST, SegmentKey, Sums, counts_of, models_of, trial_of
+from decision.evidence.workspaces import naming_failures
 from decision.store.db.database import Database
 
 MAX_LOST_SHARE = 0.05
@@ -49,9 +50,17 @@ def segment_gains(segments: Mapping[SegmentKey, Sums]) -> dict[SegmentKey, Gain]
     return {key: gain_of(trial_of(sums), RISK / len(segments)) for key, sums in segments.items()}
 
 
-def judgment_of(db: Database, declared: Declaration, workspace: str | None = None) -> Judgment:
+def judgment_of(
+    db: Database,
+    declared: Declaration,
+    workspace: str | None = None,
+    history: Tallies | None = None,
+) -> Judgment:
     """The verdict on a version's whole history, by default in all workspaces."""
-    return judge(declared, read_history(db, declared, workspace))
+    judgment = judge(declared, history or read_history(db, declared, workspace))
+    if workspace is not None:
+        return judgment
+    return naming_failures(db, declared, judgment, lambda name: judgment_of(db, declared, name))
 
 
 def judge(declared: Declaration, history: Tallies) -> Judgment:

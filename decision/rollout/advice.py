@@ -107,6 +107,8 @@ class Situation:
             return Step("Remove the cause of the rollback before another rollout.")
         if verdict is not Verdict.PASS:
             return self._gather_evidence()
+        if self.judgment.failing_workspaces:
+            return Step(self.judgment.next_step, Action.SEE_LOSSES)
         if not served:
             return self._roll_out("Roll it out step by step", FIRST_PERCENT)
         if self.told.workspaces is not None:

@@ -11,14 +11,16 @@ from decision.core.questions import finite_number, storable
 from decision.core.record import Declaration
 from decision.core.settings import suggestion
 from decision.core.vocabulary import Mode
-from decision.evidence.model import Verdict
+from decision.evidence.model import Judgment, Verdict
 from decision.evidence.rollup import read_history
 from decision.evidence.scope import meant_version
-from decision.evidence.verdict import judge, judgment_of
+from decision.evidence.verdict import judgment_of
+from decision.evidence.workspaces import failure, suspects, way_round
 from decision.rollout import audit
 from decision.rollout.audit import AuditEntry
 from decision.rollout.expectation import expectation_from
 from decision.rollout.state import Serving, revision_of, serving
+from decision.rollout.usual import usual_of
 from decision.store import catalog, control
 from decision.store.control import FLEET, Control
 from decision.store.db.database import Database
@@ -61,20 +63,23 @@ def rollout(
 ) -> AuditEntry:
     """Serves a version to `percent` of the units, in the named workspaces or in all.
 
-    To reach anyone who is not served now takes a PASS over all workspaces, or `force`. Nothing
-    overrides a kill, nor a change since the `revision` that the author saw. Raises
-    `RolloutRefusedError`.
+    To reach anyone who is not served now takes a PASS over all workspaces and no FAIL in theirs,
+    or `force`. Nothing overrides a kill, nor a change since the `revision` that the author saw.
+    Raises `RolloutRefusedError`.
     """
     wanted = Serving(Mode.ACTIVE, _checked_percent(percent), _checked_workspaces(workspaces))
     if not wanted.percent:
         return _hold_back(db, scenario, "rollout", by)
-    declared = meant_version(db, scenario, version, by.get("clock", SYSTEM_CLOCK))
+    clock = by.get("clock", SYSTEM_CLOCK)
+    declared = meant_version(db, scenario, version, clock)
     history = read_history(db, declared)
-    judgment = judge(declared, history)
+    judgment = judgment_of(db, declared, history=history)
+    failing = {} if judgment.verdict is not Verdict.PASS else _failing(db, declared, wanted)
     if wanted.workspaces is not None:
         history = read_history(db, declared, wanted.workspaces)
         if not force:
             _require_known(wanted.workspaces, catalog.workspaces(db, scenario))
+    usual = usual_of(db, declared, wanted.workspaces, now_us=clock.micros())
     with _changing(db, **by) as change:
         change.refuse_if_killed(declared)
         change.refuse_if_changed(scenario, revision)
@@ -86,6 +91,13 @@ def rollout(
                 f"{scenario} is {judgment.verdict}, and going up needs a PASS or --force. "
                 f"{judgment.why[0]} {judgment.next_step}"
             )
+        for name, own in failing.items():
+            if _reaches_more(replace(wanted, workspaces=frozenset([name])), now):
+                forced = True
+                if not force:
+                    raise RolloutRefusedError(
+                        f"{failure(name, own)} Serving it needs --force. {way_round([*failing])}"
+                    )
         state = change.state_of(scenario)
         # Going down needs no evidence, so it must not bless a drift or a new model either.
         kept = None if widens else state.expectation
@@ -96,7 +108,7 @@ def rollout(
             version=declared.version,
             workspaces=wanted.workspaces,
             expectation=(state.workspaces == wanted.workspaces and kept)
-            or expectation_from(history.whole).model_dump(),
+            or expectation_from(history.whole, declared.version, usual).model_dump(),
         )
         evidence = judgment.model_dump(mode="json")
         return change.write("forced-rollout" if forced else "rollout", state, evidence)
@@ -235,6 +247,12 @@ def _with_evidence(db: Database, entry: AuditEntry, declared: Declaration | None
             control.attach_evidence(db, entry.id, evidence)
             return entry.model_copy(update={"evidence": evidence})
     return entry
+
+
+def _failing(db: Database, declared: Declaration, wanted: Serving) -> dict[str, Judgment]:
+    names = suspects(db, declared) if wanted.workspaces is None else sorted(wanted.workspaces)
+    judged = {name: judgment_of(db, declared, name) for name in names}
+    return {name: one for name, one in judged.items() if one.verdict is Verdict.FAIL}
 
 
 def _reaches_more(wanted: Serving, now: Serving) -> bool:

@@ -1,23 +1,27 @@
 """Rolls a scenario back with no person. Every worker that serves it ACTIVE checks now and then."""
 
-from collections.abc import Iterator, Sequence
-from functools import cached_property
-from typing import Any
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property, partial
+from typing import NamedTuple
 
 from cachetools import TTLCache, cached
 
 from decision.core.clock import SYSTEM_CLOCK, Clock
 from decision.core.record import Declaration
-from decision.core.vocabulary import FAULTS, Mode, Reason
+from decision.core.vocabulary import Mode
 from decision.evidence.bounds import cusum_fires, share_bounds
+from decision.evidence.gain import RISK
 from decision.evidence.rollup import read_history
 from decision.evidence.sums import models_of
 from decision.rollout.commands import trip
 from decision.rollout.expectation import Expectation, expectation_from
+from decision.rollout.usual import LONG_WINDOWS, Usual, is_fault, usual_of
 from decision.store.control import Control
 from decision.store.db.database import Database
 from decision.store.db.forks import no_fork
-from decision.store.read.recent import Recent
+from decision.store.read.recent import Call, Recent
 from decision.store.tallies import Result
 
 SEARCHED_WINDOWS = 10
@@ -26,7 +30,16 @@ SEARCHED_WINDOWS = 10
 SHARE_ODDS_FACTOR = 2
 """The mix of traffic drifts by itself. The odds of a change may double or halve."""
 
+_LONG_ODDS_FACTOR = 4
+_UNSEEN_ODDS_FACTOR = 8
+"""Against legacy code that is unlike the gate's, no night or weekend may have been seen yet."""
+
 _SHARE_RISK = 1e-6
+_NEW_KINDS_OF_CHANGE = 0.02
+_FAULT_SURPRISE = math.log(1e8)
+
+_Range = tuple[float, float]
+_pasts: TTLCache[object, Usual] = TTLCache(1024, 600)
 
 # A change with no answer counts as a win, so that complaints alone raise no alarm.
 _SCORES: dict[Result | None, int] = {Result.LOSS: -1, Result.BOTH: 0, Result.NEITHER: 0}
@@ -40,30 +53,40 @@ def enforce(
         return False
     if control and (control.mode is not Mode.ACTIVE or control.version != declared.version):
         return False
-    watch = _Watch(db, declared, control)
+    watch = _Watch(db, declared, control, clock.micros())
     breach = next(filter(None, watch.checks()), None)
     return breach is not None and trip(db, declared, control, breach, clock)
 
 
+class _Look(NamedTuple):
+    """A window of calls, the latest first. `longer` reads further back, under suspicion."""
+
+    calls: Sequence[Call]
+    longer: Callable[[], Sequence[Call]]
+    served: bool
+
+
+@dataclass
 class _Watch(Recent):
     """Each check gives the reason for a rollback, or `None`."""
 
+    now_us: int
+
     def checks(self) -> Iterator[str | None]:
-        for calls in self._windows():
-            yield self._faults(calls)
-            yield self._new_model(calls)
-            yield self._share_of_changes(calls)
+        for look in self._looks():
+            yield self._faults(look)
+            yield self._new_model(look.calls)
+            yield self._share_of_changes(look)
         yield self._labels()
 
-    def _faults(self, calls: Sequence[Any]) -> str | None:
-        limits = self.declared.policy.guardrails
-        # A backlog in SHADOW says nothing about the calls that are served.
-        faults = [
-            call.reason
-            for call in calls
-            if call.reason in FAULTS and (call.mode, call.reason) != (Mode.SHADOW, Reason.SATURATED)
-        ]
+    def _faults(self, look: _Look) -> str | None:
+        limits, calls = self.declared.policy.guardrails, look.calls
+        faults = [call.reason for call in calls if is_fault(call)]
         if len(faults) <= limits.max_fault_rate * limits.window:
+            return None
+        # At a rate just under the limit, which the gate accepts, many windows are over it.
+        accepted = min(self._usual.fault_rate if self._usual else 0, limits.max_fault_rate)
+        if accepted and not (_above(calls, accepted) or _above(look.longer(), accepted)):
             return None
         return (
             f"Faults: {len(faults)} of the last {len(calls)} calls failed, mostly with "
@@ -71,7 +94,7 @@ class _Watch(Recent):
             f"{limits.max_fault_rate * 100:g}% of {limits.window}."
         )
 
-    def _new_model(self, calls: Sequence[Any]) -> str | None:
+    def _new_model(self, calls: Sequence[Call]) -> str | None:
         known = self._expected.models
         seen = sorted({call.model for call in calls if call.model})
         if seen and not known:
@@ -81,23 +104,61 @@ class _Watch(Recent):
             return f"The vendor's model changed from {', '.join(known)} to {', '.join(new)}."
         return None
 
-    def _share_of_changes(self, calls: Sequence[Any]) -> str | None:
-        expected = self._expected
-        limited = self.control is not None and self.control.workspaces is not None
-        calls = [
-            call for call in calls if not call.retried and (call.mode == Mode.ACTIVE or not limited)
-        ]
-        changes = sum(call.changed for call in calls)
-        low, high = share_bounds(changes, len(calls), _SHARE_RISK)
-        floor = _with_odds(expected.share_low, 1 / SHARE_ODDS_FACTOR)
-        ceiling = _with_odds(expected.share_high, SHARE_ODDS_FACTOR)
-        if expected.share is None or (floor <= high and low <= ceiling):
+    def _share_of_changes(self, look: _Look) -> str | None:
+        expected, calls = self._expected, self._comparable(look.calls)
+        limits = _limits(expected.share_low, expected.share_high, SHARE_ODDS_FACTOR)
+        if expected.share is None or not self._has_moved(look, limits, lambda: self._usual):
             return None
+        if self._against_other_legacy_code and not self._has_moved_since_the_edit(look, limits):
+            return None
+        changes = sum(call.changed for call in calls)
         return (
             f"The share of changes moved: {changes} of the last {len(calls)} calls "
             f"({changes / len(calls):.1%}) differed from the baseline, "
             f"against {expected.share:.1%} before."
         )
+
+    def _has_moved(
+        self, look: _Look, limits: _Range, usual_now: Callable[[], Usual | None]
+    ) -> bool:
+        """Whether the share of changes is outside the limits, and the traffic is not the cause."""
+        calls = self._comparable(look.calls)
+        if not _outside(calls, limits):
+            return False
+        if (usual := usual_now()) is None:
+            return True
+        known = set(usual.swaps)
+        new = sum(call.changed and (call.baseline, call.effective) not in known for call in calls)
+        if share_bounds(new, len(calls), _SHARE_RISK)[0] > _NEW_KINDS_OF_CHANGE:
+            return True
+        window = self.declared.policy.guardrails.window
+        served = self.control.percent / 100 if self.control and look.served else 1.0
+        for size, (low, high) in sorted(({window: limits} | usual.ranges).items()):
+            if size > window:  # So that one wild stretch in the past does not blind it for good.
+                calls = self._comparable(look.longer())
+                low, high = _limits(low, high, _LONG_ODDS_FACTOR)
+                if len(calls) < size / 2:
+                    break
+            other = usual.other_traffic(calls[:size], served)
+            low, high = min(low, limits[0]), max(high, limits[1])
+            if _outside(calls[:size], (low * (1 - other), high * (1 - other) + other)):
+                return True
+        return False
+
+    def _has_moved_since_the_edit(self, look: _Look, gates: _Range) -> bool:
+        """Other legacy code differs from the candidate in other calls, so its own past decides."""
+        if (own := self._own_past()) is None:
+            return False
+        low, high = share_bounds(own.changes, own.calls, RISK / 2)
+        alike = low <= gates[1] and gates[0] <= high
+        limits = _limits(low, high, SHARE_ODDS_FACTOR if alike else _UNSEEN_ODDS_FACTOR)
+        return self._has_moved(look, limits, lambda: own)
+
+    def _comparable(self, calls: Sequence[Call]) -> list[Call]:
+        limited = self.control is not None and self.control.workspaces is not None
+        return [
+            call for call in calls if not call.retried and (call.mode == Mode.ACTIVE or not limited)
+        ]
 
     def _labels(self) -> str | None:
         # The margin is on all records, and the detector looks at changes only.
@@ -118,23 +179,62 @@ class _Watch(Recent):
         return None
 
     @cached_property
-    def _expected(self) -> Expectation:
-        if self.control and self.control.expectation:
-            seen_by_gate = Expectation.model_validate(self.control.expectation)
-            if seen_by_gate.share is not None:
-                return seen_by_gate
-        return _history(self.db, self.declared)[0]
+    def _seen_by_gate(self) -> Expectation | None:
+        stored = self.control and self.control.expectation
+        seen = Expectation.model_validate(stored) if stored else None
+        return seen if seen and seen.share is not None else None
 
-    def _windows(self) -> Iterator[Sequence[Any]]:
+    @cached_property
+    def _expected(self) -> Expectation:
+        return self._seen_by_gate or _history(self.db, self.declared)[0]
+
+    @property
+    def _against_other_legacy_code(self) -> bool:
+        if not (self.control and self._seen_by_gate):
+            return False
+        return (self._seen_by_gate.version or self.control.version) != self.declared.version
+
+    @cached_property
+    def _usual(self) -> Usual | None:
+        return (self._seen_by_gate and self._seen_by_gate.usual) or self._own_past()
+
+    def _own_past(self) -> Usual | None:
+        """Up to the gate, if it saw this pair. Else up to the calls that are in question."""
+        declared, control, window = (
+            self.declared,
+            self.control,
+            self.declared.policy.guardrails.window,
+        )
+        key = (self.db, declared.scenario, declared.version, control and control.revision)
+        with no_fork:
+            usual = _pasts.get(key)
+        if usual is None:
+            gated = control and self._seen_by_gate and not self._against_other_legacy_code
+            usual = usual_of(
+                self.db,
+                declared,
+                control.workspaces if control else None,
+                now_us=self.now_us,
+                until_us=control.changed_us if control and gated else None,
+                leaving_out=0 if gated else window,
+            )
+            if usual and usual.calls >= window:
+                with no_fork:
+                    _pasts[key] = usual
+        return usual
+
+    def _looks(self) -> Iterator[_Look]:
         """The latest served calls; and where a small rollout serves too few, the latest of all."""
         window = self.declared.policy.guardrails.window
         served = latest = self.calls(window, window, served=False)
         if sum(call.mode == Mode.ACTIVE for call in latest) < window:
             served = self.calls(window, SEARCHED_WINDOWS * window, served=True)
-        yield served
+        many = LONG_WINDOWS * window
+        longer = partial(self.calls, many, SEARCHED_WINDOWS * window)
+        yield _Look(served, cache(partial(longer, served=True)), served=True)
         small = self.control and (self.control.percent < 100 or self.control.workspaces)
         if small and len(served) < window:
-            yield latest
+            yield _Look(latest, cache(partial(longer, served=False)), served=False)
 
 
 @cached(TTLCache(1024, 600), key=lambda db, one: (db, one.scenario, one.version), lock=no_fork)
@@ -144,6 +244,28 @@ def _history(db: Database, declared: Declaration) -> tuple[Expectation, list[str
     shadow = {kind: n for kind, n in sums.items() if kind.mode == Mode.SHADOW}
     expected = expectation_from(shadow or sums).model_copy(update={"models": models_of(shadow)})
     return expected, models_of(sums)
+
+
+def _above(calls: Sequence[Call], rate: float) -> bool:
+    """Whether the latest calls, back to some point, fail clearly more often than at this rate."""
+    places = (place for place, call in enumerate(calls, 1) if is_fault(call))
+    for faults, total in enumerate(places, 1):
+        share = faults / total
+        surprise = faults * math.log(share / rate)
+        if share < 1 and rate < 1:
+            surprise += (total - faults) * math.log((1 - share) / (1 - rate))
+        if share > rate and surprise >= _FAULT_SURPRISE:
+            return True
+    return False
+
+
+def _outside(calls: Sequence[Call], limits: _Range) -> bool:
+    low, high = share_bounds(sum(call.changed for call in calls), len(calls), _SHARE_RISK)
+    return high < limits[0] or low > limits[1]
+
+
+def _limits(low: float, high: float, factor: float) -> _Range:
+    return _with_odds(min(low, 1), 1 / factor), _with_odds(max(high, 0), factor)
 
 
 def _with_odds(share: float, factor: float) -> float:

@@ -1,20 +1,80 @@
 """Reads a bounded number of the latest records and labels, for the guardrails."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-from sqlalchemy import Select, select
+from sqlalchemy import Select, case, func, select
 
 from decision.core.record import Declaration
-from decision.core.vocabulary import Mode
+from decision.core.vocabulary import SKIPS, Mode
 from decision.store.control import Control
 from decision.store.db.database import Database
-from decision.store.tables import RETRIED_RECORD, cell, label, record
-from decision.store.tallies import Result
+from decision.store.read.counts import counting_cells
+from decision.store.tables import RETRIED_RECORD, cell, count, label, record
+from decision.store.tallies import CALLS, Result
 
 _LATEST_LABELS = 2000
 _RECORDS_AROUND_LABELS = 20_000
+_SEARCHED_SAMPLES = 5
+_CALL = cell.c["mode", "reason", "changed", "model", "baseline", "effective", "workspace"]
+
+
+class Call(NamedTuple):
+    """A plain tuple, since a row's columns are slow to read by name. The answers are bands."""
+
+    mode: str
+    reason: str
+    changed: bool
+    model: str | None
+    baseline: str
+    effective: str
+    workspace: str
+    retried: bool
+    created_us: int
+
+
+def calls_before(
+    db: Database,
+    declared: Declaration,
+    workspaces: Collection[str] | None,
+    since_us: int,
+    until_us: int,
+    most: int,
+) -> list[Call]:
+    """The version's latest calls in a time range, the latest first, without retries."""
+    records = Recent(db, declared, None).records(RETRIED_RECORD.label("retried"))
+    records = records.where(record.c.created_us >= since_us, record.c.created_us < until_us)
+    query = _calls(records.limit(_SEARCHED_SAMPLES * most), declared)
+    if workspaces is not None:
+        query = query.where(cell.c.workspace.in_(sorted(workspaces)))
+    return [call for call in map(Call._make, db.rows(query.limit(most))) if not call.retried]
+
+
+def changes_by_hour(
+    db: Database, declared: Declaration, workspaces: Collection[str] | None, before_hour: int
+) -> list[tuple[int, int]]:
+    """Records and changes in each hour that had any, in order."""
+    cells = counting_cells(declared.scenario, workspace=workspaces, version=declared.version)
+    query = (
+        select(func.sum(count.c.n), func.sum(case((cell.c.changed, count.c.n), else_=0)))
+        .join_from(count, cell, cell.c.id == count.c.cell_id)
+        .where(cells.whereclause, cell.c.reason.not_in(SKIPS))  # type: ignore[arg-type]
+        .where(count.c.tally == CALLS, count.c.hour < before_hour)
+        .group_by(count.c.hour)
+        .order_by(count.c.hour)
+    )
+    return [(int(calls), int(changes)) for calls, changes in db.rows(query)]
+
+
+def _calls(records: Select[Any, Any, Any], declared: Declaration) -> Select[Any]:
+    recent = records.subquery()
+    return (
+        select(*_CALL, recent.c.retried, recent.c.created_us)
+        .join_from(recent, cell, cell.c.id == recent.c.cell_id)
+        .where(cell.c.version == declared.version)
+        .order_by(recent.c.created_us.desc())
+    )
 
 
 @dataclass
@@ -25,17 +85,11 @@ class Recent:
     declared: Declaration
     control: Control | None
 
-    def calls(self, most: int, searched: int, *, served: bool) -> Sequence[Any]:
-        recent = self._records(RETRIED_RECORD.label("retried")).limit(searched).subquery()
-        query = (
-            select(*cell.c["mode", "reason", "changed", "model"], recent.c.retried)
-            .join_from(recent, cell, cell.c.id == recent.c.cell_id)
-            .where(cell.c.version == self.declared.version)
-            .order_by(recent.c.created_us.desc())
-        )
+    def calls(self, most: int, searched: int, *, served: bool) -> Sequence[Call]:
+        query = _calls(self.records(RETRIED_RECORD.label("retried")).limit(searched), self.declared)
         if served:
             query = query.where(cell.c.mode == Mode.ACTIVE)
-        return self.db.rows(query.limit(most))
+        return list(map(Call._make, self.db.rows(query.limit(most))))
 
     def labelled_changes(self) -> list[Any]:
         """In the order of their first labels."""
@@ -54,7 +108,7 @@ class Recent:
         return list({row.id: row for row in self.db.rows(query)}.values())
 
     def results_between(self, first_us: int, last_us: int) -> list[Result | None]:
-        records = self._records(record.c.result).where(
+        records = self.records(record.c.result).where(
             record.c.created_us.between(first_us, last_us), ~RETRIED_RECORD
         )
         recent = records.limit(_RECORDS_AROUND_LABELS).subquery()
@@ -71,7 +125,7 @@ class Recent:
         # With no rollout to count from, what came before is known by its mode.
         return conditions if self.control else [*conditions, cell.c.mode == Mode.ACTIVE]
 
-    def _records(self, column: Any) -> Select[Any, Any, Any]:
+    def records(self, column: Any) -> Select[Any, Any, Any]:
         return (
             select(record.c.created_us, record.c.cell_id, column)
             .where(record.c.scenario == self.declared.scenario)

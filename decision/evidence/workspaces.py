@@ -1,0 +1,53 @@
+"""A PASS over all workspaces may hide one that loses."""
+
+from collections.abc import Callable
+
+from decision.core.record import Declaration
+from decision.evidence.bounds import share_bounds
+from decision.evidence.model import Judgment, Verdict
+from decision.store.db.database import Database
+from decision.store.read.losses import labels_by_workspace
+from decision.store.tallies import Result
+
+_MOST_NAMED = 10
+# Far looser than a verdict, so that it passes over none that fails.
+_RISK_OF_SUSPICION = 0.3
+
+
+def suspects(db: Database, declared: Declaration) -> list[str]:
+    """The workspaces that are worth a verdict of their own, the most clearly losing first."""
+    lows = [
+        (share_bounds(n[Result.LOSS], n.total(), _RISK_OF_SUSPICION)[0], workspace)
+        for (workspace, _), n in labels_by_workspace(db, declared).items()
+        if n[Result.LOSS] > n[Result.WIN]
+    ]
+    return list(dict.fromkeys(name for low, name in sorted(lows, reverse=True) if low > 0.5))
+
+
+def naming_failures(
+    db: Database, declared: Declaration, whole: Judgment, judge: Callable[[str], Judgment]
+) -> Judgment:
+    """The verdict on all workspaces, with the worst of those that fail on their own."""
+    if whole.verdict is Verdict.FAIL or not whole.evidence.changes:
+        return whole
+    judged = {name: judge(name) for name in suspects(db, declared)[:_MOST_NAMED]}
+    failing = {name: one for name, one in judged.items() if one.verdict is Verdict.FAIL}
+    if not failing:
+        return whole
+    why = [failure(name, one) for name, one in failing.items()]
+    step = whole.next_step
+    if whole.verdict is Verdict.PASS:
+        step = way_round(list(failing))
+    why = [*whole.why[:-1], *why, step]
+    return whole.model_copy(
+        update={"why": why, "next_step": step, "failing_workspaces": [*failing]}
+    )
+
+
+def failure(workspace: str, judgment: Judgment) -> str:
+    return f"The workspace {workspace!r} is FAIL. {judgment.why[0]}"
+
+
+def way_round(failing: list[str]) -> str:
+    names = ", ".join(map(repr, failing))
+    return f"Fix it for {names}, or roll out to the other workspaces with --only-workspace."

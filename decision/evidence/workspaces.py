@@ -9,6 +9,9 @@ from decision.store.db.database import Database
 from decision.store.read.losses import labels_by_workspace
 from decision.store.tallies import Result
 
+WAY_ROUND = "Fix it for each workspace that fails, or roll out to the others with --only-workspace."
+"""It names none, since a report on one workspace shows it too."""
+
 _MOST_NAMED = 10
 # Far looser than a verdict, so that it passes over none that fails.
 _RISK_OF_SUSPICION = 0.3
@@ -35,9 +38,7 @@ def naming_failures(
     if not failing:
         return whole
     why = [failure(name, one) for name, one in failing.items()]
-    step = whole.next_step
-    if whole.verdict is Verdict.PASS:
-        step = way_round(list(failing))
+    step = WAY_ROUND if whole.verdict is Verdict.PASS else whole.next_step
     why = [*whole.why[:-1], *why, step]
     return whole.model_copy(
         update={"why": why, "next_step": step, "failing_workspaces": [*failing]}
@@ -46,8 +47,3 @@ def naming_failures(
 
 def failure(workspace: str, judgment: Judgment) -> str:
     return f"The workspace {workspace!r} is FAIL. {judgment.why[0]}"
-
-
-def way_round(failing: list[str]) -> str:
-    names = ", ".join(map(repr, failing))
-    return f"Fix it for {names}, or roll out to the other workspaces with --only-workspace."

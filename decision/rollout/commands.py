@@ -15,7 +15,7 @@ from decision.evidence.model import Judgment, Verdict
 from decision.evidence.rollup import read_history
 from decision.evidence.scope import meant_version
 from decision.evidence.verdict import judgment_of
-from decision.evidence.workspaces import failure, suspects, way_round
+from decision.evidence.workspaces import WAY_ROUND, failure, suspects
 from decision.rollout import audit
 from decision.rollout.audit import AuditEntry
 from decision.rollout.expectation import expectation_from
@@ -96,7 +96,7 @@ def rollout(
                 forced = True
                 if not force:
                     raise RolloutRefusedError(
-                        f"{failure(name, own)} Serving it needs --force. {way_round([*failing])}"
+                        f"{failure(name, own)} Serving it needs --force. {WAY_ROUND}"
                     )
         state = change.state_of(scenario)
         # Going down needs no evidence, so it must not bless a drift or a new model either.

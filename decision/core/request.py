@@ -1,5 +1,6 @@
 """What a provider is given, and what it may answer."""
 
+import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from types import MappingProxyType
@@ -91,6 +92,13 @@ It may have these attributes:
   `ConfigError`.
 - `close()`, `def` or `async def`: called when the layer closes, if the layer built the provider.
 """
+
+
+def is_async(provider: object) -> bool:
+    """A `def` that may return an awaitable says so with `may_await`."""
+    functions = (provider, type(provider).__call__)
+    return getattr(provider, "may_await", False) or any(map(inspect.iscoroutinefunction, functions))
+
 
 Guard = Callable[[Request], Any]
 Override = Callable[..., Any]

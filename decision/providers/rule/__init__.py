@@ -1,6 +1,5 @@
 """The `rule` provider: a table of rules in the configuration, else the scenario's function."""
 
-import inspect
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,7 +8,7 @@ from pydantic import field_validator
 from decision.core.errors import ConfigError
 from decision.core.fingerprint import digest, fingerprint
 from decision.core.questions import Choice, Question, Score
-from decision.core.request import Proposal, Provider, Request
+from decision.core.request import Proposal, Provider, Request, is_async
 from decision.core.settings import Section, Share, suggestion, validated
 from decision.core.vocabulary import Reason
 from decision.providers.names import NAME_ADVICE, is_name
@@ -91,8 +90,7 @@ def _from_function(function: Provider) -> Provider:
         found = await function(request)
         return Reason.BASELINE if found is None else found
 
-    is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
-    provider = answer_later if is_async else answer
+    provider = answer_later if is_async(function) else answer
     vars(provider).update(
         version=getattr(function, "version", None) or fingerprint(function),
         inline=getattr(function, "inline", False),

@@ -1,18 +1,17 @@
 """The one sequence of guard, ask, judge and override. Modes differ only in how they wait."""
 
 import asyncio
-import inspect
 from collections.abc import Awaitable
 from contextvars import Context, ContextVar
 from time import monotonic
 from types import MappingProxyType
 from typing import Any
 
+from decision.core.breaker import Breaker
 from decision.core.call import Call
 from decision.core.pipeline import Catching, Evaluation, Failure, raised
-from decision.core.request import Request
+from decision.core.request import Request, is_async
 from decision.core.vocabulary import Reason
-from decision.runtime.evaluation.breaker import Breaker
 from decision.runtime.setup.plan import Candidate
 from decision.runtime.threads.event_loop import EventLoop
 
@@ -39,7 +38,7 @@ class Evaluator:
         self._provider: Any = candidate.provider
         self._inline = bool(getattr(candidate.provider, "inline", False))
         self._set_inside, self._loop, self._breaker = inside.set, loop, breaker
-        if any(map(inspect.iscoroutinefunction, (self._provider, type(self._provider).__call__))):
+        if is_async(self._provider):
             loop.start()
 
     def evaluate(self, call: Call, catching: Catching) -> Evaluation | Request:
@@ -83,7 +82,8 @@ class Evaluator:
     def _request(self, call: Call) -> Request:
         facts, deadline = MappingProxyType(call.facts), monotonic() + self.timeout_s
         fields = (self._scenario, call.question, call.baseline, facts, call.evidence)
-        return _new(Request, fields + (call.workspace, call.subject, deadline))  # noqa: RUF005
+        rest = (call.workspace, call.subject, deadline, self._pipeline.threshold)
+        return _new(Request, fields + rest)
 
     def _fresh(self, chosen: Context | None) -> Context:
         """Holds, of the host's variables, only those that the layer was told to pass on."""

@@ -9,7 +9,7 @@ from functools import partial
 from time import monotonic
 
 from decision.core import threads
-from decision.runtime.evaluation.breaker import Breaker
+from decision.core.breaker import Breaker, needs_breaker
 from decision.runtime.evaluation.evaluator import Evaluator
 from decision.runtime.evaluation.records import RecordMaker
 from decision.runtime.logs import cause, log
@@ -102,7 +102,7 @@ class Process:
 
     def _new_intake(self, plan: Plan) -> Intake:
         main, breaker = plan.candidates[0], None
-        if getattr(main.provider, "remote", False):
+        if needs_breaker(main.provider):
             name = main.declaration.policy.provider
             breaker = self._breakers.setdefault(name, Breaker(self._setup.clock))
         evaluator = Evaluator(main, plan.definition.inside, self._loop, breaker)

@@ -12,6 +12,11 @@ _FAILURES = {Reason.TIMEOUT, Reason.PROVIDER_ERROR, Reason.INVALID_RESULT}
 _SUCCESSES = {Reason.PROPOSED, Reason.LOW_CONFIDENCE}
 
 
+def needs_breaker(provider: object) -> bool:
+    """A cascade has one for each step: one for the whole would shut out its local steps too."""
+    return bool(getattr(provider, "remote", False)) and not hasattr(provider, "step_breakers")
+
+
 class Breaker:
     """Opens after failures in a row, then lets one probe through each time the wait is over."""
 

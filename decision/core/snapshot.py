@@ -4,24 +4,32 @@ The messages of `InvalidRequestError` name types and limits, never values, so th
 """
 
 import dataclasses
-import sys
-from collections import Counter, defaultdict, deque
-from collections.abc import Mapping, Sequence
-from datetime import date, datetime, time, timedelta, tzinfo
+from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from datetime import date, datetime
 from decimal import Decimal
 from enum import Enum
-from functools import lru_cache
-from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
-from numbers import Integral, Number
-from pathlib import PurePath
-from types import MappingProxyType
+from numbers import Integral
+from types import SimpleNamespace
 from typing import Any
 from uuid import UUID
 
-from pydantic import AnyUrl, BaseModel, SecretStr
+from pydantic import BaseModel
 
+from decision.core import orm
 from decision.core.errors import InputError
-from decision.core.questions import is_numpy_boolean, storable
+from decision.core.kinds import (
+    Kind,
+    LeftOut,
+    blank,
+    container_base,
+    is_orm_class,
+    kind_of,
+    per_class,
+    slots_of,
+)
+from decision.core.questions import storable
 from decision.core.vocabulary import DEFAULT_WORKSPACE
 
 MAX_FACTS = 256
@@ -29,12 +37,9 @@ MAX_DEPTH = 16
 MAX_CHARS = 64_000
 MAX_ID_CHARS = 128
 MAX_REFS = 8
+MAX_RESULT_CHARS = 1_000_000
 
 _SMALL = frozenset({int, float, bool, type(None), Decimal, date, datetime, UUID})
-_IMMUTABLE = (
-    *(Number, Enum, date, time, timedelta, tzinfo, UUID, range, PurePath),
-    *(IPv4Address, IPv6Address, IPv4Network, IPv6Network, AnyUrl, SecretStr),
-)
 NOT_FLAT = MAX_CHARS + 1
 # Under other names, since a legacy function may well have a parameter called `type`.
 FLAT_SIZE_SCOPE = {"_type_": type, "_len_": len, "_str_": str, "_small_": _SMALL}
@@ -42,6 +47,10 @@ FLAT_SIZE_SCOPE = {"_type_": type, "_len_": len, "_str_": str, "_small_": _SMALL
 
 class InvalidRequestError(Exception):
     """The call cannot be evaluated."""
+
+
+class _LiveError(InvalidRequestError):
+    """The value is tied to its thread, or would be used up."""
 
 
 Facts = dict[str, Any] | tuple[Any, ...]
@@ -121,113 +130,246 @@ def as_refs(refs: Mapping[str, object]) -> dict[str, str]:
     return {as_id(name): as_id(value) for name, value in refs.items() if value is not None}
 
 
-@lru_cache(maxsize=1024)
-def is_orm_class(kind: type) -> bool:
-    """True for SQLAlchemy models, which may be dataclasses or pydantic models too."""
-    sqlalchemy = sys.modules.get("sqlalchemy")
-    return sqlalchemy is not None and sqlalchemy.inspect(kind, raiseerr=False) is not None
+def copy_result(result: object) -> Any:
+    """A copy of what a function returned, which may hold more text than facts may."""
+    if type(result) in _SMALL:
+        return result
+    copier = _Copier(MAX_RESULT_CHARS)
+    copied = copier.whole(result, MAX_DEPTH)
+    if copier.room < 0:
+        raise InvalidRequestError(f"a result holds at most {MAX_RESULT_CHARS:,} characters")
+    return copied
+
+
+def copy_what_can_be(facts: dict[str, Any]) -> dict[str, Any]:
+    """For an inline candidate's guards: a fact that cannot be copied is left out."""
+    copier = _Copier(MAX_CHARS)
+    for name, value in facts.items():
+        try:
+            facts[name] = copier.whole(value, MAX_DEPTH)
+        except InvalidRequestError:
+            facts[name], copier = LeftOut(f"{name} is live or too large"), _Copier(MAX_CHARS)
+    return facts
+
+
+def with_live_rows(result: object) -> Any:
+    """A candidate's result, with the caller's own rows where it holds copies of them."""
+    restorer = _Restorer(MAX_RESULT_CHARS)
+    restored = restorer.whole(result, MAX_DEPTH)
+    return restored if restorer.found else result
 
 
 class _Copier:
-    """Nested values are counted as well as characters, so the limit also bounds the time."""
+    """Nested values are counted as well as characters, so the limit also bounds the time.
 
-    __slots__ = ("_room", "_values")
+    An object is copied once, so references back to it are kept. Containers may not form a cycle.
+    """
+
+    __slots__ = ("_copies", "_rows", "_values", "room")
 
     def __init__(self, room: int) -> None:
-        self._room = room
+        self.room = room
         self._values = 0
+        self._copies: dict[int, Any] = {}
+        self._rows: list[Callable[[orm.Fill], None]] = []
 
     def facts(self, facts: dict[str, Any]) -> int:
         """Copies in place, and gives the room that is left."""
         if len(facts) > MAX_FACTS:
             raise _too_large()
-        facts.update(zip(list(facts), self._filled([*facts.values()], MAX_DEPTH), strict=True))
-        return self._room
+        for name, value in facts.items():
+            if (cls := type(value)) is str:
+                self.room -= len(value)
+            elif cls not in _SMALL:
+                facts[name] = self.whole(value, MAX_DEPTH)
+        return self.room
 
-    def _filled(self, top: Any, depth: int) -> Any:
-        """Replaces all that a new list or dict holds with copies. By level, as calls are slow."""
-        level = [top]
-        while level:
-            below, chars = [], 0
-            for container in level:
-                keyed = type(container) is dict
-                for key, item in container.items() if keyed else enumerate(container):
-                    if keyed:
-                        chars += len(key) if type(key) is str else self._check_key(key, depth)
-                    kind = type(item)
-                    if kind is str:
-                        chars += len(item)
-                    elif kind is dict or kind is list:
-                        self._values += len(item)
-                        if self._values > MAX_CHARS or not depth:
-                            raise _too_large() if depth else _too_deep()
-                        container[key] = item = item.copy()
-                        below.append(item)
-                    elif kind not in _SMALL:
-                        container[key] = self._other(item, kind, depth)
-            level, depth = below, depth - 1
-            self._room -= chars
-        return top
+    def whole(self, value: Any, depth: int) -> Any:
+        copied = _method_for(type(value))(self, value, depth)
+        # Rows are finished one after another, since they may be linked in long chains.
+        while self._rows:
+            self._rows.pop()(lambda held, cls: self._attributes(held, cls, MAX_DEPTH))
+        return copied
 
-    def _check_key(self, key: object, depth: int) -> int:
-        self._filled([key], depth)
-        return 0
-
-    def _other(self, value: Any, kind: Any, depth: int) -> Any:
-        # By type, not `isinstance`: asking a lazy proxy for its class would load it.
-        if issubclass(kind, str | bytes | bytearray):
-            self._room -= len(value)
-            return bytes(value) if issubclass(kind, bytearray) else value
-        if _is_immutable(kind):
-            return value
-        if issubclass(kind, dict | MappingProxyType):
-            copied = self._copy_as(dict, value, depth)
-            # These two answer for a missing key, where a dict would raise.
-            if kind is defaultdict:
-                return defaultdict(value.default_factory, copied)
-            return Counter(copied) if kind is Counter else copied
-        if issubclass(kind, tuple):
-            return getattr(kind, "_make", tuple)(self._copy_as(list, value, depth))
-        for container in (list, set, frozenset, deque):
-            if issubclass(kind, container):
-                return container(self._copy_as(list, value, depth))
-        if is_orm_class(kind):
-            raise _live(kind)
-        if issubclass(kind, BaseModel):
-            return self._model(value, depth)
-        if dataclasses.is_dataclass(kind):
-            return self._dataclass(value, depth)
-        raise _live(kind)
-
-    def _copy_as(self, plain: type, container: Any, depth: int) -> Any:
-        self._values += len(container)
+    def _dict(self, source: dict[Any, Any], depth: int) -> dict[Any, Any]:
+        self._values += len(source)
         if self._values > MAX_CHARS or not depth:
-            raise _too_large() if depth else _too_deep()
-        return self._filled(plain(container), depth - 1)
+            raise _over(depth)
+        copied, chars, odd_keys = source.copy(), 0, False
+        for key, item in copied.items():
+            if type(key) is str:
+                chars += len(key)
+            elif type(key) not in _SMALL:
+                odd_keys = True
+            if (cls := type(item)) is str:
+                chars += len(item)
+            elif cls not in _SMALL:
+                copied[key] = _method_for(cls)(self, item, depth - 1)
+        self.room -= chars
+        if odd_keys:
+            return dict(zip(self._list(list(copied), depth), copied.values(), strict=True))
+        return copied
+
+    def _list(self, source: list[Any], depth: int) -> list[Any]:
+        self._values += len(source)
+        if self._values > MAX_CHARS or not depth:
+            raise _over(depth)
+        copied = source.copy()
+        for index, item in enumerate(copied):
+            if (cls := type(item)) is str:
+                self.room -= len(item)
+            elif cls not in _SMALL:
+                copied[index] = _method_for(cls)(self, item, depth - 1)
+        return copied
+
+    def _attributes(self, held: dict[str, Any], owner: type, depth: int) -> None:
+        """In place. A live one, such as a lock or a session, is left out."""
+        self._values += len(held)
+        if self._values > MAX_CHARS or not depth:
+            raise _over(depth)
+        for name, item in held.items():
+            if (cls := type(item)) is str:
+                self.room -= len(item)
+            elif cls not in _SMALL:
+                try:
+                    held[name] = _method_for(cls)(self, item, depth - 1)
+                except _LiveError:
+                    why = f"{owner.__name__}.{name} is live, and was not copied: use inline=True"
+                    held[name] = LeftOut(why, item)
+
+    def _same(self, value: Any, depth: int) -> Any:
+        return value
+
+    def _text(self, value: Any, depth: int) -> Any:
+        self.room -= len(value)
+        return bytearray(value) if isinstance(value, bytearray) and self.room >= 0 else value
+
+    def _container(self, value: Any, depth: int) -> Any:
+        cls = type(value)
+        base, keeps_class = container_base(cls)
+        if len(value) > MAX_CHARS:
+            raise _too_large()
+        if kind_of(cls) is Kind.MAPPING:
+            held: Any = self._dict(dict(base.items(value) if keeps_class else value), depth)
+        else:
+            held = self._list(list(base.__iter__(value) if keeps_class else value), depth)
+        if base is None:  # A read-only view, or a row of a query's result.
+            return held if type(held) is dict else orm.named_tuple(value._fields)(*held)
+        cls = cls if keeps_class else base
+        if base is tuple or base is frozenset:
+            clone = base.__new__(cls, held)
+        else:
+            clone = base.__new__(cls)
+            if base is defaultdict:
+                base.__init__(clone, value.default_factory, held)
+            elif base is deque:
+                base.__init__(clone, held, value.maxlen)
+            elif base is OrderedDict:
+                for key, item in held.items():
+                    base.__setitem__(clone, key, item)
+            else:
+                (dict if base is Counter else base).__init__(clone, held)
+        if cls is not base:
+            self._state(value, clone, depth)
+        return clone
+
+    def _array(self, value: Any, depth: int) -> Any:
+        if value.dtype.hasobject:
+            raise _live(type(value))
+        self.room -= value.size
+        return value.copy() if self.room >= 0 else None
 
     def _model(self, model: Any, depth: int) -> Any:
-        clone = BaseModel.__copy__(model)
-        for part in filter(None, (vars(clone), clone.model_extra, clone.__pydantic_private__)):
-            part.update(self._copy_as(dict, part, depth))
+        if (clone := self._copies.get(id(model))) is None:
+            clone = self._copies[id(model)] = BaseModel.__copy__(model)
+            for part in (vars(clone), clone.__pydantic_extra__, clone.__pydantic_private__):
+                if part:
+                    self._attributes(part, type(model), depth)
         return clone
 
-    def _dataclass(self, value: Any, depth: int) -> Any:
-        clone = object.__new__(type(value))
-        state = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-        for name, item in self._copy_as(
-            dict, state | getattr(value, "__dict__", {}), depth
-        ).items():
-            object.__setattr__(clone, name, item)
+    def _simple_object(self, value: Any, depth: int) -> Any:
+        """One with a `__dict__` and no slots, as most are."""
+        if (clone := self._copies.get(id(value))) is None:
+            clone = self._copies[id(value)] = _new(type(value))
+            _set(clone, "__dict__", held := value.__dict__.copy())
+            self._attributes(held, type(value), depth)
         return clone
 
+    def _object(self, value: Any, depth: int) -> Any:
+        if (clone := self._copies.get(id(value))) is None:
+            clone = self._copies[id(value)] = blank(type(value))
+            self._state(value, clone, depth)
+        return clone
 
-@lru_cache(maxsize=1024)
-def _is_immutable(kind: type) -> bool:
-    return issubclass(kind, _IMMUTABLE) or is_numpy_boolean(kind)
+    def _state(self, value: Any, clone: Any, depth: int) -> None:
+        cls = type(value)
+        if cls.__dictoffset__:
+            vars(clone).update(vars(value))
+            self._attributes(vars(clone), cls, depth)
+        held, slots = {}, slots_of(cls)
+        for slot in slots:
+            with suppress(AttributeError):  # Never set.
+                held[slot.__name__] = slot.__get__(value)
+        self._attributes(held, cls, depth)
+        for slot in slots:
+            if slot.__name__ in held:
+                slot.__set__(clone, held[slot.__name__])
+
+    def _row(self, row: Any, depth: int) -> Any:
+        return self.row(row)
+
+    def row(self, row: Any) -> Any:
+        if (clone := self._copies.get(id(row))) is None:
+            clone, finish = orm.blank_row(row)
+            self._copies[id(row)] = clone
+            self._rows.append(finish)
+        return clone
+
+    def _refuse(self, value: Any, depth: int) -> Any:
+        raise _live(type(value))
 
 
-def _too_deep() -> InvalidRequestError:
-    return InvalidRequestError(f"facts may be nested at most {MAX_DEPTH} deep")
+class _Restorer(_Copier):
+    found = False
+
+    def row(self, row: Any) -> Any:
+        original = orm.original_of(row)
+        self.found |= original is not row
+        return original
+
+
+_new, _set = object.__new__, object.__setattr__
+_METHODS = {
+    Kind.IMMUTABLE: _Copier._same,
+    Kind.LEFT_OUT: _Copier._same,
+    Kind.TEXT: _Copier._text,
+    Kind.MAPPING: _Copier._container,
+    Kind.SEQUENCE: _Copier._container,
+    Kind.SET: _Copier._container,
+    Kind.ARRAY: _Copier._array,
+    Kind.MODEL: _Copier._model,
+    Kind.OBJECT: _Copier._object,
+    Kind.SQLALCHEMY: _Copier._row,
+    Kind.DJANGO: _Copier._row,
+    Kind.LIVE: _Copier._refuse,
+}
+
+
+@per_class
+def _method_for(cls: type) -> Callable[[_Copier, Any, int], Any]:
+    if cls is dict or cls is list:
+        return _Copier._dict if cls is dict else _Copier._list
+    kind = kind_of(cls)
+    simple = kind is Kind.OBJECT and cls.__dictoffset__ and not slots_of(cls)
+    if simple and not issubclass(cls, SimpleNamespace):
+        return _Copier._simple_object
+    return _METHODS[kind]
+
+
+def _over(depth: int) -> InvalidRequestError:
+    if depth:
+        return _too_large()
+    return InvalidRequestError(f"values may be nested at most {MAX_DEPTH} deep, with no cycle")
 
 
 def _too_large() -> InvalidRequestError:
@@ -237,8 +379,9 @@ def _too_large() -> InvalidRequestError:
     )
 
 
-def _live(kind: type) -> InvalidRequestError:
-    return InvalidRequestError(
-        f"a {kind.__name__} is not plain data, so another thread may not have it; pass the values "
-        'that matter, as in facts=lambda order: {"total": order.total}'
+def _live(cls: type) -> InvalidRequestError:
+    return _LiveError(
+        f"a {cls.__name__} is not plain data, so another thread may not have it; pass the values "
+        'that matter, as in facts=lambda order: {"total": order.total}, or give a candidate that '
+        "needs it inline=True"
     )

@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import BaseModel
+from sqlalchemy import inspect
 from sqlalchemy.orm import DeclarativeBase, Mapped, MappedAsDataclass, mapped_column
 
 from decision.core.snapshot import InvalidRequestError, as_id, snapshot
@@ -58,7 +59,7 @@ def test_models_dataclasses_and_named_tuples_keep_their_types():
     assert (taken.line.tags, taken.order.days) == (["a"], {date.min})
 
 
-def test_an_orm_row_is_live_even_when_it_is_a_dataclass():
+def test_an_orm_row_is_copied_as_a_row_even_when_it_is_a_dataclass():
     class Base(MappedAsDataclass, DeclarativeBase):
         pass
 
@@ -66,8 +67,10 @@ def test_an_orm_row_is_live_even_when_it_is_a_dataclass():
         __tablename__ = "ticket"
         id: Mapped[int] = mapped_column(primary_key=True)
 
-    with pytest.raises(InvalidRequestError, match=r"Ticket is not plain data.*facts="):
-        snapshot({"rows": [Ticket(1)]}, "")
+    row = Ticket(1)
+    (copied,) = snapshot({"rows": [row]}, "")["rows"]
+    assert copied == row
+    assert inspect(copied) is not inspect(row)
 
 
 def test_a_lazy_proxy_is_refused_without_being_loaded():

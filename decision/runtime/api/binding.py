@@ -11,6 +11,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from decision.core.errors import ConfigError
+from decision.core.kinds import is_framework_object
 from decision.core.settings import suggestion
 from decision.core.snapshot import (
     FLAT_SIZE_SCOPE,
@@ -18,18 +19,11 @@ from decision.core.snapshot import (
     InvalidRequestError,
     as_facts,
     flat_size_source,
-    is_orm_class,
 )
 from decision.runtime.serving.intake import Binder
 
 Source = str | Callable[..., Any] | None
 """A parameter's name, or a function of the same arguments."""
-
-_LIVE_MODULES = (
-    *("sqlalchemy.orm", "sqlalchemy.engine", "sqlalchemy.ext.asyncio", "sqlite3", "psycopg"),
-    *("django.db", "django.http", "rest_framework.request", "starlette.requests"),
-    *("starlette.background", "starlette.responses", "werkzeug.wrappers", "aiohttp"),
-)
 
 
 def is_method(function: Callable[..., Any]) -> bool:
@@ -172,12 +166,11 @@ def _annotation(function: Callable[..., Any], parameter: Parameter) -> object:
 
 def _refuse_live_type(function: Callable[..., Any], title: str, parameter: Parameter) -> None:
     for kind in _classes(_annotation(function, parameter)):
-        modules = (base.__module__ for base in kind.__mro__)
-        if is_orm_class(kind) or any(module.startswith(_LIVE_MODULES) for module in modules):
+        if is_framework_object(kind):
             raise ConfigError(
                 f"{title}: {parameter.name} is a live {kind.__name__}, which another thread may "
                 f"not have as a fact; choose plain values, as in wrap(facts=lambda ...: "
-                f'{{"id": {parameter.name}.id}})'
+                f'{{"id": {parameter.name}.id}}), or give a candidate that needs it inline=True'
             )
 
 

@@ -14,19 +14,10 @@ import pytest
 from fastapi import FastAPI, Request
 from fastapi.testclient import TestClient
 from pydantic import BaseModel
-from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
+from sqlalchemy.orm import Session
 
 from decision import ConfigError, DecisionLayer, Mode
 from tests.support.layers import TEAM, stored_reasons, stored_records
-
-
-class Base(DeclarativeBase):
-    pass
-
-
-class Ticket(Base):
-    __tablename__ = "ticket"
-    id: Mapped[int] = mapped_column(primary_key=True)
 
 
 @DecisionLayer({"mode": "OFF"}).scenario("MODULE_LEVEL", TEAM).wrap
@@ -133,7 +124,7 @@ def test_a_wrapped_function_can_be_pickled():
     assert pickle.loads(pickle.dumps(module_level)) is module_level
 
 
-@pytest.mark.parametrize("annotation", [Ticket, Session, Request, list[Ticket] | None, "Ticket"])
+@pytest.mark.parametrize("annotation", [Session, Request, list[Session] | None, "Session"])
 def test_a_live_parameter_is_refused_at_decoration_with_the_fix(watched, annotation):
     def legacy(thing: annotation):
         return "billing"
@@ -153,7 +144,7 @@ def test_a_wrong_option_is_refused_at_decoration(watched):
 def test_a_live_object_skips_the_call_with_one_log_line(make_layer, caplog):
     layer = make_layer()
     route = layer.scenario("S", TEAM).wrap(lambda ticket: "billing")
-    assert [route(Ticket(id=n)) for n in range(5)] == ["billing"] * 5
+    assert [route(Session()) for _ in range(5)] == ["billing"] * 5
     assert stored_reasons(layer) == {"INVALID_REQUEST": 5}
     assert caplog.text.count("facts=") == 1
 

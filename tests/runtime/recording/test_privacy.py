@@ -15,6 +15,8 @@ PROSE = f"my card is {MARKER}"
 
 
 class Live:
+    __enter__ = None  # A resource, which is never copied.
+
     def __repr__(self):
         return MARKER
 

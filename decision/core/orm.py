@@ -1,0 +1,169 @@
+"""Copies of SQLAlchemy and Django rows, which hold what was loaded and can reach no database."""
+
+import sys
+import weakref
+from collections import namedtuple
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NoReturn
+
+from decision.core.kinds import (
+    INLINE_ADVICE,
+    Kind,
+    LeftOut,
+    NotCopiedError,
+    kind_of,
+    per_class,
+    slots_of,
+)
+
+Fill = Callable[[dict[str, Any], type], None]
+"""Replaces the attributes in a dict with copies, given the class that they belong to."""
+
+_ORIGINAL = "decision_original"
+_NO_DATABASE = "(a copy of a row has no database)"
+
+
+def blank_row(row: Any) -> tuple[Any, Callable[[Fill], None]]:
+    """A copy that still shares its attributes with the row, and what makes them its own."""
+    return _django(row) if kind_of(type(row)) is Kind.DJANGO else _sqlalchemy(row)
+
+
+def key_of(row: Any) -> object:
+    """The primary key, or `None` for a row that has none yet."""
+    if kind_of(type(row)) is Kind.DJANGO:
+        return vars(row).get(row._meta.pk.attname)
+    state = _inspect(row)
+    if state.identity is not None:
+        return state.identity
+    key = tuple(
+        vars(row).get(state.mapper.get_property_by_column(column).key)
+        for column in state.mapper.primary_key
+    )
+    return None if None in key else key
+
+
+def columns_of(row: Any) -> dict[str, Any]:
+    if kind_of(type(row)) is Kind.DJANGO:
+        names = [field.attname for field in row._meta.concrete_fields]
+    else:
+        names = _inspect(row).mapper.attrs.keys()
+    return {name: vars(row).get(name) for name in names}
+
+
+def original_of(row: Any) -> Any:
+    """The live row that this one is a copy of, or else the row itself."""
+    notes = vars(row._state) if kind_of(type(row)) is Kind.DJANGO else _inspect(row).info
+    original = notes[_ORIGINAL]() if _ORIGINAL in notes else None
+    return row if original is None else original
+
+
+@per_class
+def named_tuple(names: tuple[str, ...]) -> Any:
+    """The class of the copies of a SQLAlchemy `Row`."""
+    return namedtuple("Row", names, rename=True)
+
+
+class _Original(weakref.ref[Any]):
+    def __reduce__(self) -> Any:  # A candidate may pickle its row.
+        return partial, (type(None),)
+
+
+def _inspect(row: object) -> Any:
+    return sys.modules["sqlalchemy"].inspect(row)
+
+
+def _not_loaded(cls: type, name: str, *_: object, **__: object) -> NoReturn:
+    raise NotCopiedError(
+        f"{cls.__name__}.{name} was not loaded: load it before the call, {INLINE_ADVICE}"
+    )
+
+
+def _sqlalchemy(row: Any) -> tuple[Any, Callable[[Fill], None]]:
+    state, cls = _inspect(row), type(row)
+    clone = state.manager.new_instance()
+    own = _inspect(clone)
+    own.info[_ORIGINAL] = state.info.get(_ORIGINAL) or _Original(row)
+    if state.key is not None:  # What a new row lacks is empty, and needs no query.
+        own.key, own.callables = state.key, _loaders(cls).copy()
+    # An association proxy caches itself in the row.
+    held = {
+        name: value
+        for name, value in vars(row).items()
+        if value is not state and not name.startswith("_AssociationProxy_")
+    }
+    vars(clone).update(held)
+    for slot in slots_of(cls):
+        if hasattr(row, slot.__name__):
+            held[slot.__name__] = slot.__get__(row)
+
+    def finish(fill: Fill) -> None:
+        fill(held, cls)
+        for slot in slots_of(cls):
+            if slot.__name__ in held:
+                slot.__set__(clone, held.pop(slot.__name__))
+        vars(clone).update(held)
+
+    return clone, finish
+
+
+@per_class
+def _loaders(cls: type) -> dict[str, Any]:
+    return {name: partial(_load, cls, name) for name in _inspect(cls).attrs.keys()}  # noqa: SIM118
+
+
+def _load(cls: type, name: str, _: object, passive: int) -> object:
+    flags = sys.modules["sqlalchemy.orm.base"]
+    if passive & flags.SQL_OK:
+        _not_loaded(cls, name)
+    return flags.PASSIVE_NO_RESULT  # It is being set, and the old value does not matter.
+
+
+class _Loaded(dict[str, Any]):
+    """One of Django's caches of related rows. Django answers a `KeyError` with a query."""
+
+    __slots__ = ("cls", "empty")
+
+    def __init__(self, cls: type, loaded: Any = (), empty: Any = ()) -> None:
+        super().__init__(loaded)
+        self.cls, self.empty = cls, empty
+
+    def __missing__(self, name: str) -> NoReturn:
+        if name in self.empty:
+            raise KeyError(name)
+        _not_loaded(self.cls, name)
+
+
+def _django(row: Any) -> tuple[Any, Callable[[Fill], None]]:
+    cls, held = type(row), vars(row).copy()
+    clone = object.__new__(cls)
+    state, prefetched = held.pop("_state"), held.pop("_prefetched_objects_cache", {})
+    null = [f.name for f in row._meta.concrete_fields if held.get(f.attname, ...) is None]
+    related = _Loaded(cls, vars(state).get("fields_cache", ()), null)
+    lists = {name: rows._result_cache for name, rows in prefetched.items()}
+    own = type(state)()
+    vars(own).update(adding=state.adding, db=_NO_DATABASE, fields_cache=related)
+    vars(own)[_ORIGINAL] = vars(state).get(_ORIGINAL) or _Original(row)
+    blocked = _blocked(cls)
+    vars(clone).update(held, _state=own, **blocked)
+
+    def finish(fill: Fill) -> None:
+        for part in (held, related, lists):
+            fill(part, cls)
+        cache = _Loaded(cls)
+        for name, rows in lists.items():
+            if rows is not None:
+                cache[name] = prefetched[name].using(_NO_DATABASE)
+                cache[name]._result_cache, cache[name]._prefetch_done = rows, True
+        vars(clone).update(held | blocked, _prefetched_objects_cache=cache)
+
+    return clone, finish
+
+
+@per_class
+def _blocked(cls: type) -> dict[str, Any]:
+    def refresh_from_db(using: object = None, fields: Any = None, **_: object) -> NoReturn:
+        _not_loaded(cls, next(iter(fields or ["refresh_from_db"])))
+
+    writing = LeftOut(f"a copy of a {cls.__name__} cannot be saved or deleted: use inline=True")
+    return {"refresh_from_db": refresh_from_db, "save_base": writing, "delete": writing}

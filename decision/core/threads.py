@@ -14,7 +14,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import Context
-from importlib import import_module
+from functools import cache
 from time import monotonic
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -51,11 +51,13 @@ class Lockable(Protocol):
 
 
 def Lock() -> Lockable:  # noqa: N802 (as in `threading`)
-    return _GreenLock() if is_green() else _real_lock()
+    lock: Lockable = _green().Lock() if is_green() else _real_lock()
+    return lock
 
 
 def RLock() -> Lockable:  # noqa: N802
-    return _GreenRLock() if is_green() else _thread.RLock()
+    lock: Lockable = _green().RLock() if is_green() else _thread.RLock()
+    return lock
 
 
 def sleep(seconds: float) -> None:
@@ -146,7 +148,6 @@ class Thread:
         # An empty context: some builds of Python hand a new thread its starter's variables.
         run, arguments = Context().run, (self._run, target)
         if is_green():
-            _share_sockets()
             _start_real(run, arguments)
         else:
             self._thread = threading.Thread(None, run, f"decision-{name}", arguments, daemon=True)
@@ -171,81 +172,9 @@ def own_threads() -> dict[int, Thread]:
     return {ident: thread for ident, thread in _own.copy().items() if ident != real_ident()}
 
 
-class _GreenLock:
-    """A real lock. Our threads block on it, and the host's greenlets wait in their hub."""
+@cache
+def _green() -> Any:
+    from decision.core import green
 
-    def __init__(self) -> None:
-        self._lock = _real_lock()
-        self._waiting: dict[Any, Any] = {}
-
-    def acquire(self, blocking: bool = True, timeout: float = -1) -> bool:
-        if self._lock.acquire(False):
-            return True
-        if not blocking or real_ident() in _own:
-            return blocking and bool(self._lock.acquire(True, timeout))
-        deadline = monotonic() + (timeout if timeout >= 0 else threading.TIMEOUT_MAX)
-        woken = import_module("gevent.event").Event()
-        self._waiting[woken] = sys.modules["gevent"].get_hub().loop
-        try:
-            while not self._lock.acquire(False):
-                if (left := deadline - monotonic()) <= 0:
-                    return False
-                # Always with a timer: a hub that has none takes the wait for a deadlock.
-                woken.wait(min(left, 1))
-                woken.clear()
-            return True
-        finally:
-            del self._waiting[woken]
-
-    def release(self) -> None:
-        self._lock.release()
-        if self._waiting:
-            for woken, loop in self._waiting.copy().items():
-                loop.run_callback_threadsafe(woken.set)
-
-    def __enter__(self) -> None:
-        self.acquire()
-
-    def __exit__(self, *_: object) -> None:
-        self.release()
-
-
-class _GreenRLock(_GreenLock):
-    """Held by a greenlet, where a real one would let in all greenlets of the holder's thread."""
-
-    _owner: int | None = None
-    _depth = 0
-
-    def acquire(self, blocking: bool = True, timeout: float = -1) -> bool:
-        me = threading.get_ident()
-        if self._owner != me and not super().acquire(blocking, timeout):
-            return False
-        self._owner, self._depth = me, self._depth + 1
-        return True
-
-    def release(self) -> None:
-        self._depth -= 1
-        if not self._depth:
-            self._owner = None
-            super().release()
-
-
-def _share_sockets() -> None:
-    """Lets any thread wait on a gevent socket, as on a real one.
-
-    gevent ties a socket to the thread that opened it. But pools pass connections from thread to
-    thread: ours does, and so does a client that a provider shares with the host's requests.
-    """
-    green, get_hub = import_module("gevent.socket"), sys.modules["gevent"].get_hub
-    wait_at_home = green.socket._wait
-    if getattr(wait_at_home, "__module__", None) == __name__:
-        return
-
-    def wait(socket: Any, watcher: Any, timeout_exc: Exception | None = None) -> None:
-        if watcher is None or socket.hub is get_hub():
-            wait_at_home(socket, watcher, timeout_exc)
-        else:
-            wait_here = green.wait_read if watcher is socket._read_event else green.wait_write
-            wait_here(socket.fileno(), socket.timeout, timeout_exc or TimeoutError("timed out"))
-
-    green.socket._wait = wait
+    green.admit(_own)
+    return green

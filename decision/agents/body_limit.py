@@ -7,10 +7,11 @@ from typing import Any
 from decision.agents.hosts import Host, awaiting, blocking, finish
 from decision.agents.json_text import compact, utf8_size
 from decision.agents.messages import (
+    SKILL_TOOLS,
     SYSTEM_ROLES,
     Message,
     Turn,
-    called_tools,
+    calls_any,
     injected,
     media_count,
     newest_that_fit,
@@ -19,8 +20,6 @@ from decision.agents.messages import (
 )
 from decision.agents.replies import Model
 from decision.agents.run import Run
-
-SKILL_TOOLS = ("load_skill",)
 
 _NOTE = injected("Earlier steps are left out to fit a limit on the request's size.")
 
@@ -133,5 +132,5 @@ def _stays(message: Message, skill_tools: Collection[str]) -> bool:
     return (
         message["role"] in (*SYSTEM_ROLES, "user")
         or media_count(message) > 0
-        or any(name in skill_tools for name in called_tools(message))
+        or calls_any(message, skill_tools)
     )

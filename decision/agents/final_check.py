@@ -5,9 +5,10 @@ from typing import Any
 
 from decision import InputError, Usage
 from decision.agents.checker import INSTRUCTIONS, judge
+from decision.agents.current_goal import current_goal
 from decision.agents.hosts import AsyncFunctionError, Host, awaiting, blocking, finish
 from decision.agents.json_text import compact
-from decision.agents.messages import Message, goal_messages, injected, text_of
+from decision.agents.messages import Message, injected
 from decision.agents.receipts import LISTED, RECEIPT_ID, Receipts
 from decision.agents.replies import Model, Reply, read_reply
 from decision.agents.run import Incomplete, Run
@@ -16,6 +17,8 @@ from decision.agents.tokens import TokenCount, estimate_tokens, request_tokens
 MAX_CORRECTIONS = 2
 MAX_CONTINUATIONS = 8
 
+# How many receipts of each kind and earlier results are listed, until the request fits.
+_LISTINGS = ((LISTED, LISTED), (5, LISTED), (5, 5), (1, 1), (1, 0))
 _ENDS_THE_RUN = {
     "MALFORMED_VERDICT": "the checker's reply is not a verdict",
     "WRONG_FAILURE_COUNT": "the checker's failure count is not that of the receipts",
@@ -33,7 +36,8 @@ class FinalCheck:
     """Checks one run's answer. `checker` is a model call with no tools.
 
     `input_tokens` is what the checker's window holds beside its reply. `on_event` is a plain
-    function that receives each `finalization_check` event.
+    function that receives each `finalization_check` event. `goal` replaces the one that is read
+    from the conversation.
     """
 
     def __init__(
@@ -43,6 +47,7 @@ class FinalCheck:
         receipts: Receipts,
         *,
         input_tokens: int,
+        goal: str | None = None,
         run: Run | None = None,
         on_event: Callable[[dict[str, Any]], object] = lambda event: None,
         count: TokenCount = estimate_tokens,
@@ -51,7 +56,9 @@ class FinalCheck:
         self._conversation = conversation
         self._receipts = receipts
         self._input_tokens = input_tokens
+        self._goal = goal
         self._run = run or Run()
+        self._run.calls_to_finish = 2
         self._on_event = on_event
         self._count = count
         self._correction: list[Message] = []
@@ -158,18 +165,19 @@ class FinalCheck:
         return None if answer.text.strip() else "EMPTY_ANSWER"
 
     def _request(self, answer: str) -> list[Message] | None:
-        """Lists fewer receipts to make room. The counts and the newest result are never cut."""
+        """Lists less to make room. The counts and the newest result are never cut."""
         newest = self._receipts.newest_result
         whole = {
-            "goal": [text_of(message) for message in goal_messages(self._conversation)],
+            **({"goal": [self._goal]} if self._goal else current_goal(self._conversation)),
             "answer": answer,
             "newest_result": newest and {"receipt": newest[0].id, "text": newest[1]},
         }
-        for listed in (LISTED, LISTED // 4, 1):
+        for listed, results in _LISTINGS:
+            earlier = self._receipts.earlier_results(results)
             facts = self._receipts.facts(self._run, listed=listed)
             request: list[Message] = [
                 {"role": "system", "content": INSTRUCTIONS},
-                {"role": "user", "content": compact(whole | {"facts": facts})},
+                {"role": "user", "content": compact(whole | earlier | {"facts": facts})},
             ]
             if request_tokens(request, count=self._count) <= self._input_tokens:
                 return request
@@ -184,6 +192,7 @@ class FinalCheck:
                 "tool_calls": len(self._receipts),
                 "failure_count": self._receipts.failure_count,
                 "input_tokens": usage.input_tokens,
+                "cached_input_tokens": usage.cached_input_tokens,
                 "output_tokens": usage.output_tokens,
             }
         )

@@ -1,6 +1,6 @@
 """Reading OpenAI-style messages. Nothing here changes one."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from decision import InputError
@@ -9,6 +9,7 @@ Message = Mapping[str, Any]
 Turn = list[Message]
 
 SYSTEM_ROLES = frozenset({"system", "developer"})
+SKILL_TOOLS = ("load_skill",)
 INJECTED_MARK = "[Context from the application, not a request from the user]\n"
 
 _REASONING_PARTS = ("reasoning", "thinking", "redacted_thinking")
@@ -47,6 +48,10 @@ def reasoning_parts(message: Message) -> list[Any]:
 def called_tools(message: Message) -> list[str]:
     calls = message.get("tool_calls") or ()
     return [call[call.get("type") or "function"]["name"] for call in calls]
+
+
+def calls_any(message: Message, tools: Collection[str]) -> bool:
+    return any(name in tools for name in called_tools(message))
 
 
 def goal_messages(messages: Iterable[Message]) -> list[Message]:

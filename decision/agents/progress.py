@@ -119,13 +119,14 @@ class ProgressLedger:
         self._constraints.remove(constraint)
         self.version += 1
 
-    def projection(self, quota: int = MAX_PROJECTION_TOKENS) -> str:
-        """JSON of at most min(quota, 2,000) estimated tokens: constraints, counts, and as many
-        whole entries as fit, most urgent first, and of those done the last first.
+    def projection(self, quota: int | None = None) -> str:
+        """JSON of at most `quota` estimated tokens: the constraints, and in at most 2,000 more,
+        counts and whole entries: most urgent first, and of those done the last first.
 
         Raises `Incomplete` if the constraints and counts alone do not fit.
         """
-        budget = min(quota, MAX_PROJECTION_TOKENS)
+        budget = MAX_PROJECTION_TOKENS + estimate_tokens(compact(self._constraints)[1:-1])
+        budget = budget if quota is None else min(quota, budget)
         totals = {status.value: len(indexes) for status, indexes in self._by_status.items()}
         omitted = dict(totals)
         room = budget - estimate_tokens(self._render(totals, omitted, []))

@@ -22,6 +22,8 @@ Inputs = dict[str, Any]
 """Keywords of `Scenario.decide`."""
 
 GUARD_FACT = "guard"
+UNVERSIONED = ""
+"""For a later guard that only keeps the baseline, and so need not end a rollout."""
 _UNREADABLE = "unreadable_input"
 
 
@@ -44,7 +46,9 @@ def guarded(name: str, answer: object = None) -> Inputs:
 
 
 def guards(**versions: str) -> list[Callable[[Request], Any]]:
-    """A guard for each name. Change its version with its check: that ends users' rollouts."""
+    """A guard for each name. Change its version with its check, which ends users' rollouts, unless
+    the check only keeps the baseline in more cases.
+    """
     named = (versioned(_guard(name), version) for name, version in versions.items())
     return [versioned(unreadable_input, "9897935f048a"), *named]
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -16,6 +17,7 @@ RECEIPT_ID = re.compile(r"exec-receipt-[0-9]+", re.IGNORECASE)
 
 LISTED = 20
 _PREVIEW_CHARS = 120
+_HEAD_CHARS, _TAIL_CHARS = 400, 200
 
 
 def operation_id(tool: str, raw_arguments: str) -> str | None:
@@ -54,10 +56,12 @@ class Receipt:
 
 
 class Receipts:
-    """One run's receipts. Of the results, only the newest substantive one is kept."""
+    """One run's receipts. The newest substantive result is kept whole, and older ones cut."""
 
     def __init__(self) -> None:
         self.newest_result: tuple[Receipt, str] | None = None
+        self._earlier: deque[dict[str, str]] = deque(maxlen=LISTED)
+        self._earlier_count = 0
         self._by_id: dict[str, Receipt] = {}
         self._unrecovered: dict[str, Receipt] = {}
         self._recovered_by: dict[str, Receipt] = {}
@@ -84,6 +88,9 @@ class Receipts:
                 del self._unrecovered[failure.id]
                 self._recovered_by[failure.id] = receipt
         if substantive and result.strip():
+            if older := self.newest_result:
+                self._earlier.append({"receipt": older[0].id, "text": excerpt(older[1])})
+                self._earlier_count += 1
             self.newest_result = receipt, result
         return receipt
 
@@ -118,6 +125,12 @@ class Receipts:
             "receipts": [self._described(r) for r in sorted(shown, key=lambda r: r.number)],
         }
 
+    def earlier_results(self, listed: int = LISTED) -> dict[str, Any]:
+        """Excerpts of the `listed` results before the newest, and how many more there were."""
+        shown = list(islice(reversed(self._earlier), listed))[::-1]
+        omitted = self._earlier_count - len(shown)
+        return {"earlier_results": shown, "earlier_results_omitted": omitted}
+
     def _described(self, receipt: Receipt) -> dict[str, Any]:
         described: dict[str, Any] = {
             "id": receipt.id,
@@ -129,6 +142,13 @@ class Receipts:
             recovery = self._recovered_by.get(receipt.id)
             described["recovered_by"] = recovery and recovery.id
         return described
+
+
+def excerpt(text: str) -> str:
+    """The start and the end, where a total often stands."""
+    if (cut := len(text) - _HEAD_CHARS - _TAIL_CHARS) > 0:
+        text = f"{text[:_HEAD_CHARS]}[… {cut} characters left out …]{text[-_TAIL_CHARS:]}"
+    return text.encode(errors="replace").decode()
 
 
 def _preview(text: object) -> str:

@@ -1,11 +1,13 @@
 """The few things that are read from a model's response."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from decision import InputError, Usage
 from decision.agents.messages import text_of
+from decision.toolkit import InvalidUsageError, chat_tokens
 
 Model = Callable[[list[Any]], Any]
 """A `def` or `async def` that sends messages to a model.
@@ -54,9 +56,14 @@ def usage_of(response: object) -> Usage | None:
     usage = _field(response, "usage")
     if usage is None or isinstance(usage, Usage):
         return usage
+    output_tokens = _field(usage, "completion_tokens")
+    with suppress(InvalidUsageError):
+        if counted := chat_tokens(usage):
+            output_tokens = counted.output  # With reasoning that the server counts apart.
     return Usage(
         input_tokens=_field(usage, "prompt_tokens"),
-        output_tokens=_field(usage, "completion_tokens"),
+        cached_input_tokens=_field(_field(usage, "prompt_tokens_details"), "cached_tokens"),
+        output_tokens=output_tokens,
     )
 
 

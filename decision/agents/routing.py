@@ -144,12 +144,14 @@ _Card = tuple[AgentId, str, str | None, Sequence[str], str | None]
 class _Roster:
     """What follows from a workspace's agents, which seldom change."""
 
-    def __init__(self, parent: _Card | None, candidates: tuple[_Card, ...]) -> None:
+    def __init__(
+        self, parent: _Card | None, candidates: tuple[_Card, ...], names: tuple[str, ...]
+    ) -> None:
         self.options = {LOCAL: _describe(parent) if parent else _ANY_PARENT}
         self.options.update((code_of(card[0]), _describe(card)) for card in candidates)
         sizes = [len(description) for description in self.options.values()]
         self.longest, self.total = max(sizes), sum(sizes)
-        self.names = Names(card[1] for card in candidates)
+        self.names = Names(names)
 
     @cached_property
     def question(self) -> Choice[str]:
@@ -160,8 +162,11 @@ _roster = lru_cache(maxsize=256)(_Roster)
 
 
 def _inputs(baseline: str, step: Step, agents: Iterable[Agent]) -> Inputs:
-    candidates = tuple(map(_card, _eligible(agents, step)))
-    roster = _roster(_card(step.parent) if step.parent else None, candidates)
+    known = _of_workspace(agents, step) + ([step.parent] if step.parent else [])
+    candidates = tuple(map(_card, _eligible(known, step)))
+    # A goal that names any of them has made its choice, even one that cannot be followed.
+    names = tuple(agent.name for agent in known if agent.name)
+    roster = _roster(_card(step.parent) if step.parent else None, candidates, names)
     if baseline not in roster.options:
         inputs = guarded("baseline_ineligible", LOCAL)
     elif step.goal and roster.names.any_in(step.goal):
@@ -181,9 +186,13 @@ def _inputs(baseline: str, step: Step, agents: Iterable[Agent]) -> Inputs:
     return inputs | {"question": Choice(_PROMPT, {LOCAL: "", baseline: ""}, version=_VERSION)}
 
 
-def _eligible(agents: Iterable[Agent], step: Step) -> list[Agent]:
+def _of_workspace(agents: Iterable[Agent], step: Step) -> list[Agent]:
     workspace = str(step.workspace)
-    eligible = [agent for agent in agents if agent.enabled and str(agent.workspace) == workspace]
+    return [agent for agent in agents if str(agent.workspace) == workspace]
+
+
+def _eligible(agents: Iterable[Agent], step: Step) -> list[Agent]:
+    eligible = [agent for agent in _of_workspace(agents, step) if agent.enabled]
     return [agent for agent in eligible if agent.id != step.parent.id] if step.parent else eligible
 
 

@@ -40,9 +40,12 @@ class Run:
     model_calls: int = field(default=0, init=False)
     calls_without_usage: int = field(default=0, init=False)
     input_tokens: int = field(default=0, init=False)
+    cached_input_tokens: int = field(default=0, init=False)
     output_tokens: int = field(default=0, init=False)
     corrections: int = field(default=0, init=False)
     incomplete: Incomplete | None = field(default=None, init=False)
+    # The agent's own, and one more once a `FinalCheck` has the run.
+    calls_to_finish: int = field(default=1, init=False)
 
     def __post_init__(self) -> None:
         for name in ("max_iterations", "max_model_calls"):
@@ -69,11 +72,18 @@ class Run:
         response = await host(model, list(messages))
         if usage := usage_of(response):
             self.input_tokens += usage.input_tokens or 0
+            self.cached_input_tokens += usage.cached_input_tokens or 0
             self.output_tokens += usage.output_tokens or 0
             if usage.input_tokens is not None and usage.output_tokens is not None:
                 self.calls_without_usage -= 1
         self.ensure_live()
         return response
+
+    @property
+    def has_a_spare_call(self) -> bool:
+        """Whether a call that the run can do without would leave enough to finish."""
+        limit = self.max_model_calls
+        return limit is None or self.model_calls + self.calls_to_finish < limit
 
     def ensure_live(self) -> None:
         if self.incomplete:

@@ -2,7 +2,7 @@
 
 import logging
 from bisect import bisect_right
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from itertools import compress, takewhile
 from typing import Any
 
@@ -10,9 +10,11 @@ from decision import ConfigError
 from decision.agents.hosts import AsyncFunctionError, Host, awaiting, blocking, finish
 from decision.agents.json_text import compact
 from decision.agents.messages import (
+    SKILL_TOOLS,
     SYSTEM_ROLES,
     Message,
     Turn,
+    calls_any,
     goal_messages,
     injected,
     is_injected,
@@ -45,7 +47,7 @@ class Window:
     """Views of one conversation, a list that the host appends to and that is only read here.
 
     `output_tokens` is the whole reserve for the reply, thinking included. Old history is left
-    out, or given to `summarize` if there is one.
+    out, or given to `summarize` if there is one. What `skill_tools` gave always stays.
     """
 
     def __init__(
@@ -60,6 +62,7 @@ class Window:
         run: Run | None = None,
         count: TokenCount = estimate_tokens,
         media_tokens: int = MEDIA_TOKENS,
+        skill_tools: Collection[str] = SKILL_TOOLS,
     ) -> None:
         if not 0 < output_tokens < context_tokens:
             raise ConfigError("output_tokens must be above 0 and below context_tokens")
@@ -73,12 +76,13 @@ class Window:
         self._run = run or Run()
         self._count = count
         self._media_tokens = media_tokens
+        self._skill_tools = skill_tools
         self._start_over()
 
     def view(self, *pinned: Message) -> list[Any]:
         """The messages to send, with `pinned` (progress, a correction) whole at the end.
 
-        Raises `Incomplete` if the prefix, goal, newest turn, tools and `pinned` cannot fit.
+        Raises `Incomplete` if the prefix, goal, skills, newest turn, tools and `pinned` cannot fit.
         """
         return finish(self._view(blocking, pinned))
 
@@ -88,7 +92,7 @@ class Window:
     async def _view(self, host: Host, pinned: Sequence[Message]) -> list[Any]:
         self._catch_up()
         turns = split_turns(self._conversation[position] for position in self._shown)
-        required = _required(turns)
+        required = _required(turns) | _skills(turns, self._skill_tools)
         room = self._room_beside([*(m for i in required for m in turns[i]), *pinned])
         history = [i for i in range(len(turns)) if i not in required]
 
@@ -146,8 +150,8 @@ class Window:
         if needed > self._input_tokens:
             self._run.end(
                 CONTEXT_OVERFLOW,
-                f"the prefix, goal, tools, newest turn and pinned messages need {needed} tokens, "
-                f"and the window has {self._input_tokens} beside the output reserve",
+                f"the prefix, goal, skills, tools, newest turn and pinned messages need {needed} "
+                f"tokens, and the window has {self._input_tokens} beside the output reserve",
             )
         return self._input_tokens - needed
 
@@ -167,6 +171,9 @@ class Window:
         }
         transcript, start = "\n".join(map(_transcribed, old)), 0
         while start < len(transcript):
+            if not self._run.has_a_spare_call:
+                logger.warning("history is trimmed with no summary: too few model calls are left")
+                return
             head = f"Summary so far: {self._summary or 'none'}\n\nHistory:\n"
             room = self._input_tokens - self._tokens([instructions, injected(head)])
             if not (part := self._cut(transcript, start, room)):
@@ -198,6 +205,12 @@ def _required(turns: Sequence[Turn]) -> set[int]:
         *(i for i, t in enumerate(turns) for m in t if m["role"] in SYSTEM_ROLES or id(m) in goals),
         *range(newest_turn(turns), len(turns)),
     }
+
+
+def _skills(turns: Sequence[Turn], skill_tools: Collection[str]) -> set[int]:
+    """The turns that loaded a skill. Of those that gave the same results, the newest."""
+    loads = (i for i, turn in enumerate(turns) if any(calls_any(m, skill_tools) for m in turn))
+    return set({tuple(map(text_of, turns[i][1:])): i for i in loads}.values())
 
 
 def _transcribed(message: Message) -> str:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 
 from decision import Boolean, Request
 from decision.agents.json_text import compact
-from decision.agents.ready import AnySession, Ids, Inputs, guarded, guards, inputs_for
+from decision.agents.ready import UNVERSIONED, AnySession, Ids, Inputs, guarded, guards, inputs_for
 from decision.toolkit import versioned
 
 if TYPE_CHECKING:
@@ -34,6 +34,7 @@ _GUARDS = guards(
     checkpoint_pending="22a7f095d50e",
     explicitly_completed="265d6374514d",
     checkpoint_acknowledged="52d9848841fe",
+    blank_task=UNVERSIONED,
     too_long="673aa69f5cf8",
 )
 
@@ -119,11 +120,8 @@ class WorkerResults:
         return Review(await self.scenario.adecide(baseline, **inputs, **ids), attempt)
 
     def _inputs(self, baseline: bool, result: WorkerResult) -> Inputs:
-        reply = (result.reply or "").strip()
-        if not reply:
-            return guarded("blank_reply", False)
-        if len(reply) <= self._longest_placeholder and reply.casefold() in self._placeholders:
-            return guarded("placeholder_reply", False)
+        if not result.explicitly_completed and (guard := self._says_nothing(result.reply)):
+            return guarded(guard, False)
         for flag in _REJECTING:
             if getattr(result, flag):
                 return guarded(flag, False)
@@ -132,10 +130,18 @@ class WorkerResults:
         for flag in _ACCEPTING:
             if getattr(result, flag):
                 return guarded(flag, True)
+        if not (result.task or "").strip():
+            return guarded("blank_task")
         if len(result.task) + len(result.reply or "") > MAX_CHARS:
             return guarded("too_long")
         # As JSON, a reply cannot pass itself off as part of the task.
         return {"evidence": compact({"task": result.task, "reply": result.reply})}
+
+    def _says_nothing(self, reply: str | None) -> str | None:
+        if not (text := (reply or "").strip()):
+            return "blank_reply"
+        short = len(text) <= self._longest_placeholder
+        return "placeholder_reply" if short and text.casefold() in self._placeholders else None
 
 
 def already_rejected(request: Request) -> bool | None:

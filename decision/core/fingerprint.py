@@ -35,6 +35,7 @@ class Versioned(functools.partial[Any]):
 
 
 def versioned(function: Callable[..., Any], version: str) -> Callable[..., Any]:
+    """A guard whose version is empty is no part of its scenario's."""
     stated = Versioned(function)
     stated.version = version
     return stated

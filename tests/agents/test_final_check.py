@@ -1,5 +1,6 @@
 import asyncio
 import json
+import re
 
 import pytest
 
@@ -9,7 +10,7 @@ from decision.agents.messages import injected, text_of
 from decision.agents.receipts import Receipts
 from decision.agents.replies import Reply
 from decision.agents.run import Incomplete, Run
-from tests.support.conversations import assistant, system, user
+from tests.support.conversations import assistant, batch, system, user
 
 FAILED, OTHER, RETRIED = (f"exec-receipt-{n}" for n in (1, 2, 3))
 
@@ -43,7 +44,7 @@ class Case:
         answer = self.verdicts.pop(0)
         if callable(answer):
             return answer()
-        return Reply(answer, usage=Usage(input_tokens=40, output_tokens=7))
+        return Reply(answer, usage=Usage(input_tokens=40, cached_input_tokens=30, output_tokens=7))
 
     def review(self, text="Deployed.", ending="stop"):
         return self.check.review(Reply(text, ending))
@@ -75,6 +76,7 @@ def test_an_accepted_answer_is_published_once_as_it_is_stored():
             "tool_calls": 2,
             "failure_count": 1,
             "input_tokens": 40,
+            "cached_input_tokens": 30,
             "output_tokens": 7,
         }
     ]
@@ -241,3 +243,59 @@ def test_an_answer_that_the_server_broke_off_is_continued_and_not_published(endi
     case = Case(verdict())
     assert case.review("Test is live, but", ending) is None
     assert case.review(" prod failed.") == "Test is live, but prod failed."
+
+
+def asked_about(conversation, receipts=None, **options):
+    asked = []
+
+    def checker(messages):
+        asked.append(json.loads(messages[-1]["content"]))
+        return Reply(verdict(failure_count=0))
+
+    options = {"input_tokens": 30_000} | options
+    FinalCheck(checker, conversation, receipts or Receipts(), **options).review(Reply("It is 30."))
+    return asked[0]
+
+
+POEM, SUM = "Write a poem about the sea for me.", "Add up the invoices of March and April."
+DONE = [system(), user(POEM), assistant("The sea is wide."), user(SUM)]
+
+
+@pytest.mark.parametrize(
+    ("more", "goal", "reply"),
+    [
+        ([], [SUM], None),
+        ([*batch(1, "10"), user("In euros.")], [SUM, "In euros."], None),
+        ([assistant("I got to March."), user("Go on.")], ["Go on."], "I got to March."),
+        (
+            [assistant("Stuck."), user("继续"), assistant("Which year?"), user("2029, " * 9)],
+            ["2029, " * 9],
+            "Which year?",
+        ),
+    ],
+)
+def test_the_checker_is_given_the_current_goal_and_not_a_finished_one(more, goal, reply):
+    asked = asked_about([*DONE, *more])
+    assert asked["goal"] == goal
+    assert asked.get("follows") == (reply and {"request": SUM, "reply": reply})
+    assert POEM not in str(asked)
+
+
+def test_a_host_that_knows_the_goal_gives_it():
+    assert asked_about([*DONE], goal="Add them up.")["goal"] == ["Add them up."]
+
+
+def test_the_checker_reads_earlier_results_and_is_told_how_many_are_left_out():
+    receipts = Receipts()
+    for month in range(30):
+        receipts.record("total", "{}", ok=True, result=f"month {month} {'row ' * 900}total 10")
+    receipts.record("get_progress", "{}", ok=True, result="{}", substantive=False)
+    for room, listed in ((30_000, 20), (3500, 5)):
+        asked = asked_about([*DONE], receipts, input_tokens=room)
+        last = asked["earlier_results"][-1]
+        assert (len(asked["earlier_results"]), asked["earlier_results_omitted"]) == (
+            listed,
+            29 - listed,
+        )
+        assert last["receipt"] == "exec-receipt-29"
+        assert re.fullmatch(r"month 28 row.*characters left out.*total 10", last["text"])

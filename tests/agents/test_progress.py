@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from decision import InputError
+from decision.agents.json_text import compact
 from decision.agents.progress import Progress, ProgressLedger
 from decision.agents.progress_tool import GET_PROGRESS, get_progress
 from decision.agents.run import Incomplete
@@ -50,10 +51,11 @@ def test_a_projection_keeps_to_its_budget_and_never_shortens_a_constraint(rows, 
         projection = ledger.projection(quota)
     except Incomplete as end:
         assert end.code == "CONTEXT_OVERFLOW"
-        assert estimate_tokens(json.dumps(pins, ensure_ascii=False)) + 250 > min(quota, 2000)
+        assert estimate_tokens(json.dumps(pins, ensure_ascii=False)) + 250 > quota
         return
-    assert estimate_tokens(projection) <= min(quota, 2000)
     shown = json.loads(projection)
+    assert estimate_tokens(projection) <= quota
+    assert estimate_tokens(compact(shown | {"constraints": []})) <= 2000
     assert shown["constraints"] == pins
     statuses = [entry["status"] for entry in shown["entries"]]
     assert statuses == sorted((e.status for e in ledger), key=list(Progress).index)[: len(statuses)]
@@ -172,3 +174,16 @@ def test_an_unpinned_constraint_is_no_longer_shown():
     ledger.pin("a")
     ledger.unpin("a")
     assert json.loads(ledger.projection())["constraints"] == []
+
+
+@pytest.mark.parametrize("quota", [None, 8000])
+def test_a_long_constraint_takes_no_room_from_the_entries(quota):
+    ledger = ProgressLedger()
+    for number in range(500):
+        ledger.set(f"step {number}", "PENDING")
+    entries = json.loads(ledger.projection(quota))["entries"]
+    ledger.pin("字" * 3300)
+    shown = json.loads(ledger.projection(quota))
+    assert (shown["constraints"], shown["entries"]) == (["字" * 3300], entries)
+    with pytest.raises(Incomplete, match="raise the quota"):
+        ledger.projection(3000)

@@ -58,6 +58,9 @@ PARENT = Agent(0, "p")  # With it, LOCAL's description is one character.
     ("change", "agents", "guard"),
     [
         ({"goal": "请QA检查"}, AGENTS, "goal_names_agent"),
+        ({"goal": "Have retired do it"}, AGENTS, "goal_names_agent"),
+        ({"goal": "Planner, do it", "parent": Agent(0, "Planner")}, AGENTS, "goal_names_agent"),
+        ({"goal": "Ask Stranger"}, AGENTS, None),
         ({"text": " "}, AGENTS, "blank_step"),
         ({"text": "s" * 2048}, AGENTS, None),
         ({"text": "s" * 2049}, AGENTS, "step_too_long"),

@@ -6,7 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from decision import ConfigError, InputError, Usage
+from decision.agents.final_check import FinalCheck
 from decision.agents.messages import goal_messages, injected, split_turns, text_of
+from decision.agents.receipts import Receipts
 from decision.agents.replies import Reply
 from decision.agents.run import Incomplete, Run
 from decision.agents.tokens import request_tokens
@@ -21,6 +23,7 @@ from tests.support.conversations import (
     user,
 )
 from tests.support.needs import module
+from tests.support.openai_mock import usage
 
 TOOLS = [{"type": "function", "function": {"name": "search", "description": "查" * 50}}]
 SIZES = {"context_tokens": 2500, "output_tokens": 500}
@@ -128,11 +131,35 @@ def test_a_summary_is_counted_though_the_run_is_cancelled_after_it():
     assert (run.model_calls, run.input_tokens, run.output_tokens) == (1, 70, 5)
 
 
-def test_summaries_stop_at_the_runs_call_limit():
-    run = Run(max_model_calls=2)
-    with pytest.raises(Incomplete, match="MODEL_CALL_LIMIT"):
-        summarizing(long_conversation(), lambda messages: Reply("short"), run=run).view()
-    assert run.model_calls == 2
+@pytest.mark.parametrize(
+    ("limit", "checked", "summaries"), [(1, False, 0), (2, False, 1), (2, True, 0), (3, True, 1)]
+)
+def test_summaries_leave_the_calls_that_the_answer_needs(limit, checked, summaries):
+    run, conversation = Run(max_model_calls=limit), long_conversation()
+    if checked:
+        FinalCheck(print, conversation, Receipts(), input_tokens=1000, run=run)
+    view = summarizing(conversation, lambda messages: Reply("short"), run=run).view()
+    assert (run.model_calls, request_tokens(view) <= 2000) == (summaries, True)
+    assert run.call(lambda messages: "answer", view) == "answer"
+
+
+def test_a_loaded_skill_stays_once_however_old_and_too_many_are_an_error():
+    first, again = (batch(label, "How to migrate", name="load_skill") for label in "ab")
+    conversation = [system(), user(), *first, *again, *long_conversation()[2:]]
+    window = Window(conversation, **SIZES)
+    view = window.view()
+    assert (holds(view, again), holds(view, first)) == (True, False)
+    assert not holds(Window(conversation, **SIZES, skill_tools=()).view(), again)
+    for label in "cd":
+        conversation += [*batch(label, label + "字" * 1000, name="load_skill"), user("Go on.")]
+    with pytest.raises(Incomplete, match=r"CONTEXT_OVERFLOW.*skills"):
+        window.view()
+
+
+def test_a_run_counts_cached_tokens_and_reasoning_that_only_the_total_shows():
+    run = Run()
+    run.call(lambda messages: {"usage": usage(27, 45, cached=20) | {"total_tokens": 576}}, [])
+    assert (run.input_tokens, run.cached_input_tokens, run.output_tokens) == (27, 20, 549)
 
 
 def test_history_is_trimmed_when_the_summary_fails(caplog):

@@ -17,6 +17,8 @@ def routes(base_url, *, small=None, large=None, more=None, **settings):
         }
 
     strong = route("strong", "large-1", 8000, 1000, 10) | {"capabilities": ["tools", "vision"]}
+    # So that every call reserves the same.
+    strong["token-bound"] = {"per-byte": 1, "fixed": 8000}
     return settings | {
         "routes": {
             "small": route("economy", "small-1", 1000, 100, 1) | (small or {}),

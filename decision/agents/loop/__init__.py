@@ -3,7 +3,7 @@
 from decision.agents.loop.context import context_size
 from decision.agents.loop.engine import DecisionLoop
 from decision.agents.loop.journal import read_journal
-from decision.agents.loop.result import Action, Call, Result, Status
+from decision.agents.loop.result import Action, Call, Executed, Result, Status
 from decision.agents.loop.task import Candidate, Limits, NotExecutedError, Parameter, Task, Tool
 
 __all__ = [
@@ -11,6 +11,7 @@ __all__ = [
     "Call",
     "Candidate",
     "DecisionLoop",
+    "Executed",
     "Limits",
     "NotExecutedError",
     "Parameter",

@@ -1,6 +1,7 @@
 """The loop itself: verify, observe, pick, check, execute."""
 
 import asyncio
+import inspect
 import math
 import time
 import uuid
@@ -15,9 +16,9 @@ from decision import Choice, Decision, DecisionLayer, Scenario
 from decision.agents.hosts import AsyncFunctionError, Host, awaiting, blocking, finish
 from decision.agents.loop import picks
 from decision.agents.loop.context import Context, as_json_data, check_context, check_request
-from decision.agents.loop.journal import FilePath, Journal
+from decision.agents.loop.journal import FilePath, Journal, writable
 from decision.agents.loop.repeats import action_state
-from decision.agents.loop.result import Action, Call, Result, Status, Stop
+from decision.agents.loop.result import Action, Call, Executed, Result, Status, Stop
 from decision.agents.loop.task import NEEDS_REVIEW, Candidate, Limits, NotExecutedError, Task, Tool
 
 
@@ -92,6 +93,7 @@ class _Run:
         self.tool_question = picks.tool_question(task.tools)
         self.context = Context(task)
         self.actions: list[Action] = []
+        self.executed: list[Executed] = []
         self.calls: list[Call] = []
         self.seen: set[Hashable] = set()
         self.pending: Action | None = None
@@ -131,7 +133,7 @@ class _Run:
 
     async def take_step(self) -> None:
         with _failing_as("verify_error"):
-            verified = await self.host(self.task.verify)
+            verified = await self.consult(self.task.verify)
         if verified is True:
             raise Stop(Status.DONE, "verified")
         if self.step > self.limits.steps:
@@ -152,16 +154,21 @@ class _Run:
         await self.clear(tool, action, observation)
         await self.execute(tool, action, _values(bound), observation)
 
+    async def consult(self, function: Callable[..., Any], *arguments: object) -> Any:
+        if _needs_results(function, len(arguments)):
+            return await self.host(function, *arguments, results=tuple(self.executed))
+        return await self.host(function, *arguments)
+
     async def observe(self) -> Any:
         with _failing_as("observe_error"):
-            return as_json_data(await self.host(self.task.observe))
+            return as_json_data(await self.consult(self.task.observe))
 
     async def bind(
         self, tool: Tool, name: str, bound: dict[str, Candidate], context: dict[str, Any]
     ) -> Candidate:
         parameter, most = tool.parameters[name], self.limits.candidates
         with _failing_as("candidates_error"):
-            offered = await self.host(parameter.candidates, _values(bound))
+            offered = await self.consult(parameter.candidates, _values(bound))
             candidates: list[Candidate] = list(islice(offered, most + 1))
         if not 0 < len(candidates) <= most:
             reason = "too_many_candidates" if candidates else "no_candidates"
@@ -221,10 +228,12 @@ class _Run:
             name = type(error).__name__
             raise Stop(Status.EXECUTION_UNCERTAIN, "tool_error", error=name) from None
         self.actions.append(action)
+        self.executed.append(Executed(action.step, action.tool, action.arguments, result))
         self.pending = None
         while self.open_decisions:
             self.open_decisions.pop().applied()
-        await self.note("executed", step=action.step)
+        if self.journal:
+            await self.note("executed", step=action.step, result=writable(result))
         with _failing_as("result_context_error"):
             summary = as_json_data(await self.host(tool.result_context, result))
         self.context.remember(action, summary)
@@ -243,6 +252,15 @@ class _Run:
         if self.journal:
             with _failing_as("journal_error"):
                 await self.disk(self.journal.write, {"event": event, "at": time.time(), **fields})
+
+
+def _needs_results(function: Callable[..., Any], given: int) -> bool:
+    """A parameter of that name that has a default is the host's own."""
+    try:
+        parameters = list(inspect.signature(function).parameters.values())[given:]
+    except ValueError:  # A built-in that does not tell.
+        return False
+    return any(one.name == "results" and one.default is one.empty for one in parameters)
 
 
 def _refs(bound: dict[str, Candidate]) -> dict[str, str]:

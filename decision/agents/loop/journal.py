@@ -2,6 +2,7 @@
 
 import json
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +42,15 @@ class Journal:
 
     def close(self) -> None:
         self._file.close()
+
+
+def writable(result: object) -> Any:
+    """A tool's result as JSON data, with the `repr` of what is none. It never fails."""
+    with suppress(Exception):
+        return json.loads(json.dumps(result, allow_nan=False, default=repr))
+    with suppress(Exception):
+        return repr(result)
+    return f"<{type(result).__name__}>"
 
 
 def read_journal(path: FilePath) -> list[dict[str, Any]]:

@@ -1,8 +1,9 @@
 """How a run of the loop ends: in codes, references and counts, with no evidence."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import Any
 
 from decision import Usage
 
@@ -27,6 +28,13 @@ class Action:
     step: int
     tool: str
     arguments: Mapping[str, str]
+
+
+@dataclass(frozen=True, slots=True)
+class Executed(Action):
+    """An action that ran, and what its tool returned. Only the host's own functions see it."""
+
+    result: Any = field(repr=False)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -1,4 +1,8 @@
-"""What the host gives the loop. Each function may be `async def` if the host awaits `arun`."""
+"""What the host gives the loop. Each function may be `async def` if the host awaits `arun`.
+
+`observe`, `verify` and `candidates` may require a parameter named `results`. It is given the run's
+`Executed` actions so far, oldest first.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
@@ -36,7 +40,7 @@ class Parameter:
     """`candidates(arguments)` lists what is on offer, given the values that are already bound."""
 
     prompt: str
-    candidates: Callable[[Mapping[str, Any]], Any]
+    candidates: Callable[..., Any]
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,8 +68,8 @@ class Task:
 
     goal: str
     tools: Sequence[Tool]
-    observe: Callable[[], Any]
-    verify: Callable[[], Any]
+    observe: Callable[..., Any]
+    verify: Callable[..., Any]
     confirm: Callable[[Action], Any] = lambda action: False
     constraints: Sequence[str] = ()
     facts: Mapping[str, Any] = field(default_factory=dict)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from decision.agents.router.call import Measured
 from decision.agents.router.errors import Code, RouterError
-from decision.agents.router.settings import Route, RouterSettings, Tier
+from decision.agents.router.settings import Route, RouterSettings, Tier, TokenBound
 from decision.agents.router.task import Task
 from decision.toolkit import Balance, to_micro_usd
 
@@ -16,6 +16,9 @@ _REPORTED_FIRST = (
     Code.BUDGET_DENIED,
     Code.NO_ELIGIBLE_ROUTE,
 )
+
+# No token is shorter than a byte. The rest is for the server's template and its prompt for tools.
+_USUAL_BOUND = TokenBound(per_byte=1, fixed=2000)
 
 
 class Offer(NamedTuple):
@@ -97,8 +100,8 @@ def output_limit(route: Route, call: Measured) -> int:
 
 def _input_bound(route: Route, call: Measured) -> int:
     """The most input tokens that can be billed. An estimate is no bound."""
-    bound = route.token_bound
     # A short link to an image can be worth thousands of tokens.
-    if bound is None or call.has_media:
+    if call.has_media:
         return route.context_window
+    bound = route.token_bound or _USUAL_BOUND
     return min(route.context_window, math.ceil(call.size_bytes * bound.per_byte) + bound.fixed)

@@ -43,7 +43,12 @@ _ADVICE = {
 
 
 class RouterError(DecisionError):
-    """`code` says what happened. An error of the SDK's, if there was one, is the `__cause__`."""
+    """`code` says what happened. An error of the SDK's, if there was one, is the `__cause__`.
+
+    `retry_after_s` is how long the server asked its caller to wait, if it did.
+    """
+
+    retry_after_s: float | None = None
 
     def __init__(self, code: Code, detail: str = "") -> None:
         super().__init__(code, detail)

@@ -218,7 +218,7 @@ class PaidCall:
         status = status_of(error)
         detail = f"HTTP {status}" if status else type(error).__name__
         explained = RouterError(code, "" if code in (Code.CANCELLED, Code.TIMEOUT) else detail)
-        explained.__cause__ = error
+        explained.__cause__, explained.retry_after_s = error, self._exchange.retry_after_s
         return explained
 
     async def _settle(self, unsettled: Code | None) -> None:

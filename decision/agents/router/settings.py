@@ -40,7 +40,7 @@ class Tier(StrEnum):
 
 
 class TokenBound(Section):
-    """A bound that someone verified: input tokens <= `per_byte` * request bytes + `fixed`."""
+    """What a request can be billed for: input tokens <= `per_byte` * request bytes + `fixed`."""
 
     per_byte: Annotated[Number, Field(gt=0, le=100)]
     fixed: Annotated[Whole, Field(ge=0, le=MAX_TOKENS)]

@@ -94,7 +94,7 @@ def make_candidate(
         # Two objects of one class, such as two models, may differ in nothing else that is seen.
         [policy.provider, logic] if policy.provider in providers.given else logic,
         policy.confidence_threshold,
-        [fingerprint(guard) for guard in pipeline.guards],
+        list(filter(None, map(fingerprint, pipeline.guards))),
         fingerprint(pipeline.override),
         None if definition.version is None else str(definition.version),
     )

@@ -10,9 +10,11 @@ import pytest
 
 from decision import InputError
 from decision.agents.loop import (
+    Candidate,
+    Parameter,
     read_journal,
 )
-from tests.support.loops import Counter, ending, first_option, raising
+from tests.support.loops import SECRET, Counter, ending, first_option, raising
 from tests.support.needs import ROOT, eventually
 
 
@@ -86,3 +88,37 @@ def test_a_file_that_is_no_journal_is_named():
     Path("notes.txt").write_text("some notes\n")
     with pytest.raises(InputError, match=r"notes\.txt is not a journal"):
         read_journal("notes.txt")
+
+
+def test_raw_results_reach_later_steps_and_the_journal_and_no_provider(either):
+    counter = Counter()
+
+    def offer(bound, results):
+        value = results[-1].result["raw"] if results else "first"
+        return [Candidate("one", "the only one", value)]
+
+    task = counter.task(
+        {"parameters": {"item": Parameter("Which?", offer)}},
+        observe=lambda results: [f"{one.step} {one.tool}" for one in results],
+        verify=lambda results=counter.added: results == ["first", SECRET],
+    )
+    result = either.run(task, journal="journal")
+    assert (ending(result), either.asked[-1].facts["observation"]) == ("done/verified", ["1 add"])
+    kept = [event["result"] for event in read_journal("journal") if event["event"] == "executed"]
+    assert kept == [{"raw": SECRET, "count": 1}, {"raw": SECRET, "count": 2}]
+    assert SECRET not in repr([result, [dict(request.facts) for request in either.asked]])
+
+
+class Unprintable:
+    __repr__ = raising(RuntimeError())
+
+
+@pytest.mark.parametrize(
+    ("raw", "kept"),
+    [([b"x"], ["b'x'"]), ({(1,): float("nan")}, "{(1,): nan}"), (Unprintable(), "<Unprintable>")],
+    ids=["bytes", "odd keys", "no repr"],
+)
+def test_a_result_that_is_not_json_does_not_end_the_run(rig, raw, kept):
+    tool = {"execute": lambda item: raw, "result_context": lambda result: None}
+    result = rig.run(Counter().task(tool, verify=lambda results: bool(results)), journal="journal")
+    assert (ending(result), read_journal("journal")[-2]["result"]) == ("done/verified", kept)

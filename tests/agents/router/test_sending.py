@@ -56,7 +56,21 @@ def test_a_call_is_sent_as_written_and_settles_on_its_usage(make_host, server, m
         host.router.complete(routed)
 
 
-def test_the_reservation_is_the_window_unless_a_verified_bound_covers_the_call(make_host):
+def test_hi_fits_the_default_limit_on_a_model_with_a_window_of_a_million_tokens(make_host):
+    host = make_host("strong", large={"context_window": 1_000_000, "token-bound": None})
+    size = len('{"messages":[{"role":"user","content":"hi"}]}')
+    routed = host.send(said("hi"), pinned=True)
+    assert routed.worst_case_micros == (size + 2000) * 10 + 1000 * 20
+
+
+def test_the_error_says_how_long_the_server_asked_to_wait(make_host, server):
+    server.reply = failure(429, retry_after=7)
+    with pytest.raises(RouterError) as caught:
+        make_host().send()
+    assert caught.value.retry_after_s == 7
+
+
+def test_the_reservation_is_the_window_where_that_is_less_or_the_call_has_media(make_host):
     assert make_host().route().worst_case_micros == ECONOMY_WORST
     host = make_host("strong", large={"token-bound": {"per-byte": 1, "fixed": 50}})
     size = len('{"messages":[{"role":"user","content":"字"}]}'.encode())

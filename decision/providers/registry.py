@@ -9,10 +9,19 @@ from decision.core.errors import ConfigError, DecisionError
 from decision.core.pipeline import check_call
 from decision.core.request import Provider
 from decision.core.settings import Settings, suggestion
+from decision.providers.cascade.settings import with_shared_budgets
 from decision.providers.services import Factory, Services
 from decision.store.ledger import Ledger
 
 GROUP = "decision.providers"
+
+
+class BuildError(ConfigError):
+    """Already names the provider at fault, so those that were waiting for it add nothing."""
+
+
+class UnknownStepError(BuildError):
+    """A provider names another that is neither configured nor given."""
 
 
 class Providers:
@@ -29,21 +38,36 @@ class Providers:
         self._types = entry_points(group=GROUP)
         self._ledger, self._clock = ledger, clock
         self.built: dict[str, Provider] = {}
+        self._configured, self._building = settings.providers, list[str]()
         if not settings.all_off:
-            for name, written in settings.providers.items():
-                if name not in given:
-                    self.built[name] = self._build(name, written)
+            for name in settings.providers:
+                self.get(name)
 
     def get(self, name: str) -> Provider | None:
         """A type's own name, such as `rule`, is that type with no settings."""
         if name in self.given:
             return self.given[name]
-        if name not in self.built and name in self._types.names:
-            self.built[name] = self._build(name, {"type": name})
+        if name not in self.built and (name in self._configured or name in self._types.names):
+            written = with_shared_budgets(self._configured, self.given).get(name, {"type": name})
+            self._building.append(name)
+            try:
+                self.built[name] = self._build(name, written)
+            finally:
+                self._building.pop()
         return self.built.get(name)
 
     def names(self) -> list[str]:
-        return sorted({"rule", *self.given, *self.built})
+        return sorted({"rule", *self.given, *self._configured, *self.built})
+
+    def _step(self, name: str) -> Provider:
+        place = f"providers.{self._building[-1]}.steps"
+        if name in self._building:
+            circle = " -> ".join([*self._building[self._building.index(name) :], name])
+            raise BuildError(f"{place}: a provider cannot be its own step: {circle}")
+        if (found := self.get(name)) is None:
+            advice = suggestion(name, [one for one in self.names() if one not in self._building])
+            raise UnknownStepError(f"{place}: unknown provider {name!r}; {advice}")
+        return found
 
     def _build(self, name: str, written: Mapping[str, Any]) -> Provider:
         settings = dict(written)
@@ -51,9 +75,11 @@ class Providers:
         if kind not in self._types.names:
             problem = f"unknown type {kind!r}" if kind else "missing"
             advice = suggestion(kind, list(self._types.names))
-            raise ConfigError(f"providers.{name}.type: {problem}; {advice}")
+            raise BuildError(f"providers.{name}.type: {problem}; {advice}")
         try:
             factory: Factory = self._types[kind].load()
-            return factory(settings, Services(name, self._ledger, self._clock))
+            return factory(settings, Services(name, self._ledger, self._clock, self._step))
+        except BuildError:
+            raise
         except (DecisionError, ImportError) as error:
-            raise ConfigError(f"providers.{name}: {error}") from None
+            raise BuildError(f"providers.{name}: {error}") from None

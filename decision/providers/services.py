@@ -5,19 +5,28 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from decision.core.clock import Clock
+from decision.core.errors import ConfigError
 from decision.core.request import Provider
 
 if TYPE_CHECKING:
     from decision.store.ledger import Ledger
 
 
+def _no_other(name: str) -> Provider:
+    raise ConfigError(f"the provider {name!r} can be found only by a layer")
+
+
 @dataclass(frozen=True, slots=True)
 class Services:
-    """`name` is the provider's key in the configuration. The ledger's methods block."""
+    """`name` is the provider's key in the configuration. The ledger's methods block.
+
+    `provider` finds another provider by its name, or raises `ConfigError`.
+    """
 
     name: str
     ledger: "Ledger"
     clock: Clock
+    provider: Callable[[str], Provider] = _no_other
 
 
 Factory = Callable[[Mapping[str, Any], Services], Provider]

@@ -14,7 +14,7 @@ from decision.core.questions import Boolean
 from decision.core.request import Provider
 from decision.core.settings import Settings, suggestion
 from decision.core.vocabulary import Mode
-from decision.providers.registry import Providers
+from decision.providers.registry import Providers, UnknownStepError
 from decision.runtime.logs import cause
 from decision.runtime.setup.config import config_file
 from decision.runtime.setup.plan import Definition, make_candidate
@@ -49,6 +49,10 @@ def providers(settings: Settings, declared: Sequence[str]) -> Iterator[Finding]:
     for name in dict.fromkeys([settings.provider, *users.values(), *settings.providers]):
         try:
             found = _build(settings, name, [user for user in users if users[user] == name])
+        except UnknownStepError as error:
+            fix = "add it under providers, unless the code gives it to DecisionLayer"
+            yield Finding("provider", "warn", str(error), fix)
+            continue
         except Exception as error:
             message = cause(error) if isinstance(error, ConfigError) else f"{name}: {cause(error)}"
             fix = "correct it, or the backend will not start"
@@ -63,9 +67,11 @@ def providers(settings: Settings, declared: Sequence[str]) -> Iterator[Finding]:
 
 
 def _build(settings: Settings, name: str, scenarios: Sequence[str]) -> Provider | None:
-    own = {key: written for key, written in settings.providers.items() if key == name}
     ledger = Ledger(Database("sqlite://"), SYSTEM_CLOCK)
-    registry = Providers(Settings(mode=Mode.SHADOW, providers=own), {}, ledger, SYSTEM_CLOCK)
+    # In OFF, only what is asked for is built.
+    registry = Providers(
+        Settings(mode=Mode.OFF, providers=settings.providers), {}, ledger, SYSTEM_CLOCK
+    )
     provider = registry.get(name)
     for scenario in scenarios if provider else ():
         # Only the code knows the question. This checks the policy against the provider.

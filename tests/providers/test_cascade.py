@@ -54,7 +54,7 @@ def test_each_step_is_asked_in_turn_until_one_is_confident(serve, server):
     scenario = serve(["rules", strict, "llm"], configured={"llm": remote(server)})
     calls = [ask(scenario, plan="pro"), ask(scenario, sure=0.95), ask(scenario, sure=0.9)]
     assert calls == [(Reason.PROPOSED, detail) for detail in ("rules:pro", "local", "llm")]
-    assert len(server.received) == 1
+    assert len(server.requests) == 1
     records = [(one.detail, one.cost_micros) for one in scenario.layer.records("S")]
     assert records == [("rules:pro", 0), ("local", 0), ("llm", 104)]
 
@@ -110,7 +110,10 @@ def test_steps_share_one_deadline_and_their_costs_add_up(serve):
 def test_a_step_with_a_time_limit_leaves_time_for_the_next(serve, server):
     server.reply = Hang()
     steps = [{"provider": "llm", "timeout-ms": 50}, "local"]
-    assert ask(serve(steps, configured={"llm": remote(server)}), sure=1) == (Reason.PROPOSED, "local")
+    assert ask(serve(steps, configured={"llm": remote(server)}), sure=1) == (
+        Reason.PROPOSED,
+        "local",
+    )
 
 
 def test_a_failing_step_opens_its_own_breaker_and_the_others_go_on(serve, server):
@@ -175,9 +178,13 @@ def test_a_step_may_be_the_scenarios_function_or_another_cascade(make_layer):
 @pytest.mark.parametrize(
     ("steps", "configured", "cause"),
     [
-        (["rulez"], {}, "providers.all.steps: unknown provider 'rulez'; did you mean 'rules'"),
+        (["locl"], {}, "providers.all.steps: unknown provider 'locl'; did you mean 'local'"),
         (["all"], {}, "its own step: all -> all"),
-        (["b"], {"b": {"type": "cascade", "steps": ["all"]}}, "^providers.b.steps: .*all -> b -> all"),
+        (
+            ["b"],
+            {"b": {"type": "cascade", "steps": ["all"]}},
+            "^providers.b.steps: .*all -> b -> all",
+        ),
         ([], {}, "list 1 to 8 providers"),
         ("rules", {}, "steps: should be a list"),
         (["rules", "rules"], {}, "'rules' is listed twice"),

@@ -1,8 +1,10 @@
 """The rules that turn a guard's, a provider's and an override's answers into one value."""
 
 import inspect
+import signal
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from traceback import walk_tb
 from typing import Any
 
 from decision.core.codes import is_category, is_code
@@ -15,8 +17,11 @@ from decision.core.vocabulary import DECLINES, Reason
 _MAX_NAME_CHARS = 128
 _PROPOSED = Reason.PROPOSED  # Python 3.11 is slow to look up a member.
 
-Catching = type[BaseException]
-"""`Exception` on the host's thread, so that Ctrl-C gets through; `BaseException` on our own."""
+Catching = type[BaseException] | tuple[type[BaseException], ...]
+"""`USERS_ERRORS` on the host's thread, so that Ctrl-C gets through; `BaseException` on our own."""
+
+USERS_ERRORS = (Exception, SystemExit)
+"""Whoever catches these calls `pass_on_stop`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,6 +84,7 @@ class Pipeline:
                     continue
                 value = request.question.accept(answer)
             except catching as error:
+                pass_on_stop(error)
                 value, place = None, place_of(error)
             if value is None:
                 return Evaluation(request.baseline, Reason.GUARD_ERROR, _name(guard), place=place)
@@ -103,6 +109,7 @@ class Pipeline:
                 return judged
             value = request.question.accept(answer)
         except catching as error:
+            pass_on_stop(error)
             value, place = None, place_of(error)
         name = _name(self.override)
         if value is None:
@@ -112,6 +119,15 @@ class Pipeline:
         if value != judged.value:
             judged.value, judged.override_reason = value, name
         return judged
+
+
+def pass_on_stop(error: BaseException) -> None:
+    """Raises a `SystemExit` again if a signal handler of the host raised it, as gunicorn's do."""
+    if isinstance(error, SystemExit):
+        handlers = [signal.getsignal(number) for number in signal.valid_signals()]
+        codes = {getattr(getattr(one, "func", one), "__code__", None) for one in handlers}
+        if any(frame.f_code in codes for frame, _ in walk_tb(error.__traceback__)):
+            raise error
 
 
 def raised(error: BaseException) -> Failure:

@@ -1,9 +1,10 @@
 """The function that stands in for a legacy one."""
 
+import asyncio
 import functools
 import inspect
-from collections.abc import Callable, Coroutine
-from types import FunctionType
+from collections.abc import Awaitable, Callable, Coroutine
+from types import CoroutineType, FunctionType
 from typing import Any, Concatenate, ParamSpec, Protocol, Self, TypeVar, overload
 
 from decision.core.errors import ConfigError
@@ -11,7 +12,7 @@ from decision.core.vocabulary import Mode
 from decision.runtime.api.binding import is_method
 from decision.runtime.process.handle import Handle
 from decision.runtime.serving.decision import Decision
-from decision.runtime.serving.intake import Binder
+from decision.runtime.serving.intake import Binder, Intake
 from decision.runtime.threads.waiting import run_awaiting, run_blocking
 
 P = ParamSpec("P")
@@ -68,19 +69,28 @@ def wrap(handle: Handle, function: Callable[..., Any], bind: Binder, scenario: o
 
 
 def _blocking(handle: Handle, function: Any, bind: Binder, whole: bool) -> Any:
-    """With `whole` it returns the `Decision`, and else its value."""
+    """With `whole` it returns the `Decision`, and else its value.
+
+    Under a plain decorator an `async def` is known only by its result: the decorator may run it.
+    """
+    hides_async = inspect.iscoroutinefunction(inspect.unwrap(function))
 
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         if handle.off or (intake := handle.current()) is None:
             if not whole:
                 return function(*args, **kwargs)
-            return Decision(None, function(*args, **kwargs), Mode.OFF)
+            baseline = function(*args, **kwargs)
+            if type(baseline) is CoroutineType or (hides_async and inspect.isawaitable(baseline)):
+                return _like(baseline, _when_off(baseline))
+            return Decision(None, baseline, Mode.OFF)
         taken = intake.take(bind, args, kwargs)
         try:
             baseline = function(*args, **kwargs)
         except Exception as error:
             intake.raised(taken, error)
             raise
+        if type(baseline) is CoroutineType or (hides_async and inspect.isawaitable(baseline)):
+            return _like(baseline, _when_done(intake, taken, baseline, whole))
         if (made := intake.finish(taken, baseline, whole)) is None:
             return baseline
         made = made if type(made) is Decision else run_blocking(made)
@@ -107,6 +117,27 @@ def _awaiting(handle: Handle, function: Any, bind: Binder, whole: bool) -> Any:
         return made if whole else made.value
 
     return wrapper
+
+
+async def _when_done(intake: Intake, taken: Any, later: Awaitable[Any], whole: bool) -> Any:
+    try:
+        baseline = await later
+    except Exception as error:
+        intake.raised(taken, error)
+        raise
+    if (made := intake.finish(taken, baseline, whole)) is None:
+        return baseline
+    made = made if type(made) is Decision else await run_awaiting(made)
+    return made if whole else made.value
+
+
+async def _when_off(later: Awaitable[Any]) -> Decision[Any]:
+    return Decision(None, await later, Mode.OFF)
+
+
+def _like(given: object, ours: Later[Any]) -> Any:
+    """A decorator that starts a task has callers who use it as one."""
+    return given.get_loop().create_task(ours) if asyncio.isfuture(given) else ours
 
 
 class _Method(functools.partial[Any]):

@@ -5,7 +5,7 @@ from time import monotonic
 from typing import Any
 
 from decision.core.call import Call
-from decision.core.pipeline import Evaluation
+from decision.core.pipeline import USERS_ERRORS, Evaluation
 from decision.core.request import Request
 from decision.core.vocabulary import Mode, Reason
 from decision.runtime.evaluation.evaluator import SATURATED, TIMED_OUT, Evaluator
@@ -31,10 +31,10 @@ class Active:
     def decide(self, call: Call, baseline: Any, outcomes: Outcomes) -> Steps[Decision[Any]]:
         started = monotonic()
         try:
-            made = self._evaluator.evaluate(call, Exception)
+            made = self._evaluator.evaluate(call, USERS_ERRORS)
             if isinstance(made, Request):
                 answer = yield from self._ask(call, made)
-                made = self._evaluator.conclude(call, made, answer, Exception)
+                made = self._evaluator.conclude(call, made, answer, USERS_ERRORS)
             recorded = self._records.make(call, "ACTIVE", made, monotonic() - started)
             stored = yield from self._recorder.commit(recorded, self._store_timeout_s)
         except BaseException:  # The caller was cancelled or interrupted.
@@ -48,7 +48,7 @@ class Active:
 
     def refuse(self, call: Call, baseline: Any) -> Decision[Any]:
         """An invalid request. The guards still run, so that a padded input gets round none."""
-        guarded = None if call.baseline is None else self._evaluator.guard(call, Exception)
+        guarded = None if call.baseline is None else self._evaluator.guard(call, USERS_ERRORS)
         return self._skip(call, Reason.INVALID_REQUEST, guarded, baseline)
 
     def _ask(self, call: Call, request: Request) -> Steps[object]:

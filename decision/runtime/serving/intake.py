@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from decision.core import threads
 from decision.core.notes import NoteKind
+from decision.core.pipeline import USERS_ERRORS, pass_on_stop
 from decision.core.questions import Question
 from decision.core.snapshot import (
     MAX_CHARS,
@@ -103,7 +104,7 @@ class Intake:
             else:
                 facts, size, evidence, subject, workspace, unit = bind(*args, **kwargs)
                 refs = question = None
-        except Exception as error:
+        except USERS_ERRORS as error:
             return self._refuse(error)
         tenant, key, ids = DEFAULT_WORKSPACE, None, None
         context = self._chosen_context() if self._context else None
@@ -125,7 +126,7 @@ class Intake:
             if size + len(evidence) > MAX_CHARS:
                 facts = snapshot(facts if type(facts) is dict else by_name(facts), evidence)
             return (facts, evidence, key, tenant, ids, asked, context, unit)
-        except Exception as error:
+        except USERS_ERRORS as error:
             asked = question if isinstance(question, type(self._question)) else self._question
             text = evidence if isinstance(evidence, str) else ""
             raw = (facts, text, key, tenant, None, asked, context, unit)
@@ -192,7 +193,8 @@ class Intake:
             self._refuse(_ILLEGAL_BASELINE)
         return self._active.refuse(call, baseline)
 
-    def _refuse(self, error: Exception, workspace: str = DEFAULT_WORKSPACE) -> Refused:
+    def _refuse(self, error: BaseException, workspace: str = DEFAULT_WORKSPACE) -> Refused:
+        pass_on_stop(error)
         ours = isinstance(error, InvalidRequestError)
         why = str(error) if ours else f"reading it raised {type(error).__name__}"
         if self._tell_refusal:

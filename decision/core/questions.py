@@ -17,6 +17,8 @@ from decision.core.errors import ConfigError, InputError
 MAX_OPTIONS = 255
 MAX_CODE_CHARS = 80
 SCORE_BANDS = 10
+_NOISE = 0.01
+"""The part of a Score's tolerance that is put down to rounding."""
 
 T = TypeVar("T")
 E = TypeVar("E", bound=Enum)
@@ -71,6 +73,10 @@ class Question(ABC, Generic[T]):
 
     def agree(self, one: T, other: T) -> bool:
         return one == other
+
+    def same(self, one: T, other: T) -> bool:
+        """Whether serving one for the other is no change, so that no label is needed."""
+        return self.agree(one, other)
 
     def band(self, value: T) -> str:
         """The row or column of the comparison matrix that holds this answer."""
@@ -251,6 +257,10 @@ class Score(Question[float]):
         gap = abs(float(one) - float(other))
         # In binary, 0.4 - 0.3 is a hair over 0.1.
         return gap <= self.tolerance or math.isclose(gap, self.tolerance)
+
+    def same(self, one: float, other: float) -> bool:
+        """Only noise is no change: of two scores that agree, one may be right and one wrong."""
+        return abs(float(one) - float(other)) <= self.tolerance * _NOISE
 
     def band(self, value: float) -> str:
         """The lower edge of the tenth of the range that holds the score."""

@@ -89,7 +89,7 @@ class Curve:
 
         @lru_cache(maxsize=65_536)
         def differ(one: str, other: str) -> bool:
-            return not question.agree(question.decode(one), question.decode(other))
+            return not question.same(question.decode(one), question.decode(other))
 
         for _, confidence, baseline, proposed in latest:
             if proposed is not None:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from datetime import datetime
+from functools import partial
 from itertools import islice
 from random import Random, SystemRandom
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 from decision.core.clock import SYSTEM_CLOCK, Clock, from_micros
 from decision.core.record import Declaration
 from decision.evidence.model import Figures
-from decision.evidence.rollup import read_history
+from decision.evidence.rollup import Tallies, read_history
 from decision.evidence.sums import trial_of
 from decision.store.db.database import Database
 from decision.store.read import changes
@@ -31,7 +32,7 @@ class Review(Figures):
     answers: list[str]
     """The codes of the baseline and the effective value, sorted, so the order tells nothing."""
     sampled: bool
-    """Whether it was drawn at random from all changes, so that it speaks for the rest."""
+    """Whether it was drawn at random, so that it speaks for the rest."""
     cursor: int
     """Pass it as `after`, from now on, to skip this change."""
 
@@ -55,41 +56,61 @@ def review_queue(
 ) -> Iterator[Review]:
     """Changes that were drawn and never answered, then new draws. Taking one draws it.
 
-    One workspace cannot speak for the others. So where `workspace` leaves some changes out, and
-    where nearly all have a label, the unlabelled ones come in order and get ordinary labels.
-    `in_order` asks for that at once. Without `draw`, nothing is written.
+    Where nearly all have a label, or with `in_order`, the unlabelled ones come in order and get
+    ordinary labels. Without `draw`, nothing is written.
     """
-    if workspace is not None and not in_order:
-        in_order = changes.has_changes_outside(db, declared, workspace)
-    undrawn = 0 if in_order else _worth_drawing(db, declared)
-    if not undrawn:
-        # Here a cursor is a negative count of the changes skipped, so it is no draw's number.
-        skipped = max(0, -after)
-        rows = changes.unlabelled_changes(db, declared, workspace, skipped)
-        yield from (_review(row, -place) for place, row in enumerate(rows, skipped + 1))
+    if in_order or not _worth_drawing(read_history(db, declared, workspace)):
+        yield from unlabelled(db, declared, workspace, max(0, -after))
         return
-    yield from (
-        _review(r, r.draw) for r in changes.unanswered_draws(db, declared) if r.draw > after
-    )
+    yield from (one for one in open_draws(db, declared, workspace) if one.cursor > after)
     if draw:
-        yield from islice(_draws(db, declared, who, clock, random or SystemRandom()), undrawn)
+        yield from new_draws(db, declared, workspace, who=who, clock=clock, random=random)
 
 
-def _worth_drawing(db: Database, declared: Declaration) -> int:
+def open_draws(db: Database, declared: Declaration, workspace: str | None = None) -> list[Review]:
+    """The changes that were drawn and have no label, oldest draw first."""
+    return [_review(row, row.draw) for row in changes.unanswered_draws(db, declared, workspace)]
+
+
+def new_draws(
+    db: Database,
+    declared: Declaration,
+    workspace: str | None = None,
+    *,
+    who: str | None = None,
+    clock: Clock = SYSTEM_CLOCK,
+    random: Random | None = None,
+) -> Iterator[Review]:
+    """Taking one draws it. There are none once nearly every change has a label."""
+    history = read_history(db, declared, workspace)
+    draws = partial(
+        draw_changes,
+        db,
+        declared,
+        workspace=workspace,
+        who=who,
+        now_us=clock.micros(),
+        random=random or SystemRandom(),
+    )
+    # One that had an ordinary label has joined the sample, and needs no reviewer.
+    rows = (changes.unanswered_draw(db, id_) for id_ in draws(since_us=0))
+    for row in islice(filter(None, rows), _worth_drawing(history)):
+        yield _review(row, row.draw)
+
+
+def unlabelled(
+    db: Database, declared: Declaration, workspace: str | None = None, skipped: int = 0
+) -> Iterator[Review]:
+    """In order. A cursor is the negative count of those skipped, so it is no draw's number."""
+    rows = changes.unlabelled_changes(db, declared, workspace, skipped)
+    return (_review(row, -place) for place, row in enumerate(rows, skipped + 1))
+
+
+def _worth_drawing(history: Tallies) -> int:
     """How many changes have no label and were never drawn; 0 if they are too few."""
-    trial = trial_of(read_history(db, declared).whole)
+    trial = trial_of(history.whole)
     undrawn = int(trial.unlabelled - trial.unanswered)
     return undrawn if undrawn >= _WORTH_DRAWING * trial.changes else 0
-
-
-def _draws(
-    db: Database, declared: Declaration, who: str | None, clock: Clock, random: Random
-) -> Iterator[Review]:
-    scenario, version = declared.scenario, declared.version
-    for drawn in draw_changes(db, scenario, version, who=who, now_us=clock.micros(), random=random):
-        # One that had an ordinary label has joined the sample, and needs no reviewer.
-        if row := changes.unanswered_draw(db, drawn):
-            yield _review(row, row.draw)
 
 
 def _review(row: Any, cursor: int) -> Review:

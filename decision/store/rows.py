@@ -15,9 +15,17 @@ POOLED = ""
 So a report on all of them reads as few rows as one on two, and a host with no tenants pays nothing.
 """
 
+ATTEMPT = "attempt"
+"""The ref that tells the tries of one decision apart."""
+
+_FIRST_FIELDS = 12
+
 
 class Cell(NamedTuple):
-    """One combination of all that a report is cut by. A skipped call has no answers."""
+    """One combination of all that a report is cut by. A skipped call has no answers.
+
+    Add a field at the end, with the default `None`: unset, it leaves the id as it was.
+    """
 
     scenario: str
     workspace: str
@@ -31,6 +39,8 @@ class Cell(NamedTuple):
     agreed: bool | None = None
     changed: bool = False
     segments: str | None = None
+    chance: float | None = None
+    detail: str | None = None
 
 
 class RecordRow(NamedTuple):
@@ -53,6 +63,17 @@ class RecordRow(NamedTuple):
     effective: str
     detail: str | None
     override_reason: str | None
+    input_key: int | None = None
+    unit_key: int | None = None
+
+
+class UnrecordedRow(NamedTuple):
+    """A subject's call that left no record."""
+
+    subject: str
+    workspace: str
+    scenario: str
+    created_us: int
 
 
 class OutcomeRow(NamedTuple):
@@ -68,7 +89,10 @@ class OutcomeRow(NamedTuple):
 
 
 class LabelRow(NamedTuple):
-    """A label for a `subject` or a `record_id`. With no `value`, it marks a record as drawn."""
+    """A label for a `subject` or a `record_id`.
+
+    With no `value` it marks a record as drawn, or, if it is not `sampled`, withdraws its label.
+    """
 
     scenario: str
     workspace: str
@@ -89,7 +113,9 @@ class Recorded(NamedTuple):
 
 @lru_cache(maxsize=1 << 15)
 def cell_id(cell: Cell) -> int:
-    digest = hashlib.blake2b(json.dumps(cell).encode(), digest_size=8).digest()
+    added = [pair for pair in [*cell._asdict().items()][_FIRST_FIELDS:] if pair[1] is not None]
+    text = json.dumps([*cell[:_FIRST_FIELDS], *sorted(added)])
+    digest = hashlib.blake2b(text.encode(), digest_size=8).digest()
     return int.from_bytes(digest) >> 1
 
 
@@ -100,10 +126,19 @@ def pooled(cell: Cell) -> Cell | None:
     )
 
 
+def other_refs(refs: Mapping[str, str] | None) -> str:
+    """Equal for refs that differ at most in their attempt."""
+    return str(sorted(item for item in (refs or {}).items() if item[0] != ATTEMPT) or "")
+
+
 def retry_key(scenario: str, version: str, refs: Mapping[str, str] | None) -> int:
     """Equal for calls about one subject that differ at most in their attempt."""
-    identity = sorted(item for item in (refs or {}).items() if item[0] != "attempt")
-    return zlib.crc32(f"{scenario}{version}{identity or ''}".encode()) >> 1
+    return zlib.crc32(f"{scenario}{version}{other_refs(refs)}".encode()) >> 1
+
+
+def unit_key(unit: str) -> int:
+    """Too short to name a unit. Two that share one count as one, which errs on the safe side."""
+    return zlib.crc32(unit.encode()) >> 1
 
 
 def compact(data: object) -> str:

@@ -123,6 +123,10 @@ record = Table(
     required("effective", String(80)),
     Column("detail", String(128)),
     Column("override_reason", String(128)),
+    # Set where `retry_key` goes by the refs alone, as the call has an attempt.
+    Column("input_key", Integer),
+    # Set for a change whose unit is not its subject.
+    Column("unit_key", Integer),
     Column("label", String(80)),
     # Who was right by that label: see `tallies.Result`.
     Column("result", String(8)),
@@ -140,6 +144,8 @@ cell = Table(
     metadata,
     # One combination of all that a report is cut by. The id is a hash of the other columns.
     Column("id", BigInteger, primary_key=True, autoincrement=False),
+    # The cell that also counts these calls: see `rows.POOLED`. The rest is `rows.Cell`, in order.
+    Column("pooled_id", BigInteger),
     required("scenario", key(128)),
     required("workspace", key(128)),
     required("version", key(16)),
@@ -154,8 +160,9 @@ cell = Table(
     Column("agreed", Boolean),
     required("changed", Boolean),
     Column("segments", Text),
-    # The cell that also counts these calls: see `rows.POOLED`.
-    Column("pooled_id", BigInteger),
+    # The chance that each of these calls had of being kept, if it was under 1.
+    Column("chance", Double),
+    Column("detail", String(128)),
     Index("decision_cell_by_scenario", "scenario", "workspace"),
 )
 
@@ -169,6 +176,45 @@ count = Table(
     Column("hour", Integer, primary_key=True, autoincrement=False),
     required("n", BigInteger),
     required("cost_micros", BigInteger),
+    sqlite_with_rowid=False,
+)
+
+unit = Table(
+    "decision_unit",
+    metadata,
+    # The labelled changes of one unit, and their wins less their losses; then the drawn ones'.
+    Column("scenario", key(128), primary_key=True),
+    Column("version", key(16), primary_key=True),
+    Column("workspace", key(128), primary_key=True),
+    Column("unit_key", Integer, primary_key=True, autoincrement=False),
+    required("labels", BigInteger),
+    required("net", BigInteger),
+    required("drawn", BigInteger),
+    required("drawn_net", BigInteger),
+    Index("decision_unit_by_labels", "scenario", "version", "labels"),
+    sqlite_with_rowid=False,
+)
+
+draw = Table(
+    "decision_draw",
+    metadata,
+    # How many of a workspace's changes were drawn, and how often it was drawn from on its own.
+    Column("scenario", key(128), primary_key=True),
+    Column("version", key(16), primary_key=True),
+    Column("workspace", key(128), primary_key=True),
+    required("n", BigInteger),
+    required("alone", BigInteger),
+)
+
+unrecorded = Table(
+    "decision_unrecorded",
+    metadata,
+    # A subject's call that left no record.
+    Column("subject", key(128), primary_key=True),
+    Column("workspace", key(128), primary_key=True),
+    Column("scenario", key(128), primary_key=True),
+    Column("created_us", BigInteger, primary_key=True, autoincrement=False),
+    Index("decision_unrecorded_by_time", "created_us"),
     sqlite_with_rowid=False,
 )
 
@@ -207,14 +253,15 @@ label = Table(
     required("workspace", key(128)),
     # Set when the label was given by subject.
     Column("subject", key(128)),
-    # Null while a label given by subject waits for its record.
+    # Null while a label given by subject waits for its call. See also `targets.NO_RECORD`.
     Column("record_id", key(32)),
-    # Null when the record was drawn at random and has no answer.
+    # Null for a draw, and where a label is withdrawn.
     Column("value", String(80)),
     required("sampled", Boolean),
     Column("who", String(128)),
     required("created_us", BigInteger),
     Index("decision_label_by_subject", "subject", "workspace"),
+    Index("decision_label_by_time", "subject", "workspace", "scenario", "created_us"),
     Index("decision_label_by_record", "record_id"),
     Index("decision_label_by_scenario", "scenario", "id"),
     Index("decision_label_sampled", "scenario", "sampled", "id"),

@@ -12,7 +12,7 @@ from decision.core.questions import Question
 
 CALLS = "calls"
 RETRIED = "retried"
-"""Records that a later one of the same workspace, subject, refs and version has replaced."""
+"""Records that a retry has replaced."""
 
 
 class Result(StrEnum):
@@ -24,6 +24,10 @@ class Result(StrEnum):
     NEITHER = "neither"
     SKIPPED = "skipped"
     """Drawn at random, and left without a label."""
+
+
+SCORES: dict[str | None, int] = {Result.WIN: 1, Result.BOTH: 0, Result.NEITHER: 0, Result.LOSS: -1}
+"""What a labelled change adds to the gain."""
 
 
 class LabelTally(NamedTuple):
@@ -53,8 +57,7 @@ def result_of(question: Question[Any], baseline: str, effective: str, label: str
         return Result.SKIPPED
     truth, old, new = question.decode(label), question.decode(baseline), question.decode(effective)
     new_is_right = question.agree(new, truth)
-    # Scores that agree are no change, so neither side wins, whichever is nearer the label.
-    if question.agree(old, new) or question.agree(old, truth) == new_is_right:
+    if question.same(old, new) or question.agree(old, truth) == new_is_right:
         return Result.BOTH if new_is_right else Result.NEITHER
     return Result.WIN if new_is_right else Result.LOSS
 

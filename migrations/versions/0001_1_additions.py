@@ -6,7 +6,7 @@ MySQL commits each statement, so every step passes over what a run that was cut 
 from typing import Any
 
 from alembic import context, op
-from sqlalchemy import BigInteger, Boolean, Column, String, Text, inspect
+from sqlalchemy import BigInteger, Boolean, Column, Double, Integer, String, Text, inspect
 
 revision = "0001.1"
 down_revision = None
@@ -23,10 +23,10 @@ def required(name: str, type_: Any, **options: Any) -> Column[Any]:
     return Column(name, type_, nullable=False, **options)
 
 
-def create(name: str, *columns: Column[Any]) -> None:
+def create(name: str, *columns: Column[Any], **options: Any) -> None:
     """Its indexes are steps of their own: see `add_index`."""
     if context.is_offline_mode() or not inspect(op.get_bind()).has_table(name):
-        op.create_table(name, *columns, mysql_charset=EXACT_TEXT, mysql_engine="InnoDB")
+        op.create_table(name, *columns, mysql_charset=EXACT_TEXT, mysql_engine="InnoDB", **options)
 
 
 def add_column(table: str, column: Column[Any]) -> None:
@@ -57,6 +57,37 @@ def upgrade() -> None:
         required("first_us", BigInteger),
         required("last_us", BigInteger),
     )
+    add_column("decision_cell", Column("chance", Double))
+    add_column("decision_cell", Column("detail", String(128)))
+    add_column("decision_record", Column("input_key", Integer))
+    add_column("decision_record", Column("unit_key", Integer))
+    by_subject = ("subject", "workspace", "scenario")
+    add_index("decision_label_by_time", "decision_label", *by_subject, "created_us")
+    create(
+        "decision_unit",
+        Column("scenario", key(128), primary_key=True),
+        Column("version", key(16), primary_key=True),
+        Column("workspace", key(128), primary_key=True),
+        Column("unit_key", Integer, primary_key=True, autoincrement=False),
+        *(required(name, BigInteger) for name in ("labels", "net", "drawn", "drawn_net")),
+        sqlite_with_rowid=False,
+    )
+    add_index("decision_unit_by_labels", "decision_unit", "scenario", "version", "labels")
+    create(
+        "decision_draw",
+        Column("scenario", key(128), primary_key=True),
+        Column("version", key(16), primary_key=True),
+        Column("workspace", key(128), primary_key=True),
+        required("n", BigInteger),
+        required("alone", BigInteger),
+    )
+    create(
+        "decision_unrecorded",
+        *(Column(name, key(128), primary_key=True) for name in by_subject),
+        Column("created_us", BigInteger, primary_key=True, autoincrement=False),
+        sqlite_with_rowid=False,
+    )
+    add_index("decision_unrecorded_by_time", "decision_unrecorded", "created_us")
     add_column("decision_version", Column("name", String(128)))
     create(
         "decision_review",

@@ -73,7 +73,7 @@ def test_every_change_has_the_same_chance_whatever_its_cell(make_layer):
     assert 10 <= Counter(review.workspace for review in islice(queue, 200))["acme"] <= 30
 
 
-def test_one_workspace_of_several_does_not_speak_for_the_others(make_layer):
+def test_a_queue_in_one_workspace_draws_and_offers_only_its_changes(make_layer):
     desk = Desk(make_layer)
     desk.send(30, "tech", workspace="acme")
     assert offer(desk, workspace="acme").sampled
@@ -81,4 +81,4 @@ def test_one_workspace_of_several_does_not_speak_for_the_others(make_layer):
     first = offer(desk, workspace="globex")
     second = offer(desk, workspace="globex", after=first.cursor)
     assert first.id != second.id
-    assert {(one.workspace, one.sampled) for one in (first, second)} == {("globex", False)}
+    assert {(one.workspace, one.sampled) for one in (first, second)} == {("globex", True)}

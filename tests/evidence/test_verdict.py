@@ -143,8 +143,8 @@ def test_a_score_is_right_within_its_tolerance(make_layer):
     desk.send(3, 50, baseline=20, truth=90)
     desk.send(2, 24, baseline=20, truth=28)
     report = desk.report()
-    assert (report.changed, report.wins, report.losses, report.verdict) == (37, 30, 4, "PASS")
-    assert report.gain.estimate == pytest.approx(26 / 39)
+    assert (report.changed, report.wins, report.losses, report.verdict) == (39, 32, 4, "PASS")
+    assert report.gain.estimate == pytest.approx(28 / 39)
     assert report.matrix.answers == ["20", "50"]
 
 

@@ -10,8 +10,19 @@ from decision.core.pipeline import Evaluation
 from decision.core.questions import finite_number
 from decision.core.record import Declaration
 from decision.core.request import Usage
+from decision.core.snapshot import InvalidRequestError, as_id
 from decision.core.vocabulary import Mode, Reason
-from decision.store.rows import Cell, Recorded, RecordRow, cell_id, compact, retry_key
+from decision.runtime.evaluation.inputs import input_key
+from decision.store.rows import (
+    ATTEMPT,
+    Cell,
+    Recorded,
+    RecordRow,
+    cell_id,
+    compact,
+    retry_key,
+    unit_key,
+)
 
 OTHER_SEGMENT = "(other)"
 _MAX_SEGMENT_VALUES = 100
@@ -24,16 +35,17 @@ class RecordMaker:
     def __init__(self, declared: Declaration, observer: Callable[[Recorded], None] | None) -> None:
         self._scenario, self._version = declared.scenario, declared.version
         self._provider, self._observer = declared.policy.provider, observer
-        self._plain_retry_key = retry_key(declared.scenario, declared.version, None)
+        self._no_refs = retry_key(declared.scenario, declared.version, None)
         self._segments: dict[str, set[str]] = {name: set() for name in declared.policy.segments}
 
     def make(self, call: Call, mode: str, evaluation: Evaluation, seconds: float) -> Recorded:
-        id_, at, baseline, facts, _, subject, workspace, refs, question = call[:9]
+        id_, at, baseline, facts, evidence, subject, workspace, refs, question = call[:9]
         value, proposed, reason = evaluation.value, evaluation.proposed, evaluation.reason._value_
         model, cost = (None, None) if evaluation.usage is None else _billing(evaluation.usage)
-        same, code, agreed = question.agree(baseline, value), question.encode(value), None
+        same, code, agreed = question.same(baseline, value), question.encode(value), None
+        old, band = question.encode(baseline), question.band(baseline)
         if proposed is value:
-            agreed, proposed = same, code
+            agreed, proposed = same or question.agree(baseline, value), code
         elif proposed is not None:
             agreed, proposed = question.agree(baseline, proposed), question.encode(proposed)
         cell = _new(
@@ -46,14 +58,21 @@ class RecordMaker:
                 reason,
                 self._provider,
                 model,
-                question.band(baseline),
-                question.band(value),
+                band,
+                band if same else question.band(value),
                 agreed,
                 not same,
                 self._segments_of(facts) if self._segments else None,
+                None,
+                None,
             ),
         )
-        retries = retry_key(self._scenario, self._version, refs) if refs else self._plain_retry_key
+        retries = given = None
+        if subject is not None:
+            of_refs = retry_key(self._scenario, self._version, refs) if refs else self._no_refs
+            retries = input_key((of_refs, old, facts, evidence))
+            if refs and ATTEMPT in refs:
+                retries, given = of_refs, retries
         row = _new(
             RecordRow,
             (
@@ -62,7 +81,7 @@ class RecordMaker:
                 round(seconds * 1e6) / 1000,
                 evaluation.confidence,
                 cost,
-                None if subject is None else retries,
+                retries,
                 id_,
                 self._scenario,
                 workspace,
@@ -71,11 +90,13 @@ class RecordMaker:
                 self._version,
                 mode,
                 reason,
-                question.encode(baseline),
+                old,
                 proposed,
                 code,
                 evaluation.detail,
                 evaluation.override_reason,
+                given,
+                None if same else _unit_key(call.unit, subject),
             ),
         )
         recorded = _new(Recorded, (row, cell))
@@ -99,6 +120,14 @@ class RecordMaker:
                     seen.add(code)
                 chosen[name] = code if code in seen else OTHER_SEGMENT
         return compact(chosen) if chosen else None
+
+
+def _unit_key(unit: object, subject: str | None) -> int | None:
+    try:
+        name = None if unit is None else as_id(unit)
+    except InvalidRequestError:
+        return None
+    return unit_key(name) if name and name != subject else None
 
 
 def _billing(usage: Usage) -> tuple[str | None, int | None]:

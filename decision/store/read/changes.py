@@ -37,11 +37,11 @@ def unlabelled_changes(
         yield from rows
 
 
-def unanswered_draws(db: Database, declared: Declaration) -> list[Any]:
+def unanswered_draws(db: Database, declared: Declaration, workspace: str | None) -> list[Any]:
     """In the order of `draw`, the number of each one's draw."""
     start_us = cast(count.c.hour, BigInteger) * HOUR_US
     query = _DRAWN.where(
-        count.c.cell_id.in_(_cells(declared)),
+        count.c.cell_id.in_(_cells(declared, workspace)),
         count.c.tally == _UNANSWERED,
         count.c.n > 0,
         record.c.cell_id == count.c.cell_id,

@@ -61,6 +61,8 @@ class Count(NamedTuple):
     agreed: bool | None = None
     changed: bool | None = None
     segments: str | None = None
+    chance: float | None = None
+    detail: str | None = None
 
 
 def matching_cells(scenario: str, **dimensions: object) -> Select[int]:

@@ -9,15 +9,16 @@ from decision.core.clock import HOUR_US
 from decision.store import tables
 from decision.store.db.bulk import Bulk, fetch
 from decision.store.db.statements import chunks, upsert
+from decision.store.rows import unit_key
 from decision.store.tables import RETRIED_RECORD
-from decision.store.tallies import standing_tallies
+from decision.store.tallies import SCORES, standing_tallies
 
 _record = tables.record.c
-_POOLED_CELLS = select(*tables.cell.c["id", "pooled_id"]).where(
-    tables.cell.c.pooled_id.is_not(None)
-)
+_CELLS = select(*tables.cell.c["id", "pooled_id", "changed", "scenario", "version", "workspace"])
+_UNITS = Bulk(lambda db: upsert(db, tables.unit, add=["labels", "net", "drawn", "drawn_net"]))
 
 COUNTS = Bulk(lambda db: upsert(db, tables.count, add=["n", "cost_micros"]))
+DRAWS = Bulk(lambda db: upsert(db, tables.draw, add=["n", "alone"]))
 
 STANDING = (
     _record.id,
@@ -25,6 +26,8 @@ STANDING = (
     _record.created_us,
     _record.result,
     _record.sampled,
+    _record.subject,
+    _record.unit_key,
     RETRIED_RECORD.label("retried"),
 )
 """The columns that `Adjustments` needs of a record."""
@@ -35,6 +38,7 @@ class Adjustments:
 
     def __init__(self) -> None:
         self._sums: dict[tuple[int, str, int], list[int]] = defaultdict(lambda: [0, 0])
+        self._labels: list[tuple[Any, str | None, bool, int]] = []
 
     def add(self, record: Any, tally: str, n: int = 1, cost_micros: int = 0) -> None:
         total = self._sums[record.cell_id, tally, record.created_us // HOUR_US]
@@ -47,15 +51,39 @@ class Adjustments:
             self.add(record, tally, -1)
         for tally in standing_tallies(result, sampled, retried):
             self.add(record, tally)
+        if record.result and not record.retried:
+            self._labels.append((record, record.result, bool(record.sampled), -1))
+        if result and not retried:
+            self._labels.append((record, result, bool(sampled), 1))
 
     def write(self, connection: Connection) -> None:
-        twins: dict[int, int] = {}
+        cells: dict[int, Any] = {}
         for ids in chunks(list({cell for cell, _, _ in self._sums})):
-            twins.update(fetch(connection, _POOLED_CELLS.where(tables.cell.c.id.in_(ids))))
+            found = fetch(connection, _CELLS.where(tables.cell.c.id.in_(ids)))
+            cells.update((row.id, row) for row in found)
+        self._write_labels(connection, {id_: row[3:] for id_, row in cells.items() if row.changed})
         for (cell, tally, hour), (n, cost) in [*self._sums.items()]:
-            if cell in twins:
-                total = self._sums[twins[cell], tally, hour]
+            if cell in cells and (twin := cells[cell].pooled_id):
+                total = self._sums[twin, tally, hour]
                 total[0] += n
                 total[1] += cost
         rows = [(*key, *sums) for key, sums in sorted(self._sums.items()) if any(sums)]
         COUNTS.insert(connection, rows)
+
+    def _write_labels(self, connection: Connection, changed: dict[int, tuple[str, ...]]) -> None:
+        """The labels of changes, by unit, and their draws, by workspace."""
+        units: dict[tuple[Any, ...], list[int]] = defaultdict(lambda: [0, 0, 0, 0])
+        draws: dict[tuple[str, ...], int] = defaultdict(int)
+        for record, result, drawn, n in self._labels:
+            if (place := changed.get(record.cell_id)) is None:
+                continue
+            draws[place] += n * drawn
+            unit = record.unit_key
+            if unit is None and record.subject is not None:
+                unit = unit_key(record.subject)
+            if unit is not None and (score := SCORES.get(result)) is not None:
+                total = units[*place, unit]
+                for index, step in enumerate((1, score, drawn, drawn * score)):
+                    total[index] += n * step
+        _UNITS.insert(connection, [(*key, *n) for key, n in sorted(units.items()) if any(n)])
+        DRAWS.insert(connection, [(*key, n, 0) for key, n in sorted(draws.items()) if n])

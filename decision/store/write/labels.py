@@ -1,54 +1,60 @@
 """Stores labels, and keeps each record's label and the rollup in step with their history."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, bindparam, func, select, update
+from sqlalchemy import ColumnElement, Connection, bindparam, case, func, select, update
 
 from decision.store.catalog import questions
 from decision.store.db.bulk import Bulk, fetch
 from decision.store.db.database import Database
-from decision.store.db.statements import chunks, lock_scenarios, unindexed
-from decision.store.rows import LabelRow
-from decision.store.tables import label, record
+from decision.store.db.statements import chunks, insert_ignoring, lock_scenarios, unindexed
+from decision.store.rows import LabelRow, UnrecordedRow
+from decision.store.tables import label, record, unrecorded
 from decision.store.tallies import result_of
-from decision.store.write.counts import STANDING, Adjustments
+from decision.store.write.counts import Adjustments
+from decision.store.write.targets import NO_RECORD, TARGET, targets_of
 
-_TARGET = (
-    *STANDING,
-    *record.c["scenario", "workspace", "version", "baseline", "effective", "label"],
-)
 _LABELS = Bulk(lambda _: label.insert(), LabelRow._fields)
 _SET_STANDING = update(record).where(record.c.id.in_(bindparam("ids", expanding=True)))
 _ANY_LABEL = select(label.c.id).limit(1)
+_UNRECORDED = Bulk(lambda db: insert_ignoring(db, unrecorded))
 _aimed_at = func.coalesce(label.c.record_id, "")
-_could_be_its = _ANY_LABEL.where(
-    label.c.subject == record.c.subject,
-    label.c.workspace == record.c.workspace,
-    unindexed(label.c.scenario) == record.c.scenario,
-    _aimed_at != record.c.id,
-    (_aimed_at == "") | (label.c.created_us >= record.c.created_us),
+_of_its_subject = [label.c[name] == record.c[name] for name in ("subject", "workspace", "scenario")]
+# Only a subject's first labels can be waiting for a call.
+_first_aim = select(_aimed_at).where(*_of_its_subject).order_by(label.c.created_us).limit(1)
+_given_since = (
+    select(record.c.created_us)
+    .where(*_of_its_subject, label.c.created_us >= record.c.created_us, _aimed_at != record.c.id)
+    .correlate(record)
+    .limit(1)
 )
-_AWAITED = (
-    select(record.c.subject)
-    .distinct()
-    .where(
-        record.c.id.between(bindparam("first"), bindparam("last")),
-        _could_be_its.scalar_subquery().is_not(None),
-    )
+_since = case(
+    {"?": -1, "": 0},
+    value=func.coalesce(_first_aim.scalar_subquery(), "?"),
+    else_=func.coalesce(_given_since.scalar_subquery(), -1),
+)
+# For each new record, from when its subject's labels may be about it.
+_AWAITED = select(*record.c["scenario", "workspace", "subject"], _since.label("since_us")).where(
+    record.c.id.between(bindparam("first"), bindparam("last")), _since >= 0
 )
 
 
 @dataclass(slots=True)
 class Labelled:
-    """What became of some labels. `unknown` holds the positions of those with no record."""
+    """What became of some labels.
+
+    `unknown` holds the positions of those with no record, and `unrecorded` those of them whose
+    call is known to have left none.
+    """
 
     stored: int = 0
     unchanged: int = 0
     unknown: list[int] = field(default_factory=list)
+    unrecorded: set[int] = field(default_factory=set)
 
 
 def store_labels(db: Database, labels: Sequence[LabelRow]) -> Labelled:
@@ -57,27 +63,34 @@ def store_labels(db: Database, labels: Sequence[LabelRow]) -> Labelled:
     A label whose record is unknown is not kept, and one that changes nothing is not kept again.
     Of several for one record, the last counts.
     """
-    done = Labelled()
     if not labels:
-        return done
+        return Labelled()
     with db.write() as connection:
         lock_scenarios(connection, [labels[0].scenario])
-        latest: dict[str, tuple[LabelRow, Any]] = {}
-        for position, (row, target) in enumerate(
-            zip(labels, _targets(connection, labels), strict=True)
-        ):
-            if target is None:
-                done.unknown.append(position)
-            else:
-                latest[target.id] = (row, target)
-        fresh = [
-            (row, target)
-            for row, target in latest.values()
-            if row.value not in (None, target.label) or (row.sampled and not target.sampled)
-        ]
-        _LABELS.insert(connection, [_aimed(*pair) for pair in fresh])
-        standings = [(t, row.value or t.label, row.sampled or t.sampled) for row, t in fresh]
-        _apply(connection, labels[0].scenario, standings)
+        return put_labels(connection, labels)
+
+
+def put_labels(connection: Connection, labels: Sequence[LabelRow]) -> Labelled:
+    """As `store_labels`, in a transaction that holds the scenario's lock."""
+    done = Labelled()
+    latest: dict[str, tuple[LabelRow, Any]] = {}
+    for position, (row, target) in enumerate(
+        zip(labels, targets_of(connection, labels), strict=True)
+    ):
+        if target is None or target.id == NO_RECORD:
+            done.unknown.append(position)
+            if target is not None:
+                done.unrecorded.add(position)
+        else:
+            latest[target.id] = (row, target)
+    fresh = [
+        (row, target)
+        for row, target in latest.values()
+        if _value_after(row, target.label) != target.label or (row.sampled and not target.sampled)
+    ]
+    _LABELS.insert(connection, [_aimed(*pair) for pair in fresh])
+    standings = [(t, _value_after(row, t.label), row.sampled or t.sampled) for row, t in fresh]
+    _apply(connection, labels[0].scenario, standings)
     done.stored = len(fresh)
     done.unchanged = len(labels) - done.stored - len(done.unknown)
     return done
@@ -94,11 +107,11 @@ def store_early_labels(db: Database, labels: Sequence[LabelRow]) -> None:
         with db.write() as connection:
             lock_scenarios(connection, [scenario])
             before = connection.scalar(select(func.max(label.c.id))) or 0
-            targets = _targets(connection, own)
+            targets = targets_of(connection, own)
             _LABELS.insert(connection, list(map(_aimed, own, targets)))
             _relabel(connection, scenario, filter(None, targets))
         with db.read() as connection:
-            now = _targets(connection, own)
+            now = targets_of(connection, own)
         if [one and one.id for one in now] != [one and one.id for one in targets]:
             _attach(db, [(label.c.scenario == scenario) & (label.c.id > before)])
 
@@ -108,11 +121,38 @@ def settle_labels(db: Database, first_id: str, last_id: str) -> None:
     with db.read() as connection:
         if connection.scalar(_ANY_LABEL) is None:
             return
-        subjects = [
-            row.subject for row in fetch(connection, _AWAITED, {"first": first_id, "last": last_id})
-        ]
+        awaited = fetch(connection, _AWAITED, {"first": first_id, "last": last_id})
     by_id = label.c.record_id.between(first_id, last_id) & unindexed(label.c.subject).is_(None)
-    _attach(db, [by_id, *(label.c.subject.in_(part) for part in chunks(subjects))])
+    _attach(db, [by_id, *_given_after(awaited)])
+
+
+def store_unrecorded(db: Database, calls: Sequence[UnrecordedRow]) -> None:
+    """Notes calls that left no record, so that their labels land on no other call's."""
+    with db.write() as connection:
+        _UNRECORDED.insert(connection, sorted(calls))
+    if db.rows(_ANY_LABEL):
+        _attach(db, _given_after((c.scenario, c.workspace, c.subject, c.created_us) for c in calls))
+
+
+def _given_after(calls: Iterable[tuple[str, str, str, int]]) -> Iterator[ColumnElement[bool]]:
+    """The labels of each scenario, workspace and subject from that time on, and a few more."""
+    places: dict[tuple[str, str, bool], dict[str, int]] = defaultdict(dict)
+    for scenario, workspace, subject, since_us in calls:
+        times = places[scenario, workspace, since_us > 0]
+        times[subject] = min(since_us, times.get(subject, since_us))
+    for (scenario, workspace, _), times in places.items():
+        for subjects in chunks(list(times)):
+            yield (
+                label.c.subject.in_(subjects)
+                & (label.c.workspace == workspace)
+                & (label.c.scenario == scenario)
+                & (label.c.created_us >= min(map(times.__getitem__, subjects)))
+            )
+
+
+def _value_after(row: Any, value: str | None) -> str | None:
+    """A draw leaves a record's label as it is."""
+    return value if row.value is None and row.sampled else row.value
 
 
 def _aimed(row: LabelRow, target: Any) -> tuple[Any, ...]:
@@ -137,77 +177,19 @@ def _attach(db: Database, conditions: Iterable[ColumnElement[bool]]) -> None:
             with db.write() as connection:
                 lock_scenarios(connection, [scenario])
                 rows = fetch(connection, select(label).where(label.c.id.in_(ids)))
-                pairs = [p for p in zip(rows, _targets(connection, rows), strict=True) if p[1]]
+                pairs = [p for p in zip(rows, targets_of(connection, rows), strict=True) if p[1]]
                 moved = [(row, target) for row, target in pairs if row.record_id != target.id]
                 if moved:
                     changes = [{"label_id": r.id, "record_id": target.id} for r, target in moved]
                     connection.execute(repoint, changes)
                 left = record.c.id.in_([row.record_id for row, _ in moved if row.record_id])
-                touched = fetch(connection, select(*_TARGET).where(left))
+                touched = fetch(connection, select(*TARGET).where(left))
                 _relabel(connection, scenario, [*touched, *(target for _, target in pairs)])
-
-
-def _targets(connection: Connection, labels: Sequence[Any]) -> list[Any]:
-    """For each label of one scenario, its record or `None`."""
-    scenario = labels[0].scenario
-    by_id: dict[str, Any] = {}
-    for ids in chunks([row.record_id for row in labels if row.subject is None]):
-        rows = fetch(connection, select(*_TARGET).where(record.c.id.in_(ids)))
-        by_id.update((row.id, row) for row in rows if row.scenario == scenario)
-    subjects: dict[str, set[str]] = defaultdict(set)
-    for row in labels:
-        if row.subject is not None:
-            subjects[row.workspace].add(row.subject)
-    latest = {
-        (workspace, row.subject): row
-        for workspace, names in subjects.items()
-        for row in _live_records(connection, scenario, workspace, names)
-    }
-    targets = []
-    for row in labels:
-        if row.subject is None:
-            target = by_id.get(row.record_id)
-        else:
-            target = latest.get((row.workspace, row.subject))
-            if target is not None and target.created_us > row.created_us:
-                target = _record_at_the_time(connection, row)
-        targets.append(target)
-    return targets
-
-
-def _live_records(
-    connection: Connection, scenario: str, workspace: str, subjects: Iterable[str]
-) -> list[Any]:
-    """The subjects' records that no retry has replaced, oldest first."""
-    query = select(*_TARGET, record.c.subject).where(
-        unindexed(record.c.scenario) == scenario,
-        record.c.workspace == workspace,
-        record.c.retry_key >= 0,
-    )
-    rows = [
-        row
-        for part in chunks(list(subjects))
-        for row in fetch(connection, query.where(record.c.subject.in_(part)))
-    ]
-    return sorted(rows, key=lambda row: (row.created_us, row.id))
-
-
-def _record_at_the_time(connection: Connection, row: Any) -> Any:
-    """The subject's latest record when the label was given, or else the first one after."""
-    age = row.created_us - record.c.created_us
-    query = select(*_TARGET).where(
-        record.c.subject == row.subject,
-        unindexed(record.c.scenario) == row.scenario,
-        record.c.workspace == row.workspace,
-    )
-    return connection.execute(
-        query.order_by(age < 0, func.abs(age), record.c.id.desc()).limit(1)
-    ).first()
 
 
 def _relabel(connection: Connection, scenario: str, targets: Iterable[Any]) -> None:
     """Gives each record the latest label of its history. A record that was drawn stays drawn."""
-    by_id = {target.id: target for target in targets}
+    by_id = {target.id: target for target in targets if target.id != NO_RECORD}
     standings = []
     for ids in chunks(list(by_id)):
         values, drawn = _histories(connection, scenario, ids)
@@ -245,11 +227,13 @@ def _apply(
 
 def _histories(
     connection: Connection, scenario: str, record_ids: Sequence[str]
-) -> tuple[dict[str, str], set[str]]:
-    """Each record's latest value, and the records that were ever drawn."""
-    query = select(*label.c["created_us", "id", "record_id", "value", "sampled"]).where(
+) -> tuple[dict[str, str | None], set[str]]:
+    """Each record's value, and those ever drawn. The order is the store's: clocks may differ."""
+    query = select(*label.c["id", "record_id", "value", "sampled"]).where(
         label.c.record_id.in_(record_ids), unindexed(label.c.scenario) == scenario
     )
-    given = sorted(map(tuple, fetch(connection, query)))
-    values = {id_: value for _, _, id_, value, _ in given if value is not None}
-    return values, {id_ for _, _, id_, _, sampled in given if sampled}
+    given = sorted(fetch(connection, query), key=lambda row: row.id)
+    values: dict[str, str | None] = {}
+    for row in given:
+        values[row.record_id] = _value_after(row, values.get(row.record_id))
+    return values, {row.record_id for row in given if row.sampled}

@@ -99,7 +99,7 @@ def retract(db: Database, rows: Sequence[RecordRow]) -> None:
 
 def _cell_row(cell: Cell) -> tuple[object, ...]:
     twin = pooled(cell)
-    return (cell_id(cell), *cell, twin and cell_id(twin))
+    return (cell_id(cell), twin and cell_id(twin), *cell)
 
 
 def _count(

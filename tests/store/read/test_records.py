@@ -76,10 +76,12 @@ def test_writers_that_share_cells_and_subjects_neither_deadlock_nor_miscount(
         {c.tally: c.n for c in read_counts(layers[0].database, "S", workspace=None, by=())}
     )
     records = stored_records(layers[0], workspace=None)
-    assert (tallies["APPLIED"], tallies["OBSERVED"], tallies["retried"]) == (300, 300, 560)
+    distinct = len({(r.subject, r.baseline, r.proposed) for r in records})
+    assert (tallies["APPLIED"], tallies["OBSERVED"]) == (300, 300)
+    assert tallies["retried"] == 600 - distinct > 0
     wins = sum(r.label == r.effective != r.baseline for r in records)
     assert tallies["win"] + tallies["win.retried"] == wins > 0
-    assert sum(tallies[result] for result in Result) == 40
+    assert sum(tallies[result] for result in Result) == distinct
 
 
 def test_any_filter_and_page_size_gives_what_a_plain_scan_does(make_layer, database_url):

@@ -1,0 +1,24 @@
+"""Tells the same input from another, without keeping anything that it could be guessed from."""
+
+import marshal
+import os
+import pickle
+from hashlib import blake2b
+
+# The key is never stored, so only this process and its forks can test a guess.
+_keyed = blake2b(key=os.urandom(32), digest_size=4).copy
+_NO_SHARED_OBJECTS = 2
+
+
+def input_key(given: tuple[object, ...]) -> int:
+    """31 bits, equal for equal input. Input that cannot be read is like no other."""
+    try:
+        data = marshal.dumps(given, _NO_SHARED_OBJECTS)
+    except ValueError:
+        try:
+            data = pickle.dumps(given)
+        except Exception:
+            data = os.urandom(8)
+    digest = _keyed()
+    digest.update(data)
+    return int.from_bytes(digest.digest()) >> 1

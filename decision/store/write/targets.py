@@ -1,0 +1,127 @@
+"""Finds the call that a label is about: by id, or a subject's latest when the label was given."""
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from sqlalchemy import Connection, Table, func, literal, select
+
+from decision.store.db.bulk import fetch
+from decision.store.db.statements import chunks, unindexed
+from decision.store.tables import record, unrecorded
+from decision.store.write.counts import STANDING
+
+NO_RECORD = "~"
+"""The id of a call that left no record. It sorts last, so at one instant a label lands on none."""
+
+TARGET = (
+    *STANDING,
+    *record.c["scenario", "workspace", "version", "baseline", "effective", "label"],
+)
+
+_SHORT_HISTORY = 8
+_RECENT_RECORDS = 2000
+_COLUMNS: dict[Table, Any] = {
+    record: TARGET,
+    unrecorded: (
+        literal(NO_RECORD).label("id"),
+        *unrecorded.c["subject", "workspace", "created_us"],
+    ),
+}
+
+
+def targets_of(connection: Connection, labels: Sequence[Any]) -> list[Any]:
+    """For each label of one scenario: its record, a call with the id `NO_RECORD`, or `None`.
+
+    A label that came before every call of its subject is about the first.
+    """
+    scenario = labels[0].scenario
+    by_id: dict[str, Any] = {}
+    for ids in chunks([row.record_id for row in labels if row.subject is None]):
+        rows = fetch(connection, select(*TARGET).where(record.c.id.in_(ids)))
+        by_id.update((row.id, row) for row in rows if row.scenario == scenario)
+    asked: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
+    for row in labels:
+        if row.subject is not None:
+            asked[row.workspace][row.subject].append(row.created_us)
+    calls: dict[tuple[str, str], list[Any]] = defaultdict(list)
+    for workspace, subjects in asked.items():
+        finder = _Calls(connection, scenario, workspace)
+        for part in chunks(list(subjects)):
+            found = finder.around({name: subjects[name] for name in part})
+            for call in sorted(found, key=lambda call: (call.created_us, call.id)):
+                calls[workspace, call.subject].append(call)
+
+    def target(row: Any) -> Any:
+        if row.subject is None:
+            return by_id.get(row.record_id)
+        own = calls.get((row.workspace, row.subject))
+        return own and own[max(bisect_right(own, row.created_us, key=_time) - 1, 0)]
+
+    return list(map(target, labels))
+
+
+def _time(call: Any) -> int:
+    return int(call.created_us)
+
+
+class _Calls:
+    """The calls in one workspace, with or without a record."""
+
+    def __init__(self, connection: Connection, scenario: str, workspace: str) -> None:
+        self._connection, self._scenario, self._workspace = connection, scenario, workspace
+
+    def around(self, times: Mapping[str, list[int]]) -> list[Any]:
+        """Enough of each subject's calls to place labels that were given at these times."""
+        most = _SHORT_HISTORY * (len(times) + 8)
+        found = [
+            call
+            for table, columns in _COLUMNS.items()
+            for call in self._fetch(select(*columns).where(*self._of(table, [*times])).limit(most))
+        ]
+        return found if len(found) < most else self._of_long_histories(times)
+
+    def _of_long_histories(self, times: Mapping[str, list[int]]) -> list[Any]:
+        """No index has a subject's records by time, so the scenario's latest are tried first."""
+        first, last = min(map(min, times.values())), max(map(max, times.values()))
+        time, in_scenario = record.c.created_us, record.c.scenario == self._scenario
+        before = select(time).where(in_scenario, time <= first).order_by(time.desc())
+        start = self._connection.scalar(before.offset(_RECENT_RECORDS).limit(1)) or 0
+        found = self._fetch(
+            select(*TARGET).where(
+                in_scenario,
+                time.between(start, last),
+                record.c.workspace == self._workspace,
+                unindexed(record.c.subject).in_(times),
+            )
+        )
+        found += self._fetch(
+            select(*_COLUMNS[unrecorded]).where(
+                *self._of(unrecorded, [*times]), unrecorded.c.created_us.between(start, last)
+            )
+        )
+        for earlier in (True, False):
+            placed = {one.subject for one in found if one.created_us <= min(times[one.subject])}
+            if lacking := [name for name in times if name not in placed]:
+                found += self._nearest(lacking, start if earlier else last, earlier)
+        return found
+
+    def _nearest(self, subjects: list[str], to_us: int, earlier: bool) -> Iterator[Any]:
+        for table, columns in _COLUMNS.items():
+            time, own = unindexed(table.c.created_us), self._of(table, subjects)
+            nearest = select((func.max if earlier else func.min)(time).label("us"))
+            nearest = nearest.where(*own, time < to_us if earlier else time > to_us)
+            if times := [row.us for row in self._fetch(nearest.group_by(table.c.subject))]:
+                yield from self._fetch(select(*columns).where(*own, time.in_(times)))
+
+    def _of(self, table: Table, subjects: list[str]) -> list[Any]:
+        scenario = unindexed(record.c.scenario) if table is record else table.c.scenario
+        return [
+            table.c.subject.in_(subjects),
+            table.c.workspace == self._workspace,
+            scenario == self._scenario,
+        ]
+
+    def _fetch(self, query: Any) -> list[Any]:
+        return fetch(self._connection, query)

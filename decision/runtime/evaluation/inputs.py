@@ -4,13 +4,14 @@ import marshal
 import os
 import pickle
 from hashlib import blake2b
+from typing import Any
 
 # The key is never stored, so only this process and its forks can test a guess.
 _keyed = blake2b(key=os.urandom(32), digest_size=4).copy
 _NO_SHARED_OBJECTS = 2
 
 
-def input_key(given: tuple[object, ...]) -> int:
+def input_key(given: tuple[Any, ...]) -> int:
     """31 bits, equal for equal input. Input that cannot be read is like no other."""
     try:
         data = marshal.dumps(given, _NO_SHARED_OBJECTS)

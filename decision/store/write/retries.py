@@ -69,7 +69,8 @@ def settle_retries(db: Database, first_id: str, last_id: str) -> None:
                 refs = json.loads(row.refs) if row.refs else {}
                 about = (row.scenario, row.version, row.workspace, row.subject, other_refs(refs))
                 groups[about].append((row, refs.get(ATTEMPT)))
-        replaced, closed = [], []
+        replaced: list[Any] = []
+        closed: list[Any] = []
         for tries in groups.values():
             gone = {row.id: row for row in _replaced(tries, first_id, last_id)}
             replaced += gone.values()

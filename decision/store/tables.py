@@ -62,6 +62,9 @@ version = Table(
     Column("provider_version", String(128)),
     # The scenario's own `version=`.
     Column("name", String(128)),
+    # The hash of the new logic, and the wrapped functions as JSON. Release 0.1.0 wrote neither.
+    Column("code", String(16)),
+    Column("legacy", DOCUMENT),
     required("first_declared_us", BigInteger),
     required("declared_us", BigInteger),
     # Renewed hourly by every process that runs this version.

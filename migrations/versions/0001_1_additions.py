@@ -7,12 +7,15 @@ from typing import Any
 
 from alembic import context, op
 from sqlalchemy import BigInteger, Boolean, Column, Double, Integer, String, Text, inspect
+from sqlalchemy.dialects import mysql
 
 revision = "0001.1"
 down_revision = None
 
 # `Ab`, `ab` and `ab ` must stay distinct. Each server reads its own comment and skips the other.
 EXACT_TEXT = "utf8mb4 /*M! COLLATE utf8mb4_nopad_bin */ /*!80017 COLLATE utf8mb4_0900_bin */"
+
+DOCUMENT = Text().with_variant(mysql.MEDIUMTEXT(), "mysql", "mariadb")
 
 
 def key(length: int) -> Any:
@@ -88,6 +91,8 @@ def upgrade() -> None:
         sqlite_with_rowid=False,
     )
     add_index("decision_unrecorded_by_time", "decision_unrecorded", "created_us")
+    add_column("decision_version", Column("code", String(16)))
+    add_column("decision_version", Column("legacy", DOCUMENT))
     add_column("decision_version", Column("name", String(128)))
     create(
         "decision_review",

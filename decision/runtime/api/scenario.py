@@ -33,6 +33,7 @@ class Scenario(Generic[T]):
         self.question: Question[T] = handle.plan.definition.question
         self._supervisor, self._handle = supervisor, handle
         self._told_of_labels = False
+        self._unchecked_facts = getattr(self.provider, "required_facts", ())
 
     @property
     def version(self) -> str:
@@ -92,7 +93,8 @@ class Scenario(Generic[T]):
         def decorate(legacy: Any) -> Any:
             if isinstance(legacy, staticmethod | classmethod):
                 return type(legacy)(decorate(legacy.__func__))
-            bind = make_binder(legacy, facts, ids, getattr(self.provider, "required_facts", ()))
+            bind = make_binder(legacy, facts, ids, self._unchecked_facts)
+            self._unchecked_facts = ()  # This function may have them, so later ones need not.
             return wrap(self._handle, legacy, bind, self)
 
         return decorate if function is None else decorate(function)

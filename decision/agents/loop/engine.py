@@ -232,8 +232,8 @@ class _Run:
         self.pending = None
         while self.open_decisions:
             self.open_decisions.pop().applied()
-        if self.journal:
-            await self.note("executed", step=action.step, result=writable(result))
+        kept = {"result": writable(result)} if self.journal and tool.journal_result else {}
+        await self.note("executed", step=action.step, **kept)
         with _failing_as("result_context_error"):
             summary = as_json_data(await self.host(tool.result_context, result))
         self.context.remember(action, summary)

@@ -46,7 +46,7 @@ class Parameter:
 @dataclass(frozen=True, slots=True)
 class Tool:
     """`execute(**arguments)` does the work. Of its result, providers see `result_context(result)`
-    and nothing else.
+    and nothing else. A journal holds all of it, unless `journal_result` is false.
     """
 
     name: str
@@ -56,6 +56,7 @@ class Tool:
     _: KW_ONLY
     result_context: Callable[[Any], Any] = lambda result: None
     irreversible: bool = False
+    journal_result: bool = True
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, repr=False)

@@ -12,7 +12,7 @@ from tests.support.loops import SECRET, Counter, ending
 
 def test_private_values_reach_no_provider_record_result_or_journal(rig):
     counter = Counter()
-    task = counter.task(observe=lambda: f"evidence {len(counter.added)}")
+    task = counter.task({"journal_result": False}, observe=lambda: f"evidence {len(counter.added)}")
     result = rig.run(task, journal="journal")
     assert counter.added == [f"{SECRET}-1"] * 2
     seen = [(tuple(request), request.question.describe()) for request in rig.asked]

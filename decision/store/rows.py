@@ -67,13 +67,8 @@ class RecordRow(NamedTuple):
     unit_key: int | None = None
 
 
-class UnrecordedRow(NamedTuple):
-    """A subject's call that left no record."""
-
-    subject: str
-    workspace: str
-    scenario: str
-    created_us: int
+UnrecordedRow = tuple[str, str, str, int]
+"""The subject, workspace, scenario and time of a call that left no record."""
 
 
 class OutcomeRow(NamedTuple):

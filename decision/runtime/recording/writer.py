@@ -21,8 +21,8 @@ from decision.runtime.recording.matching import Unmatched
 from decision.runtime.setup.resolved import Setup
 from decision.store.db.bulk import yielding
 from decision.store.db.errors import RowsRejectedError
-from decision.store.rows import Cell, LabelRow, OutcomeRow, Recorded, RecordRow
-from decision.store.write.labels import store_early_labels
+from decision.store.rows import Cell, LabelRow, OutcomeRow, Recorded, RecordRow, UnrecordedRow
+from decision.store.write.labels import store_early_labels, store_unrecorded
 from decision.store.write.notes import NoteInserter, Seen, add_seen
 from decision.store.write.outcomes import store_outcomes
 from decision.store.write.records import Inserter, Receipt, retract
@@ -32,7 +32,7 @@ HELD = 20_000
 
 RECORDS, SKIP_COUNTS = "records", "counts of skipped calls"
 _OUTCOMES, _LABELS, _RETRACTIONS = "outcomes", "labels", "retractions"
-_NOTES = "notes"
+_NOTES, _UNRECORDED = "notes", "subjects of skipped calls"
 _STAGES = {_OUTCOMES: "outcome", _LABELS: "label", _RETRACTIONS: "store"}
 
 _BATCH = 1024
@@ -53,6 +53,7 @@ class Writer:
         self._outcomes: deque[OutcomeRow] = deque()
         self.labels: deque[LabelRow] = deque()
         self._retractions: deque[RecordRow] = deque()
+        self._unrecorded: deque[UnrecordedRow] = deque()
         self._lock = threads.Lock()
         self._skips: Counter[tuple[Cell, int]] = Counter()
         self._notes: dict[Topic, Seen] = {}
@@ -84,13 +85,18 @@ class Writer:
         elif len(self._records) == _BATCH:
             self._haste.set()
 
-    def skip(self, cell: Cell, calls: int = 1) -> None:
-        hour = self._clock.micros() // HOUR_US
+    def skip(self, cell: Cell, subject: str | None = None, at: float | None = None) -> None:
+        """Counts a call that left no record, and was made `at` that time or just now."""
+        now_us = self._clock.micros()
+        hour = now_us // HOUR_US
+        if subject is not None and len(self._unrecorded) < 5 * HELD:
+            made_us = now_us if at is None else round(at * 1e6)
+            self._unrecorded.append((subject, cell.workspace, cell.scenario, made_us))
         with self._lock:
             if len(self._skips) >= HELD and (cell, hour) not in self._skips:
                 cell = cell._replace(workspace=DEFAULT_WORKSPACE)
-            self._skips[cell, hour] += calls
-        self._metrics.count(cell, calls)
+            self._skips[cell, hour] += 1
+        self._metrics.count(cell, 1)
         self._alert()
 
     def add_note(self, topic: Topic, seen: Seen) -> None:
@@ -214,6 +220,7 @@ class Writer:
                     self._notes = {}
             self._store_held()
         self._drain(_OUTCOMES, self._outcomes)
+        self._drain(_UNRECORDED, self._unrecorded)
         self._drain(_LABELS, self.labels)
         if match:
             self._unmatched.match()
@@ -242,7 +249,7 @@ class Writer:
                 topic, seen = row
                 if topic.workspace != DEFAULT_WORKSPACE:
                     self.add_note(topic._replace(workspace=DEFAULT_WORKSPACE), seen)
-            else:
+            elif batch.kind == SKIP_COUNTS:
                 (cell, hour), calls = row
                 # The workspace is the one part of a count that comes from the caller.
                 if cell.workspace != DEFAULT_WORKSPACE:
@@ -262,6 +269,8 @@ class Writer:
             self._insert_once(batch, partial(self._note_inserter.insert, batch.rows))
         elif batch.kind == _OUTCOMES:
             self._store_outcomes(batch.rows)
+        elif batch.kind == _UNRECORDED:
+            store_unrecorded(self._db, batch.rows)
         elif batch.kind == _LABELS:
             store_early_labels(self._db, batch.rows)
         else:
@@ -290,5 +299,6 @@ class Writer:
         self._unmatched.add(scenarios=[row.scenario for row in rows])
 
     def _lose(self, recorded: Recorded) -> None:
-        cell = recorded.cell
-        self.skip(Cell(*cell[:4], Reason.STORE_FAILED.value, cell.provider))
+        row, cell = recorded.row, recorded.cell
+        lost = Cell(*cell[:4], Reason.STORE_FAILED.value, cell.provider)
+        self.skip(lost, row.subject, row.created_us / 1e6)

@@ -64,7 +64,9 @@ class Active:
         self, call: Call, reason: Reason, made: Evaluation | None, baseline: Any
     ) -> Decision[Any]:
         """Where nothing is recorded, only a guard's word counts."""
-        self._recorder.skip(self._records.skipped(call.workspace, Mode.ACTIVE, reason))
+        self._recorder.skip(
+            self._records.skipped(call.workspace, Mode.ACTIVE, reason), call.subject, call.at
+        )
         value = _served(made, call, baseline) if made and made.reason is Reason.GUARD else baseline
         return Decision(call.id, value, Mode.ACTIVE, reason)
 

@@ -48,6 +48,7 @@ class Refused(NamedTuple):
     workspace: str = DEFAULT_WORKSPACE
     raw: Input | None = None
     unit: object = None
+    subject: str | None = None
 
 
 class Intake:
@@ -96,6 +97,7 @@ class Intake:
 
     def take(self, bind: Binder | None, args: Any, kwargs: Any) -> Input | Refused:
         """A snapshot of the call's input. With no `bind`, `args` are `decide`'s."""
+        subject = workspace = None
         try:
             if bind is None:
                 own, evidence, subject, workspace, unit, refs, question = args
@@ -105,7 +107,7 @@ class Intake:
                 facts, size, evidence, subject, workspace, unit = bind(*args, **kwargs)
                 refs = question = None
         except USERS_ERRORS as error:
-            return self._refuse(error)
+            return self._refuse(error, _id(workspace) or DEFAULT_WORKSPACE, _id(subject))
         tenant, key, ids = DEFAULT_WORKSPACE, None, None
         context = self._chosen_context() if self._context else None
         unit = subject if unit is None else unit
@@ -113,7 +115,7 @@ class Intake:
             if workspace is not None:
                 tenant = as_id(workspace) or tenant
             if self._samples and self._random() >= self._sample_rate:
-                return Refused(Reason.SAMPLED_OUT, tenant, None, unit)
+                return Refused(Reason.SAMPLED_OUT, tenant, None, unit, _id(subject))
             if subject is not None:
                 key = as_id(subject) or None
             if refs is None and self._hooks.refs is not None:
@@ -130,17 +132,17 @@ class Intake:
             asked = question if isinstance(question, type(self._question)) else self._question
             text = evidence if isinstance(evidence, str) else ""
             raw = (facts, text, key, tenant, None, asked, context, unit)
-            return self._refuse(error, tenant)._replace(raw=raw, unit=unit)
+            return self._refuse(error, tenant, key)._replace(raw=raw, unit=unit)
 
     def raised(self, taken: Any, error: Exception) -> None:
         """In place of `finish`: counts a call whose legacy function raised, by class alone."""
         valid = type(taken) is tuple
-        workspace = taken[3] if valid else taken.workspace
+        subject, workspace = taken[2:4] if valid else (taken.subject, taken.workspace)
         if self._samples:
             left_out = not valid and taken.reason is Reason.SAMPLED_OUT
         else:
             left_out = self._random() >= self._sample_rate
-        self.lane.skip(workspace, Reason.SAMPLED_OUT if left_out else Reason.LEGACY_RAISED)
+        self.lane.skip(workspace, Reason.SAMPLED_OUT if left_out else Reason.LEGACY_RAISED, subject)
         if not left_out:
             self._note(workspace, NoteKind.LEGACY_ERROR, type(error).__name__)
 
@@ -153,7 +155,7 @@ class Intake:
             except Exception:
                 legal = None
             if legal is None:
-                taken = self._refuse(_ILLEGAL_BASELINE, taken[3])
+                taken = self._refuse(_ILLEGAL_BASELINE, taken[3], taken[2])
             elif len(lane.queue) < lane.capacity or self._wait_for_room():
                 number = self._next_number()
                 lane.queue.append((number, self._now(), legal, taken))
@@ -166,8 +168,8 @@ class Intake:
                 id_ = self._id_of(number)
                 return Decision(id_, baseline, _SHADOW, None, None, self._outcomes, taken[5])
             else:
-                taken = Refused(Reason.DROPPED, taken[3])
-        lane.skip(taken.workspace, taken.reason)
+                taken = Refused(Reason.DROPPED, taken[3], None, None, taken[2])
+        lane.skip(taken.workspace, taken.reason, taken.subject)
         return Decision(self._ids.new(), baseline, _SHADOW, taken.reason) if wanted else None
 
     def _serve(self, taken: Any, baseline: Any, _: bool) -> Steps[Any]:
@@ -179,13 +181,13 @@ class Intake:
         if serving.mode is _OFF:
             return Decision(None, baseline, _OFF)
         valid = type(taken) is tuple
-        workspace, given, unit = (taken[3], taken, taken[7]) if valid else taken[1:]
+        workspace, given, unit = (taken[3], taken, taken[7]) if valid else taken[1:4]
         if not (self._covers(serving, workspace, unit) and (self._pinned or control.is_fresh())):
             if valid and self._random() >= self._sample_rate:
-                taken = Refused(Reason.SAMPLED_OUT, workspace)
+                taken = Refused(Reason.SAMPLED_OUT, workspace, None, None, taken[2])
             return self._shadow(taken, baseline, True)
         legal = given and _legal(given[5], baseline)
-        given = given or ({}, "", None, workspace, None, self._question, None, unit)
+        given = given or ({}, "", taken.subject, workspace, None, self._question, None, unit)
         call = call_of(self._id_of(self._next_number()), self._now(), legal, given)
         if valid and legal is not None:
             return (yield from self._active.decide(call, baseline, self._outcomes))
@@ -193,7 +195,9 @@ class Intake:
             self._refuse(_ILLEGAL_BASELINE)
         return self._active.refuse(call, baseline)
 
-    def _refuse(self, error: BaseException, workspace: str = DEFAULT_WORKSPACE) -> Refused:
+    def _refuse(
+        self, error: BaseException, workspace: str = DEFAULT_WORKSPACE, subject: str | None = None
+    ) -> Refused:
         pass_on_stop(error)
         ours = isinstance(error, InvalidRequestError)
         why = str(error) if ours else f"reading it raised {type(error).__name__}"
@@ -201,7 +205,7 @@ class Intake:
             self._tell_refusal(self._name, why)
         message = "%s: a call was skipped as INVALID_REQUEST: %s"
         self._warnings.warn(("invalid", self._name, why), message, self._name, why)
-        return Refused(Reason.INVALID_REQUEST, workspace)
+        return Refused(Reason.INVALID_REQUEST, workspace, None, None, subject)
 
     def _covers(self, serving: Serving, workspace: str, unit: object) -> bool:
         if serving.mode is not _ACTIVE:
@@ -235,6 +239,14 @@ class Intake:
             if (value := variable.get(unset)) is not unset:
                 context.run(variable.set, value)
         return context
+
+
+def _id(value: object) -> str | None:
+    """Of a call that is refused in any case."""
+    try:
+        return None if value is None else as_id(value) or None
+    except InvalidRequestError:
+        return None
 
 
 def _as_evidence(evidence: object) -> str:

@@ -5,7 +5,7 @@ handover between threads. The dispatcher adds runners while calls are slow, up t
 call slots, and times out the calls that they are stuck in.
 """
 
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable
 from contextvars import Context
 from time import monotonic
@@ -121,12 +121,14 @@ class Lane:
             if begun:
                 jobs += [job for job, _ in self._in_hand.values()]
                 self._in_hand.clear()
-            for workspace, calls in Counter(job[3][3] for job in jobs).items():
-                self.skip(workspace, Reason.DROPPED, calls)
+            for _, at, _, given in jobs:
+                self.skip(given[3], Reason.DROPPED, given[2], at)
         return len(jobs)
 
-    def skip(self, workspace: str, reason: Reason, calls: int = 1) -> None:
-        self._recorder.skip(self._records.skipped(workspace, Mode.SHADOW, reason), calls)
+    def skip(
+        self, workspace: str, reason: Reason, subject: str | None, at: float | None = None
+    ) -> None:
+        self._recorder.skip(self._records.skipped(workspace, Mode.SHADOW, reason), subject, at)
 
     def _saturated(self, now: float) -> bool:
         """Whether every slot has been held, for a whole timeout, by a call that was given up."""
@@ -201,7 +203,7 @@ class Lane:
             with self._lock:
                 if self._in_hand.pop(number, None):
                     if recorded is None:
-                        self.skip(call.workspace, Reason.DROPPED)
+                        self.skip(call.workspace, Reason.DROPPED, call.subject, call.at)
                     else:
                         self._recorder.add(recorded)
 

@@ -38,7 +38,7 @@ _since = case(
     else_=func.coalesce(_given_since.scalar_subquery(), -1),
 )
 # For each new record, from when its subject's labels may be about it.
-_AWAITED = select(*record.c["scenario", "workspace", "subject"], _since.label("since_us")).where(
+_AWAITED = select(*record.c["subject", "workspace", "scenario"], _since.label("since_us")).where(
     record.c.id.between(bindparam("first"), bindparam("last")), _since >= 0
 )
 
@@ -131,13 +131,13 @@ def store_unrecorded(db: Database, calls: Sequence[UnrecordedRow]) -> None:
     with db.write() as connection:
         _UNRECORDED.insert(connection, sorted(calls))
     if db.rows(_ANY_LABEL):
-        _attach(db, _given_after((c.scenario, c.workspace, c.subject, c.created_us) for c in calls))
+        _attach(db, _given_after(calls))
 
 
 def _given_after(calls: Iterable[tuple[str, str, str, int]]) -> Iterator[ColumnElement[bool]]:
-    """The labels of each scenario, workspace and subject from that time on, and a few more."""
+    """The labels of each subject, workspace and scenario from that time on, and a few more."""
     places: dict[tuple[str, str, bool], dict[str, int]] = defaultdict(dict)
-    for scenario, workspace, subject, since_us in calls:
+    for subject, workspace, scenario, since_us in calls:
         times = places[scenario, workspace, since_us > 0]
         times[subject] = min(since_us, times.get(subject, since_us))
     for (scenario, workspace, _), times in places.items():

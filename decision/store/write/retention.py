@@ -10,7 +10,7 @@ from decision.store.db.bulk import fetch
 from decision.store.db.database import Database
 from decision.store.db.statements import chunks, lock_scenarios
 from decision.store.read.counts import matching_cells
-from decision.store.tables import outcome, record
+from decision.store.tables import outcome, record, unrecorded
 from decision.store.write.counts import Adjustments
 from decision.store.write.outcomes import uncounted
 
@@ -28,6 +28,7 @@ def purge(db: Database, scenario: str, *, now_us: int, batch_size: int) -> Itera
     [days] = db.column(select(func.max(declared.days)).where(lately))
     if days is None:
         return
+    yield from _forget_unrecorded(db, scenario, now_us - days * DAY_US, batch_size)
     running = select(versions.version).where(
         versions.scenario == scenario, versions.seen_us >= now_us - _WEEK_US
     )
@@ -62,6 +63,18 @@ def tidy(db: Database, *, now_us: int) -> None:
         connection.execute(delete(tables.batch).where(tables.batch.c.written_us < old))
         for ids in chunks(connection.scalars(orphans).all()):
             connection.execute(delete(outcome).where(outcome.c.record_id.in_(ids)))
+
+
+def _forget_unrecorded(db: Database, scenario: str, before_us: int, most: int) -> Iterator[int]:
+    """Yields 0 after each batch, since they are no records."""
+    time, own = unrecorded.c.created_us, unrecorded.c.scenario == scenario
+    start_us = 0
+    oldest = select(time).where(own, time < before_us).order_by(time).limit(most)
+    while times := db.column(oldest.where(time >= start_us)):
+        with db.write() as connection:
+            connection.execute(delete(unrecorded).where(own, time.between(times[0], times[-1])))
+        start_us = times[-1]
+        yield 0
 
 
 def _remove(db: Database, scenario: str, candidates: list[str]) -> int:

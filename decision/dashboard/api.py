@@ -55,16 +55,20 @@ def list_records(request: PageRequest[RecordsQuery]) -> Response:
 
 
 def waiting_change(request: PageRequest[ReviewQuery]) -> Response:
-    return json(review.next_change(request, request.query.after, draw=False))
+    return json(review.next_change(request, draw=False))
 
 
 def drawn_change(request: PageRequest[ReviewQuery]) -> Response:
-    return json(review.next_change(request, request.query.after, draw=True))
+    return json(review.next_change(request, draw=True))
 
 
 def label(request: PageRequest[Section]) -> Response:
     given = read(Label, request.body)
-    return json({"id": given.id, "label": review.give_label(request, given.id, str(given.label))})
+    replaces = None
+    if "replaces" in given.model_fields_set:
+        replaces = "" if given.replaces is None else str(given.replaces)
+    code, conflict = review.give_label(request, given.id, str(given.label), replaces)
+    return json({"id": given.id, "label": code, "conflict": conflict})
 
 
 def change(request: PageRequest[Section]) -> Response:

@@ -1,6 +1,7 @@
 """The ASGI application: its routes, and the way from a request to a handler and back."""
 
 import os
+import secrets
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -22,6 +23,7 @@ from decision.dashboard.errors import error_response, links_of
 from decision.dashboard.outage import Outage
 from decision.dashboard.render import assets
 from decision.dashboard.request import PageRequest
+from decision.dashboard.responses import set_cookie
 from decision.dashboard.security import SecurityMiddleware
 from decision.dashboard.sessions import Token
 from decision.store.db.database import Database
@@ -31,6 +33,8 @@ if TYPE_CHECKING:
 
 Handler = Callable[[PageRequest[Any]], Response]
 
+_BROWSER = "decision_browser"
+_YEAR_S = 365 * 86_400
 _ONE = "/scenarios/{scenario}"
 _ROUTES: list[tuple[str, str, type[Section], Handler]] = [
     ("GET", "/", inputs.OverviewQuery, pages.overview),
@@ -127,6 +131,8 @@ class _Site:
             if not isinstance(viewer, Viewer):
                 return viewer
             links = links_of(request)
+            is_api, browser = links.path.startswith("/api/"), request.cookies.get(_BROWSER, "")
+            is_new = not browser and not is_api and request.method == "POST"
             asked = PageRequest(
                 db=self.store(),
                 clock=self.clock,
@@ -135,7 +141,8 @@ class _Site:
                 path=request.path_params,
                 query=inputs.read(query, inputs.query_fields(request)),
                 body=await inputs.body_fields(request),
-                is_api=links.path.startswith("/api/"),
+                is_api=is_api,
+                browser=secrets.token_hex(16) if is_new else browser,
                 signed_in=isinstance(self.authorize, Token),
             )
             if request.method == "POST":
@@ -149,6 +156,8 @@ class _Site:
             # The form for a kill of the fleet reads nothing, so it says nothing of the store.
             if "action" not in request.path_params:
                 self.outage.end()
+            if is_new:
+                set_cookie(response, request, links.plain(""), _BROWSER, asked.browser, _YEAR_S)
             return response
 
         return respond

@@ -1,7 +1,7 @@
 """What a request may say, in its query and in its body. Anything else is refused by name."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 from urllib.parse import parse_qsl
 
 from pydantic import AfterValidator, BeforeValidator, Field
@@ -96,9 +96,14 @@ class ReviewQuery(ScenarioQuery):
     after: Annotated[int, Field(gt=-(2**31), lt=2**62)] = 0
     """The queue's cursor, which moves past the changes that were skipped."""
     last: Name | None = None
-    """The record just labelled, for a correction."""
+    """The record just labelled."""
+    again: Name | None = None
+    """A record to answer again, still without seeing anyone else's answer."""
     correct: Name | None = None
-    empty: bool = False
+    """A record whose label, or whose conflict, is shown and replaced."""
+    settling: bool = False
+    done: Literal["stopped", "enough", "empty"] | None = None
+    """Why no other change was drawn."""
 
 
 class AuditQuery(Section):
@@ -136,6 +141,8 @@ class Rollout(Change):
 class Label(Section):
     id: Name
     label: Name | bool | float
+    replaces: Name | bool | float | None = None
+    """The label that is corrected. `null` says that there is none, as in a conflict."""
 
 
 class ReviewStep(Section):
@@ -144,10 +151,11 @@ class ReviewStep(Section):
     id: Name | None = None
     label: Name | None = None
     other: Name | None = None
+    side: Annotated[int, Field(ge=1, le=2)] | None = None
+    """The first or the second answer, where the page does not hold them exactly."""
+    replaces: Name | None = None
     skip: Annotated[int, Field(gt=-(2**31), lt=2**62)] | None = None
     stop: bool = False
-    verdict: Verdict | None = None
-    """The one on the page, so that a label which settles it draws no more."""
 
 
 def read(model: type[S], fields: Mapping[str, Any]) -> S:

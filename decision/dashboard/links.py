@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from urllib.parse import quote, urlencode
 
 PICKERS = ("workspace", "since", "until")
+_PLACE_IN_REVIEW = ("after", "last", "again", "correct", "settling", "done")
 
 
 def slug(name: str) -> str:
@@ -43,7 +44,7 @@ class Links:
 
     def others(self, *names: str) -> dict[str, object]:
         """The parameters that a form which sets `names` must carry along."""
-        left_out = {*names, "older", "newer", "after", "last", "correct", "empty"}
+        left_out = {*names, "older", "newer", *_PLACE_IN_REVIEW}
         return {name: value for name, value in self.query.items() if name not in left_out}
 
     def plain(self, path: str) -> str:

@@ -19,6 +19,7 @@ from decision.evidence.export import COLUMNS, export_row
 from decision.evidence.scope import scope_of
 from decision.store import catalog
 from decision.store.read.records import Position, RecordFilter, count_records, iter_records
+from decision.store.read.reviews import label_authors
 from decision.store.tallies import Result, result_of
 from decision.tabular.table import encode_table
 
@@ -43,6 +44,8 @@ class Shown(NamedTuple):
     effective: str
     label: str | None
     result: Result | None
+    author: str | None
+    """Who gave the label. `None` is the host's own code."""
 
 
 def read_page(request: PageRequest[RecordsQuery]) -> Page:
@@ -101,6 +104,8 @@ def export(request: PageRequest[ExportQuery]) -> Response:
 
 def shown(request: PageRequest[RecordsQuery], records: list[Record]) -> Iterator[Shown]:
     versions = {one.version: one for one in catalog.declarations(request.db, request.scenario)}
+    labelled = [record.id for record in records if record.label is not None]
+    authors = label_authors(request.db, request.scenario, labelled)
     for record in records:
         question = versions[record.version].question
         baseline, effective = question.encode(record.baseline), question.encode(record.effective)
@@ -109,7 +114,7 @@ def shown(request: PageRequest[RecordsQuery], records: list[Record]) -> Iterator
             for answer in (record.proposed, record.label)
         )
         result = None if label is None else result_of(question, baseline, effective, label)
-        yield Shown(record, baseline, proposed, effective, label, result)
+        yield Shown(record, baseline, proposed, effective, label, result, authors.get(record.id))
 
 
 def _filter(request: PageRequest[RecordsQuery]) -> RecordFilter:

@@ -40,6 +40,8 @@ class PageRequest(Generic[Q]):
     body: dict[str, Any]
     is_api: bool
     signed_in: bool
+    browser: str
+    """Tells apart two people who come in under one name. Empty for a program."""
 
     @cached_property
     def workspace(self) -> str | None:

@@ -11,6 +11,7 @@ from decision.core.errors import StoreError
 from decision.dashboard.render import render
 from decision.dashboard.request import PageRequest
 from decision.rollout.commands import RolloutRefusedError
+from decision.store.write.reviews import LabelChangedError
 
 
 def html(template: str, status_code: int = 200, /, **context: Any) -> Response:
@@ -45,6 +46,6 @@ def json(result: object) -> Response:
 def status_of(error: Exception) -> int:
     if isinstance(error, HTTPException):
         return error.status_code
-    if isinstance(error, RolloutRefusedError):
+    if isinstance(error, RolloutRefusedError | LabelChangedError):
         return 409
     return 503 if isinstance(error, StoreError) else 400

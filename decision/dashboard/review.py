@@ -1,68 +1,93 @@
 """The blind review. A draw changes the evidence, so only a POST makes one, and one at a time."""
 
-from typing import Any
+from hashlib import blake2b
+from typing import Any, NamedTuple
 
 from starlette.exceptions import HTTPException
 from starlette.responses import RedirectResponse, Response
 
 from decision.core.errors import InputError
-from decision.core.record import Record
+from decision.dashboard.answers import Answers
 from decision.dashboard.inputs import ReviewQuery, ReviewStep, read
 from decision.dashboard.request import PageRequest
-from decision.dashboard.responses import page_for
+from decision.dashboard.responses import page_for, status_of
+from decision.evidence.agreement import reviewers_of
 from decision.evidence.model import Verdict
-from decision.evidence.review import Review, next_review
+from decision.evidence.review import Review
+from decision.evidence.reviewers import Lease, ReviewQueue, give_answer
 from decision.store import catalog
+from decision.store.read import reviews
 from decision.store.read.records import RecordFilter, iter_records
-from decision.store.rows import LabelRow
-from decision.store.write.labels import store_labels
+from decision.store.write.reviews import LabelChangedError, Reviewer, correct
+
+_CONFLICTS_SHOWN = 10
 
 
-def next_change(request: PageRequest[ReviewQuery], after: int, *, draw: bool) -> Review | None:
-    return next_review(
-        request.db,
-        request.declared,
-        workspace=request.workspace,
-        after=after,
-        draw=draw,
-        # Whether a draw is possible would tell a limited viewer of the other workspaces.
-        in_order=not request.viewer.sees_fleet,
-        who=request.viewer.who,
-        clock=request.clock,
+class Opinions(NamedTuple):
+    """What the reviewers of one record answered: each one's name, and the code."""
+
+    answers: Answers
+    given: list[tuple[str, str]]
+
+
+def next_change(request: PageRequest[ReviewQuery], *, draw: bool) -> Review | None:
+    """The change that this reviewer holds."""
+    after = request.query.after
+    lease = _take(request, after) if draw else _queue(request).held(after)
+    if lease is None:
+        return None
+    answers = _answers(request, lease.id)
+    record = answers.record
+    return Review(
+        id=record.id,
+        workspace=record.workspace,
+        subject=record.subject,
+        refs=dict(record.refs),
+        created_at=record.created_at,
+        answers=answers.sides,
+        sampled=reviews.was_drawn(request.db, record.id),
+        cursor=lease.cursor,
     )
 
 
-def give_label(request: PageRequest[Any], id_: str, text: str) -> str:
-    """Stores the label, and returns its code. The store remembers whether the record was drawn."""
-    record = _record(request, id_)
-    question = catalog.current(request.db, request.scenario, record.version).question
-    code = text
-    # A call may have brought options of its own, which the declared question does not know.
-    if text not in map(question.encode, (record.baseline, record.effective)):
-        try:
-            code = question.encode(question.parse(text))
-        except InputError as error:
-            raise InputError(f"label: {error}") from None
-    who, now_us = request.viewer.who, request.clock.micros()
-    row = LabelRow(request.scenario, record.workspace, None, record.id, code, False, who, now_us)
-    store_labels(request.db, [row])
-    return code
+def give_label(
+    request: PageRequest[Any], id_: str, text: str, replaces: str | None
+) -> tuple[str, bool]:
+    """The label's code, and whether it is in conflict with another person's.
+
+    `replaces` makes it a correction: it is the label that its author saw, or `""` for none.
+    """
+    answers, by = _answers(request, id_), _reviewer(request)
+    code, record = answers.code_of(text), answers.record
+    if replaces is None:
+        return code, not give_answer(request.db, record, answers.question, by, code, request.clock)
+    standing = None if record.label is None else answers.question.encode(record.label)
+    seen = replaces if replaces == standing else answers.code_of(replaces) if replaces else None
+    correct(request.db, record.scenario, id_, by, code, seen=seen, now_us=request.clock.micros())
+    return code, False
 
 
-def page(request: PageRequest[ReviewQuery], error: str | None = None) -> Response:
-    query, change = request.query, None
-    if query.correct:
-        change = _again(request, _record(request, query.correct))
-    elif not request.viewer.read_only:
-        change = next_change(request, query.after, draw=False)
-    last = _record(request, query.last) if query.last else None
+def page(request: PageRequest[ReviewQuery], error: Exception | None = None) -> Response:
+    query, queue = request.query, _queue(request)
+    lease = None if query.correct or query.again or query.done else queue.held(query.after)
+    shown = query.correct or query.again or (lease and lease.id)
+    conflicts = reviews.conflicts(request.db, queue.scope)[:_CONFLICTS_SHOWN]
+    last = _opinions(request, query.last, own=True) if query.last else None
     return page_for(
         request,
         "review.html",
-        400 if error else 200,
-        change=change,
-        judged=request.judgment(),
-        last=last if last and last.label is not None else None,
+        status_of(error) if error else 200,
+        change=_answers(request, shown) if shown else None,
+        lease=lease,
+        opinions=_opinions(request, query.correct).given if query.correct else [],
+        author=query.correct
+        and reviews.label_authors(request.db, request.scenario, [query.correct]).get(query.correct),
+        # The counts alone: a verdict, a gain or a forecast would move with each label's side.
+        evidence=request.judgment().evidence,
+        reviewers=reviewers_of(request.db, request.declared, request.workspace),
+        second_reviews=reviews.awaiting_second(request.db, queue.scope, queue.reviewer.who),
+        conflicts=[_opinions(request, id_) for id_ in conflicts],
+        last=last if last and last.given else None,
         error=error,
     )
 
@@ -71,36 +96,70 @@ def step(request: PageRequest[ReviewQuery]) -> Response:
     """Takes a label or a skip, and draws the next change unless one is waiting."""
     form, query = read(ReviewStep, request.body), request.query
     after = query.after if form.skip is None else form.skip
-    last, draw = None, not (form.stop or query.correct)
+    last, done = None, "stopped" if form.stop else None
     if form.id and form.skip is None:
+        undecided = _is_undecided(request)
         try:
-            give_label(request, form.id, form.label or form.other or "")
-        except InputError as error:
-            return page(request, str(error))
-        last, verdict = form.id, request.judgment().verdict
-        # One more draw, left unanswered, could undo the verdict that was just reached.
-        draw &= verdict in (form.verdict, Verdict.INSUFFICIENT)
-    empty = draw and next_change(request, after, draw=True) is None
-    place = {"after": after or None, "last": last, "empty": empty or None}
+            replaces = (form.replaces or "") if query.correct else None
+            give_label(request, form.id, _chosen(request, form.id, form), replaces)
+        except (InputError, LabelChangedError) as error:
+            return page(request, error)
+        if query.correct:
+            return _after_a_correction(request, form.id)
+        last = form.id
+        if undecided and not query.again and not _is_undecided(request):
+            done = "enough"
+    if done or query.again:
+        _queue(request).skip(after)
+    elif _take(request, after) is None:
+        done = "empty"
+    place = {"after": after or None, "last": last, "done": done}
     return RedirectResponse(request.links.scenario(request.scenario, "review", **place), 303)
 
 
-def _record(request: PageRequest[Any], id_: str) -> Record:
+def _after_a_correction(request: PageRequest[ReviewQuery], id_: str) -> Response:
+    links, name = request.links, request.scenario
+    if request.query.settling:
+        return RedirectResponse(links.scenario(name, "review"), 303)
+    record = {"id": id_, "since": "1970-01-01", "until": None}
+    return RedirectResponse(links.scenario(name, "records", **record), 303)
+
+
+def _chosen(request: PageRequest[Any], id_: str, form: ReviewStep) -> str:
+    if form.side is None:
+        return form.label or form.other or ""
+    return _answers(request, id_).sides[-1 if form.side == 2 else 0]
+
+
+def _is_undecided(request: PageRequest[Any]) -> bool:
+    return request.judgment().verdict is Verdict.INSUFFICIENT
+
+
+def _take(request: PageRequest[Any], after: int) -> Lease | None:
+    queue = _queue(request)
+    queue.skip(after)
+    return queue.take(after)
+
+
+def _queue(request: PageRequest[Any]) -> ReviewQueue:
+    by = _reviewer(request)
+    return ReviewQueue(request.db, request.declared, request.workspace, by, request.clock)
+
+
+def _reviewer(request: PageRequest[Any]) -> Reviewer:
+    who = request.viewer.who
+    return Reviewer(who, blake2b(f"{request.browser}\0{who}".encode(), digest_size=16).hexdigest())
+
+
+def _answers(request: PageRequest[Any], id_: str) -> Answers:
     which = RecordFilter(scenario=request.scenario, workspace=request.viewer.allowed, id=id_)
     for record in iter_records(request.db, which):
-        return record
+        question = catalog.current(request.db, request.scenario, record.version).question
+        return Answers(record, question, reviews.own_options(request.db, id_))
     raise HTTPException(404, f"There is no record {id_!r}.")
 
 
-def _again(request: PageRequest[ReviewQuery], record: Record) -> Review:
-    question = catalog.current(request.db, request.scenario, record.version).question
-    return Review(
-        id=record.id,
-        workspace=record.workspace,
-        subject=record.subject,
-        refs=dict(record.refs),
-        created_at=record.created_at,
-        answers=sorted({question.encode(record.baseline), question.encode(record.effective)}),
-        sampled=False,
-        cursor=request.query.after,
-    )
+def _opinions(request: PageRequest[Any], id_: str, *, own: bool = False) -> Opinions:
+    answers, seat = _answers(request, id_), _reviewer(request).seat
+    turns = [one for one in reviews.answers(request.db, id_) if not own or one.seat == seat]
+    return Opinions(answers, [(one.who, one.value) for one in turns])

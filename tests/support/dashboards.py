@@ -44,6 +44,9 @@ def crawl(client, start="/", most=400):
             response = seen[address] = client.get(address)
             assert len(seen) <= most
             links = [link.get("href", "") for link in elements(response, "a")]
+            links = [link for link in links if "correct=" not in link] + [
+                link for link in links if "correct=" in link
+            ][:1]
             # Each time range would double the pages and show nothing new.
             waiting += [f"http://localhost{a}" for a in links if a[:1] == "/" and "since" not in a]
     return seen

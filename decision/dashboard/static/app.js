@@ -118,6 +118,13 @@ addEventListener("keydown", (event) => {
     document.querySelector(".menu[open]")?.removeAttribute("open");
     if (event.target.matches("input[data-key]")) event.target.blur();
   }
+  if (event.key === "Enter" && !event.isComposing && event.target.matches("[data-search=listed]")) {
+    const left = document.querySelectorAll(".options button:not([hidden])");
+    if (left.length === 1) {
+      event.preventDefault();
+      left[0].click();
+    }
+  }
   const typing = event.target.closest("dialog, select, textarea, input:not([type=checkbox])");
   // A key that is held down must not label one change after another.
   if (typing || event.repeat || event.ctrlKey || event.metaKey || event.altKey) return;
@@ -126,6 +133,15 @@ addEventListener("keydown", (event) => {
   event.preventDefault();
   if (target.matches("input:not([type=checkbox])")) target.focus();
   else target.click();
+});
+
+// Each word must be in an option's code or description. Enter takes the only one that is left.
+addEventListener("input", ({ target }) => {
+  if (!target.matches("[data-search]")) return;
+  const words = target.value.toLowerCase().split(/[\s_]+/);
+  for (const option of document.querySelectorAll(".options button")) {
+    option.hidden = !words.every((word) => option.textContent.toLowerCase().includes(word));
+  }
 });
 
 addEventListener("change", (event) => {

@@ -1,0 +1,74 @@
+"""A record's answers as a reviewer sees them, with nothing that tells which side gave which."""
+
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import cached_property
+from math import ceil, log10
+from typing import Any
+
+from decision.core.errors import InputError
+from decision.core.questions import Choice, Question, Score
+from decision.core.record import Record
+
+
+@dataclass(frozen=True)
+class Answers:
+    """`question` is that of the record's own version."""
+
+    record: Record
+    question: Question[Any]
+    own_options: list[str] | None
+    """The codes that its call brought, if it brought any."""
+
+    @cached_property
+    def sides(self) -> list[str]:
+        """The codes of the baseline and the effective value, in an order that tells nothing."""
+        codes = {self.question.encode(self.record.baseline), self.question.encode(self.record.effective)}
+        return sorted(codes, key=float if isinstance(self.question, Score) else str)
+
+    @cached_property
+    def options(self) -> dict[str, str]:
+        """A Choice's codes, with the descriptions that are known."""
+        if not isinstance(self.question, Choice):
+            return {}
+        declared = self.question.options
+        return {code: declared.get(code, "") for code in self.own_options or declared}
+
+    @property
+    def others(self) -> dict[str, str]:
+        if self.question.kind == "boolean":
+            return dict.fromkeys(sorted({"true", "false"}.difference(self.sides)), "")
+        return {code: text for code, text in self.options.items() if code not in self.sides}
+
+    @property
+    def takes_any_code(self) -> bool:
+        """An open question does, and so does a call whose own options 0.1.0 did not store."""
+        question = self.question
+        if not isinstance(question, Choice):
+            return False
+        return question.open or not set(self.sides) <= set(self.options)
+
+    def shown(self, code: str) -> str:
+        """Two scores get the same few decimals, or the model's would be known by its tail."""
+        if not isinstance(self.question, Score) or code not in self.sides:
+            return code
+        scores = [Decimal(side) for side in self.sides]
+        fewest = min(-int(score.normalize().as_tuple().exponent) for score in scores)
+        # Between a tenth of the range and a ten-thousandth, or as many as tell the two apart.
+        tenth = ceil(-log10((self.question.high - self.question.low) / 10) - 1e-9)
+        decimals = max(0, tenth, min(fewest, max(2, tenth + 3)))
+        while len({round(float(score), decimals) for score in scores}) < len(set(map(float, scores))):
+            decimals += 1
+        return f"{float(code):z.{decimals}f}"
+
+    def code_of(self, text: str) -> str:
+        """The code of a label that is legal for this record. Raises `InputError`."""
+        if text in self.sides:
+            return text
+        question = self.question
+        if isinstance(question, Choice):
+            question = Choice(question.prompt, list(self.options), open=self.takes_any_code)
+        try:
+            return question.encode(question.parse(text))
+        except InputError as error:
+            raise InputError(f"label: {error}") from None

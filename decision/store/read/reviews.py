@@ -1,0 +1,104 @@
+"""Reads who holds which change for review, what they answered, and who gave each label."""
+
+import json
+from collections.abc import Sequence
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+from sqlalchemy import ColumnElement, func, select
+
+from decision.store.db.database import Database
+from decision.store.db.statements import chunks, unindexed
+from decision.store.tables import label, record, review
+
+
+class Awaits(StrEnum):
+    SECOND = "second"
+    """A second reviewer's answer."""
+    SETTLING = "settling"
+    """A label, since two reviewers differed. It has none until then."""
+
+
+class Queue(NamedTuple):
+    """The changes of one version, in one workspace or in all."""
+
+    scenario: str
+    version: str
+    workspace: str | None
+
+    @property
+    def turns(self) -> ColumnElement[bool]:
+        own = (review.c.scenario == self.scenario) & (review.c.version == self.version)
+        return own if self.workspace is None else own & (review.c.workspace == self.workspace)
+
+
+_IDS = select(review.c.record_id)
+_WITH_RECORD = _IDS.join(record, record.c.id == review.c.record_id)
+_IN_CONFLICT = (review.c.awaits == Awaits.SETTLING.value) & record.c.label.is_(None)
+
+
+def held(db: Database, queue: Queue, seat: str, now_us: int, after_us: int) -> Any:
+    """The `record_id` and `taken_us` of the seat's open turn, if it began after that time."""
+    query = _IDS.add_columns(review.c.taken_us).where(
+        queue.turns, review.c.until_us > now_us, review.c.seat == seat, review.c.taken_us > after_us
+    )
+    return next(iter(db.rows(query.order_by(review.c.taken_us).limit(1))), None)
+
+
+def passed_over(db: Database, queue: Queue, seat: str, now_us: int, after_us: int) -> set[str]:
+    """Records that someone holds, that are in conflict, or that the seat has just skipped."""
+    found = db.column(_IDS.where(queue.turns, review.c.until_us > now_us))
+    if after_us:
+        skipped = (review.c.seat == seat) & review.c.value.is_(None)
+        found += db.column(_IDS.where(queue.turns, skipped, review.c.taken_us <= after_us))
+    return {*found, *conflicts(db, queue)}
+
+
+def awaiting_second(db: Database, queue: Queue, who: str) -> list[str]:
+    """Those that another person labelled, oldest first."""
+    query = _WITH_RECORD.where(
+        queue.turns,
+        review.c.awaits == Awaits.SECOND.value,
+        review.c.who != who,
+        record.c.label.is_not(None),
+    )
+    return db.column(query.order_by(review.c.taken_us))
+
+
+def conflicts(db: Database, queue: Queue) -> list[str]:
+    """Oldest first. A label from anywhere settles one."""
+    return db.column(_WITH_RECORD.where(queue.turns, _IN_CONFLICT).order_by(review.c.taken_us))
+
+
+def agreement(db: Database, queue: Queue) -> dict[bool, int]:
+    """How many second answers agreed with the first, and how many did not."""
+    query = select(review.c.agreed, func.count()).where(queue.turns, review.c.agreed.is_not(None))
+    return {bool(agreed): n for agreed, n in db.rows(query.group_by(review.c.agreed))}
+
+
+def answers(db: Database, id_: str) -> Sequence[Any]:
+    """The turns with this record that were answered, oldest first."""
+    query = select(review).where(review.c.record_id == id_, review.c.value.is_not(None))
+    return db.rows(query.order_by(review.c.taken_us))
+
+
+def was_drawn(db: Database, id_: str) -> bool:
+    return any(db.column(select(record.c.sampled).where(record.c.id == id_)))
+
+
+def own_options(db: Database, id_: str) -> list[str] | None:
+    """The codes of the options that this record's call brought, if it brought any."""
+    stored = db.column(select(record.c.options).where(record.c.id == id_))
+    return json.loads(stored[0]) if any(stored) else None
+
+
+def label_authors(db: Database, scenario: str, ids: Sequence[str]) -> dict[str, str | None]:
+    """Who gave each record its latest label. `None` is the host's own code."""
+    query = select(label.c.record_id, label.c.who).where(
+        label.c.value.is_not(None), unindexed(label.c.scenario) == scenario
+    )
+    return {
+        row.record_id: row.who
+        for part in chunks(ids)
+        for row in db.rows(query.where(label.c.record_id.in_(part)).order_by(label.c.id))
+    }

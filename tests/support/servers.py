@@ -72,3 +72,72 @@ def mysql():
         command += ["--innodb-redo-log-capacity=16M", "--innodb-flush-log-at-trx-commit=2"]
         with running([*command, "--performance-schema=OFF"], Path(folder, "log"), port=port):
             yield make_url(f"mysql+pymysql://root@127.0.0.1:{port}/mysql")
+
+
+class _Postgres:
+    def __init__(self, folder):
+        self._data, self._port = Path(folder, "data"), free_port()
+        self.url = f"postgresql://postgres@127.0.0.1:{self._port}/postgres"
+        self._run("initdb", "--no-sync", "--auth=trust", "--username=postgres", "--encoding=UTF8")
+
+    def start(self):
+        options = f"-p {self._port} -h 127.0.0.1 -k '' -c fsync=off"
+        self._run("pg_ctl", "start", "--log", self._data / "log", "--options", options)
+
+    def stop(self, check=True):
+        self._run("pg_ctl", "stop", "--mode=fast", check=check)
+
+    @contextmanager
+    def frozen(self):
+        """It keeps its connections, and answers none."""
+        main = (self._data / "postmaster.pid").read_text().split()[0]
+        os.kill(int(main), signal.SIGSTOP)
+        children = Path(f"/proc/{main}/task/{main}/children").read_text().split()
+        try:
+            for pid in children:
+                os.kill(int(pid), signal.SIGSTOP)
+            yield
+        finally:
+            for pid in [*children, main]:
+                os.kill(int(pid), signal.SIGCONT)
+
+    def _run(self, name, *arguments, check=True):
+        # Debian keeps these off the path.
+        found = max(Path("/usr/lib/postgresql").glob(f"*/bin/{name}"), default=None)
+        command = [found or program(name), "--pgdata", self._data, *arguments]
+        user = "nobody" if os.geteuid() == 0 else None
+        subprocess.run(command, check=check, user=user, cwd="/", stdout=subprocess.DEVNULL)
+
+
+@contextmanager
+def postgres():
+    """A PostgreSQL that the test may stop and start."""
+    with tempfile.TemporaryDirectory() as folder:
+        os.chmod(folder, 0o777)
+        server = _Postgres(folder)
+        server.start()
+        try:
+            yield server
+        finally:
+            server.stop(check=False)
+
+
+@contextmanager
+def tls_proxy(url):
+    """The https address of an nginx in front of `url`. It passes on the Host header alone."""
+    port = free_port()
+    with tempfile.TemporaryDirectory() as folder:
+        certificate = ["req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=localhost"]
+        certificate += ["-keyout", "key.pem", "-out", "cert.pem"]
+        subprocess.run([program("openssl"), *certificate], cwd=folder, check=True, capture_output=True)
+        kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+        Path(folder, "nginx.conf").write_text(
+            "daemon off; master_process off; pid nginx.pid; events {} http { access_log off; "
+            + "".join(f"{kind}_temp_path {kind}; " for kind in kinds)
+            + f"server {{ listen 127.0.0.1:{port} ssl; ssl_certificate cert.pem; "
+            "ssl_certificate_key key.pem; "
+            f"location / {{ proxy_pass {url}; proxy_set_header Host $http_host; }} }} }}"
+        )
+        command = [program("nginx"), "-p", folder, "-c", "nginx.conf", "-e", "stderr"]
+        with running(command, Path(folder, "log"), port=port):
+            yield f"https://127.0.0.1:{port}"

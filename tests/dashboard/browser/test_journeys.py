@@ -6,7 +6,8 @@ from urllib.parse import quote
 import pytest
 
 from decision.rollout.audit import trail
-from tests.support.dashboards import TOKEN, awkward_layer, chromium, served
+from tests.support.browsing import answer, confirm, follow, open_dialog, press, watched
+from tests.support.dashboards import TOKEN, awkward_layer, served
 from tests.support.needs import eventually
 from tests.support.trials import NAME
 
@@ -25,35 +26,6 @@ for line in sys.stdin:
     layer.flush()
     print(sum(call.value == "tech" for call in calls), flush=True)
 """
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as running:
-        yield running
-
-
-@contextmanager
-def watched(browser, origin, **options):
-    """A page that must log no error and ask no other host."""
-    page, faults = browser.new_page(**options), []
-    page.set_default_timeout(60_000)
-    page.on("console", lambda line: line.type in ("error", "warning") and faults.append(line.text))
-    page.on("pageerror", faults.append)
-    page.on("request", lambda r: r.url.startswith((origin, "data:")) or faults.append(r.url))
-    yield page
-    page.close()
-    assert faults == []
-
-
-def press(page, key):
-    with page.expect_navigation():
-        page.keyboard.press(key)
-
-
-def confirm(page, reason):
-    page.locator("dialog[open]").get_by_label("Reason").fill(reason)
-    press(page, "Enter")
 
 
 def test_from_a_disagreement_to_a_rollout_and_back(browser, make_layer):
@@ -81,20 +53,20 @@ def test_from_a_disagreement_to_a_rollout_and_back(browser, make_layer):
             page.get_by_role("link", name="Review").click()
         press(page, "d")
         labels = 0
-        while page.get_by_label("Progress").locator(".pill").inner_text() == "INSUFFICIENT":
-            press(page, page.locator("button[value=tech]").get_attribute("data-key"))
+        while page.locator(".answers").count():
+            answer(page, "tech")
             labels += 1
-        assert page.get_by_label("Progress").locator(".pill").inner_text() == "PASS"
-        assert 3 < labels < 50
+        assert "enough for a verdict" in page.content() and 3 < labels < 50
 
-        page.get_by_role("link", name="Roll out").click()
+        follow(page, "See the evidence")
+        open_dialog(page, "Roll out")
         page.get_by_role("button", name="10%").click()
         confirm(page, "it passed")
         workers = page.locator(".workers li", has_text=f":{worker.pid}")
         workers.filter(has_text="obeyed").get_by_text("ACTIVE 10%").wait_for()
         assert 5 < changes_served() < 45
 
-        page.get_by_role("link", name="Roll back").first.click()
+        open_dialog(page, "Roll back")
         confirm(page, "a drill")
         workers.filter(has_text="obeyed").get_by_text("SHADOW").wait_for()
         assert changes_served() == 0

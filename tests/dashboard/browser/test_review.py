@@ -1,0 +1,166 @@
+"""Review is blind, and for many at once."""
+
+import re
+
+import pytest
+
+from decision import Choice, Score
+from decision.evidence import reviewers
+from tests.support.browsing import PAGE, REVIEW, answer, follow, press, sign_in, subject, text
+from tests.support.dashboards import TOKEN
+from tests.support.trials import NAME, Desk
+
+
+@pytest.fixture
+def reviewer(visit, monkeypatch):
+    monkeypatch.setenv("DECISION_DASHBOARD_TOKEN", TOKEN)
+
+    def signed_in(desk, name):
+        page = visit(desk.db, REVIEW)
+        sign_in(page, name, TOKEN)
+        return page
+
+    return signed_in
+
+
+@pytest.fixture
+def changes(desk):
+    desk.send(30, "tech")
+    desk.flush()
+
+
+def labels(desk):
+    return [record.label for record in desk.layer.records(NAME) if record.label is not None]
+
+
+def test_two_browsers_under_one_name_get_changes_of_their_own(visit, desk, changes):
+    pages, seen = [visit(desk.db, REVIEW) for _ in range(2)], []
+    for page in pages:
+        press(page, "d")
+    for page in pages * 2:
+        seen.append(subject(page))
+        answer(page, "tech")
+    assert len(set(seen)) == len(labels(desk)) == 4
+
+
+def test_a_second_reviewer_differs_and_a_lead_settles_it(reviewer, desk, changes, monkeypatch):
+    monkeypatch.setattr(reviewers, "_SECOND_REVIEW_EVERY", 1)
+    ada, bo = reviewer(desk, "ada"), reviewer(desk, "bo")
+    press(ada, "d")
+    first = subject(ada)
+    ada.keyboard.press("x")
+    answer(ada, "tech")
+    press(bo, "d")
+    assert subject(bo) == first and "ada" not in text(bo)
+    answer(bo, "billing")
+    assert labels(desk) == []
+    ada.reload()
+    assert "ada (token) said tech; bo (token) said billing" in text(ada, ".conflicts")
+    assert "agreed on 0 of 1" in text(ada)
+    follow(ada, "Settle")
+    answer(ada, "billing")
+    assert labels(desk) == ["billing"] and "to settle" not in text(ada)
+
+
+def test_two_quick_presses_give_one_label(visit, desk, changes):
+    page = visit(desk.db, REVIEW)
+    press(page, "d")
+    # However busy the machine, the second press comes just as the next change is shown.
+    page.add_init_script(
+        "addEventListener('DOMContentLoaded', () => document.body.dispatchEvent("
+        "new KeyboardEvent('keydown', {key: '1', bubbles: true})))"
+    )
+    press(page, "1")
+    page.locator("[data-ready]").wait_for()
+    assert len(labels(desk)) == 1
+
+
+def test_the_page_moves_alike_whichever_side_a_label_is_for(visit, make_layer, tmp_path):
+    seen = set()
+    for side in ("billing", "tech"):
+        desk = Desk(make_layer, database_url=f"sqlite:///{tmp_path}/{side}.db")
+        desk.send(200, "tech")
+        desk.wins(22, sampled=True)
+        desk.losses(20, sampled=True)
+        desk.flush()
+        page = visit(desk.db, REVIEW)
+        press(page, "d")
+        answer(page, side)
+        page.evaluate("document.querySelectorAll('.subject, .subject + p, .last').forEach(e => e.remove())")
+        seen.add(re.sub(r'name="(id|skip)" value="\w+"', "", page.locator("main").inner_html()))
+    assert len(seen) == 1
+
+
+def test_a_scores_tail_does_not_give_the_model_away(visit, make_layer):
+    desk = Desk(make_layer, question=Score("Risk?", 0, 100))
+    desk.send(1, 37.283911, baseline=60)
+    desk.flush()
+    page = visit(desk.db, REVIEW)
+    press(page, "d")
+    assert page.locator(".answers bdi").all_inner_texts() == ["37", "60"]
+    assert "37.28" not in page.content()
+    press(page, "1")
+    assert "37.28" not in page.content() and desk.report().wins == 1
+
+
+@pytest.mark.parametrize("key", ["1", "s"])
+def test_stop_after_this_one_is_obeyed_with_draws_open(visit, desk, changes, key):
+    assert desk.cli("label", NAME, "drawn.csv", "--draw", 5).exit_code == 0
+    page = visit(desk.db, REVIEW)
+    press(page, "d")
+    page.keyboard.press("x")
+    press(page, key)
+    assert "Stopped" in text(page) and page.locator(".answers").count() == 0
+
+
+def test_a_label_shows_its_author_and_is_corrected_under_its_own_question(reviewer, make_layer):
+    desk = Desk(make_layer)
+    own = Choice("Which desk?", ["north", "south", "east"])
+    made = desk.scenario.decide("north", facts={"answer": "south"}, subject="own", question=own)
+    desk.flush()
+    desk.scenario.label("tech", id=desk.send(1, "tech")[0].id)
+    desk.flush()
+    page = reviewer(desk, "ada")
+    press(page, "d")
+    assert page.locator(".others bdi").all_inner_texts() == ["east"]
+    answer(page, "north")
+    Desk(make_layer, question=Score("Risk?", 0, 10))
+    for found, author, code in (("own", "ada (token)", "east"), ("0", "the application", "sales")):
+        page.goto(f"{PAGE}/records?subject={found}")
+        assert f"by {author}" in text(page, "tbody")
+        follow(page, "Correct")
+        answer(page, code)
+        assert re.search(f"{code} Neither was right by ada", text(page, "tbody"))
+    assert made.id in {record.id for record in desk.layer.records(NAME) if record.label == "east"}
+
+
+def test_a_correction_is_refused_if_the_label_has_changed(visit, desk):
+    [made] = desk.wins(1)
+    desk.flush()
+    page = visit(desk.db, f"{REVIEW}?correct={made.id}")
+    desk.scenario.label("sales", id=made.id)
+    desk.flush()
+    answer(page, "billing")
+    assert "has changed since you looked" in text(page) and labels(desk) == ["sales"]
+
+
+def test_77_options_are_searched_by_code_and_description(visit, make_layer):
+    options = {f"intent_{n}": f"Topic {n}" for n in range(76)} | {"lost_card": "A stolen wallet"}
+    desk = Desk(make_layer, question=Choice("What for?", options))
+    desk.send(1, "intent_1", baseline="intent_2")
+    desk.flush()
+    page = visit(desk.db, REVIEW)
+    press(page, "d")
+    page.keyboard.press("n")
+    for typed, found in (("intent_7", 14), ("LOST", 1), ("wallet stolen", 1)):
+        page.get_by_label("Another option").fill(typed)
+        assert page.locator(".options button:visible").count() == found
+    press(page, "Enter")
+    assert labels(desk) == ["lost_card"]
+
+
+def test_shortcuts_work_on_a_cyrillic_keyboard(visit, desk, changes):
+    page = visit(desk.db, REVIEW)
+    with page.expect_navigation():
+        page.dispatch_event("body", "keydown", {"key": "\u0432", "code": "KeyD"})
+    assert page.locator(".answers").is_visible()

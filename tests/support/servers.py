@@ -87,20 +87,6 @@ class _Postgres:
     def stop(self, check=True):
         self._run("pg_ctl", "stop", "--mode=fast", check=check)
 
-    @contextmanager
-    def frozen(self):
-        """It keeps its connections, and answers none."""
-        main = (self._data / "postmaster.pid").read_text().split()[0]
-        os.kill(int(main), signal.SIGSTOP)
-        children = Path(f"/proc/{main}/task/{main}/children").read_text().split()
-        try:
-            for pid in children:
-                os.kill(int(pid), signal.SIGSTOP)
-            yield
-        finally:
-            for pid in [*children, main]:
-                os.kill(int(pid), signal.SIGCONT)
-
     def _run(self, name, *arguments, check=True):
         # Debian keeps these off the path.
         found = max(Path("/usr/lib/postgresql").glob(f"*/bin/{name}"), default=None)

@@ -1,9 +1,6 @@
 import subprocess
 import sys
-from contextlib import contextmanager
 from urllib.parse import quote
-
-import pytest
 
 from decision.rollout.audit import trail
 from tests.support.browsing import answer, confirm, follow, open_dialog, press, watched

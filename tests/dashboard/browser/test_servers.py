@@ -8,7 +8,9 @@ from decision.tabular.table import Table
 from tests.support import servers
 from tests.support.browsing import PAGE, confirm, open_dialog, sign_in, text, watched
 from tests.support.dashboards import TOKEN, served
+from tests.support.databases import empty_database
 from tests.support.needs import program
+from tests.support.proxy import Proxy
 from tests.support.trials import NAME, Desk, cli
 
 
@@ -34,12 +36,16 @@ def test_a_restart_of_postgresql_is_shown_and_got_over(visit, make_layer):
         assert text(watching, "h1") == f"{NAME} OFF, killed"
 
 
-def test_a_store_that_hangs_is_called_down(visit, make_layer):
-    with servers.postgres() as server:
-        page = visit(Desk(make_layer, database_url=server.url).db, PAGE)
-        with server.frozen():
-            page.get_by_text("The store has been down since").wait_for()
+def test_a_store_that_hangs_is_called_down(visit, make_layer, tmp_path):
+    with empty_database("postgresql", tmp_path) as url, Proxy(url) as proxy:
+        desk = Desk(make_layer, database_url=proxy.url)
+        page = visit(desk.db, PAGE)
+        proxy.hang()
+        page.get_by_text("The store has been down since").wait_for()
+        proxy.resume()
         page.locator(".stale").wait_for(state="hidden")
+        page.goto("about:blank")
+        desk.layer.close()
 
 
 def test_signing_in_and_a_kill_behind_a_tls_proxy(browser, desk, monkeypatch):

@@ -17,22 +17,24 @@ class Answers:
 
     record: Record
     question: Question[Any]
-    own_options: list[str] | None
-    """The codes that its call brought, if it brought any."""
 
     @cached_property
     def sides(self) -> list[str]:
         """The codes of the baseline and the effective value, in an order that tells nothing."""
-        codes = {self.question.encode(self.record.baseline), self.question.encode(self.record.effective)}
+        codes = set(map(self.question.encode, (self.record.baseline, self.record.effective)))
         return sorted(codes, key=float if isinstance(self.question, Score) else str)
 
     @cached_property
     def options(self) -> dict[str, str]:
-        """A Choice's codes, with the descriptions that are known."""
-        if not isinstance(self.question, Choice):
+        """A Choice's codes and descriptions. Of a call's own, only those in its record are kept."""
+        question, record = self.question, self.record
+        if not isinstance(question, Choice):
             return {}
-        declared = self.question.options
-        return {code: declared.get(code, "") for code in self.own_options or declared}
+        proposed = [] if record.proposed is None else [question.encode(record.proposed)]
+        known = [*self.sides, *proposed]
+        if all(code in question.options for code in known):
+            return dict(question.options)
+        return {code: question.options.get(code, "") for code in known}
 
     @property
     def others(self) -> dict[str, str]:
@@ -42,11 +44,11 @@ class Answers:
 
     @property
     def takes_any_code(self) -> bool:
-        """An open question does, and so does a call whose own options 0.1.0 did not store."""
+        """An open question does, and so does a call that brought options of its own."""
         question = self.question
         if not isinstance(question, Choice):
             return False
-        return question.open or not set(self.sides) <= set(self.options)
+        return question.open or not self.options.keys() <= question.options.keys()
 
     def shown(self, code: str) -> str:
         """Two scores get the same few decimals, or the model's would be known by its tail."""
@@ -57,7 +59,8 @@ class Answers:
         # Between a tenth of the range and a ten-thousandth, or as many as tell the two apart.
         tenth = ceil(-log10((self.question.high - self.question.low) / 10) - 1e-9)
         decimals = max(0, tenth, min(fewest, max(2, tenth + 3)))
-        while len({round(float(score), decimals) for score in scores}) < len(set(map(float, scores))):
+        numbers = set(map(float, scores))
+        while len({round(number, decimals) for number in numbers}) < len(numbers):
             decimals += 1
         return f"{float(code):z.{decimals}f}"
 

@@ -247,6 +247,17 @@ class Note(Figures):
     last_seen: datetime
 
 
+class Reviewers(Figures):
+    """Of the changes that two reviewers judged, each without seeing the other's answer."""
+
+    pairs: int
+    agreed: int
+    conflicts: int
+    """Those that nobody has settled. They count as unlabelled."""
+    warning: str | None
+    """Set when they agree too seldom. It is in `why` too."""
+
+
 class Report(Summary):
     """All that is known about a scenario.
 
@@ -264,5 +275,6 @@ class Report(Summary):
     latency: Latency
     cost: Cost
     calibration: Calibration
+    reviewers: Reviewers
     notes: list[Note]
     """Of the version that is judged, most frequent first."""

@@ -9,6 +9,7 @@ from decision.core.clock import HOUR_US, from_micros
 from decision.core.questions import Choice, Question
 from decision.core.record import Declaration
 from decision.core.vocabulary import Reason
+from decision.evidence.agreement import reviewers_of
 from decision.evidence.calibration import Curve, basis_of
 from decision.evidence.gain import gain_of
 from decision.evidence.model import (
@@ -94,6 +95,9 @@ def build_report(
     labelled = labelled_proposals(
         db, scope, declared.version, versions[0].recorded, basis.sampled, SAMPLE_SIZE
     )
+    reviewers = reviewers_of(db, declared, scope.workspace)
+    if reviewers.warning:
+        summary["why"] = [*judgment.why[:-1], reviewers.warning, judgment.next_step]
     return Report(
         **summary,
         question=declared.question.describe(),
@@ -105,6 +109,7 @@ def build_report(
         latency=_latency(declared, [row[0] for row in latest], versions[0].reasons),
         cost=_cost(sum(row.cost_micros for row in window), summary["recorded"]),
         calibration=Curve(declared, latest, labelled, basis).calibration(),
+        reviewers=reviewers,
         notes=notes_of(db, scope, declared.version),
     )
 

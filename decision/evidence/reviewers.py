@@ -81,12 +81,19 @@ def give_answer(
 
     def agree(one: str, other: str) -> bool:
         """Two scores that speak for the same side need not be the same."""
-        results = {result_of(question, *sides, one), result_of(question, *sides, other)}
-        return one == other or (len(results) == 1 and (
-            results != {Result.NEITHER} or question.agree(*map(question.decode, (one, other)))
-        ))
+        result = result_of(question, *sides, one)
+        if result is not result_of(question, *sides, other):
+            return False
+        return result is not Result.NEITHER or question.agree(*map(question.decode, (one, other)))
 
     twice = crc32(record.id.encode()) % _SECOND_REVIEW_EVERY == 0
     return turns.answer(
-        db, record.scenario, record.id, by, code, agree=agree, wants_second=twice, now_us=clock.micros()
+        db,
+        record.scenario,
+        record.id,
+        by,
+        code,
+        agree=agree,
+        wants_second=twice,
+        now_us=clock.micros(),
     )

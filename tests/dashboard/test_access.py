@@ -155,6 +155,15 @@ def test_a_viewer_with_no_workspace_is_refused(desk, none):
     assert client_of(desk.layer, Viewer(workspaces=none)).get("/").status_code == 403
 
 
+@pytest.mark.parametrize(("name", "who"), [(None, "dashboard"), (" ", "dashboard"), (42, "42")])
+def test_a_viewer_may_be_named_by_an_id_and_is_never_the_servers_account(desk, name, who):
+    desk.send(1, "tech")
+    desk.flush()
+    client = client_of(desk.layer, Viewer(name))
+    assert client.post(f"/scenarios/{NAME}/review").status_code == 200
+    assert client.post(KILL, json=REASON).json()["who"] == who
+
+
 def test_a_read_only_viewer_changes_nothing_and_is_offered_nothing(desk):
     desk.send(20, "tech")
     desk.flush()

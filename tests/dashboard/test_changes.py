@@ -1,5 +1,7 @@
 """The review queue and the controls, through their forms and as JSON."""
 
+import re
+
 import pytest
 
 from decision import Boolean, Choice, Score
@@ -64,7 +66,8 @@ def test_a_skipped_change_counts_as_unanswered_and_comes_back(desk, client, chan
     second = press(client, first, skip=skip["value"])
     assert shown_id(second) not in (shown_id(first), None)
     assert desk.report().evidence.unanswered == 2
-    assert shown_id(client.get(REVIEW)) == shown_id(first)
+    back = press(client, second, label="tech", stop="true")
+    assert shown_id(back) is None and shown_id(client.post(REVIEW)) == shown_id(first)
 
 
 def test_the_page_is_the_same_whichever_side_said_what(make_layer, tmp_path):
@@ -74,7 +77,8 @@ def test_the_page_is_the_same_whichever_side_said_what(make_layer, tmp_path):
         desk.send(1, answer, baseline=baseline)
         desk.flush()
         page = client_of(desk.layer).post(REVIEW)
-        texts.add(page.text.replace(shown_id(page), "").split("<h2>", 1)[1].split("<footer")[0])
+        text = re.sub(r'name="(id|skip)" value="\w+"', "", page.text)
+        texts.add(text.split("<h2>", 1)[1].split("<footer")[0])
     assert len(texts) == 1
 
 

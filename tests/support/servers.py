@@ -115,7 +115,9 @@ def tls_proxy(url):
     with tempfile.TemporaryDirectory() as folder:
         certificate = ["req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=localhost"]
         certificate += ["-keyout", "key.pem", "-out", "cert.pem"]
-        subprocess.run([program("openssl"), *certificate], cwd=folder, check=True, capture_output=True)
+        subprocess.run(
+            [program("openssl"), *certificate], cwd=folder, check=True, capture_output=True
+        )
         kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
         Path(folder, "nginx.conf").write_text(
             "daemon off; master_process off; pid nginx.pid; events {} http { access_log off; "

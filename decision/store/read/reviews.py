@@ -1,6 +1,5 @@
 """Reads who holds which change for review, what they answered, and who gave each label."""
 
-import json
 from collections.abc import Sequence
 from enum import StrEnum
 from typing import Any, NamedTuple
@@ -84,12 +83,6 @@ def answers(db: Database, id_: str) -> Sequence[Any]:
 
 def was_drawn(db: Database, id_: str) -> bool:
     return any(db.column(select(record.c.sampled).where(record.c.id == id_)))
-
-
-def own_options(db: Database, id_: str) -> list[str] | None:
-    """The codes of the options that this record's call brought, if it brought any."""
-    stored = db.column(select(record.c.options).where(record.c.id == id_))
-    return json.loads(stored[0]) if any(stored) else None
 
 
 def label_authors(db: Database, scenario: str, ids: Sequence[str]) -> dict[str, str | None]:

@@ -60,7 +60,14 @@ class _Turns(NamedTuple):
 
 
 def lease(
-    db: Database, scenario: str, id_: str, by: Reviewer, *, now_us: int, taken_us: int, until_us: int
+    db: Database,
+    scenario: str,
+    id_: str,
+    by: Reviewer,
+    *,
+    now_us: int,
+    taken_us: int,
+    until_us: int,
 ) -> bool:
     """Whether it is now theirs: not if another holds it, or has just answered what it awaited."""
     with _turns(db, scenario, id_, by, now_us) as turns:
@@ -127,7 +134,14 @@ def answer(
 
 
 def correct(
-    db: Database, scenario: str, id_: str, by: Reviewer, value: str, *, seen: str | None, now_us: int
+    db: Database,
+    scenario: str,
+    id_: str,
+    by: Reviewer,
+    value: str,
+    *,
+    seen: str | None,
+    now_us: int,
 ) -> None:
     """Replaces the label that its author saw, or settles a conflict. Raises `LabelChangedError`."""
     with _turns(db, scenario, id_, by, now_us) as turns:

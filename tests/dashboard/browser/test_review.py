@@ -86,7 +86,10 @@ def test_the_page_moves_alike_whichever_side_a_label_is_for(visit, make_layer, t
         page = visit(desk.db, REVIEW)
         press(page, "d")
         answer(page, side)
-        page.evaluate("document.querySelectorAll('.subject, .subject + p, .last').forEach(e => e.remove())")
+        page.locator("[data-ready]").wait_for()
+        page.locator(".subject, .subject + p, .last").evaluate_all(
+            "all => all.map(e => e.remove())"
+        )
         seen.add(re.sub(r'name="(id|skip)" value="\w+"', "", page.locator("main").inner_html()))
     assert len(seen) == 1
 
@@ -116,22 +119,25 @@ def test_stop_after_this_one_is_obeyed_with_draws_open(visit, desk, changes, key
 def test_a_label_shows_its_author_and_is_corrected_under_its_own_question(reviewer, make_layer):
     desk = Desk(make_layer)
     own = Choice("Which desk?", ["north", "south", "east"])
-    made = desk.scenario.decide("north", facts={"answer": "south"}, subject="own", question=own)
-    desk.flush()
-    desk.scenario.label("tech", id=desk.send(1, "tech")[0].id)
+    desk.scenario.decide("north", facts={"answer": "south"}, subject="own", question=own)
+    desk.wins(1)
     desk.flush()
     page = reviewer(desk, "ada")
     press(page, "d")
-    assert page.locator(".others bdi").all_inner_texts() == ["east"]
+    assert "billing" not in text(page)
     answer(page, "north")
     Desk(make_layer, question=Score("Risk?", 0, 10))
-    for found, author, code in (("own", "ada (token)", "east"), ("0", "the application", "sales")):
-        page.goto(f"{PAGE}/records?subject={found}")
-        assert f"by {author}" in text(page, "tbody")
-        follow(page, "Correct")
-        answer(page, code)
-        assert re.search(f"{code} Neither was right by ada", text(page, "tbody"))
-    assert made.id in {record.id for record in desk.layer.records(NAME) if record.label == "east"}
+    page.goto(f"{PAGE}/records?subject=own")
+    assert "north Baseline was right by ada (token)" in text(page, "tbody")
+    follow(page, "Correct")
+    page.get_by_label("Another option").fill("east")
+    press(page, "Enter")
+    assert "east Neither was right" in text(page, "tbody")
+    page.goto(f"{PAGE}/records?subject=0")
+    assert "by the application" in text(page, "tbody")
+    follow(page, "Correct")
+    answer(page, "sales")
+    assert "sales Neither was right by ada" in text(page, "tbody")
 
 
 def test_a_correction_is_refused_if_the_label_has_changed(visit, desk):

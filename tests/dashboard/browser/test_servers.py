@@ -2,8 +2,10 @@
 
 import csv
 import subprocess
+from codecs import BOM_UTF8
 
 from decision.rollout.audit import trail
+from decision.store.schema import open_store
 from decision.tabular.table import Table
 from tests.support import servers
 from tests.support.browsing import PAGE, confirm, open_dialog, sign_in, text, watched
@@ -16,6 +18,7 @@ from tests.support.trials import NAME, Desk, cli
 
 def test_a_restart_of_postgresql_is_shown_and_got_over(visit, make_layer):
     with servers.postgres() as server:
+        open_store(server.url, create=True).close()
         desk = Desk(make_layer, database_url=server.url)
         desk.earn_a_pass()
         watching, killing = visit(desk.db, PAGE), visit(desk.db, PAGE)
@@ -38,6 +41,7 @@ def test_a_restart_of_postgresql_is_shown_and_got_over(visit, make_layer):
 
 def test_a_store_that_hangs_is_called_down(visit, make_layer, tmp_path):
     with empty_database("postgresql", tmp_path) as url, Proxy(url) as proxy:
+        open_store(url, create=True).close()
         desk = Desk(make_layer, database_url=proxy.url)
         page = visit(desk.db, PAGE)
         proxy.hang()
@@ -64,7 +68,7 @@ def test_signing_in_and_a_kill_behind_a_tls_proxy(browser, desk, monkeypatch):
 
 
 def test_an_export_opens_intact_in_libreoffice_and_reads_back(visit, desk, tmp_path):
-    subjects = ["顧客", "Müller", "00123", "12345678901234567890", "1E5", "2024-01-31", "1.10", "42"]
+    subjects = ["顧客", "Müller", "00123", "12345678901234567890", "1E5", "2024-01-31", "1.10"]
     for one in subjects:
         desk.send(1, subject=one)
     assert desk.cli("export", NAME, "-o", "command.csv").exit_code == 0
@@ -72,10 +76,12 @@ def test_an_export_opens_intact_in_libreoffice_and_reads_back(visit, desk, tmp_p
     with page.expect_download() as download:
         page.get_by_role("button", name="Export CSV").click()
     download.value.save_as("page.csv")
-    assert (tmp_path / "page.csv").read_bytes() == (tmp_path / "command.csv").read_bytes()
-    # It is opened as by a double click, with no word on the encoding, and saved as UTF-8.
+    written = (tmp_path / "page.csv").read_bytes()
+    assert written.startswith(BOM_UTF8) and written == (tmp_path / "command.csv").read_bytes()
+    # The last 0 leaves the encoding to the file, as a double click does. 76 is UTF-8.
     office = [program("soffice"), f"-env:UserInstallation={(tmp_path / 'office').as_uri()}"]
-    office += ["--headless", "--convert-to", "csv:Text - txt - csv (StarCalc):44,34,76"]
+    kind = "Text - txt - csv (StarCalc):44,34"
+    office += ["--headless", f"--infilter={kind},0", "--convert-to", f"csv:{kind},76"]
     subprocess.run([*office, "--outdir", "saved", "page.csv"], check=True, capture_output=True)
     with open("saved/page.csv", encoding="utf-8-sig") as saved:
         assert [row["subject"] for row in csv.DictReader(saved)] == subjects

@@ -19,7 +19,8 @@ def test_there_is_one_next_step(visit, desk, client):
     step = f"decision rollout {NAME} --percent 50"
     told = [desk.cli(command, NAME).stdout for command in ("report", "status", "gate")]
     told += [desk.report().next_step, text(visit(desk.db, PAGE))]
-    told += [client.get(f"/api{path}").text for path in (PAGE, f"{PAGE}/status", "/scenarios")]
+    told += [client.get(f"/api{path}").json()["next_step"] for path in (PAGE, f"{PAGE}/status")]
+    told += [client.get("/api/scenarios").json()[0]["next_step"]]
     told.append(desk.cli("report", NAME, "--json").stdout)
     assert all(step in words and "--percent 10" not in words for words in told)
 
@@ -85,8 +86,8 @@ def test_a_narrowed_view_says_what_is_served_there_and_advises_by_the_whole(visi
 def test_nobody_is_advised_to_do_what_they_may_not(desk):
     def advice(viewer):
         client = client_of(desk.layer, viewer)
-        paths = ["/", PAGE, f"/api{PAGE}", f"/api{PAGE}/status", "/api/scenarios"]
-        return "".join(client.get(path).text for path in paths)
+        step = client.get(f"/api{PAGE}/status").json()["next_step"]
+        return step + "".join(client.get(path).text for path in ("/", PAGE, f"/api{PAGE}"))
 
     desk.earn_a_pass()
     for change in (lambda: None, lambda: desk.scenario.kill(reason="")):

@@ -47,7 +47,8 @@ def pytest_collection_modifyitems(items):
     items[:] = filter(is_wanted, items)
     for item in items:
         limit = item.get_closest_marker("timeout")
-        if "llama" in item.fixturenames or (limit and limit.args[0] >= 900):
+        # uWSGI has to be compiled.
+        if "llama" in item.fixturenames or "uwsgi" in item.name or (limit and limit.args[0] >= 900):
             item.add_marker("slow")
 
 

@@ -2,10 +2,8 @@
 
 import importlib
 import inspect
-import multiprocessing.util
 import sys
 import threading
-from signal import SIGTERM
 
 import pytest
 from sqlalchemy.orm import Session
@@ -25,8 +23,6 @@ PLACES = {
     "super().wait(": "store/db/timeouts.py",
     "_current_frames": "store/db/forks.py",
     '" VALUES ("': "store/db/bulk.py",
-    "_captured_signals": "runtime/process/shutdown.py",
-    "util.Finalize": "runtime/process/shutdown.py",
     "setattr(session": "runtime/recording/sqlalchemy_session.py",
     "._read_event": "core/green.py",
     "gevent._hub_local": "core/green.py",
@@ -74,18 +70,6 @@ def test_a_sessions_methods_can_be_replaced():
         assert callable(getattr(Session, name))
         setattr(session := Session(), name, lambda: "replaced")
         assert getattr(session, name)() == "replaced"
-
-
-def test_uvicorn_keeps_the_signals_that_it_will_raise_again():
-    uvicorn = module("uvicorn")
-    server = uvicorn.Server(uvicorn.Config(None, log_config=None))
-    server.handle_exit(SIGTERM, None)
-    assert SIGTERM in server._captured_signals
-    assert inspect.iscoroutinefunction(uvicorn.Server.shutdown)
-
-
-def test_multiprocessing_takes_a_finalizer():
-    assert multiprocessing.util.Finalize(None, lambda: "ran", exitpriority=0)() == "ran"
 
 
 def test_django_marks_a_test_run():

@@ -60,8 +60,13 @@ def RLock() -> Lockable:  # noqa: N802
     return lock
 
 
+def is_own() -> bool:
+    """Whether a layer started the calling thread."""
+    return real_ident() in _own
+
+
 def sleep(seconds: float) -> None:
-    (_real_sleep if real_ident() in _own else time.sleep)(seconds)
+    (_real_sleep if is_own() else time.sleep)(seconds)
 
 
 class Condition:

@@ -1,6 +1,10 @@
 import time
 from contextlib import closing
+from textwrap import dedent
 
+from sqlalchemy import select
+
+from decision.store import tables
 from decision.store.db.database import Database
 from tests.support.hosts import (
     counted,
@@ -13,7 +17,9 @@ from tests.support.hosts import (
     write_host,
 )
 from tests.support.needs import eventually
+from tests.support.openai_mock import MockServer
 from tests.support.proxy import Proxy
+from tests.support.remote import config
 
 SUBJECTS = sorted(map(str, range(500)))
 
@@ -90,6 +96,34 @@ def test_the_flush_at_exit_starts_no_thread(db, database_url):
         database_url,
     )
     assert (counted(db), log) == ({"PROPOSED": 21}, "")
+
+
+@on("sqlite")
+def test_a_priced_provider_that_is_first_asked_at_exit_needs_no_new_thread(db, database_url):
+    with MockServer() as server:
+        settings = config(server.base_url, layer={"mode": "SHADOW", "timeout-ms": 30_000})
+        code = f"""
+            import atexit
+
+            def refuse(thread):
+                raise RuntimeError("can't create new thread at interpreter shutdown")
+
+            def at_exit():
+                threading.Thread.start = refuse
+                exiting.set()
+
+            exiting = threading.Event()
+            layer = DecisionLayer({settings!r})
+            question = Choice("Which?", ["billing", "tech"])
+            scenario = layer.scenario("S", question, guard=lambda _: exiting.wait() and None)
+            atexit.register(at_exit)
+            scenario.decide("tech", evidence="first")
+            scenario.decide("tech", evidence="second")
+            decision.runtime.process.shutdown.EXIT_S = 60
+            """
+        _, log = run_host("import decision" + dedent(code), database_url)
+    assert (counted(db), log) == ({"PROPOSED": 2}, "")
+    assert db.column(select(tables.reservation.c.settled)) == [True, True]
 
 
 @on("postgresql", "mariadb")

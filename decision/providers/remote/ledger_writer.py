@@ -5,18 +5,19 @@ Whatever queues up during a transaction shares the next, so a slow commit costs 
 
 import asyncio
 import logging
-import threading
 from concurrent.futures import Future
 from contextlib import suppress
-from queue import Empty, SimpleQueue
 from typing import Any
 
+from decision.core import threads
 from decision.core.errors import StoreError
 from decision.store.db.statements import IN_LIMIT
 from decision.store.ledger import Ledger
 from decision.store.ledger.entries import Budget, Claim, Denial, Entry, Reservation
 
 RETRY_S = 1.0
+
+_Job = tuple[Claim | Entry | None, Future[Any]]
 
 _log = logging.getLogger("decision")
 
@@ -25,9 +26,12 @@ class LedgerWriter:
     def __init__(self, ledger: Ledger, budget: Budget) -> None:
         self._ledger = ledger
         self._budget = budget
-        self._jobs: SimpleQueue[tuple[Claim | Entry | None, Future[Any]]] = SimpleQueue()
+        self._jobs: threads.Queue[_Job] = threads.Queue()
         self._unwritten: list[Entry] = []
-        threading.Thread(target=self._work, name="decision-ledger", daemon=True).start()
+        self._thread = None
+        # Python 3.12 starts none for the flush at exit. The loop, our own, then does the work.
+        with suppress(RuntimeError):
+            self._thread = threads.Thread("ledger", self._work)
 
     async def reserve(self, claim: Claim) -> Reservation | Denial:
         granted: Future[Reservation | Denial] = self._submit(claim)
@@ -50,38 +54,28 @@ class LedgerWriter:
 
     def _submit(self, job: Claim | Entry | None) -> Future[Any]:
         future: Future[Any] = Future()
-        self._jobs.put((job, future))
+        if self._thread is None:
+            _finish(self._do([(job, future)]))
+        else:
+            self._jobs.put((job, future))
         return future
 
     def _work(self) -> None:
         closers: list[Future[None]] = []
-        while not (closers and self._jobs.empty()):
-            jobs = self._take()
-            self._unwritten += [job for job, _ in jobs if isinstance(job, Entry)]
-            # Entries first, since they free money.
-            self._write_entries()
-            claims = []
-            for job, future in jobs:
-                if not future.set_running_or_notify_cancel():
-                    continue
-                if isinstance(job, Claim):
-                    claims.append((job, future))
-                elif job is None:
-                    closers.append(future)
-                else:
-                    future.set_result(None)
-            if claims:
-                self._grant(claims)
-        for future in closers:
-            future.set_result(None)
+        while self._jobs or not closers:
+            closers += self._do(self._jobs.take(IN_LIMIT, RETRY_S if self._unwritten else None))
+        _finish(closers)
 
-    def _take(self) -> list[tuple[Claim | Entry | None, Future[Any]]]:
-        jobs = []
-        with suppress(Empty):
-            jobs.append(self._jobs.get(timeout=RETRY_S if self._unwritten else None))
-            while len(jobs) < IN_LIMIT:
-                jobs.append(self._jobs.get_nowait())
-        return jobs
+    def _do(self, jobs: list[_Job]) -> list[Future[None]]:
+        """Gives the futures of those that ask to close."""
+        self._unwritten += [job for job, _ in jobs if isinstance(job, Entry)]
+        # Entries first, since they free money.
+        self._write_entries()
+        wanted = [(job, future) for job, future in jobs if future.set_running_or_notify_cancel()]
+        _finish([future for job, future in wanted if isinstance(job, Entry)])
+        if claims := [(job, future) for job, future in wanted if isinstance(job, Claim)]:
+            self._grant(claims)
+        return [future for job, future in wanted if job is None]
 
     def _write_entries(self) -> None:
         # Until one is written its reservation stays held, which errs on the safe side.
@@ -98,3 +92,8 @@ class LedgerWriter:
             results = [Denial.LEDGER_UNAVAILABLE] * len(claims)
         for (_, future), result in zip(claims, results, strict=True):
             future.set_result(result)
+
+
+def _finish(futures: list[Future[None]]) -> None:
+    for future in futures:
+        future.set_result(None)

@@ -16,9 +16,9 @@ import httpx2
 from cachetools import TTLCache
 from pydantic_core import to_json, to_jsonable_python
 
+from decision.core.codes import is_model_name
 from decision.core.fingerprint import digest
 from decision.core.pricing import InvalidUsageError, Tokens
-from decision.core.questions import is_short_code
 from decision.core.request import Decline, Proposal, Request, Usage
 from decision.core.vocabulary import Reason
 from decision.providers.billing import status_of, unbilled
@@ -288,7 +288,7 @@ class RemoteProvider(ABC, Generic[Client]):
     def _usage(self, response: dict[str, Any], ask: Ask) -> tuple[Usage, str]:
         """What the call used, and the ledger's note in case its cost is unknown."""
         name = response.get("model")
-        model = name if isinstance(name, str) and is_short_code(name) else None
+        model = name if isinstance(name, str) and is_model_name(name) else None
         try:
             tokens, note = self._tokens(response.get("usage")), "NO_USAGE"
         except InvalidUsageError as error:

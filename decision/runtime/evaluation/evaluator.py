@@ -1,7 +1,7 @@
 """The one sequence of guard, ask, judge and override. Modes differ only in how they wait."""
 
 import asyncio
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from contextvars import Context, ContextVar
 from time import monotonic
 from types import MappingProxyType
@@ -9,6 +9,7 @@ from typing import Any
 
 from decision.core.breaker import Breaker
 from decision.core.call import Call
+from decision.core.notes import NoteKind
 from decision.core.pipeline import Catching, Evaluation, Failure, raised
 from decision.core.request import Request, is_async
 from decision.core.vocabulary import Reason
@@ -23,7 +24,7 @@ _new = tuple.__new__
 
 
 class Evaluator:
-    """One candidate at work in one process."""
+    """One candidate at work in one process. `tell` gets an error's workspace, kind and place."""
 
     def __init__(
         self,
@@ -31,7 +32,9 @@ class Evaluator:
         inside: ContextVar[bool],
         loop: EventLoop,
         breaker: Breaker | None,
+        tell: Callable[[str, NoteKind, str], None],
     ) -> None:
+        self._tell = tell
         self.policy = candidate.declaration.policy
         self.timeout_s = self.policy.timeout_ms / 1000
         self._scenario, self._pipeline = candidate.declaration.scenario, candidate.pipeline
@@ -57,14 +60,22 @@ class Evaluator:
     ) -> Evaluation:
         pipeline = self._pipeline
         judged = pipeline.judge(request, answer)
+        if type(answer) is Failure and answer.place:
+            self._tell(call.workspace, NoteKind.PROVIDER_ERROR, answer.place)
         if self._breaker is not None:
             self._breaker.note(judged.reason, judged.usage)
         if pipeline.override is None:
             return judged
-        return self._fresh(call.context).run(pipeline.overrule, request, judged, catching)
+        made = self._fresh(call.context).run(pipeline.overrule, request, judged, catching)
+        if made.place:
+            self._tell(call.workspace, NoteKind.OVERRIDE_ERROR, made.place)
+        return made
 
     def guard(self, call: Call, catching: Catching) -> Evaluation | None:
-        return self._fresh(call.context).run(self._pipeline.guard, self._request(call), catching)
+        made = self._fresh(call.context).run(self._pipeline.guard, self._request(call), catching)
+        if made is not None and made.place:
+            self._tell(call.workspace, NoteKind.GUARD_ERROR, made.place)
+        return made
 
     def ask(self, call: Call, request: Request, catching: Catching) -> object:
         """The provider's answer or a `Failure`. It takes as long as a sync provider does."""

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from decision.core.vocabulary import Mode
 from decision.runtime.logs import cause, log
 from decision.runtime.process.process import Process
+from decision.runtime.process.shutdown import hold_if_terminated
 from decision.runtime.serving.intake import Intake
 from decision.runtime.setup.plan import Plan
 
@@ -26,6 +27,8 @@ class Handle:
         """`None` if this call is OFF. The first call in each process starts the layer's threads."""
         intake = self.intake
         if intake is None or not intake.here[0]:
+            if hold_if_terminated():
+                return None
             name = self.plan.main.scenario
             try:
                 intake = self.intake = self._running().intake(name)

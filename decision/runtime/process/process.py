@@ -14,6 +14,7 @@ from decision.runtime.evaluation.evaluator import Evaluator
 from decision.runtime.evaluation.records import RecordMaker
 from decision.runtime.logs import cause, log
 from decision.runtime.process.upkeep import Upkeep
+from decision.runtime.recording.errors import tell_error
 from decision.runtime.recording.recorder import Recorder
 from decision.runtime.recording.writer import SKIP_COUNTS
 from decision.runtime.serving.active import Active
@@ -105,7 +106,8 @@ class Process:
         if needs_breaker(main.provider):
             name = main.declaration.policy.provider
             breaker = self._breakers.setdefault(name, Breaker(self._setup.clock))
-        evaluator = Evaluator(main, plan.definition.inside, self._loop, breaker)
+        tell = partial(tell_error, self.recorder, main.declaration)
+        evaluator = Evaluator(main, plan.definition.inside, self._loop, breaker, tell)
         records = RecordMaker(main.declaration, plan.forced.observer)
         parts = (evaluator, records, self.recorder, self._pool)
         lane, active = Lane(*parts, self._dispatcher.watch), Active(*parts)

@@ -2,16 +2,18 @@
 
 import atexit
 import os
+import signal
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import cache, wraps
-from signal import SIGTERM
 from time import monotonic
-from types import FrameType
+from types import FrameType, ModuleType
 from typing import Any, Protocol
 
-from decision.core.threads import own_threads
+from decision.core import threads
+from decision.runtime.process.sigterm import Trap, new_trap
 
 EXIT_S = 3.0
 """How long all layers together may hold up the exit."""
@@ -24,54 +26,145 @@ class Running(Protocol):
 
     def pause(self, timeout: float) -> None: ...
 
+    def reroute(self) -> None: ...
 
-_running: dict[Running, None] = {}
-_hooked_in: set[int] = set()
+
+# Each by process, since a fork copies them.
+_running: dict[Running, int] = {}
+_traps: dict[int, Trap | None] = {}
+_terminated: set[int] = set()
 
 
 def watch(layer: Running) -> None:
     """Called when a layer has started its threads in this process."""
-    _running[layer] = None
+    pid = _running[layer] = os.getpid()
     uwsgi = sys.modules.get("uwsgi")
     is_main = threading.current_thread() is threading.main_thread()
     if is_main and uwsgi is not None and getattr(uwsgi, "worker_id", lambda: None)() == 0:
         sys.setprofile(_pause_before_uwsgi_forks)
-    if os.getpid() in _hooked_in:
-        return
-    _hooked_in.add(os.getpid())
-    # Children of multiprocessing and of Celery end with `os._exit`, which skips atexit.
-    if util := sys.modules.get("multiprocessing.util"):
-        util.Finalize(None, close_all, exitpriority=0)
+    _watch_abrupt_exits()
+    # Celery kills a child soon after this signal.
     if signals := sys.modules.get("celery.signals"):
         signals.worker_process_shutdown.connect(close_all, weak=False)
-    if uvicorn := sys.modules.get("uvicorn.server"):
-        _close_before_uvicorn_dies(uvicorn.Server)
+    if trap := _traps[pid] if pid in _traps else _traps.setdefault(pid, new_trap(_terminate)):
+        with suppress(RuntimeError):  # No thread can be started.
+            trap.start()
 
 
 def forget(layer: Running) -> None:
     _running.pop(layer, None)
+    if not _here() and (trap := _traps.get(os.getpid())):
+        trap.stop(EXIT_S + 1)
+        if _here():  # Another has started meanwhile.
+            trap.start()
+
+
+def hold_if_terminated() -> bool:
+    """But for us, the process would be dead. So the host gets no answer, rather than another."""
+    if os.getpid() not in _terminated:
+        return False
+    if not threads.is_own():
+        threads.Event().wait()
+    return True
 
 
 @atexit.register  # At import, so that it runs after the host's own handlers, which may decide too.
 def close_all(**_: object) -> None:
+    if hold_if_terminated():
+        return
     for layer, timeout in _in_turn(monotonic() + EXIT_S):
         layer.close(timeout)
 
 
+def _here() -> list[Running]:
+    return [layer for layer, pid in _running.copy().items() if pid == os.getpid()]
+
+
+def _terminate() -> None:
+    deadline = monotonic() + EXIT_S
+    _terminated.add(os.getpid())
+    for layer in _here():
+        layer.reroute()
+    # The second flush, which is in `pause`, takes the calls that were under way during the first.
+    for layer in _here():
+        layer.flush(deadline - EXIT_S / 3 - monotonic())
+    for layer, timeout in _in_turn(deadline):
+        layer.pause(timeout)
+
+
 @cache
-def _close_before_uvicorn_dies(server_class: Any) -> None:
-    """After a graceful stop it raises SIGTERM again, which skips atexit. It offers no hook."""
-    shutdown = server_class.shutdown
+def _watch_abrupt_exits() -> None:
+    """These skip atexit, and offer no hook.
 
-    @wraps(shutdown)
-    async def shutdown_and_close(server: Any, *args: Any, **kwargs: Any) -> None:
+    Children of multiprocessing and of RQ end with `os._exit`. uvicorn, like many a handler, sends
+    itself SIGTERM again once it has stopped.
+    """
+    _precede(os, "_exit", _before_exit)
+    _precede(os, "kill", _before_kill)
+    _precede(signal, "raise_signal", _before_signal)
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(
+            before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork_in_child
+        )
+
+
+def _precede(module: ModuleType, name: str, before: Callable[..., object]) -> None:
+    original = getattr(module, name)
+
+    @wraps(original)
+    def both(*args: Any, **kwargs: Any) -> Any:
+        with suppress(BaseException if name == "_exit" else Exception):
+            before(*args)
+        return original(*args, **kwargs)
+
+    both.__module__ = module.__name__  # Where pickle looks for it.
+    setattr(module, name, both)
+
+
+def _before_exit(*_: object) -> None:
+    if not hold_if_terminated() and _here():
+        _aside(close_all)
+        hold_if_terminated()
+
+
+def _before_kill(pid: object, number: object) -> None:
+    if pid == os.getpid():
+        _before_signal(number)
+
+
+def _before_signal(number: object) -> None:
+    trap = _traps.get(os.getpid())
+    if number == signal.SIGTERM and _here() and trap and trap.would_kill():
         try:
-            await shutdown(server, *args, **kwargs)
+            _aside(_terminate)
         finally:
-            if SIGTERM in getattr(server, "_captured_signals", ()):
-                close_all()
+            trap.die()
 
-    server_class.shutdown = shutdown_and_close
+
+def _aside(work: Callable[[], None]) -> None:
+    """On another thread: this one may be in a signal handler, and hold a lock that work needs."""
+    try:
+        thread = threads.Thread("exit", work)
+    except RuntimeError:
+        work()
+    else:
+        thread.join(EXIT_S + 1)
+
+
+def _before_fork() -> None:
+    if trap := _traps.get(os.getpid()):
+        trap.before_fork()
+
+
+def _after_fork() -> None:
+    if trap := _traps.get(os.getpid()):
+        trap.after_fork(in_child=False)
+
+
+def _after_fork_in_child() -> None:
+    while _traps:
+        if trap := _traps.popitem()[1]:
+            trap.after_fork(in_child=True)
 
 
 def _pause_before_uwsgi_forks(frame: FrameType, event: str, _: object) -> None:
@@ -86,13 +179,13 @@ def _pause_before_uwsgi_forks(frame: FrameType, event: str, _: object) -> None:
     deadline = monotonic() + 2 * EXIT_S
     for layer, timeout in _in_turn(deadline - 1):
         layer.pause(timeout)
-    for thread in own_threads().values():
+    for thread in threads.own_threads().values():
         thread.join(deadline - monotonic())
 
 
 def _in_turn(deadline: float) -> Iterator[tuple[Running, float]]:
     """Each layer, last started first, with its share of the time that is left."""
-    layers = list(_running)
+    layers = _here()
     # They all work meanwhile, so the one with the backlog gets more than its share.
     together_until = deadline - EXIT_S / 3
     for layer in layers if len(layers) > 1 else ():

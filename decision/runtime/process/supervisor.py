@@ -16,6 +16,8 @@ from decision.runtime.setup.resolved import Setup
 from decision.store import catalog
 from decision.store.db.database import Database
 
+_LONGEST_WAIT_S = 3600
+
 
 class Supervisor:
     def __init__(self, layer: object, new_setup: Callable[[], Setup]) -> None:
@@ -24,6 +26,7 @@ class Supervisor:
         self._handles: list[Handle] = []
         self._process: Process | None = None
         self._locks: dict[int, threads.Lockable] = {}
+        self._stopping: dict[int, threads.Lockable] = {}
         open_layers.add(self)
 
     def add(self, definition: Definition) -> Handle:
@@ -44,6 +47,7 @@ class Supervisor:
         return process if process is not None and process.pid == os.getpid() else None
 
     def running(self) -> Process:
+        shutdown.hold_if_terminated()
         self.setup.hooks.starting()
         if process := self.started():
             return process
@@ -85,6 +89,11 @@ class Supervisor:
         """Flushes and ends the threads. The next call starts new ones, as it does after a fork."""
         self._stop(timeout, for_good=False)
 
+    def reroute(self) -> None:
+        """Has each scenario's next call ask for the running process again."""
+        for handle in self._handles:
+            handle.intake = None
+
     def rebuild(self) -> None:
         """Takes on the settings that are `Forced` now, or no longer are."""
         self._stop(shutdown.EXIT_S, for_good=True)
@@ -93,6 +102,18 @@ class Supervisor:
             handle.use(self.setup.add(handle.plan.definition))
 
     def _stop(self, timeout: float, *, for_good: bool) -> None:
+        """Waits for a stop that is under way, since the process may end when this one returns."""
+        deadline = monotonic() + timeout
+        stopping = self._stopping.setdefault(os.getpid(), threads.RLock())
+        if stopping.acquire(timeout=min(max(timeout, 0), _LONGEST_WAIT_S)):
+            try:
+                self._stop_process(deadline, for_good=for_good)
+            finally:
+                stopping.release()
+        if for_good:
+            shutdown.forget(self)
+
+    def _stop_process(self, deadline: float, *, for_good: bool) -> None:
         with self._lock():
             process, self._process = self.started(), None
             for handle in self._handles:
@@ -100,10 +121,8 @@ class Supervisor:
                     handle.off = True
                 else:
                     handle.intake = None
-        if for_good:
-            shutdown.forget(self)
         if process is not None:
-            process.close(monotonic() + timeout, providers=for_good)
+            process.close(deadline, providers=for_good)
             process.recorder.paused = not for_good
         self.setup.db.close()
 

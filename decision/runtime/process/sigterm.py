@@ -1,0 +1,155 @@
+"""Puts off the death that SIGTERM brings to a process with no handler, until its work is stored.
+
+A Python handler would not do. Only the main thread can install one, and hosts that look at the
+earlier handler, or call it from their own, would change course. So this is faulthandler's, in C,
+which writes to a socket that a thread reads. `signal.getsignal` still says `SIG_DFL`, and any
+handler of the host's simply replaces it.
+"""
+
+import _socket  # gevent leaves this one alone.
+import faulthandler
+import operator
+import os
+import signal
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache, partial
+from signal import SIGTERM
+from typing import Any, NamedTuple
+
+from decision.core import threads
+
+_LOOK_AGAIN_S = 0.25
+_STOP = b"\0"
+_kill = os.kill
+
+
+class _C(NamedTuple):
+    """Handlers as addresses, where the default is `None`."""
+
+    get: Callable[[], int | None]
+    set: Callable[[int | None], int | None]
+    alarm: int | None
+
+
+class Trap:
+    """One process's. `store` runs on the trap's thread, and the process dies when it returns."""
+
+    def __init__(self, store: Callable[[], None], c: _C) -> None:
+        self._store, self._c = store, c
+        self._reader, self._writer = _socket.socketpair(_socket.AF_UNIX, _socket.SOCK_DGRAM)
+        self._writer.setblocking(False)
+        self._reader.settimeout(_LOOK_AGAIN_S)
+        if sys.platform == "linux":
+            self._reader.setsockopt(_socket.SOL_SOCKET, _socket.SO_PASSCRED, 1)
+        self._lock = threads.Lock()
+        self._thread: threads.Thread | None = None
+        self._handler: int | None = None
+        self._blocked_by: set[int] = set()
+
+    def start(self) -> None:
+        with self._lock:
+            self._thread = self._thread or threads.Thread("sigterm", self._watch)
+            self._set()
+
+    def stop(self, timeout: float) -> None:
+        """It does not return if a SIGTERM has come."""
+        with self._lock:
+            thread, self._thread = self._thread, None
+            self._unset()
+        if thread is not None:
+            with suppress(OSError):
+                self._writer.send(_STOP)
+            thread.join(timeout)
+
+    def would_kill(self) -> bool:
+        """Whether a SIGTERM that this thread sends to its own process ends it."""
+        return self._c.get() in (None, self._handler) and not _is_blocked()
+
+    def die(self) -> None:
+        while True:
+            self._c.set(None)
+            _kill(os.getpid(), SIGTERM)
+            threads.sleep(0.1)
+
+    def before_fork(self) -> None:
+        """A child that is signalled at once must first get the default back."""
+        if SIGTERM not in signal.pthread_sigmask(signal.SIG_BLOCK, [SIGTERM]):
+            self._blocked_by.add(threads.real_ident())
+
+    def after_fork(self, *, in_child: bool) -> None:
+        if in_child:
+            self._unset()
+            self._reader.close()
+            self._writer.close()
+        if threads.real_ident() in self._blocked_by:
+            self._blocked_by.remove(threads.real_ident())
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, [SIGTERM])
+
+    def _set(self) -> None:
+        c = self._c
+        if c.get() is not None:
+            return
+        # The handler goes on to `alarm(SIGTERM)`. That ends the process after 15 s even if a call
+        # into C, such as a runaway regular expression, never lets our thread run.
+        steps: list[Callable[[], Any]] = [
+            partial(c.set, c.alarm),
+            partial(faulthandler.unregister, SIGTERM),
+            partial(faulthandler.register, SIGTERM, self._writer.fileno(), False, True),
+            c.get,
+        ]
+        # In one call, so that no other thread runs between them.
+        hosts, *_, self._handler = list(map(operator.call, steps))
+        if hosts is not None:
+            c.set(hosts)
+
+    def _unset(self) -> None:
+        if self._handler is not None and self._c.get() == self._handler:
+            self._c.set(None)
+
+    def _watch(self) -> None:
+        while True:
+            try:
+                said, sender, *_ = self._reader.recvmsg(1, 64)
+            except TimeoutError:
+                # A handler of the host's may have come and gone, as an event loop's does.
+                with self._lock:
+                    if self._thread is not None:
+                        self._set()
+                continue
+            except OSError:  # The host has closed every descriptor.
+                self._unset()
+                return
+            if said == _STOP:
+                return
+            # A child that was forked from C has the handler too.
+            if not sender or int.from_bytes(sender[0][2][:4], sys.byteorder) == os.getpid():
+                try:
+                    self._store()
+                finally:
+                    self.die()
+
+
+def new_trap(store: Callable[[], None]) -> Trap | None:
+    """`None` where none is needed or possible. A container's first process ignores SIGTERM."""
+    if os.getpid() == 1 or "uwsgi" in sys.modules or not hasattr(faulthandler, "register"):
+        return None
+    try:
+        return Trap(store, _c())
+    except (ImportError, AttributeError, OSError):
+        return None
+
+
+def _is_blocked() -> bool:
+    return SIGTERM in signal.pthread_sigmask(signal.SIG_BLOCK, [])
+
+
+@cache
+def _c() -> _C:
+    from ctypes import CDLL, PYFUNCTYPE, c_int, c_void_p, cast, pythonapi
+
+    get = PYFUNCTYPE(c_void_p, c_int)(("PyOS_getsig", pythonapi))
+    set_ = PYFUNCTYPE(c_void_p, c_int, c_void_p)(("PyOS_setsig", pythonapi))
+    number = int(SIGTERM)
+    return _C(partial(get, number), partial(set_, number), cast(CDLL(None).alarm, c_void_p).value)

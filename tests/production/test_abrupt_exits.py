@@ -1,0 +1,205 @@
+"""Ends that skip atexit. Nothing is lost, and the host's signals and exit status stay its own."""
+
+import signal
+import subprocess
+from signal import SIGTERM
+from textwrap import dedent
+
+import pytest
+from sqlalchemy import func, select
+
+from decision.store import tables
+from tests.support.hosts import environment, on, run_host, start_host, write_host
+from tests.support.needs import free_port, module, program
+from tests.support.servers import running
+
+pytestmark = on("sqlite")
+
+WORK = """
+import signal
+
+def work(n):
+    scenario.decide("old", subject=n).applied()
+    scenario.label("new", subject=n)
+
+def some():
+    for n in range(50):
+        work(n)
+
+def is_caught():
+    caught = open("/proc/self/status").read().split("SigCgt:")[1].split()[0]
+    return int(caught, 16) >> signal.SIGTERM - 1 & 1
+
+def wait():
+    print("waiting", flush=True)
+    time.sleep(100)
+"""
+
+
+def kept(db):
+    """How many records, outcomes and labelled records there are, and workers left behind."""
+    labelled = select(tables.record).where(tables.record.c.label == "new").subquery()
+    sources = (tables.record, tables.outcome, labelled, tables.worker)
+    return tuple(db.column(select(func.count()).select_from(one))[0] for one in sources)
+
+
+def terminated(code, url):
+    """The exit status, output and log of a host that gets SIGTERM once it has printed a line."""
+    with start_host(write_host(WORK + dedent(code)), url) as host:
+        try:
+            host.stdout.readline()
+            host.terminate()
+            output, log = host.communicate(timeout=60)
+        finally:
+            host.kill()
+    return host.returncode, output, log
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+def test_leaving_a_pool_loses_nothing(db, database_url, method):
+    code = f"""
+import multiprocessing
+if __name__ == "__main__":
+    with multiprocessing.get_context("{method}").Pool(2) as pool:
+        pool.map(work, range(400))
+"""
+    _, log = run_host(WORK + code, database_url)
+    assert (kept(db), log) == ((400, 400, 400, 0), "")
+
+
+def test_an_rq_job_loses_nothing(db, database_url):
+    rq, redis, port = module("rq"), module("redis"), free_port()
+    server = [program("redis-server"), "--bind", "127.0.0.1", "--port", port, "--save", ""]
+    write_host(WORK)
+    with running(server, "redis.log", port=port), redis.Redis("127.0.0.1", port) as connection:
+        jobs = [rq.Queue(connection=connection).enqueue("host.work", n) for n in range(3)]
+        worker = [program("rq"), "worker", "--burst", "--url", f"redis://127.0.0.1:{port}"]
+        subprocess.run(worker, env=environment(database_url), check=True, capture_output=True)
+        assert [job.get_status() for job in jobs] == ["finished"] * 3
+    assert kept(db) == (3, 3, 3, 0)
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "some(); wait()",
+        "thread = threading.Thread(target=some); thread.start(); thread.join(); wait()",
+        """
+        import asyncio
+        async def main():
+            some()
+            print(flush=True)
+            await asyncio.sleep(100)
+        asyncio.run(main())
+        """,
+        "some(); print(flush=True); os.kill(os.getpid(), signal.SIGTERM); print('not reached')",
+        "some(); print(flush=True); signal.raise_signal(signal.SIGTERM); print('not reached')",
+        """
+        def clean_up(*_):
+            signal.signal(signal.SIGTERM, earlier)
+            os.kill(os.getpid(), signal.SIGTERM)
+        some()
+        earlier = signal.signal(signal.SIGTERM, clean_up)
+        wait()
+        """,
+        """
+        import asyncio
+        async def main():
+            asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, print)
+            work(0)
+        asyncio.run(main())
+        while not is_caught():
+            time.sleep(0.01)
+        for n in range(1, 50):
+            work(n)
+        wait()
+        """,
+    ],
+    ids=["plain", "thread", "asyncio", "kill", "raise", "handler that dies", "handler that went"],
+)
+def test_sigterm_stores_everything_and_still_kills(db, database_url, code):
+    assert terminated(code, database_url) == (-SIGTERM, "", "")
+    assert kept(db) == (50, 50, 50, 0)
+
+
+def test_a_loop_that_is_terminated_gets_no_further_answer(db, database_url):
+    code = """
+        for n in range(10**6):
+            work(n)
+            os.write(1, b"\\n" if n == 100 else b".")
+            time.sleep(0.001)
+        """
+    with start_host(write_host(WORK + dedent(code)), database_url) as host:
+        done = len(host.stdout.readline())
+        host.terminate()
+        done += len(host.stdout.read())
+    records, outcomes, labels, _ = kept(db)
+    assert host.returncode == -SIGTERM and labels == done and records == outcomes <= done + 1
+
+
+@pytest.mark.parametrize("order", ["install(); some()", "some(); install()"])
+def test_the_hosts_handler_runs_and_sees_the_default_before_it(db, database_url, order):
+    code = f"""
+        def install():
+            earlier = signal.signal(signal.SIGTERM, lambda *_: print(earlier.name) or sys.exit(7))
+        {order}
+        time.sleep(0.6)
+        work(50)
+        wait()
+        """
+    assert terminated(code, database_url) == (7, "SIG_DFL\n", "")
+    assert kept(db) == (51, 51, 51, 0)
+
+
+def test_an_ignored_sigterm_stays_ignored(db, database_url):
+    code = """
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        some()
+        print(flush=True)
+        sys.stdin.read()
+        os.kill(os.getpid(), signal.SIGTERM)
+        print("alive")
+        """
+    assert terminated(code, database_url) == (0, "alive\n", "")
+
+
+def test_terminating_a_child_at_once_ends_the_child_alone(db, database_url):
+    code = """
+import multiprocessing
+some()
+for _ in range(10):
+    child = multiprocessing.get_context("fork").Process(target=time.sleep, args=[100])
+    child.start()
+    child.terminate()
+    child.join()
+    assert child.exitcode == -signal.SIGTERM
+work(50)
+"""
+    run_host(WORK + code, database_url)
+    assert kept(db) == (51, 51, 51, 0)
+
+
+def test_os_exit_keeps_its_status_and_can_still_be_pickled(db, database_url):
+    code = "import pickle; some(); pickle.loads(pickle.dumps(os._exit))(9)"
+    with start_host(write_host(WORK + code), database_url) as host:
+        assert host.wait(100) == 9
+    assert kept(db) == (50, 50, 50, 0)
+
+
+def test_a_process_that_never_lets_go_of_the_gil_is_still_ended(db, database_url):
+    code = "import re; some(); print(flush=True); re.match('(a+)+$', 'a' * 99 + 'b')"
+    assert terminated(code, database_url)[0] in (-SIGTERM, -signal.SIGALRM)
+
+
+def test_a_closed_layer_leaves_no_handler_behind(db, database_url):
+    code = "some(); assert is_caught(); layer.close(); assert not is_caught()"
+    run_host(WORK + code, database_url)
+
+
+def test_sigterm_stores_everything_under_gevent(db, database_url):
+    module("gevent")
+    code = (
+        "from gevent import monkey, spawn; monkey.patch_all(ssl=False); spawn(some).join(); wait()"
+    )
+    assert terminated(code, database_url) == (-SIGTERM, "", "")
+    assert kept(db) == (50, 50, 50, 0)

@@ -19,6 +19,8 @@ class NoteKind(StrEnum):
     SEEN_FACT = "seen_fact"
     STEP_FAILED = "step_failed"
     WORKER_VANISHED = "worker_vanished"
+    OVER_CPU_SHARE = "over_cpu_share"
+    QUEUE_FULL = "queue_full"
 
 
 _HEADINGS: dict[str, str] = {
@@ -29,6 +31,11 @@ _HEADINGS: dict[str, str] = {
     NoteKind.MISSING_FACT: "A rule never matched, since no call had the fact",
     NoteKind.STEP_FAILED: "The cascade went on after a failure of",
     NoteKind.WORKER_VANISHED: "A worker vanished",
+    NoteKind.OVER_CPU_SHARE: "Calls were sampled out at random, to spare the host's CPU; the "
+    "verdict allows for that. To keep more, make the new logic cheaper, use `decision replay`, "
+    "or raise",
+    NoteKind.QUEUE_FULL: "Calls were dropped, since the queue was full. Lower sample-rate, raise "
+    "provider-threads if the provider waits, or raise",
 }
 
 

@@ -99,7 +99,8 @@ class Policy(Section):
     store_timeout_ms: Annotated[Whole, Field(ge=1, le=60_000)] = 1000
     sample_rate: Share = 1.0
     provider_threads: Annotated[Whole, Field(ge=1, le=1024)] = 4
-    queue_capacity: Annotated[Whole, Field(ge=1, le=10_000_000)] = 4096
+    queue_capacity: Annotated[Whole, Field(ge=1, le=10_000_000)] = 1_000_000
+    queue_megabytes: Annotated[Number, Field(gt=0, le=1_000_000)] = 64
     retention_days: Annotated[Whole, Field(ge=1, le=36_500)] = 30
     segments: Annotated[tuple[str, ...], Field(max_length=MAX_SEGMENTS)] = ()
     margin: Share = 0.0
@@ -115,6 +116,7 @@ class Settings(Policy):
     mode: AnyCaseMode = Mode.SHADOW
     kill_file: Annotated[Path | None, BeforeValidator(_file)] = None
     shadow_threads: Annotated[Whole, Field(ge=1, le=64)] = 2
+    shadow_cpu_share: Annotated[Share, Field(gt=0)] = 0.04
     retention_batch_size: Annotated[Whole, Field(ge=1, le=10_000)] = 500
     retention_interval_ms: Annotated[Whole, Field(ge=1)] = 3_600_000
     scenarios: dict[str, AnyCaseMode] = Field(default_factory=dict)

@@ -40,9 +40,11 @@ MAX_REFS = 8
 MAX_RESULT_CHARS = 1_000_000
 
 _SMALL = frozenset({int, float, bool, type(None), Decimal, date, datetime, UUID})
+_VALUE_BYTES = 100
+sizeof_text = str.__sizeof__
 NOT_FLAT = MAX_CHARS + 1
 # Under other names, since a legacy function may well have a parameter called `type`.
-FLAT_SIZE_SCOPE = {"_type_": type, "_len_": len, "_str_": str, "_small_": _SMALL}
+FLAT_SIZE_SCOPE = {"_type_": type, "_sizeof_": sizeof_text, "_str_": str, "_small_": _SMALL}
 
 
 class InvalidRequestError(Exception):
@@ -63,24 +65,33 @@ def by_name(facts: Facts) -> dict[str, Any]:
 
 def snapshot(facts: dict[str, Any], evidence: str) -> dict[str, Any]:
     """Replaces what is mutable in `facts`, a dict that the caller gives up, with copies."""
-    room = MAX_CHARS - len(evidence)
-    for value in facts.values():
-        if type(value) is str:
-            room -= len(value)
-        elif type(value) not in _SMALL:
-            room = _Copier(MAX_CHARS - len(evidence)).facts(facts)
-            break
-    if room < 0 or len(facts) > MAX_FACTS:
-        raise _too_large()
+    isolate(facts, evidence)
     return facts
 
 
-def flat_size_source(names: Sequence[str]) -> str:
-    """The loop of `snapshot`, unrolled over these variables, to be run in `FLAT_SIZE_SCOPE`.
+def isolate(facts: dict[str, Any], evidence: str) -> int:
+    """As `snapshot`. It gives about how many bytes the facts and the evidence take."""
+    room, size = MAX_CHARS - len(evidence), sizeof_text(evidence) + _VALUE_BYTES * len(facts)
+    for value in facts.values():
+        if type(value) is str:
+            room -= len(value)
+            size += sizeof_text(value)
+        elif type(value) not in _SMALL:
+            copier = _Copier(MAX_CHARS - len(evidence))
+            room = copier.facts(facts)
+            size += copier.bytes_since(MAX_CHARS - len(evidence))
+            break
+    if room < 0 or len(facts) > MAX_FACTS:
+        raise _too_large()
+    return size
 
-    Facts whose size leaves room for the evidence are their own snapshot.
+
+def flat_size_source(names: Sequence[str]) -> str:
+    """The loop of `isolate`, unrolled over these variables, to be run in `FLAT_SIZE_SCOPE`.
+
+    Facts that take at most `MAX_CHARS` bytes with the evidence are their own snapshot.
     """
-    size = "(_len_({0}) if _type_({0}) is _str_ else 0 if _type_({0}) in _small_ else {1})"
+    size = "(_sizeof_({0}) if _type_({0}) is _str_ else 40 if _type_({0}) in _small_ else {1})"
     if len(names) > MAX_FACTS:
         return str(NOT_FLAT)
     return " + ".join(size.format(name, NOT_FLAT) for name in names) or "0"
@@ -165,11 +176,11 @@ class _Copier:
     An object is copied once, so references back to it are kept. Containers may not form a cycle.
     """
 
-    __slots__ = ("_copies", "_rows", "_values", "room")
+    __slots__ = ("_array_bytes", "_copies", "_rows", "_values", "room")
 
     def __init__(self, room: int) -> None:
         self.room = room
-        self._values = 0
+        self._values = self._array_bytes = 0
         self._copies: dict[int, Any] = {}
         self._rows: list[Callable[[orm.Fill], None]] = []
 
@@ -183,6 +194,10 @@ class _Copier:
             elif cls not in _SMALL:
                 facts[name] = self.whole(value, MAX_DEPTH)
         return self.room
+
+    def bytes_since(self, room: int) -> int:
+        """About what was copied since it had that room. A character takes one to four."""
+        return _VALUE_BYTES * self._values + 2 * (room - self.room) + self._array_bytes
 
     def whole(self, value: Any, depth: int) -> Any:
         copied = _method_for(type(value))(self, value, depth)
@@ -277,6 +292,7 @@ class _Copier:
         if value.dtype.hasobject:
             raise _live(type(value))
         self.room -= value.size
+        self._array_bytes += value.nbytes
         return value.copy() if self.room >= 0 else None
 
     def _model(self, model: Any, depth: int) -> Any:

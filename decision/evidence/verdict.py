@@ -30,6 +30,11 @@ _VERDICTS = {
     Cause.SEGMENT_WORSE: Verdict.FAIL,
 }
 
+_FOR_DROPS = (
+    "If the queue was full, raise queue-megabytes (and queue-capacity, if you set it) or lower "
+    "sample-rate; if a process ended with calls waiting, have it call layer.flush() first"
+)
+
 
 class _Finding(NamedTuple):
     cause: Cause
@@ -162,11 +167,12 @@ class _Case:
         causes = sorted((reason for reason in calls if reason in LOST), key=lambda r: -calls[r])
         listed = ", ".join(f"{calls[reason]:,} {reason}" for reason in causes)
         clean = math.ceil(lost / MAX_LOST_SHARE - self.attempted)
+        remedy = _FOR_DROPS if causes[0] == "DROPPED" else f"Remove the cause of {causes[0]}"
         return _Finding(
             Cause.CALLS_LOST,
             f"{lost / self.attempted:.1%} of the sampled calls were lost or failed ({listed}). "
             f"Those are not random, so over {MAX_LOST_SHARE:.0%} rules out a PASS.",
-            f"Remove the cause of {causes[0]}, then raise the scenario's version to start afresh, "
+            f"{remedy}, then raise the scenario's version to start afresh, "
             f"or wait for {_many(clean, 'more call')} without a loss.",
         )
 

@@ -1,14 +1,16 @@
 """The fleet's control state, and the audit trail of its changes."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from sqlalchemy import Connection, func, select, update
 
 from decision.core.vocabulary import Mode, stored_mode
+from decision.store.db import hints
 from decision.store.db.database import Database
 from decision.store.db.statements import lock_scenarios, upsert
 from decision.store.rows import compact
@@ -44,7 +46,17 @@ def total_revision(db: Database) -> int:
 
 
 def read_controls(db: Database) -> dict[str, Control]:
-    return _controls(db.rows(select(control)))
+    controls = _controls(db.rows(select(control)))
+    _leave_hints(db, controls.values())
+    return controls
+
+
+def expected_rollouts(db: Database) -> Callable[[str], str | None]:
+    """From a scenario to the version that is rolled out, as far as is known without a wait."""
+    if db.file is None:
+        return partial(hints.read_hint, db)
+    query = f"SELECT scenario, version FROM {control.name} WHERE mode = 'ACTIVE' AND percent > 0"
+    return dict(hints.peek(db, query)).get
 
 
 def audit_rows(db: Database, scenario: str | None, limit: int) -> list[dict[str, Any]]:
@@ -106,6 +118,14 @@ def changing(db: Database) -> Iterator[Change]:
     with db.write() as connection:
         lock_scenarios(connection, [FLEET])
         yield Change(connection, _controls(connection.execute(select(control))))
+        changed = _controls(connection.execute(select(control)))
+    _leave_hints(db, changed.values())
+
+
+def _leave_hints(db: Database, controls: Iterable[Control]) -> None:
+    for one in controls:
+        is_served = one.mode is Mode.ACTIVE and one.percent > 0
+        hints.leave_hint(db, one.scenario, one.version if is_served else None)
 
 
 def _columns(state: Control) -> dict[str, Any]:

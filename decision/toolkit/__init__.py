@@ -12,6 +12,7 @@ from decision.core.pricing import (
     to_micro_usd,
 )
 from decision.core.settings import Number, Section, Share, Whole, suggestion, validated
+from decision.core.threads import Queue
 from decision.providers.billing import status_of, unbilled
 from decision.providers.llm.settings import ChatEndpoint
 from decision.providers.remote.settings import ModelName
@@ -34,6 +35,7 @@ __all__ = [
     "ModelName",
     "Number",
     "Price",
+    "Queue",
     "Section",
     "Share",
     "Tokens",

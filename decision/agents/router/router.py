@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Generator, Mapping
-from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from pydantic import ValidationError
@@ -22,7 +21,7 @@ from decision.agents.router.task import (
     check_may_call,
     take_verification,
 )
-from decision.toolkit import missing_extra, suggestion, versioned
+from decision.toolkit import Queue, missing_extra, suggestion, versioned
 
 try:
     from decision.agents.router.paid_call import END
@@ -152,9 +151,9 @@ class ModelRouter:
         self.close()
 
     def _results(self, routed: Routed, stream: bool) -> Generator[Any, None, None]:
-        results: SimpleQueue[Any] = SimpleQueue()
+        results: Queue[Any] = Queue()
         with self._sender.sending(routed, stream, results.put):
-            while (result := results.get()) is not END:
+            while (result := results.take()[0]) is not END:
                 yield result
 
     async def _aresults(self, routed: Routed, stream: bool) -> AsyncGenerator[Any, None]:

@@ -18,7 +18,8 @@ from decision.runtime.threads.waiting import on_event_loop
 from decision.store.rows import LabelRow, OutcomeRow
 from decision.store.write.notes import Seen
 
-_LABEL_WAIT_S = 30
+_IN_A_LOOP_S = 0.001
+_LABEL_PAUSE_S = 0.001
 
 
 class Recorder:
@@ -32,14 +33,18 @@ class Recorder:
         self.add, self.skip, self.sync = writer.add, writer.skip, writer.sync
         self.commit = self.committer.commit
         self.paused = False
+        self._labelled_at = 0.0
         self._registering = threads.Lock()
         self._registered = (0, 0)
 
     def label(self, row: LabelRow) -> None:
-        """A bulk job is slowed to the store's pace. No request waits for a store that is away."""
-        if len(self.writer.labels) >= HELD and not self.writer.failing and not on_event_loop():
-            self.sync(monotonic() + _LABEL_WAIT_S)
-        if not self.writer.add_label(row):
+        """It never waits for the store. A loop that is far ahead of it is slowed, by a few ms."""
+        writer = self.writer
+        if (ahead := len(writer.labels) / HELD - 1) > 0 and not writer.failing:
+            if monotonic() - self._labelled_at < _IN_A_LOOP_S and not on_event_loop():
+                threads.sleep(ahead * _LABEL_PAUSE_S)
+            self._labelled_at = monotonic()
+        if not writer.add_label(row):
             raise StoreError(
                 f"{row.scenario}: too many labels are waiting for the database; try again"
             )

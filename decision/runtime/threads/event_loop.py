@@ -6,10 +6,12 @@ from collections.abc import Callable, Coroutine
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import Context
+from functools import partial
 from typing import Any, TypeVar
 
 from decision.core import threads
 from decision.runtime.logs import cause, log
+from decision.runtime.threads import meter
 from decision.runtime.threads.pool import Pool
 
 T = TypeVar("T")
@@ -42,6 +44,7 @@ class EventLoop:
         """Blocks until it is done. Cheaper than `submit`, for work that needs no cancelling."""
         loop, done = self.start(), threads.Lock()
         tasks: list[asyncio.Task[T]] = []
+        context.run(meter.current.set, meter.current.get())
 
         def begin() -> None:
             tasks.append(loop.create_task(work, context=context))
@@ -64,6 +67,17 @@ class EventLoop:
                 ending.result(max(timeout, 0))
 
 
+class _MeteredLoop(asyncio.SelectorEventLoop):
+    """Each step of a call's task, and of the tasks that it starts, is counted on its meter."""
+
+    def call_soon(  # type: ignore[override]
+        self, callback: Any, *args: Any, context: Context | None = None
+    ) -> asyncio.Handle:
+        if context is not None and (counting := context.get(meter.current)) is not None:
+            return super().call_soon(counting.run, callback, *args, context=context)
+        return super().call_soon(callback, *args, context=context)
+
+
 class _DaemonExecutor(ThreadPoolExecutor):
     """For name look-ups and `to_thread`. asyncio insists on this base class."""
 
@@ -82,7 +96,8 @@ class _DaemonExecutor(ThreadPoolExecutor):
                 except BaseException as error:
                     future.set_exception(error)
 
-        self._pool.submit(run, urgent=True)
+        counting = meter.current.get()
+        self._pool.submit(partial(counting.run, run) if counting else run, urgent=True)
         return future
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
@@ -92,7 +107,7 @@ class _DaemonExecutor(ThreadPoolExecutor):
 def _serve(tell: Callable[[asyncio.AbstractEventLoop | Exception], None]) -> None:
     """Makes the loop here, since gevent ties one to the thread that made it."""
     try:
-        loop = asyncio.new_event_loop()
+        loop = _MeteredLoop()
     except Exception as error:
         tell(error)
         return

@@ -1,5 +1,7 @@
 import logging
+import sqlite3
 import threading
+from contextlib import closing
 from enum import Enum
 from time import monotonic
 
@@ -47,16 +49,19 @@ def test_a_label_finds_a_decision_that_had_no_workspace(make_layer, workspace):
     assert [record.label for record in stored_records(scenario.layer)] == ["billing"]
 
 
-def test_labels_do_not_wait_for_a_database_that_is_away(make_layer, tmp_path, monkeypatch):
-    monkeypatch.setattr(recorder, "HELD", 1)
-    monkeypatch.setattr(recorder, "_LABEL_WAIT_S", 10)
-    (tmp_path / "decision.db").write_text("not a database" * 100)
+def test_labels_do_not_wait_for_a_database_that_is_locked(make_layer, monkeypatch):
+    monkeypatch.setattr(recorder, "HELD", 100)
     scenario = make_layer().scenario("S", TEAM)
-    scenario.label("tech", subject=1)
-    eventually(lambda: scenario._supervisor.running().recorder.writer.failing)
-    started = monotonic()
-    scenario.label("tech", subject=2)
-    assert monotonic() - started < 10
+    for subject in range(300):
+        scenario.decide("tech", subject=subject)
+    assert scenario.layer.flush()
+    with closing(sqlite3.connect(scenario.layer.database.file, timeout=60)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        started = monotonic()
+        for subject in range(300):
+            scenario.label("tech", subject=subject)
+        assert monotonic() - started < 9  # The writer itself waits 10 s for the lock.
+    assert {record.label for record in stored_records(scenario.layer)} == {"tech"}
 
 
 def test_a_process_that_has_a_scenario_off_does_not_hide_its_evidence(make_layer):

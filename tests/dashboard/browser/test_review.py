@@ -158,7 +158,7 @@ def test_77_options_are_searched_by_code_and_description(visit, make_layer):
     page = visit(desk.db, REVIEW)
     press(page, "d")
     page.keyboard.press("n")
-    for typed, found in (("intent_7", 14), ("LOST", 1), ("wallet stolen", 1)):
+    for typed, found in (("intent_7", 13), ("LOST", 1), ("wallet stolen", 1)):
         page.get_by_label("Another option").fill(typed)
         assert page.locator(".options button:visible").count() == found
     press(page, "Enter")

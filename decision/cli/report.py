@@ -20,7 +20,7 @@ from decision.cli.common import (
     store_options,
 )
 from decision.dashboard.standalone import write_page
-from decision.evidence.model import Judgment, Report, Segment, Verdict, VersionFigures
+from decision.evidence.model import Judgment, Report, Segment, Source, Verdict, VersionFigures
 from decision.evidence.report import build_report
 from decision.evidence.scope import meant_version
 from decision.evidence.verdict import describe
@@ -83,6 +83,19 @@ def print_report(report: StatedReport, as_json: bool) -> None:
         ["Baseline → effective", "Changed", "Wins", "Losses"],
         [[f"{c.baseline} → {c.effective}", c.changed, c.wins, c.losses] for c in changes],
     )
+    _print_first(
+        out,
+        ["Step", "Answered", "Share", "Wins", "Losses", "Accuracy", "Cost"],
+        [
+            [s.name, s.answered, f"{s.share:.1%}", s.wins, s.losses, _accuracy(s), f"${s.cost:,.4f}"]
+            for s in report.steps
+        ],
+    )
+    _print_first(
+        out,
+        ["Rule or why", "Matched", "Changed", "Wins", "Losses"],
+        [[w.name, w.recorded, w.changed, w.wins, w.losses] for w in report.whys],
+    )
     parts = ["Recorded", "Changed", "Gain", "Verdict"]
     _print_first(
         out, ["Segment", *parts], [_part(f"{s.name}={s.value}", s) for s in report.segments]
@@ -142,6 +155,12 @@ def _named(version: VersionFigures) -> str:
 def _part(name: str, figures: Segment | VersionFigures) -> list[object]:
     gain = describe(figures.gain).replace(" points", "")
     return [name, figures.recorded, figures.changed, gain, figures.verdict]
+
+
+def _accuracy(source: Source) -> str:
+    if source.accuracy is None:
+        return "unknown"
+    return f"{source.accuracy:.1%} of {source.labelled:,}"
 
 
 def _print_first(out: Console, headings: list[str], rows: list[list[object]]) -> None:

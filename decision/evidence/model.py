@@ -174,6 +174,26 @@ class VersionFigures(Counts):
     verdict: Verdict
 
 
+class Source(Figures):
+    """The records of one rule, one `why`, or one step of a cascade."""
+
+    name: str
+    recorded: int
+    """With those where it was unsure or failed, and no later step answered."""
+    answered: int
+    """Confident proposals. All that follows but `cost` is about these."""
+    share: float
+    """Of the version's records."""
+    changed: int
+    labelled: int
+    wins: int
+    losses: int
+    accuracy: float | None
+    """`None` until there are labels on its changes and on its other answers."""
+    cost: float
+    """Of its records, with what earlier steps spent on them."""
+
+
 class Latency(Figures):
     """Percentiles over the latest `sample` records of the time range."""
 
@@ -272,6 +292,9 @@ class Report(Summary):
     """Worst first."""
     versions: list[VersionFigures]
     """The one judged, then the others that had calls in the time range, latest first."""
+    whys: list[Source]
+    """Of the version that is judged: those that lose on balance first, then the most frequent."""
+    steps: list[Source]
     latency: Latency
     cost: Cost
     calibration: Calibration

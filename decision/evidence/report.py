@@ -31,6 +31,7 @@ from decision.evidence.model import (
 from decision.evidence.notes import notes_of
 from decision.evidence.rollup import Tallies, read_history, read_window, tallies_of
 from decision.evidence.scope import Window, scope_of
+from decision.evidence.sources import steps_of, whys_of
 from decision.evidence.sums import TrialBuilder, counts_of
 from decision.evidence.verdict import judgment_of, segment_gains, verdict_of
 from decision.store import catalog
@@ -106,6 +107,8 @@ def build_report(
         matrix=_matrix(declared.question, window),
         segments=_segments(judgment, history, counted),
         versions=versions,
+        whys=whys_of(by_version[declared.version]),
+        steps=steps_of(by_version[declared.version]),
         latency=_latency(declared, [row[0] for row in latest], versions[0].reasons),
         cost=_cost(sum(row.cost_micros for row in window), summary["recorded"]),
         calibration=Curve(declared, latest, labelled, basis).calibration(),

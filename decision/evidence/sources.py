@@ -15,7 +15,8 @@ _MICROS = 1_000_000
 
 def whys_of(window: Sequence[Count]) -> list[Source]:
     """In a cascade they are named as in a record's detail, after their step."""
-    return _sources(window, lambda step, why: f"{step}:{why}" if step and why else why)
+    whys = _sources(window, lambda step, why: f"{step}:{why}" if step and why else why)
+    return sorted(whys, key=lambda one: min(one.wins - one.losses, 0))
 
 
 def steps_of(window: Sequence[Count]) -> list[Source]:

@@ -15,6 +15,7 @@ TITLES = {
     "files": "Files and start-up",
     "providers": "Remote providers and the ledger",
     "local_model": "Local model",
+    "cascade": "Cascade",
     "agent_scenarios": "Agent scenarios",
     "long_tasks": "Long tasks",
 }

@@ -203,7 +203,7 @@ def test_a_bad_condition_is_refused_with_its_row_and_cause(when, cause):
         (Boolean("?"), {"then": 1}, "true or false"),
         (Score("?", 0, 5), {"then": 6}, "from 0 to 5"),
         (TEAM, {"then": "tech", "confidence": 90}, "confidence: should be less"),
-        (TEAM, {"then": "tech", "name": "big refund"}, "name: should be a letter"),
+        (TEAM, {"then": "tech", "name": "big refund"}, "name: should be one word"),
         (TEAM, {"than": "tech"}, "did you mean 'then'"),
     ],
 )

@@ -35,6 +35,7 @@ class Cascade:
             self.price = None
         facts = (name for step in steps for name in getattr(step.provider, "required_facts", ()))
         self.required_facts = tuple(dict.fromkeys(facts))
+        self.rule_rows = sum(getattr(step.provider, "rule_rows", 0) for step in steps)
         self.version = f"cascade:{digest(*map(_logic, steps))}"
 
     def __call__(self, request: Request) -> Any:

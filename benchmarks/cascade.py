@@ -37,7 +37,7 @@ def run(folder: Path) -> Iterator[Line]:
             command = [sys.executable, "-m", "decision", *train, *options]
             subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
     tuning = [_answers(folder, name, "val") for name in MODELS]
-    threshold = _lowest_threshold(*tuning, loss=0)
+    threshold = _lowest_threshold(tuning[0], tuning[1], loss=0)
     quick, slow = (_answers(folder, name, "test") for name in MODELS)
     both = _answers(folder, "both", "test", threshold)
     yield Line("The quick model's threshold, chosen on the validation rows", threshold, "")
@@ -70,7 +70,10 @@ def _answers(folder: Path, provider: str, part: str, threshold: float = 1) -> li
             started = time.thread_time()
             made = ask(Request("ROUTING", question, label, evidence=text, threshold=0))
             took = time.thread_time() - started
-            right, confidence = getattr(made, "value", None) == label, getattr(made, "confidence", -1)
+            right, confidence = (
+                getattr(made, "value", None) == label,
+                getattr(made, "confidence", -1),
+            )
             answers.append(Answer(right, confidence, made.usage and made.usage.step, took))
     return answers
 

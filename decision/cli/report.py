@@ -87,7 +87,15 @@ def print_report(report: StatedReport, as_json: bool) -> None:
         out,
         ["Step", "Answered", "Share", "Wins", "Losses", "Accuracy", "Cost"],
         [
-            [s.name, s.answered, f"{s.share:.1%}", s.wins, s.losses, _accuracy(s), f"${s.cost:,.4f}"]
+            [
+                s.name,
+                s.answered,
+                f"{s.share:.1%}",
+                s.wins,
+                s.losses,
+                _accuracy(s),
+                f"${s.cost:,.4f}",
+            ]
             for s in report.steps
         ],
     )

@@ -64,7 +64,11 @@ def create(settings: Mapping[str, Any], services: Services) -> Provider:
     named = dict.fromkeys(name for when, _ in rows for name in when.facts)
     required = tuple(name for name in named if name not in own.optional_facts)
     vars(table).update(
-        inline=True, version=version, for_scenario=for_scenario, required_facts=required, rule_rows=len(rows)
+        inline=True,
+        version=version,
+        for_scenario=for_scenario,
+        required_facts=required,
+        rule_rows=len(rows),
     )
     return table
 

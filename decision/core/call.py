@@ -10,7 +10,7 @@ class Call(NamedTuple):
     """`at` is in seconds since 1970, and `baseline` is the legacy answer as the question takes it.
 
     `context` holds those of the host's variables that the layer was told to pass on. `unit` is the
-    rollout key as the host gave it.
+    rollout key as the host gave it. `chance` is the probability that the call was kept.
     """
 
     id: str
@@ -24,3 +24,4 @@ class Call(NamedTuple):
     question: Question[Any]
     context: Context | None
     unit: object
+    chance: float = 1.0

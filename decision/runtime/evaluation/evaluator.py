@@ -10,7 +10,7 @@ from typing import Any
 from decision.core.breaker import Breaker
 from decision.core.call import Call
 from decision.core.notes import NoteKind
-from decision.core.pipeline import Catching, Evaluation, Failure, raised
+from decision.core.pipeline import Catching, Evaluation, Failure, pass_on_stop, raised
 from decision.core.request import Request, is_async
 from decision.core.vocabulary import Reason
 from decision.runtime.setup.plan import Candidate
@@ -87,6 +87,7 @@ class Evaluator:
             if hasattr(type(answer), "__await__"):
                 answer = self._loop.run(_in_time(answer, request.deadline), context)
         except catching as error:
+            pass_on_stop(error)
             answer = raised(error)
         return answer if self._inline or monotonic() < request.deadline else TIMED_OUT
 

@@ -63,7 +63,7 @@ class RecordMaker:
                 agreed,
                 not same,
                 self._segments_of(facts) if self._segments else None,
-                None,
+                call.chance if call.chance < 1 else None,
                 None,
             ),
         )

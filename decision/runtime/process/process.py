@@ -21,6 +21,7 @@ from decision.runtime.serving.active import Active
 from decision.runtime.serving.control import ControlPoller
 from decision.runtime.serving.dispatcher import Dispatcher
 from decision.runtime.serving.intake import Intake
+from decision.runtime.serving.pacing import CpuBudget
 from decision.runtime.serving.shadow import Lane
 from decision.runtime.setup.plan import Plan
 from decision.runtime.threads.event_loop import EventLoop
@@ -40,7 +41,7 @@ class Process:
         self._dispatcher = Dispatcher(self._pool, self._look_around)
         self.control = ControlPoller(self._setup, recorder.warnings, self._obey)
         self.upkeep = Upkeep(recorder, self.control)
-        self._loop = EventLoop()
+        self._loop, self._budget = EventLoop(), CpuBudget(self._setup.settings.shadow_cpu_share)
         self._breakers: dict[str, Breaker] = {}
         self._intakes: dict[str, Intake] = {}
         self._lock = threads.Lock()
@@ -70,13 +71,18 @@ class Process:
     def flush(self, deadline: float) -> bool:
         mark, rounds = self.recorder.ids.next_number(), self._committer.rounds
         lanes = [intake.lane for intake in self._intakes.copy().values()]
-        self._dispatcher.hurry()
+        waited_for = lanes.copy()
 
         def evaluated() -> bool:
             lanes[:] = [lane for lane in lanes if lane.holds_before(mark)]
             return not lanes and not (rounds % 2 and self._committer.rounds == rounds)
 
-        done = _wait_until(evaluated, deadline) and self._writer.sync(deadline)
+        with self._budget.lifted():
+            self._dispatcher.hurry()
+            done = _wait_until(evaluated, deadline) and self._writer.sync(deadline)
+        for lane in waited_for:
+            if not lane.queue:
+                lane.pacer.start_over()
         self._look_around()
         return done
 
@@ -110,8 +116,16 @@ class Process:
         evaluator = Evaluator(main, plan.definition.inside, self._loop, breaker, tell)
         records = RecordMaker(main.declaration, plan.forced.observer)
         parts = (evaluator, records, self.recorder, self._pool)
-        lane, active = Lane(*parts, self._dispatcher.watch), Active(*parts)
-        return Intake(plan, lane, active, self.recorder, self.control, self.flush)
+        forced = plan.forced
+        if forced.lossless or forced.inline:  # A replay or a test has no host to spare.
+            self._budget.share = 1
+        lane = Lane(
+            *parts,
+            self._dispatcher.watch,
+            self._budget,
+            lambda: forced.mode is None and self.control.untried,
+        )
+        return Intake(plan, lane, Active(*parts), self.recorder, self.control, self.flush)
 
     def _close_loop(self, deadline: float, providers: Iterable[object]) -> None:
         """Providers are closed on the loop, so that one that hangs cannot hold up the exit."""

@@ -10,7 +10,7 @@ from decision.runtime.logs import Warnings, cause
 from decision.runtime.setup.plan import Plan
 from decision.runtime.setup.resolved import Setup
 from decision.runtime.threads.waiting import Pending
-from decision.store.control import Control, read_controls, total_revision
+from decision.store.control import Control, expected_rollouts, read_controls, total_revision
 
 POLL_S = 0.5
 STALE_S = 60
@@ -30,6 +30,8 @@ class ControlPoller:
         self._was_fresh = False
         self._stopping = threads.Event()
         self.controls: dict[str, Control] = {}
+        self.expects = expected_rollouts(self._db)
+        """The version that a scenario's first calls do well to wait for. Other calls never wait."""
 
     def stop(self) -> None:
         self._stopping.set()

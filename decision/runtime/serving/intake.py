@@ -8,7 +8,7 @@ from time import monotonic
 from typing import Any, NamedTuple
 
 from decision.core import threads
-from decision.core.notes import NoteKind
+from decision.core.notes import NoteKind, sentence
 from decision.core.pipeline import USERS_ERRORS, pass_on_stop
 from decision.core.questions import Question
 from decision.core.snapshot import (
@@ -19,7 +19,8 @@ from decision.core.snapshot import (
     as_id,
     as_refs,
     by_name,
-    snapshot,
+    isolate,
+    sizeof_text,
 )
 from decision.core.vocabulary import DEFAULT_WORKSPACE, Mode, Reason
 from decision.rollout.buckets import BUCKETS, bucketer
@@ -29,7 +30,7 @@ from decision.runtime.recording.recorder import Recorder
 from decision.runtime.serving.active import Active
 from decision.runtime.serving.control import ControlPoller
 from decision.runtime.serving.decision import Decision
-from decision.runtime.serving.shadow import Input, Lane, call_of
+from decision.runtime.serving.shadow import CALL_BYTES, Input, Lane, call_of
 from decision.runtime.setup.plan import Plan
 from decision.runtime.threads.waiting import Steps
 
@@ -79,18 +80,26 @@ class Intake:
         self._inline, self._tell_refusal = forced.inline, forced.refused
         self._lossless, self._pinned = forced.lossless or forced.inline, forced.mode is not None
         self._sample_rate = 1.0 if forced.lossless else declared.policy.sample_rate
-        self._waits_for_control = declared.mode is _ACTIVE and not self._pinned
+        # With no room of its own, a lossless caller always looks whether to wait.
+        self._pacer, self._capacity = lane.pacer, 0 if self._lossless else lane.capacity
+        expected = control.expects(self._name) == declared.version
+        self._waits_for_control = (declared.mode is _ACTIVE or expected) and not self._pinned
         self._control_deadline = monotonic() + declared.policy.store_timeout_ms / 1000
         self.follow(control.serving(plan))
 
     def follow(self, serving: Serving) -> None:
         self.serving = serving
-        self.off = serving.mode is _OFF
+        lane = self.lane
+        self.off = lane.off = serving.mode is _OFF
         if self.off:  # Else a backlog would keep the provider at work long after a kill.
-            self.lane.abandon(begun=False)
+            lane.abandon(begun=False)
+        elif self._control.is_fresh() or not self._control.untried:
+            missed = serving.mode is _ACTIVE and not self._waits_for_control
+            if missed and lane.never_on and lane.queue:
+                self._tell_of_missed_rollout()
+            lane.never_on = False
         self._waits_for_control &= not (self.off or self._control.is_fresh())
         self.may_serve = serving.mode is _ACTIVE or self._waits_for_control
-        self._samples = self._sample_rate < 1 and not self.may_serve
         self.finish: Callable[[Any, Any, bool], Any]
         """Gives `Steps` to wait for, or else the `Decision`, but only where that is `wanted`."""
         self.finish = self._serve if self.may_serve else self._shadow
@@ -114,7 +123,8 @@ class Intake:
         try:
             if workspace is not None:
                 tenant = as_id(workspace) or tenant
-            if self._samples and self._random() >= self._sample_rate:
+            chance = 1.0 if self.may_serve else self._sample_rate * self._pacer.kept
+            if chance < 1.0 and not self._keeps(chance, tenant):
                 return Refused(Reason.SAMPLED_OUT, tenant, None, unit, _id(subject))
             if subject is not None:
                 key = as_id(subject) or None
@@ -125,23 +135,25 @@ class Intake:
             if type(evidence) is not str:
                 evidence = _as_evidence(evidence)
             asked = self._question if question is None else self._checked(question)
-            if size + len(evidence) > MAX_CHARS:
-                facts = snapshot(facts if type(facts) is dict else by_name(facts), evidence)
-            return (facts, evidence, key, tenant, ids, asked, context, unit)
+            size += sizeof_text(evidence)
+            if size > MAX_CHARS:
+                facts = facts if type(facts) is dict else by_name(facts)
+                size = isolate(facts, evidence)
+            return (facts, evidence, key, tenant, ids, asked, context, unit, chance, size)
         except USERS_ERRORS as error:
             asked = question if isinstance(question, type(self._question)) else self._question
             text = evidence if isinstance(evidence, str) else ""
-            raw = (facts, text, key, tenant, None, asked, context, unit)
+            raw = (facts, text, key, tenant, None, asked, context, unit, 1.0, 0)
             return self._refuse(error, tenant, key)._replace(raw=raw, unit=unit)
 
     def raised(self, taken: Any, error: Exception) -> None:
         """In place of `finish`: counts a call whose legacy function raised, by class alone."""
         valid = type(taken) is tuple
         subject, workspace = taken[2:4] if valid else (taken.subject, taken.workspace)
-        if self._samples:
-            left_out = not valid and taken.reason is Reason.SAMPLED_OUT
-        else:
+        if self.may_serve:
             left_out = self._random() >= self._sample_rate
+        else:
+            left_out = not valid and taken.reason is Reason.SAMPLED_OUT
         self.lane.skip(workspace, Reason.SAMPLED_OUT if left_out else Reason.LEGACY_RAISED, subject)
         if not left_out:
             self._note(workspace, NoteKind.LEGACY_ERROR, type(error).__name__)
@@ -156,9 +168,10 @@ class Intake:
                 legal = None
             if legal is None:
                 taken = self._refuse(_ILLEGAL_BASELINE, taken[3], taken[2])
-            elif len(lane.queue) < lane.capacity or self._wait_for_room():
-                number = self._next_number()
-                lane.queue.append((number, self._now(), legal, taken))
+            elif (lane.room > 0 and len(lane.queue) < self._capacity) or self._wait_for_room():
+                number, size = self._next_number(), taken[9] + CALL_BYTES
+                lane.room -= size
+                lane.queue.append((number, self._now(), legal, taken, size))
                 if not lane.watched:
                     lane.alert()
                 if self._inline:
@@ -168,7 +181,7 @@ class Intake:
                 id_ = self._id_of(number)
                 return Decision(id_, baseline, _SHADOW, None, None, self._outcomes, taken[5])
             else:
-                taken = Refused(Reason.DROPPED, taken[3], None, None, taken[2])
+                taken = self._drop(taken[3], taken[2])
         lane.skip(taken.workspace, taken.reason, taken.subject)
         return Decision(self._ids.new(), baseline, _SHADOW, taken.reason) if wanted else None
 
@@ -183,17 +196,59 @@ class Intake:
         valid = type(taken) is tuple
         workspace, given, unit = (taken[3], taken, taken[7]) if valid else taken[1:4]
         if not (self._covers(serving, workspace, unit) and (self._pinned or control.is_fresh())):
-            if valid and self._random() >= self._sample_rate:
-                taken = Refused(Reason.SAMPLED_OUT, workspace, None, None, taken[2])
+            if valid and (chance := self._sample_rate * self._pacer.kept) < 1:
+                if self._keeps(chance, workspace):
+                    taken = (*taken[:8], chance * taken[8], *taken[9:])
+                else:
+                    taken = Refused(Reason.SAMPLED_OUT, workspace, None, None, taken[2])
             return self._shadow(taken, baseline, True)
         legal = given and _legal(given[5], baseline)
-        given = given or ({}, "", taken.subject, workspace, None, self._question, None, unit)
+        given = given or (
+            {},
+            "",
+            taken.subject,
+            workspace,
+            None,
+            self._question,
+            None,
+            unit,
+            1.0,
+            0,
+        )
         call = call_of(self._id_of(self._next_number()), self._now(), legal, given)
         if valid and legal is not None:
             return (yield from self._active.decide(call, baseline, self._outcomes))
         if valid:
             self._refuse(_ILLEGAL_BASELINE)
         return self._active.refuse(call, baseline)
+
+    def _keeps(self, chance: float, workspace: str) -> bool:
+        coin = self._random()
+        if chance <= coin < self._sample_rate:
+            self.lane.thinned += 1
+            self._note(workspace, NoteKind.OVER_CPU_SHARE, "shadow-cpu-share")
+            self._warnings.warn(
+                ("cpu", self._name),
+                "%s: the new logic takes %.3g ms of CPU a call, so SHADOW keeps 1 call in %d, at "
+                "random, to spare the host; the verdict allows for that. To keep more, make it "
+                "cheaper, use `decision replay`, or raise shadow-cpu-share",
+                *(self._name, self._pacer.cost_s * 1000, round(self._sample_rate / chance)),
+            )
+        return coin < chance
+
+    def _drop(self, workspace: str, subject: str | None) -> Refused:
+        setting = "queue-capacity" if self.lane.room > 0 else "queue-megabytes"
+        self._note(workspace, NoteKind.QUEUE_FULL, setting)
+        why = sentence(NoteKind.QUEUE_FULL, setting)
+        self._warnings.warn(("full", self._name), "%s: %s", self._name, why)
+        return Refused(Reason.DROPPED, workspace, None, None, subject)
+
+    def _tell_of_missed_rollout(self) -> None:
+        message = (
+            "%s: the first calls got the legacy answer, as nothing on this machine told of the "
+            "rollout; to serve it from the first call, call layer.ready() at start"
+        )
+        self._warnings.warn(("missed", self._name), message, self._name)
 
     def _refuse(
         self, error: BaseException, workspace: str = DEFAULT_WORKSPACE, subject: str | None = None
@@ -224,7 +279,7 @@ class Intake:
         return bucket < round(serving.percent * BUCKETS / 100)
 
     def _wait_for_room(self) -> bool:
-        while self._lossless and len(self.lane.queue) * 2 > self.lane.capacity:
+        while self._lossless and self.lane.is_half_full():
             threads.sleep(0.002)
         return self._lossless
 

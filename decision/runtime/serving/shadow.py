@@ -1,8 +1,8 @@
 """One scenario's SHADOW queue, and the runners that work it off.
 
 A runner takes calls one after another and asks the provider itself, so a quick call costs no
-handover between threads. The dispatcher adds runners while calls are slow, up to the number of
-call slots, and times out the calls that they are stuck in.
+handover between threads. The dispatcher adds runners while calls wait, up to the number of call
+slots, and times out the calls that they are stuck in. Calls that compute get no more runners.
 """
 
 from collections import deque
@@ -25,26 +25,34 @@ from decision.runtime.evaluation.evaluator import (
 )
 from decision.runtime.evaluation.records import RecordMaker
 from decision.runtime.recording.recorder import Recorder
+from decision.runtime.serving.pacing import CpuBudget, Pacer
+from decision.runtime.threads import meter
+from decision.runtime.threads.meter import Meter
 from decision.runtime.threads.pool import Pool
 from decision.store.db.bulk import ROWS_PER_YIELD
 
-Input = tuple[Facts, str, str | None, str, Any, Question[Any], Context | None, object]
-"""A `Call` from its facts on. The caller's thread makes plain tuples, which are the cheapest."""
+Input = tuple[Facts, str, str | None, str, Any, Question[Any], Context | None, object, float, int]
+"""A `Call` from its facts on, then its bytes. Plain tuples are the cheapest for a caller."""
 
-_Job = tuple[int, float, Any, Input]
-"""A call's number, time, baseline and input."""
+_Job = tuple[int, float, Any, Input, int]
+"""A call's number, time, baseline and input, and the bytes that it all takes."""
 
 _Asking = tuple[int, Call, float, Request]
 """A call's number, the call, when it was begun, and what its provider is asked."""
 
 _SLOW_S = 0.0005
-_STUCK_S = 0.004
 _TURN = 512
+_BACKLOG = 4096
+
+CALL_BYTES = 500
+"""What a call takes in the queue, beside its facts and evidence."""
 
 _new = tuple.__new__
 
 
 class Lane:
+    """No call is evaluated while `may_be_killed`, which holds until the control state is read."""
+
     def __init__(
         self,
         evaluator: Evaluator,
@@ -52,17 +60,28 @@ class Lane:
         recorder: Recorder,
         pool: Pool,
         watch: Callable[["Lane"], None],
+        budget: CpuBudget,
+        may_be_killed: Callable[[], bool],
     ) -> None:
         self.queue: deque[_Job] = deque()
         self.capacity = evaluator.policy.queue_capacity
-        self.watched = False
-        """While false, whoever adds to the queue calls `alert`."""
+        self.room = self._bytes = round(evaluator.policy.queue_megabytes * 1e6)
+        """The bytes left. Whoever adds to the queue takes from it."""
+        self.pacer = Pacer(budget, evaluator.timeout_s)
+        self.never_on = True
+        """True until this process knows that the scenario is not killed."""
+        self.thinned = 0
+        """How many calls the pacer has turned away."""
+        self.off = self.watched = False
+        """While not `watched`, whoever adds to the queue calls `alert`."""
         self._evaluator, self._records, self._recorder = evaluator, records, recorder
         self._pool, self._watch = pool, watch
         self._id_of, self._is_behind = recorder.ids.of, recorder.writer.is_behind
         self._slots = evaluator.policy.provider_threads
         self._lock = threads.Lock()
-        self._in_hand: dict[int, tuple[_Job, float]] = {}
+        self._may_be_killed, self._taken = may_be_killed, 0
+        self._in_hand: dict[int, _Job] = {}
+        self._running: dict[Meter, float] = {}
         self._asking: dict[int, _Asking] = {}
         self._overdue: dict[int, float] = {}
         self._expired: deque[_Asking] = deque()
@@ -78,6 +97,9 @@ class Lane:
         self.watched = True
         self._watch(self)
 
+    def is_half_full(self) -> bool:
+        return len(self.queue) * 2 > min(self.capacity, _BACKLOG) or self.room * 2 < self._bytes
+
     def holds_before(self, number: int) -> bool:
         """Whether a call accepted before this number is still unfinished."""
         with self._lock:
@@ -87,6 +109,11 @@ class Lane:
 
     def tick(self, now: float) -> bool:
         """The dispatcher's visit. False once there is nothing left to watch."""
+        if self._may_be_killed():
+            return True
+        if self.off:  # These came in as it was killed.
+            self.abandon(begun=False)
+        pacer = self.pacer
         with self._lock:
             for number, asked in self._asking.copy().items():
                 if asked[3].deadline <= now and self._asking.pop(number, None) is not None:
@@ -96,32 +123,39 @@ class Lane:
                 self._expired or (self.queue and self._saturated(now))
             )
             self._sweeping |= sweep
-            self._slow |= bool(self._overdue) or any(
-                now - since > _STUCK_S for _, since in self._in_hand.values()
-            )
-            wanted = min(self._slots if self._slow else 1, len(self) + len(self._overdue))
-            added = max(wanted - self._runners, 0) if self.queue else 0
+            self._slow |= pacer.find_waiting(self._running, now)
+            pacer.review(self._taken + len(self.queue) + self.thinned, len(self.queue), now)
+            most = pacer.most_at_once() + len(self._overdue) if self._slow else 1
+            wanted = min(most, self._slots, len(self) + len(self._overdue))
+            added = max(wanted - self._runners, 0) if self.queue and pacer.allows(now) else 0
+            busy = bool(len(self)) or pacer.is_busy(self._running)
             self._runners += added
         if sweep:
             self._pool.submit(self._sweep, urgent=True)
         for _ in range(added):
             self._pool.submit(self._run, urgent=self._slow)
-        if len(self):
+        if busy:
             return True
-        self.watched = False
+        self.watched, self.room = False, self._bytes
         if self.queue:  # It came in after the look above, and saw `watched` still set.
             self.watched = True
             return True
         return False
 
     def abandon(self, *, begun: bool = True) -> int:
-        """Counts the calls that wait as dropped, and with `begun` those under way too."""
+        """Counts the calls that wait as dropped, and with `begun` those under way too.
+
+        Calls that were made under a kill, before this process knew of it, were never its to count.
+        """
         with self._lock:
             jobs = [self.queue.popleft() for _ in range(len(self.queue))]
+            self.room = self._bytes
             if begun:
-                jobs += [job for job, _ in self._in_hand.values()]
+                jobs += self._in_hand.values()
                 self._in_hand.clear()
-            for _, at, _, given in jobs:
+            elif self.never_on:
+                return 0
+            for _, at, _, given, _ in jobs:
                 self.skip(given[3], Reason.DROPPED, given[2], at)
         return len(jobs)
 
@@ -137,17 +171,18 @@ class Lane:
         return len(overdue) >= self._slots and now - max(overdue.values()) >= timeout_s
 
     def _run(self) -> None:
-        me = object()
+        me = Meter()
+        counting = meter.current.set(me)
         try:
             for done in range(1, _TURN):
-                if not self._work_off_one(has_slot=True):
+                if not self._work_off_one(me):
                     break
                 # Quick calls need one runner. One that is stuck does not count: it never gets here.
                 other, self._last_runner = self._last_runner, me
                 if other is not me and done > 1 and not self._slow:
                     break
                 # Gives the host the GIL, unless the queue needs all the time that it can get.
-                if not done % ROWS_PER_YIELD and len(self.queue) * 8 < self.capacity:
+                if not done % ROWS_PER_YIELD and len(self.queue) * 8 < min(self.capacity, _BACKLOG):
                     threads.sleep(0)
             else:
                 # Other scenarios get their turn at this thread.
@@ -155,8 +190,10 @@ class Lane:
                     self._runners += 1
                 self._pool.submit(self._run, urgent=self._slow)
         finally:
+            meter.current.reset(counting)
             with self._lock:
                 self._runners -= 1
+                self._end(me)
 
     def _sweep(self) -> None:
         """Finishes, with no slot, the calls that timed out and those that can get no slot."""
@@ -164,43 +201,60 @@ class Lane:
             while self._expired:
                 number, call, started, request = self._expired.popleft()
                 made = self._evaluator.conclude(call, request, TIMED_OUT, BaseException)
-                self._finish(number, call, started, made)
-            while self._saturated(monotonic()) and self._work_off_one(has_slot=False):
+                self._finish(number, call, started, made, None)
+            while self._saturated(monotonic()) and self._work_off_one(None):
                 pass
         finally:
             self._sweeping = False
 
-    def _work_off_one(self, *, has_slot: bool) -> bool:
+    def _work_off_one(self, runner: Meter | None) -> bool:
+        """With no `runner` there is no slot, and so no provider is asked."""
         started = monotonic()
         with self._lock:
             if not self.queue or self._is_behind():
                 return False
-            number, at, baseline, given = job = self.queue.popleft()
-            self._in_hand[number] = (job, started)
+            if runner is not None:
+                if not self.pacer.begin(runner, started):
+                    return False
+                self._running[runner] = started
+            number, at, baseline, given, size = job = self.queue.popleft()
+            self._in_hand[number] = job
+            self.room += size
+            self._taken += 1
         call = call_of(self._id_of(number), at, baseline, given)
         made: Any = self._evaluator.evaluate(call, BaseException)
         if type(made) is Request:
             answer: object = SATURATED
-            if has_slot:
+            if runner is not None:
                 self._asking[number] = (number, call, started, made)
                 answer = self._evaluator.ask(call, made, BaseException)
                 if self._asking.pop(number, None) is None:
                     with self._lock:  # The dispatcher has timed it out.
                         del self._overdue[number]
+                        self._end(runner)
                     return True
             made = self._evaluator.conclude(call, made, answer, BaseException)
-        self._finish(number, call, started, made)
+        self._finish(number, call, started, made, runner)
         return True
 
-    def _finish(self, number: int, call: Call, started: float, made: Evaluation) -> None:
+    def _end(self, runner: Meter | None) -> None:
+        """Under the lock: the runner's call, if it has one, is over."""
+        if runner is not None and (started := self._running.pop(runner, None)) is not None:
+            now = monotonic()
+            cost = self.pacer.end(runner, now)
+            self._slow = now - started > _SLOW_S + 2 * cost
+
+    def _finish(
+        self, number: int, call: Call, started: float, made: Evaluation, runner: Meter | None
+    ) -> None:
         seconds = monotonic() - started
-        self._slow = seconds > _SLOW_S
         recorded = None
         try:
             recorded = self._records.make(call, "SHADOW", made, seconds)
         finally:
             # Under the lock, so that a flush finds the call either here or with the writer.
             with self._lock:
+                self._end(runner)
                 if self._in_hand.pop(number, None):
                     if recorded is None:
                         self.skip(call.workspace, Reason.DROPPED, call.subject, call.at)
@@ -209,4 +263,4 @@ class Lane:
 
 
 def call_of(id_: str, at: float, baseline: object, given: Input) -> Call:
-    return _new(Call, (id_, at, baseline, by_name(given[0])) + given[1:])  # noqa: RUF005 (faster)
+    return _new(Call, (id_, at, baseline, by_name(given[0])) + given[1:9])  # noqa: RUF005 (faster)

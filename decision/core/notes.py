@@ -18,6 +18,8 @@ class NoteKind(StrEnum):
     MISSING_FACT = "missing_fact"
     SEEN_FACT = "seen_fact"
     STEP_FAILED = "step_failed"
+    PARAMETER_CHANGED = "parameter_changed"
+    PARAMETER_REFUSED = "parameter_refused"
     WORKER_VANISHED = "worker_vanished"
     OVER_CPU_SHARE = "over_cpu_share"
     QUEUE_FULL = "queue_full"
@@ -30,6 +32,8 @@ _HEADINGS: dict[str, str] = {
     NoteKind.LEGACY_ERROR: "The legacy function raised",
     NoteKind.MISSING_FACT: "A rule never matched, since no call had the fact",
     NoteKind.STEP_FAILED: "The cascade went on after a failure of",
+    NoteKind.PARAMETER_CHANGED: "The server did not take",
+    NoteKind.PARAMETER_REFUSED: "Calls failed, since the server refused",
     NoteKind.WORKER_VANISHED: "A worker vanished",
     NoteKind.OVER_CPU_SHARE: "Calls were sampled out at random, to spare the host's CPU; the "
     "verdict allows for that. To keep more, make the new logic cheaper, use `decision replay`, "

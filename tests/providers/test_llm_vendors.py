@@ -9,6 +9,7 @@ import pytest
 from decision import Choice, Reason
 from decision.core.clock import Clock
 from tests.support import vendors
+from tests.support.doctor import doctor, problem
 from tests.support.needs import eventually
 from tests.support.openai_mock import Hang, Reply, completion, failure, usage
 from tests.support.remote import TEAMS, config, money, records, serve
@@ -101,6 +102,27 @@ def test_a_written_setting_is_kept_and_named(make_layer, server, caplog, vendor,
     decision = scenario.decide("billing")
     assert (decision.value, decision.detail) == ("billing", "BadRequestError")
     assert named_in(caplog)[-1] == name
+
+
+@pytest.mark.parametrize("through", ["triage", "both"])
+def test_doctor_names_a_refused_parameter_and_calls_no_one(make_layer, server, through):
+    server.reply = vendors.gemini
+    written = config(server.base_url, parameters={"seed": 1}, layer={"provider": through})
+    written["providers"]["both"] = {"type": "cascade", "steps": ["triage"]}
+    layer = make_layer(written)
+    layer.scenario("ROUTING", TEAMS).decide("billing")
+    layer.close()
+    store, sent = f"--database-url={layer.settings.database_url}", len(server.requests)
+    assert "refused seed as triage sent it" in problem(store, status="warn")
+    assert any("did not take logprobs" in check["message"] for check in doctor(store))
+    assert len(server.requests) == sent
+
+
+def test_a_record_says_when_its_confidence_is_only_stated(make_layer, server):
+    server.reply = vendors.gemini
+    layer, scenario = serve(make_layer, server.base_url)
+    scenario.decide("billing")
+    assert records(layer)[0].detail == "stated"
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ import click
 
 from decision.cli.common import StoreOptions, json_option, print_json, store_options
 from decision.cli.doctor import setup
+from decision.cli.doctor.refusals import refusals
 from decision.core.errors import ConfigError
 from decision.store.health import Finding, examine_store
 
@@ -47,5 +48,6 @@ def _findings(store: StoreOptions) -> Iterator[Finding]:
     declared = yield from examine_store(settings.database_url)
     yield from setup.providers(settings, declared or [])
     if declared is not None:
+        yield from refusals(settings.database_url, declared)
         yield from setup.scenarios(settings, declared)
     yield setup.metrics_folder()

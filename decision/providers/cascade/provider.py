@@ -36,6 +36,10 @@ class Cascade:
         facts = (name for step in steps for name in getattr(step.provider, "required_facts", ()))
         self.required_facts = tuple(dict.fromkeys(facts))
         self.rule_rows = sum(getattr(step.provider, "rule_rows", 0) for step in steps)
+        if takers := [
+            take for step in steps if (take := getattr(step.provider, "take_notes", None))
+        ]:
+            self.take_notes = lambda scenario: [note for take in takers for note in take(scenario)]
         self.version = f"cascade:{digest(*map(_logic, steps))}"
 
     def __call__(self, request: Request) -> Any:

@@ -9,6 +9,7 @@ from typesafe_sdk import AsyncTypeSafeClient, ChoiceAnswer, NoulAnswer, RetryPol
 
 from decision.core.pricing import Tokens
 from decision.core.questions import Boolean, Score
+from decision.core.request import Request
 from decision.providers.remote.options import LEVEL, NO, YES, Options, Reading
 from decision.providers.remote.provider import Answer, Ask, RemoteProvider
 from decision.providers.remote.settings import RemoteSettings
@@ -40,7 +41,7 @@ class JevProvider(RemoteProvider[AsyncTypeSafeClient]):
             http_client=http,
         )
 
-    async def _consult(self, options: Options, state: dict[str, Any], deadline: float) -> Answer:
+    async def _consult(self, options: Options, state: dict[str, Any], request: Request) -> Answer:
         question = options.question
         asked: dict[str, Any] = {"instructions": question.prompt}
         if isinstance(question, Boolean):
@@ -53,7 +54,7 @@ class JevProvider(RemoteProvider[AsyncTypeSafeClient]):
             criteria = {name: text or None for name, text in options.descriptions.items()}
             asked |= {"type": "choice", "criteria": criteria}
         body = {"model": self._settings.model, "state": state, "questions": {_QUESTION: asked}}
-        return await self._ask(Ask.unlimited(body, options, asked), options, deadline)
+        return await self._ask(Ask.unlimited(body, options, asked), options, request.deadline)
 
     async def _send(self, client: AsyncTypeSafeClient, body: dict[str, Any]) -> Any:
         return (await client.system_one(**body, response_model=_Json)).root

@@ -11,7 +11,7 @@ from openai import AsyncOpenAI
 from pydantic_core import from_json
 
 from decision.core.pricing import Tokens, chat_tokens
-from decision.core.request import Decline, Usage
+from decision.core.request import Decline, Request, Usage
 from decision.providers.llm import prompts
 from decision.providers.llm.dialect import Dialect, adapt
 from decision.providers.llm.replies import OUTPUT_LIMIT, read_letter, read_name
@@ -57,7 +57,7 @@ class LlmProvider(RemoteProvider[AsyncOpenAI]):
     def _connect(self, http: httpx2.AsyncClient) -> AsyncOpenAI:
         return openai_client(self._settings.base_url, http)
 
-    async def _consult(self, options: Options, state: dict[str, Any], deadline: float) -> Answer:
+    async def _consult(self, options: Options, state: dict[str, Any], request: Request) -> Answer:
         """Asks again in another dialect for as long as the server's answer suggests one."""
         count = len(options.descriptions)
         few = count <= self._settings.top_logprobs
@@ -66,7 +66,7 @@ class LlmProvider(RemoteProvider[AsyncOpenAI]):
         try:
             while True:
                 asks = self._asks(dialect, options, state)
-                answers.append(answer := await self._ask_all(asks, options, deadline))
+                answers.append(answer := await self._ask_all(asks, options, request.deadline))
                 form = dialect, dialect.by_letter(count)
                 if isinstance(answer.result, Reading):
                     self._proven.add(form)
@@ -76,7 +76,7 @@ class LlmProvider(RemoteProvider[AsyncOpenAI]):
                 change = adapt(dialect, answer, form[1], self._settings)
                 if change is None or change.dialect in tried:
                     break
-                self._refused(change.parameter, change.remedy)
+                self._refused(request, change.parameter, change.remedy)
                 tried.add(dialect := change.dialect)
             if isinstance(answer.result, BadRequestError):
                 dialect = first  # Nothing helped, so the fault may be this call's alone.
@@ -125,7 +125,11 @@ class LlmProvider(RemoteProvider[AsyncOpenAI]):
     def _read(self, response: dict[str, Any], options: Options, ask: Ask) -> Reading | Decline:
         if "top_logprobs" in ask.body:
             return read_letter(response, options, ask.names, self._settings.min_label_mass)
-        return read_name(response, options, stated="logprobs" not in ask.body)
+        stated = "logprobs" not in ask.body
+        reading = read_name(response, options, stated)
+        if stated and self._settings.logprobs and isinstance(reading, Reading):
+            return reading._replace(why="stated")  # The version does not say so.
+        return reading
 
     def _build(
         self,

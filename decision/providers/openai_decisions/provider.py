@@ -9,7 +9,7 @@ from pydantic_core import to_json
 
 from decision.core.pricing import Tokens, chat_tokens
 from decision.core.questions import Boolean, Score
-from decision.core.request import Decline
+from decision.core.request import Decline, Request
 from decision.providers.llm.provider import json_of, openai_client
 from decision.providers.remote.faults import REFUSED
 from decision.providers.remote.options import LEVEL, NO, YES, Options, Reading
@@ -53,11 +53,11 @@ class DecisionsProvider(RemoteProvider[AsyncDecisions]):
     def _connect(self, http: httpx2.AsyncClient) -> AsyncDecisions:
         return openai_client(self._settings.base_url, http).decisions
 
-    async def _consult(self, options: Options, state: dict[str, Any], deadline: float) -> Answer:
+    async def _consult(self, options: Options, state: dict[str, Any], request: Request) -> Answer:
         asked = _question(options)
         body = {"model": self._settings.model, "input": to_json(state).decode()}
         ask = Ask.unlimited(body | {"questions": [asked]}, options, asked)
-        return await self._ask(ask, options, deadline)
+        return await self._ask(ask, options, request.deadline)
 
     async def _send(self, client: AsyncDecisions, body: dict[str, Any]) -> Any:
         # Raw, so that a response with a bad answer still settles on its usage.

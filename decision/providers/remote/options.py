@@ -21,6 +21,7 @@ class Reading(NamedTuple):
 
     shares: Mapping[str, float]
     pick: str
+    why: str | None = None
 
     @classmethod
     def of(cls, weights: Mapping[str, float]) -> "Reading":
@@ -66,7 +67,7 @@ class Options:
         shares = {self.answers[name]: share for name, share in reading.shares.items()}
         value, confidence = self.answers[reading.pick], reading.shares[reading.pick]
         if len(shares) < len(self.answers):
-            return Proposal(value, confidence, usage=usage)
+            return Proposal(value, confidence, usage=usage, why=reading.why)
         if isinstance(self.question, Score) and len(shares) > 1:
             value, confidence = _score(self.question, shares, value)
         return Proposal(value, min(confidence, 1.0), probabilities=shares, usage=usage)

@@ -18,6 +18,7 @@ from pydantic_core import to_json, to_jsonable_python
 
 from decision.core.codes import is_model_name
 from decision.core.fingerprint import digest
+from decision.core.notes import NoteKind
 from decision.core.pricing import InvalidUsageError, Tokens
 from decision.core.request import Decline, Proposal, Request, Usage
 from decision.core.vocabulary import Reason
@@ -111,6 +112,7 @@ class RemoteProvider(ABC, Generic[Client]):
         self._wire = Wire(settings)
         self._session: _Session[Client] | None = None
         self._advised: set[str] = set()
+        self._notes: dict[str, set[tuple[NoteKind, str]]] = {}
         self._paused_until = 0.0
         self._unlimited_tokens = (
             0  # The output to reserve, where the limit does not hold reasoning.
@@ -124,7 +126,7 @@ class RemoteProvider(ABC, Generic[Client]):
         """The SDK's client, with retries off."""
 
     @abstractmethod
-    async def _consult(self, options: Options, state: dict[str, Any], deadline: float) -> Answer:
+    async def _consult(self, options: Options, state: dict[str, Any], request: Request) -> Answer:
         """Builds the request, and has `_ask` send it."""
 
     @abstractmethod
@@ -150,15 +152,23 @@ class RemoteProvider(ABC, Generic[Client]):
         if isinstance(result, Reading):
             return options.propose(result, usage)
         if isinstance(result, BadRequestError):
-            self._refused(result.parameter, "check base-url, model and parameters")
+            self._refused(request, result.parameter)
         if isinstance(result, VendorError):
             raise result
         if advice := _ADVICE.get(result.detail or result.reason):
             self._advise(advice)
         return replace(result, usage=usage)
 
-    def _refused(self, parameter: str | None, remedy: str) -> None:
-        self._advise(f"the server does not take {parameter or 'the request'} as sent; {remedy}")
+    def take_notes(self, scenario: str) -> list[tuple[NoteKind, str]]:
+        """What the server has refused since this was last asked, for the report and `doctor`."""
+        return list(self._notes.pop(scenario, ()))
+
+    def _refused(self, request: Request, parameter: str | None, remedy: str | None = None) -> None:
+        kind = NoteKind.PARAMETER_CHANGED if remedy else NoteKind.PARAMETER_REFUSED
+        what, remedy = parameter or "the request", remedy or "check base-url, model and parameters"
+        self._advise(f"the server does not take {what} as sent; {remedy}")
+        note = kind, f"{what} as {self._services.name} sent it; {remedy}"
+        self._notes.setdefault(request.scenario, set()).add(note)
 
     def _advise(self, advice: str) -> None:
         if advice not in self._advised:
@@ -190,7 +200,7 @@ class RemoteProvider(ABC, Generic[Client]):
         if left_s <= 0:
             raise TimeoutError
         async with asyncio.timeout(left_s if math.isfinite(left_s) else None):
-            answer = await self._consult(options, state, request.deadline)
+            answer = await self._consult(options, state, request)
         if self._cache is not None and _lasting(answer.result):
             self._cache[key] = Answer(answer.result, replace(_NOTHING, model=answer.usage.model))
         return answer

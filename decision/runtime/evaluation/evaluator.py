@@ -40,6 +40,7 @@ class Evaluator:
         self._scenario, self._pipeline = candidate.declaration.scenario, candidate.pipeline
         self._provider: Any = candidate.provider
         self._inline = bool(getattr(candidate.provider, "inline", False))
+        self._take_notes = getattr(candidate.provider, "take_notes", None)
         self._set_inside, self._loop, self._breaker = inside.set, loop, breaker
         if is_async(self._provider):
             loop.start()
@@ -62,6 +63,9 @@ class Evaluator:
         judged = pipeline.judge(request, answer)
         if type(answer) is Failure and answer.place:
             self._tell(call.workspace, NoteKind.PROVIDER_ERROR, answer.place)
+        if self._take_notes is not None:
+            for kind, key in self._take_notes(self._scenario):
+                self._tell("", kind, key)
         if self._breaker is not None:
             self._breaker.note(judged.reason, judged.usage)
         if pipeline.override is None:

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
@@ -45,7 +46,7 @@ OPERATOR = Audience()
 
 
 class Step(NamedTuple):
-    """`percent` is that of the rollout that it suggests, which is for all workspaces."""
+    """`percent` is that of the rollout that it suggests, if it suggests one."""
 
     sentence: str
     action: Action | None = None
@@ -103,21 +104,29 @@ class Situation:
             return Step(f"When it is safe, remove the kill file.{first}")
         if served and self.replaced:
             return Step("Deploy this version again, or go on with the one that runs.")
-        if self.rolled_back and verdict is not Verdict.FAIL:
-            return Step("Remove the cause of the rollback before another rollout.")
-        if verdict is not Verdict.PASS:
-            return self._gather_evidence()
-        if self.judgment.failing_workspaces:
+        mend = "Remove the cause of the rollback before another rollout."
+        if verdict is Verdict.PASS:
+            return Step(mend) if self.rolled_back else self._go_on()
+        step = self._gather_evidence()
+        if self.rolled_back and verdict is Verdict.INSUFFICIENT:
+            return step._replace(sentence=f"{mend} {step.sentence}")
+        return step
+
+    def _go_on(self) -> Step:
+        told, failing = self.told, self.judgment.failing_workspaces
+        higher = next((percent for percent in _PERCENTS if percent > told.percent), None)
+        if failing and higher and told.workspaces and told.workspaces.isdisjoint(failing):
+            return self._roll_out("Go further where it is served", higher, only=told.workspaces)
+        if failing:
             return Step(self.judgment.next_step, Action.SEE_LOSSES)
-        if not served:
+        if told.mode is not Mode.ACTIVE:
             return self._roll_out("Roll it out step by step", FIRST_PERCENT)
-        if self.told.workspaces is not None:
+        if told.workspaces is not None:
             # At the same percent, so that nobody who is served now stops being served.
-            return self._roll_out(
-                "Open it to all workspaces", self.told.percent, Action.OPEN_TO_ALL
-            )
-        if higher := [percent for percent in _PERCENTS if percent > self.told.percent]:
-            return self._roll_out("Go further", higher[0])
+            step = self._roll_out("Open it to all workspaces", told.percent)
+            return step._replace(action=Action.OPEN_TO_ALL)
+        if higher:
+            return self._roll_out("Go further", higher)
         return Step("It is fully rolled out. Once it has held, delete the legacy code.")
 
     def _own_part(self) -> Step:
@@ -137,9 +146,10 @@ class Situation:
         losing = judgment.verdict is Verdict.FAIL or judgment.cause is Cause.FEW_LABELS
         return Step(judgment.next_step, Action.SEE_LOSSES if losing else None)
 
-    def _roll_out(self, words: str, percent: float, action: Action = Action.ROLL_OUT) -> Step:
-        command = f"decision rollout {self._name} --percent {percent:g}"
-        return Step(f"{words}: {command}", action, percent)
+    def _roll_out(self, words: str, percent: float, only: Iterable[str] = ()) -> Step:
+        limit = "".join(f" --only-workspace {shlex.quote(name)}" for name in sorted(only))
+        command = f"decision rollout {self._name} --percent {percent:g}{limit}"
+        return Step(f"{words}: {command}", Action.ROLL_OUT, percent)
 
 
 def split_command(sentence: str) -> tuple[str, str | None]:

@@ -15,11 +15,12 @@ from decision.core.clock import DAY_US, HOUR_US, SYSTEM_CLOCK
 from decision.core.record import Declaration
 from decision.core.settings import Policy
 from decision.core.vocabulary import DEFAULT_WORKSPACE, Mode, Outcome, Reason
-from decision.store import catalog, tables
+from decision.store import tables
 from decision.store.db.bulk import Bulk
 from decision.store.db.database import Database
 from decision.store.rows import Cell, LabelRow, Recorded, RecordRow, cell_id, compact, retry_key
 from decision.store.schema import open_store
+from decision.store.write import versions
 from decision.store.write.counts import Adjustments
 from decision.store.write.labels import store_labels
 from decision.store.write.records import Inserter
@@ -48,7 +49,7 @@ def fill(
     policy = Policy(provider="triage", segments=("plan",))
     declared = Declaration(scenario, VERSION, question, policy, Mode.SHADOW, "1")
     now_us = SYSTEM_CLOCK.micros()
-    catalog.declare(db, [(declared, now_us - _SPAN_US)], now_us)
+    versions.declare(db, [(declared, now_us - _SPAN_US)], now_us)
     traffic, inserter = _Traffic(scenario, records, workspaces, now_us, Random(seed)), Inserter(db)
     for start in range(0, records, _BATCH):
         calls = [traffic.call(number) for number in range(start, min(start + _BATCH, records))]

@@ -77,12 +77,12 @@ def replay(
             function = _wrapped_function(target)
             scenario = function.scenario
             _check_spending(scenario, max_usd)
-            version = scenario.version
             run = Replay(
                 function, label_column=label_column, sampled=sampled, report=problem_teller()
             )
             with progress("Replaying") as show:
                 run.run(file, show)
+            version = scenario.evidence_version
         tally = run.tally
         if not tally.replayed:
             cause = (

@@ -2,6 +2,7 @@
 
 import functools
 import importlib.util
+import os
 import sys
 import sysconfig
 from pathlib import Path
@@ -20,7 +21,7 @@ class Module(NamedTuple):
     def child(self, name: str) -> "Module | None":
         for folder in self.folders:
             for file in (folder / name / "__init__.py", folder / f"{name}.py"):
-                if file.is_file():
+                if os.path.isfile(file):
                     return module_at(file)
         folders = tuple(folder / name for folder in self.folders if (folder / name).is_dir())
         return Module(None, folders) if folders else None

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
+from decision.core.legacy import Legacy
 from decision.core.questions import Question
 from decision.core.settings import Policy
 from decision.core.vocabulary import Mode, Outcome, Reason
@@ -57,3 +58,24 @@ class Declaration:
     """The scenario's own `version=`."""
     first_declared_us: int = field(default=0, compare=False)
     """Known once it is stored."""
+    narrow_version: str | None = field(default=None, compare=False)
+    """What release 0.1.0 made of the same code. Known only to the process that has the code."""
+    legacy: frozenset[Legacy] = field(default=frozenset(), compare=False)
+    """The functions that it wraps in that process."""
+
+    @property
+    def candidate(self) -> str:
+        return candidate_of(self.version)
+
+
+def candidate_of(version: str) -> str:
+    """What a rollout is for: `abc` of `abc.2`, which is `abc` against its second legacy code."""
+    return version.partition(".")[0]
+
+
+def pair_number(version: str) -> int:
+    return int(version.partition(".")[2] or "1", 16)
+
+
+def pair_name(version: str, number: int) -> str:
+    return f"{candidate_of(version)}.{number:x}"

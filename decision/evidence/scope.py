@@ -1,11 +1,12 @@
 """Which calls, and which version, a question is about."""
 
+from collections.abc import Collection, Sequence
 from datetime import datetime
 from typing import TypedDict
 
 from decision.core.clock import DAY_US, HOUR_US, SYSTEM_CLOCK, Clock, to_micros
 from decision.core.errors import InputError
-from decision.core.record import Declaration
+from decision.core.record import Declaration, candidate_of, pair_number
 from decision.core.vocabulary import DEFAULT_WORKSPACE, Mode
 from decision.store import catalog
 from decision.store.db.database import Database
@@ -43,17 +44,30 @@ def scope_of(
 def meant_version(
     db: Database, scenario: str, version: str | None, clock: Clock = SYSTEM_CLOCK
 ) -> Declaration:
-    """The named version, or else the current one. It never guesses among several that run."""
+    """The named version, or else the current one. It never guesses among several that run.
+
+    A candidate's own hash stands for it against the legacy code that runs now.
+    """
     declared = catalog.current(db, scenario, version)
-    if version is None:
-        running = {one.version for one in catalog.workers(db, scenario, now_us=clock.micros())}
-        # A process that has the scenario OFF by configuration runs no version of it.
-        running -= {
-            one.version for one in catalog.declarations(db, scenario) if one.mode is Mode.OFF
-        }
-        if len(running) > 1:
-            raise InputError(
-                f"{len(running)} versions of {scenario} are running ({', '.join(sorted(running))}; "
-                f"{declared.version} was declared last); name one with --version"
-            )
-    return declared
+    if version is not None and "." in version:
+        return declared
+    known = catalog.declarations(db, scenario)
+    running = {one.version for one in catalog.workers(db, scenario, now_us=clock.micros())}
+    # A process that has the scenario OFF by configuration runs no version of it.
+    running -= {one.version for one in known if one.mode is Mode.OFF}
+    candidates = sorted(set(map(candidate_of, running)))
+    if version is None and len(candidates) > 1:
+        raise InputError(
+            f"{len(candidates)} versions of {scenario} are running ({', '.join(candidates)}; "
+            f"{declared.candidate} was declared last); name one with --version"
+        )
+    return current_pair(known, declared.candidate, running)
+
+
+def current_pair(
+    known: Sequence[Declaration], candidate: str, running: Collection[str]
+) -> Declaration:
+    """`known` has the one last declared first. In a deploy, the newer legacy code counts."""
+    last, *others = (one for one in known if one.candidate == candidate)
+    live = [last, *(one for one in others if one.version in running)]
+    return max(live, key=lambda one: pair_number(one.version))

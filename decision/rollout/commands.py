@@ -8,7 +8,7 @@ from typing import TypedDict, Unpack
 from decision.core.clock import SYSTEM_CLOCK, Clock
 from decision.core.errors import DecisionError, InputError, StoreError
 from decision.core.questions import finite_number, storable
-from decision.core.record import Declaration
+from decision.core.record import Declaration, candidate_of
 from decision.core.settings import suggestion
 from decision.core.vocabulary import Mode
 from decision.evidence.model import Judgment, Verdict
@@ -71,7 +71,7 @@ def rollout(
     if not wanted.percent:
         return _hold_back(db, scenario, "rollout", by)
     clock = by.get("clock", SYSTEM_CLOCK)
-    declared = meant_version(db, scenario, version, clock)
+    declared = meant_version(db, scenario, version and candidate_of(version), clock)
     history = read_history(db, declared)
     judgment = judgment_of(db, declared, history=history)
     failing = {} if judgment.verdict is not Verdict.PASS else _failing(db, declared, wanted)
@@ -105,7 +105,7 @@ def rollout(
             state,
             mode=Mode.ACTIVE,
             percent=wanted.percent,
-            version=declared.version,
+            version=declared.candidate,
             workspaces=wanted.workspaces,
             expectation=(state.workspaces == wanted.workspaces and kept)
             or expectation_from(history.whole, declared.version, usual).model_dump(),
@@ -242,7 +242,8 @@ def _with_evidence(db: Database, entry: AuditEntry, declared: Declaration | None
     """Runs after the commit: going down never waits for a report, or fails with one."""
     if declared is not None:
         with suppress(DecisionError):
-            declared = catalog.current(db, declared.scenario, entry.version or declared.version)
+            if entry.version not in (None, declared.candidate):
+                declared = meant_version(db, declared.scenario, entry.version)
             evidence = judgment_of(db, declared).model_dump(mode="json")
             control.attach_evidence(db, entry.id, evidence)
             return entry.model_copy(update={"evidence": evidence})

@@ -51,7 +51,7 @@ def enforce(
     """Whether this call rolled back. `control` is `None` if ACTIVE by configuration alone."""
     if not declared.policy.guardrails.enabled:
         return False
-    if control and (control.mode is not Mode.ACTIVE or control.version != declared.version):
+    if control and (control.mode is not Mode.ACTIVE or control.version != declared.candidate):
         return False
     watch = _Watch(db, declared, control, clock.micros())
     breach = next(filter(None, watch.checks()), None)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from decision.core.record import candidate_of
 from decision.core.vocabulary import Mode
 from decision.store.control import FLEET, Control
 
@@ -41,6 +42,6 @@ def serving(
         return Serving(Mode.OFF, revision=revision)
     if own is None and configured is Mode.ACTIVE:
         return Serving(Mode.ACTIVE, 100.0, revision=revision)
-    if own and own.mode is Mode.ACTIVE and own.version == version and own.percent > 0:
+    if own and own.mode is Mode.ACTIVE and own.version == candidate_of(version) and own.percent > 0:
         return Serving(Mode.ACTIVE, own.percent, own.workspaces, revision)
     return Serving(Mode.SHADOW, revision=revision)

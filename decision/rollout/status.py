@@ -5,9 +5,10 @@ from datetime import datetime
 from functools import cached_property
 
 from decision.core.clock import SYSTEM_CLOCK, Clock, from_micros, to_micros
-from decision.core.record import Declaration
+from decision.core.record import Declaration, candidate_of
 from decision.core.vocabulary import Mode
 from decision.evidence.model import Figures, Gain, Judgment, Verdict
+from decision.evidence.scope import current_pair
 from decision.evidence.verdict import judgment_of
 from decision.rollout.advice import OPERATOR, Action, Audience, Situation
 from decision.rollout.audit import AuditEntry, StoredMode, entry_of, trail
@@ -101,9 +102,10 @@ class Fleet:
     def declared(self, name: str) -> Declaration:
         """The version that is rolled out if a worker runs it, else the current one."""
         own, running = self.controls.get(name), {one.version for one in self._workers[name]}
-        served = running & {own.version} if own and own.mode is Mode.ACTIVE else set()
+        served = own.version if own and own.mode is Mode.ACTIVE else None
         versions = self.versions(name)
-        return next((one for one in versions if one.version in served), versions[0])
+        runs = served is not None and served in map(candidate_of, running)
+        return current_pair(versions, served if served and runs else versions[0].candidate, running)
 
     def status(
         self, declared: Declaration, seen: Judgment | None = None, audience: Audience = OPERATOR
@@ -129,14 +131,16 @@ class _Version:
         workers: list[catalog.Worker],
     ) -> None:
         self._db, self._declared, self._controls = db, declared, controls
-        self._name, self._latest = declared.scenario, versions[0].version
+        self._name, self._latest = declared.scenario, versions[0].candidate
         self._told = serving(self._name, declared.mode, declared.version, controls)
         self._fleet_killed = is_killed(FLEET, controls)
         self._killed = self._fleet_killed or is_killed(self._name, controls)
         off = {one.version for one in versions if one.mode is Mode.OFF}
         self._workers = [self._worker(one, one.version in off) for one in workers]
-        self._running = {one.version for one in workers} - off
-        self._own = [one for one in self._workers if one.version == declared.version]
+        self._running = {candidate_of(one.version) for one in workers if one.version not in off}
+        self._own = [
+            one for one in self._workers if candidate_of(one.version) == declared.candidate
+        ]
 
     def status(self, judgment: Judgment, in_view: Verdict, audience: Audience) -> ScenarioStatus:
         rollback = self._rollback() if audience.sees_fleet else None
@@ -195,7 +199,7 @@ class _Version:
             kill_files=self._kill_files > 0,
             replaced=self._replaced,
             rolled_back=rollback is not None,
-            ambiguous=self._declared.version != self._latest or len(self._running) > 1,
+            ambiguous=self._declared.candidate != self._latest or len(self._running) > 1,
         )
 
     def _served(self, audience: Audience) -> tuple[Serving, str]:
@@ -237,7 +241,7 @@ class _Version:
         if not self._told.revision or self._told.mode is Mode.ACTIVE:
             return None
         declared = self._declared
-        rows = rollbacks_since_rollout(self._db, self._name, declared.version)
+        rows = rollbacks_since_rollout(self._db, self._name, declared.candidate)
         entries = [
             entry
             for entry in map(entry_of, rows)

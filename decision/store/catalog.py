@@ -16,7 +16,7 @@ from decision.core.vocabulary import stored_mode
 from decision.store import tables
 from decision.store.db.database import Database
 from decision.store.db.statements import upsert
-from decision.store.rows import POOLED, compact
+from decision.store.rows import POOLED
 
 HEARTBEAT_S = 10
 RUNNING_FOR_US = 3 * HEARTBEAT_S * SECOND_US
@@ -37,36 +37,6 @@ class Worker(NamedTuple):
     percent: float
     revision: int
     seen_us: int
-
-
-def declare(db: Database, declared: Sequence[tuple[Declaration, int]], now_us: int) -> None:
-    """Stores declarations, each with the time at which the code made it, or renews them."""
-    ordered = sorted(declared, key=lambda pair: pair[0].scenario)
-    versions = [
-        {
-            "scenario": one.scenario,
-            "version": one.version,
-            "question": compact(one.question.describe()),
-            "policy": one.policy.model_dump_json(),
-            "mode": one.mode.value,
-            "provider_version": one.provider_version,
-            "name": one.name,
-            "first_declared_us": declared_us,
-            "declared_us": declared_us,
-            "seen_us": now_us,
-        }
-        for one, declared_us in ordered
-    ]
-    days = [
-        {"scenario": one.scenario, "days": one.policy.retention_days, "declared_us": now_us}
-        for one, _ in ordered
-    ]
-    renew = upsert(
-        db, tables.version, replace=["policy", "mode", "name"], greatest=["declared_us", "seen_us"]
-    )
-    with db.write() as connection:
-        connection.execute(renew, versions)
-        connection.execute(upsert(db, tables.retention, greatest=["declared_us"]), days)
 
 
 def scenarios(db: Database, workspaces: Collection[str] | None = None) -> list[str]:
@@ -106,14 +76,17 @@ def current(db: Database, scenario: str, version: str | None = None) -> Declarat
     if version is None:
         return next(iter(known.values()))
     if version not in known:
+        # The hash of code that has taken over a version of release 0.1.0, or a first pair.
+        named = select(_version.version).where(
+            _version.scenario == scenario, _version.code == version
+        )
+        for name in [*sorted(db.column(named)), version.removesuffix(".1")]:
+            if name in known:
+                return known[name]
         raise InputError(
             f"{scenario} has no version {version!r}; {suggestion(version, list(known))}"
         )
     return known[version]
-
-
-def versions(db: Database, scenario: str) -> set[str]:
-    return set(db.column(select(_version.version).where(_version.scenario == scenario)))
 
 
 def questions(connection: Connection, scenario: str) -> Mapping[str, Question[Any]]:

@@ -182,9 +182,9 @@ class DecisionLayer:
         from decision.rollout.report import stated
 
         name = _name_of(scenario)
-        if version is None and name in self._scenarios and self._scenarios[name].provider:
-            version = self._scenarios[name].version
-        db = self._supervisor.caught_up(name)
+        db, own = self._supervisor.caught_up(name), self._scenarios.get(name)
+        if own and own.provider and version in (None, own.version):
+            version = own.evidence_version
         report = build_report(
             db,
             name,
@@ -198,7 +198,7 @@ class DecisionLayer:
 
     def purge(self) -> int:
         """Applies retention now, as a running layer does by itself. Returns the records removed."""
-        self._setup.declare(list(self._setup.plans.values()))
+        self._setup.versions.declare(list(self._setup.plans.values()), renewing=True)
         return sum(purge_all(self._setup))
 
     def __enter__(self) -> Self:

@@ -9,6 +9,7 @@ from uuid import UUID
 
 from decision.core.errors import InputError
 from decision.core.questions import Question
+from decision.core.record import candidate_of
 from decision.core.snapshot import InvalidRequestError, as_id, as_workspace
 from decision.core.vocabulary import DEFAULT_WORKSPACE, Mode
 from decision.runtime.api.binding import Source, make_binder
@@ -37,8 +38,16 @@ class Scenario(Generic[T]):
 
     @property
     def version(self) -> str:
-        """The hash that evidence and rollouts belong to."""
-        return self._handle.plan.main.version
+        """The hash of the new logic, which rollouts belong to."""
+        return candidate_of(self.evidence_version)
+
+    @property
+    def evidence_version(self) -> str:
+        """As in records and reports: `version`, with a suffix once the legacy code was edited.
+
+        The store gives the suffix, so it is known after `layer.ready()` or a `flush`.
+        """
+        return self._supervisor.setup.versions.stored(self._handle.plan.main).version
 
     @property
     def provider(self) -> Callable[..., Any] | None:

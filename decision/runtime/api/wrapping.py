@@ -62,6 +62,7 @@ def wrap(handle: Handle, function: Callable[..., Any], bind: Binder, scenario: o
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         name = handle.plan.main.scenario
         raise ConfigError(f"{name}: wrap a function that returns its answer, not a generator")
+    handle.wraps(function)
     make = _awaiting if inspect.iscoroutinefunction(function) else _blocking
     wrapper = functools.update_wrapper(make(handle, function, bind, False), function)
     vars(wrapper).update(decide=make(handle, function, bind, True), scenario=scenario)

@@ -13,15 +13,23 @@ from decision.runtime.setup.plan import Plan
 class Handle:
     """`off` is all that a call reads while the scenario is OFF by configuration, or closed."""
 
-    __slots__ = ("_is_inside", "_running", "intake", "off", "plan")
+    __slots__ = ("_is_inside", "_running", "_wrapped", "intake", "off", "plan")
 
-    def __init__(self, plan: Plan, running: Callable[[], Process]) -> None:
+    def __init__(
+        self, plan: Plan, running: Callable[[], Process], wrapped: Callable[[str], None]
+    ) -> None:
+        self._wrapped = wrapped
         self._running, self._is_inside = running, plan.definition.inside.get
         self.use(plan)
 
     def use(self, plan: Plan) -> None:
         self.plan, self.off = plan, plan.main.mode is Mode.OFF
         self.intake: Intake | None = None
+
+    def wraps(self, function: object) -> None:
+        """Makes a legacy function part of what the evidence is about."""
+        if not self.off and self.plan.definition.legacy.add(function):
+            self._wrapped(self.plan.main.scenario)
 
     def current(self) -> Intake | None:
         """`None` if this call is OFF. The first call in each process starts the layer's threads."""

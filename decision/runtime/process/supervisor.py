@@ -35,12 +35,17 @@ class Supervisor:
                 raise ConfigError(
                     f"the scenario {definition.name!r} is declared twice on one layer"
                 )
-            handle = Handle(self.setup.add(definition), self.running)
+            handle = Handle(self.setup.add(definition), self.running, self._wrapped)
             handle.off |= self.closed
             self._handles.append(handle)
         if process := self.started():
             process.upkeep.announce()
         return handle
+
+    def _wrapped(self, name: str) -> None:
+        self.setup.changes.append(name)
+        if process := self.started():
+            process.upkeep.announce()
 
     def started(self) -> Process | None:
         process = self._process
@@ -68,10 +73,12 @@ class Supervisor:
             process.recorder.register()
             process.recorder.sync(monotonic() + 10)
         elif plan is not None:
-            known = catalog.versions(self.setup.db, name)
+            db, versions = self.setup.db, self.setup.versions
             # Reading alone must not make this the version last declared.
-            if not known or (plan.candidates[0].provider and plan.main.version not in known):
-                self.setup.declare([plan])
+            if not versions.look_up([plan]) and (
+                plan.candidates[0].provider or name not in catalog.scenarios(db)
+            ):
+                versions.declare([plan])
         return self.setup.db
 
     def flush(self, timeout: float) -> bool:

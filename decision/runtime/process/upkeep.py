@@ -56,10 +56,17 @@ class Upkeep(Periodic):
             return
         db, me = self._setup.db, self._recorder.ids.prefix
         host, pid, now_us = socket.gethostname()[:255], os.getpid(), self._setup.clock.micros()
-        views = []
-        for name, plan in self._setup.plans.copy().items():
+        views, plans, versions = [], self._setup.plans.copy(), self._setup.versions
+        # A process that wraps other functions, or none, may have brought newer legacy code.
+        versions.look_up(plans.values())
+        for name, plan in plans.items():
             told = self._control.serving(plan)
-            state = (plan.main.version, told.mode.value, told.percent, told.revision)
+            state = (
+                versions.stored(plan.main).version,
+                told.mode.value,
+                told.percent,
+                told.revision,
+            )
             views.append(catalog.Worker(me, name, host, pid, *state, now_us))
         for part in chunks(views):
             catalog.announce(db, part)
@@ -74,7 +81,8 @@ class Upkeep(Periodic):
             if plan.forced.mode is None and control.serving(plan).mode is Mode.ACTIVE:
                 from decision.rollout.guardrails import enforce
 
-                if enforce(setup.db, plan.main, control.controls.get(name), clock=setup.clock):
+                declared = setup.versions.stored(plan.main)
+                if enforce(setup.db, declared, control.controls.get(name), clock=setup.clock):
                     message = "%s was rolled back by a guardrail; `decision status` says why"
                     log.warning(message, name)
                     control.refresh()

@@ -29,9 +29,15 @@ _Waiting = Sequence[tuple[Pending, Recorded]]
 
 
 class Committer:
-    def __init__(self, db: Database, register: Callable[[], None], writer: Writer) -> None:
+    def __init__(
+        self,
+        db: Database,
+        register: Callable[[], None],
+        named: Callable[[Sequence[Recorded]], Sequence[Recorded]],
+        writer: Writer,
+    ) -> None:
         self._db, self._register, self._writer = db, register, writer
-        self._inserter = Inserter(db)
+        self._inserter, self._named = Inserter(db), named
         self._lock = threads.Lock()
         self._waiting: dict[Pending, Recorded] = {}
         self._bell = threads.Lock()
@@ -113,7 +119,7 @@ class Committer:
             try:
                 self._register()
                 if not (is_retry and stored_ids(self._db, [row.id for row, _ in records])):
-                    self._inserter.insert(records)
+                    self._inserter.insert(self._named(records))
                 return True
             except Exception as error:
                 failures.append(error.with_traceback(None))

@@ -29,7 +29,7 @@ class Recorder:
         self.setup, self._successor = setup, successor
         self.ids, self.warnings, self.here = Ids(), Warnings(), fork_check(os.getpid())
         self.writer = writer = Writer(self.ids.prefix, setup, self.register, self.warnings)
-        self.committer = Committer(setup.db, self.register, writer)
+        self.committer = Committer(setup.db, self.register, setup.versions.records, writer)
         self.add, self.skip, self.sync = writer.add, writer.skip, writer.sync
         self.commit = self.committer.commit
         self.paused = False
@@ -74,9 +74,11 @@ class Recorder:
     def register(self, *, again: bool = False) -> None:
         """Stores the declarations that are new. They come before any record that needs them."""
         setup = self.setup
-        if again or self._registered != (setup.db.generation, len(setup.plans)):
+        if again or self._registered != (setup.db.generation, len(setup.changes)):
             with self._registering:
-                generation, plans = setup.db.generation, list(setup.plans.values())
+                generation, changes = setup.db.generation, setup.changes.copy()
                 anew = again or generation != self._registered[0]
-                setup.declare(plans[0 if anew else self._registered[1] :])
-                self._registered = (generation, len(plans))
+                names = dict.fromkeys(changes[0 if anew else self._registered[1] :])
+                renewing = again and self._registered == (generation, len(changes))
+                setup.versions.declare(map(setup.plans.__getitem__, names), renewing=renewing)
+                self._registered = (generation, len(changes))

@@ -48,6 +48,7 @@ class Writer:
     ) -> None:
         self._name, self._register, self._warnings = name, register, warnings
         self._db, self._metrics, self._clock = setup.db, setup.metrics, setup.clock
+        self._versions = setup.versions
         self._inserter, self._receipts = Inserter(setup.db), count(1)
         self._records: deque[Recorded] = deque()
         self._outcomes: deque[OutcomeRow] = deque()
@@ -258,15 +259,18 @@ class Writer:
 
     def _store(self, batch: Batch) -> None:
         if batch.kind == RECORDS:
-            self._insert_once(batch, partial(self._inserter.insert, batch.rows, {}))
+            records = self._versions.records(batch.rows)
+            self._insert_once(batch, partial(self._inserter.insert, records, {}))
             self.failing = False
             self.note_stored(batch.rows)
             for some in yielding(batch.rows):
                 self._metrics.recorded(some)
         elif batch.kind == SKIP_COUNTS:
-            self._insert_once(batch, partial(self._inserter.insert, (), dict(batch.rows)))
+            skips = dict(self._versions.keyed(batch.rows))
+            self._insert_once(batch, partial(self._inserter.insert, (), skips))
         elif batch.kind == _NOTES:
-            self._insert_once(batch, partial(self._note_inserter.insert, batch.rows))
+            notes = self._versions.keyed(batch.rows)
+            self._insert_once(batch, partial(self._note_inserter.insert, notes))
         elif batch.kind == _OUTCOMES:
             self._store_outcomes(batch.rows)
         elif batch.kind == _UNRECORDED:

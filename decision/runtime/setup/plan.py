@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from decision.core.errors import ConfigError, DecisionError
-from decision.core.fingerprint import digest, fingerprint
+from decision.core.fingerprint import collecting, digest, fingerprint
+from decision.core.legacy import LegacyCode
 from decision.core.pipeline import Pipeline, check_call
 from decision.core.questions import Question
+from decision.core.reach import reach
 from decision.core.record import Declaration
 from decision.core.request import Guard, Override, Provider
 from decision.core.settings import Policy, Settings, suggestion, validated
@@ -31,6 +33,7 @@ class Definition:
     version: str | int | None
     declared_us: int
     default_threshold: float | None = None
+    legacy: LegacyCode = field(default_factory=LegacyCode)
     inside: ContextVar[bool] = field(default_factory=lambda: ContextVar("inside", default=False))
     """True in its own guards, provider and override, for which the scenario is OFF.
 
@@ -62,10 +65,23 @@ class Plan:
     def declarations(self) -> list[tuple[Declaration, int]]:
         # With no provider to hash, OFF has another version than runs elsewhere: it is never latest.
         declared_us = 0 if self.main.mode is Mode.OFF else self.definition.declared_us
-        return [(candidate.declaration, declared_us) for candidate in self.candidates]
+        legacy = self.definition.legacy.functions
+        return [(replace(one.declaration, legacy=legacy), declared_us) for one in self.candidates]
 
 
 def make_candidate(
+    definition: Definition, settings: Settings, providers: Providers, stand_in: Provider | None
+) -> Candidate:
+    with collecting() as code:
+        candidate = _candidate(definition, settings, providers, stand_in)
+    if (further := reach(code)) is None:
+        return candidate
+    narrow = candidate.declaration.version
+    wider = replace(candidate.declaration, version=digest(narrow, further), narrow_version=narrow)
+    return replace(candidate, declaration=wider)
+
+
+def _candidate(
     definition: Definition, settings: Settings, providers: Providers, stand_in: Provider | None
 ) -> Candidate:
     name = definition.name

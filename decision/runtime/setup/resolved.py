@@ -13,7 +13,8 @@ from decision.runtime.logs import log
 from decision.runtime.metrics import Metrics
 from decision.runtime.setup.forced import in_force
 from decision.runtime.setup.plan import Definition, Plan, make_candidate
-from decision.store import catalog, schema
+from decision.runtime.setup.versions import Versions
+from decision.store import schema
 from decision.store.db.database import Database
 from decision.store.ledger import Ledger
 
@@ -51,17 +52,17 @@ class Setup:
         self.ledger.cap = self._forced.cap
         self.providers = Providers(self.settings, providers, self.ledger, clock)
         self.plans: dict[str, Plan] = {}
+        self.versions = Versions(self.db, clock)
+        self.changes: list[str] = []
+        """A scenario's name for each time that it was added, or wrapped another function."""
         self._reported: set[str] = set()
 
     def add(self, definition: Definition) -> Plan:
         stand_in = self._forced.providers.get(definition.name)
         main = make_candidate(definition, self.settings, self.providers, stand_in)
         plan = self.plans[definition.name] = Plan(definition, (main,), self._forced)
+        self.changes.append(definition.name)
         return plan
-
-    def declare(self, plans: Sequence[Plan]) -> None:
-        if declared := [one for plan in plans for one in plan.declarations()]:
-            catalog.declare(self.db, declared, self.clock.micros())
 
     def warn_of_undeclared(self) -> None:
         configured = {*self.settings.scenarios, *self.settings.scenario_policies}

@@ -87,6 +87,21 @@ def test_an_edit_of_the_legacy_function_starts_the_evidence_again(make_layer, da
     assert reverted.judged() == ("PASS", 200) and gate(reverted.db, "S").verdict == "PASS"
 
 
+def test_skipped_calls_and_notes_go_with_their_legacy_code(make_layer):
+    def refusing(n, text=""):
+        raise PermissionError
+
+    old, new = passed(make_layer, original), Deploy(make_layer, refusing)
+    with pytest.raises(PermissionError):
+        new.routes[0](1)
+    assert new.layer.flush()
+    reports = [deploy.layer.report("S") for deploy in (old, new)]
+    assert [(one.versions[0].skipped, len(one.notes)) for one in reports] == [
+        ({}, 0),
+        ({"LEGACY_RAISED": 1}, 1),
+    ]
+
+
 def test_while_a_deploy_rolls_both_serve_and_the_newer_code_is_judged(make_layer):
     old = passed(make_layer, original)
     old.scenario.rollout(100, reason="", workspaces=["default"])

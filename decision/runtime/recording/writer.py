@@ -258,6 +258,7 @@ class Writer:
                         self._skips[cell._replace(workspace=DEFAULT_WORKSPACE), hour] += calls
 
     def _store(self, batch: Batch) -> None:
+        renamed = self._versions.renamed
         if batch.kind == RECORDS:
             records = self._versions.records(batch.rows)
             self._insert_once(batch, partial(self._inserter.insert, records, {}))
@@ -266,10 +267,10 @@ class Writer:
             for some in yielding(batch.rows):
                 self._metrics.recorded(some)
         elif batch.kind == SKIP_COUNTS:
-            skips = dict(self._versions.keyed(batch.rows))
+            skips = {(renamed(cell), hour): calls for (cell, hour), calls in batch.rows}
             self._insert_once(batch, partial(self._inserter.insert, (), skips))
         elif batch.kind == _NOTES:
-            notes = self._versions.keyed(batch.rows)
+            notes = [(renamed(topic), seen) for topic, seen in batch.rows]
             self._insert_once(batch, partial(self._note_inserter.insert, notes))
         elif batch.kind == _OUTCOMES:
             self._store_outcomes(batch.rows)

@@ -24,6 +24,8 @@ class ControlPoller:
         self._warnings, self._changed = warnings, changed
         self._lock = threads.Lock()
         self._first_callers: list[Pending] | None = []
+        self._plans, self._versions = setup.plans, setup.versions
+        self._names = setup.versions.names
         self._revision = -1
         self._read_at: float | None = None
         self._killed = setup.kill_file is not None and exists(setup.kill_file)
@@ -45,7 +47,7 @@ class ControlPoller:
         return self._read_at is not None and abs(self._now() - self._read_at) <= STALE_S
 
     def serving(self, plan: Plan) -> Serving:
-        declared = plan.main
+        declared = self._versions.stored(plan.main)
         if plan.forced.mode is not None:
             return serving(declared.scenario, declared.mode, declared.version, {})
         told = serving(declared.scenario, declared.mode, declared.version, self.controls)
@@ -76,17 +78,31 @@ class ControlPoller:
         """Reads the control state now. Raises `StoreError`."""
         asked_at = self._now()
         controls = None if total_revision(self._db) == self._revision else read_controls(self._db)
+        self._claim_rollouts(self.controls if controls is None else controls)
+        names = self._versions.names
         with self._lock:
             # A slow read must not undo one that began later.
             if self._read_at is not None and 0 < self._read_at - asked_at <= STALE_S:
                 return
             changed = controls is not None or not self.is_fresh()
+            changed, self._names = changed or self._names != names, names
             if controls is not None:
                 self.controls = controls
                 self._revision = sum(control.revision for control in controls.values())
             self._read_at = asked_at
         if changed:
             self._changed()
+
+    def _claim_rollouts(self, controls: dict[str, Control]) -> None:
+        """One that release 0.1.0 made names another hash. Asking now serves the first call too."""
+        plans = [self._plans[name] for name in controls if name in self._plans]
+        self._versions.look_up(
+            plan
+            for plan in plans
+            if plan.main.narrow_version
+            and plan.main.narrow_version == controls[plan.main.scenario].version
+            and not self._versions.is_placed(plan.main)
+        )
 
     def run(self) -> None:
         while not self._stopping.is_set():

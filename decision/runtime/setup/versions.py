@@ -47,11 +47,8 @@ class Versions:
     def records(self, records: Sequence[Recorded]) -> Sequence[Recorded]:
         return [self._record(one) for one in records] if self.names else records
 
-    def keyed(self, rows: Iterable[tuple[Any, Any]]) -> list[tuple[Any, Any]]:
-        """Pairs whose first part is a named tuple with a scenario and a version."""
-        return [(self.renamed(key), value) for key, value in rows]
-
     def renamed(self, row: Any) -> Any:
+        """Any named tuple with a scenario and a version, such as a cell or a note's topic."""
         name = self.names.get((row.scenario, row.version))
         return row if name is None else row._replace(version=name)
 

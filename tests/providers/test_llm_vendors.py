@@ -76,6 +76,21 @@ def test_reasoning_that_no_limit_holds_is_reserved_for_once_it_is_seen(make_laye
     assert 10_000 < money(layer)[0] <= 20_000
 
 
+def test_reasoning_that_nothing_marks_is_found_out_at_the_third_call(make_layer, server):
+    server.reply = vendors.vllm_unmarked
+    _, scenario = serve(make_layer, server.base_url)
+    details = [scenario.decide("billing").detail for _ in range(4)]
+    assert (details, len(server.requests)) == (["LOW_LABEL_MASS"] * 2 + ["stated"] * 2, 6)
+
+
+def test_hard_calls_alone_do_not_end_the_asking_by_letter(make_layer, server):
+    sorry = completion("Sorry", top={"Sorry": 1})
+    server.reply = lambda body: sorry if "junk" in str(body) else vendors.plain(body)
+    _, scenario = serve(make_layer, server.base_url)
+    details = {scenario.decide("billing", evidence="junk").detail for _ in range(9)}
+    assert (details, len(server.requests)) == ({"LOW_LABEL_MASS"}, 10)
+
+
 def test_what_was_learned_before_the_deadline_is_kept(make_layer, server):
     server.reply = lambda body: vendors.gemini(body) if "logprobs" in body else Hang()
     layer, scenario = serve(make_layer, server.base_url, layer={"timeout_ms": 3000})

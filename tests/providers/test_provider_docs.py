@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from decision import DecisionLayer
-from decision.providers import jev, llm
+from decision.providers import jev, llm, openai_decisions
 from tests.support.needs import ROOT
 from tests.test_docs import blocks
 
@@ -28,7 +28,7 @@ def test_the_budget_page_runs(capsys):
 
 
 @pytest.mark.parametrize("page", ["docs/providers.md", "docs/budget.md"])
-def test_each_configuration_is_accepted(page, monkeypatch):
+def test_each_configuration_is_accepted(page, monkeypatch, decisions_sdk):
     monkeypatch.setenv("LLM_API_KEY", "key")
     monkeypatch.setenv("TYPESAFE_API_KEY", "key")
     for text in blocks(page, "yaml"):
@@ -37,7 +37,9 @@ def test_each_configuration_is_accepted(page, monkeypatch):
             assert layer.settings.providers
 
 
-@pytest.mark.parametrize("settings", [llm.LlmSettings, jev.JevSettings])
+@pytest.mark.parametrize(
+    "settings", [llm.LlmSettings, jev.JevSettings, openai_decisions.DecisionsSettings]
+)
 def test_every_setting_is_on_the_page(settings):
     named = set(re.findall(r"`([a-z-]+)`", (ROOT / "docs/providers.md").read_text("utf-8")))
     assert {name.replace("_", "-") for name in settings.model_fields} <= named

@@ -165,6 +165,13 @@ def vllm_parsing(body):
     return completion(text, top={text: 0.9} if "logprobs" in body else None, reasoning="A user")
 
 
+def vllm_unmarked(body):
+    """The template has opened the reasoning, and no parser tells it from an answer."""
+    if limit(body) < REASONING:
+        return completion("Okay", top={"Okay": 0.9, "The": 0.1}, finish="length")
+    return completion("Okay, the user says so.</think>\n" + answer(body))
+
+
 def vllm_capped(body):
     if body.get("top_logprobs", 0) > 5:
         message = "Requested sample logprobs of 20, which is greater than max allowed: 5"

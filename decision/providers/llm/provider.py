@@ -11,19 +11,28 @@ from openai import AsyncOpenAI
 from pydantic_core import from_json
 
 from decision.core.pricing import Tokens, chat_tokens
+from decision.core.questions import Boolean
 from decision.core.request import Decline, Request, Usage
 from decision.providers.llm import prompts
 from decision.providers.llm.dialect import Dialect, adapt
-from decision.providers.llm.replies import OUTPUT_LIMIT, read_letter, read_name
+from decision.providers.llm.replies import (
+    LOW_LABEL_MASS,
+    OUTPUT_LIMIT,
+    REASONS_FIRST,
+    read_letter,
+    read_name,
+)
 from decision.providers.llm.settings import LlmSettings
 from decision.providers.remote.faults import BadRequestError
-from decision.providers.remote.options import Options, Reading
+from decision.providers.remote.options import NO, YES, Options, Reading
 from decision.providers.remote.provider import Answer, Ask, RemoteProvider
 from decision.providers.remote.wire import PLACEHOLDER_KEY
 from decision.providers.services import Services
 
 # Room for the keys, spacing and confidence around an option's name.
 _JSON_TOKENS = 64
+_MISSES_TO_DOUBT = 3
+_EASY = Options(Boolean("Is the number over 1?"), {YES: "", NO: ""}, {YES: True, NO: False})
 
 
 def openai_client(base_url: str, http: httpx2.AsyncClient) -> AsyncOpenAI:
@@ -53,6 +62,7 @@ class LlmProvider(RemoteProvider[AsyncOpenAI]):
         # For questions with few options, and with many: what fails for one may work for the other.
         self._dialects = dict.fromkeys((True, False), Dialect.of(settings))
         self._proven: set[tuple[Dialect, bool]] = set()
+        self._misses = 0
 
     def _connect(self, http: httpx2.AsyncClient) -> AsyncOpenAI:
         return openai_client(self._settings.base_url, http)
@@ -70,6 +80,10 @@ class LlmProvider(RemoteProvider[AsyncOpenAI]):
                 form = dialect, dialect.by_letter(count)
                 if isinstance(answer.result, Reading):
                     self._proven.add(form)
+                elif answer.result == LOW_LABEL_MASS and self._doubts(form):
+                    answers.append(easy := await self._ask_easy(form, request.deadline))
+                    if easy.result == LOW_LABEL_MASS:
+                        answer = answer._replace(result=REASONS_FIRST)
                 # One odd response must not change how a working provider answers.
                 if form in self._proven and answer.result != OUTPUT_LIMIT:
                     break
@@ -85,6 +99,20 @@ class LlmProvider(RemoteProvider[AsyncOpenAI]):
             if self._dialects[few] is first:
                 self._dialects[few] = dialect
         return answer._replace(usage=_total(answers))
+
+    def _doubts(self, form: tuple[Dialect, bool]) -> bool:
+        """Whether a few calls have begun with no letter, and none ever has with one."""
+        if form in self._proven or "logprobs" in self._settings.model_fields_set:
+            return False
+        self._misses += 1
+        return self._misses % _MISSES_TO_DOUBT == 0
+
+    async def _ask_easy(self, form: tuple[Dialect, bool], deadline: float) -> Answer:
+        """Tells hard calls from a model whose chat template has opened its reasoning unseen."""
+        answer = await self._ask(self._asks(form[0], _EASY, {"number": 2})[0], _EASY, deadline)
+        if isinstance(answer.result, Reading):
+            self._proven.add(form)
+        return answer
 
     async def _ask_all(self, asks: list[Ask], options: Options, deadline: float) -> Answer:
         if len(asks) == 1:

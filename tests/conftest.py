@@ -1,7 +1,9 @@
 import os
+import sqlite3
 
 import pytest
 from hypothesis import HealthCheck, settings
+from sqlalchemy import Pool, event
 
 from tests.support import databases
 from tests.support.needs import ROOT
@@ -16,6 +18,13 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+@event.listens_for(Pool, "connect")
+def _with_the_usual_limit_of_old_sqlite(connection, _):
+    """conda-forge builds it with a higher one than distributions did."""
+    if isinstance(connection, sqlite3.Connection) and sqlite3.sqlite_version_info < (3, 32):
+        connection.setlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER, 999)
 
 
 @pytest.fixture(autouse=True)

@@ -8,10 +8,12 @@ from pathlib import Path
 
 import click
 from sqlalchemy import URL, make_url
+from sqlalchemy.exc import ArgumentError
 
 from decision.cli.common import StoreOptions, json_option, print_json, store_options
 from decision.core.resources import shipped
 from decision.store.db.database import Database
+from decision.store.db.urls import parse_url
 from decision.store.schema import REVISIONS, revision, upgrade, upgrade_sql
 
 _DEFAULT_URL = "sqlite:///decision.db"
@@ -49,7 +51,10 @@ def _starter(url: str | None) -> str:
     text = (shipped("config") / "decision.yaml").read_text(encoding="utf-8")
     if url is None:
         return text
-    given = make_url(url)
+    try:
+        given = make_url(url)
+    except (ArgumentError, ValueError):  # Such as one with several hosts.
+        given = parse_url(url)
     public = URL.create(
         given.drivername, given.username, None, given.host, given.port, given.database
     )

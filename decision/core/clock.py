@@ -34,11 +34,19 @@ SYSTEM_CLOCK = Clock()
 
 
 def to_micros(moment: datetime) -> int:
-    """Microseconds since 1970, as the store keeps time. A naive datetime is taken as UTC."""
+    """Microseconds since 1970, as the store keeps time. A naive datetime is local time."""
     if not isinstance(moment, datetime):
         raise InputError(f"a time must be a datetime, not a {type(moment).__name__}")
-    aware = moment if moment.tzinfo else moment.replace(tzinfo=UTC)
-    return (aware - _EPOCH) // _MICROSECOND
+    if moment.utcoffset() is None:
+        try:
+            moment = moment.astimezone()
+        except (
+            ValueError,
+            OverflowError,
+            OSError,
+        ):  # As for `datetime.min`, where no zone matters.
+            moment = moment.replace(tzinfo=UTC)
+    return (moment - _EPOCH) // _MICROSECOND
 
 
 def from_micros(micros: int) -> datetime:

@@ -2,7 +2,6 @@
 
 import inspect
 import math
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
@@ -11,11 +10,10 @@ from numbers import Integral, Real
 from types import MappingProxyType
 from typing import Any, ClassVar, Generic, TypeVar, overload
 
-from decision.core.codes import is_open_answer
+from decision.core.codes import MAX_CODE_CHARS, is_open_answer
 from decision.core.errors import ConfigError, InputError
 
 MAX_OPTIONS = 255
-MAX_CODE_CHARS = 80
 SCORE_BANDS = 10
 _NOISE = 0.01
 """The part of a Score's tolerance that is put down to rounding."""
@@ -23,7 +21,6 @@ _NOISE = 0.01
 T = TypeVar("T")
 E = TypeVar("E", bound=Enum)
 
-_SHORT_CODE = re.compile(rf"[\w.:/@+-]{{1,{MAX_CODE_CHARS}}}")
 
 _BOOLEAN_WORDS = {
     **dict.fromkeys(("true", "t", "yes", "y", "1"), True),
@@ -323,11 +320,6 @@ def finite_number(value: object) -> float | None:
 def is_numpy_boolean(kind: type) -> bool:
     """What `probability > 0.5` gives for a model's output. It is no `bool` and no `Number`."""
     return kind.__module__ == "numpy" and kind.__name__ in ("bool", "bool_")
-
-
-def is_short_code(text: str) -> bool:
-    """Whether the text is a word such as `STALE_ATTEMPT`, which may be stored, and not prose."""
-    return _SHORT_CODE.fullmatch(text) is not None
 
 
 def storable(text: str) -> bool:

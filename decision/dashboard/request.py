@@ -1,7 +1,7 @@
 """One request, and the part of the store that its viewer may see. All reading starts here."""
 
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any, Generic, TypeVar
 
@@ -26,7 +26,7 @@ from decision.store.db.database import Database
 
 Q = TypeVar("Q", bound=Section, covariant=True)
 
-_LAST_HOUR = to_micros(datetime.max) // HOUR_US
+_LAST_HOUR = to_micros(datetime.max.replace(tzinfo=UTC)) // HOUR_US
 
 
 @dataclass(frozen=True)

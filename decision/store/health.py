@@ -15,7 +15,7 @@ from decision.core.errors import ConfigError, StoreError
 from decision.store import catalog, schema
 from decision.store.db.causes import USE_UTF8, explain
 from decision.store.db.database import Database, read_limit_s
-from decision.store.db.engines import BEGIN, WAIT_S
+from decision.store.db.engines import BEGIN, WAIT_S, thaw_side_files
 from decision.store.tables import VERSION_TABLE, metadata
 
 _LEAST_FREE_BYTES = 1 << 20
@@ -68,12 +68,13 @@ def _file_problem(file: Path | None) -> Finding | None:
         return Finding("database", "fail", message, "create it, or correct database-url")
     if os.path.isdir(file):
         return Finding("database", "fail", f"{file} is a folder", "name a file in database-url")
-    for path in (folder, file, Path(f"{file}-wal"), Path(f"{file}-shm")):
-        if os.path.exists(path) and not os.access(path, os.R_OK | os.W_OK):
-            fix = (
-                "let the backend's user write to the store, its -wal and -shm files and its folder"
-            )
+    thaw_side_files(str(file))  # As the layer's next connection would.
+    fix = "let the backend's user write to the store, its -wal and -shm files and its folder"
+    for path in filter(os.path.exists, (folder, file, Path(f"{file}-wal"), Path(f"{file}-shm"))):
+        if not os.access(path, os.R_OK | os.W_OK):
             return Finding("database", "fail", f"{path} is read-only for this user", fix)
+        if not os.stat(path).st_mode & 0o222:
+            return Finding("database", "fail", f"{path} is read-only for all but root", fix)
     if shutil.disk_usage(folder).free < _LEAST_FREE_BYTES:
         return Finding("database", "fail", f"the disk of {folder} is full", "make room on it")
     if file.exists():

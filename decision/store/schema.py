@@ -12,15 +12,18 @@ from decision.core import threads
 from decision.core.errors import StoreError
 from decision.core.resources import shipped
 from decision.store.db.database import Database
-from decision.store.db.engines import parse_url
 from decision.store.db.errors import SchemaError as SchemaError
-from decision.store.tables import ADDITION_TABLE, PREFIX, VERSION_TABLE, metadata
+from decision.store.db.urls import parse_url
+from decision.store.tables import ADDITION_TABLE, VERSION_TABLE, metadata
 
 REVISIONS = ("0001", "0001.1")
 """Oldest first. Listed here so that a store that is up to date never loads Alembic.
 
 One with a dot, such as `0001.1`, only adds, so any release that knows its first number runs on it.
 """
+
+LATER_PREFIX = "decision_layer_"
+"""Starts the name of each table added after `0001.1`, so that this release can tell it is ours."""
 
 _ADVISORY_LOCK = 0x6465636973696F6E
 _MYSQL_LOCK = "LEFT(CONCAT('decision:', DATABASE()), 64)"
@@ -96,7 +99,10 @@ def upgrade_sql(url: str, start: str | None = None) -> str:
 
 def include_name(name: str | None, type_: str, parent_names: Mapping[Any, Any]) -> bool:
     """For the host's own Alembic `env.py`, whose autogenerate would drop the layer's tables."""
-    return not (type_ == "table" and name is not None and name.startswith(PREFIX))
+    if type_ != "table" or name is None:
+        return True
+    ours = name in metadata.tables or name in (VERSION_TABLE, ADDITION_TABLE)
+    return not (ours or name.startswith(LATER_PREFIX))
 
 
 def _create(db: Database) -> None:

@@ -20,7 +20,6 @@ from sqlalchemy import (
 from sqlalchemy.dialects import mysql
 from sqlalchemy.types import TypeEngine
 
-PREFIX = "decision_"
 VERSION_TABLE = "decision_alembic_version"
 ADDITION_TABLE = "decision_alembic_addition"
 """Alembic's table for additive revisions, kept apart since 0.1.0 stops at any that it sees."""

@@ -80,7 +80,13 @@ def test_any_password_survives_the_url():
         (
             "postgresql",
             {"OPTIONS": {"sslmode": "require", "pool": True, "assume_role": "app owner"}},
-            {"sslmode": "require", "options": r"-c role=app\ owner"},
+            {"sslmode": "require", "assume_role": "app owner"},
+        ),
+        ("postgresql", {"HOST": "a,b", "PORT": 6432}, {"host": "a,b", "port": "6432,6432"}),
+        (
+            "mysql",
+            {"OPTIONS": {"read_timeout": 5, "ssl_mode": "REQUIRED"}},
+            {"ssl_mode": "REQUIRED"},
         ),
         (
             "mysql",
@@ -96,7 +102,7 @@ def test_the_options_that_reach_the_server_are_kept(vendor, given, query):
 
 @pytest.mark.parametrize(
     ("vendor", "options", "cause"),
-    [("oracle", {}, "it is oracle"), ("mysql", {"ssl_mode": "VERIFY_IDENTITY"}, "'ssl_mode'")],
+    [("oracle", {}, "it is oracle"), ("mysql", {"auth_plugin": "ldap"}, "'auth_plugin'")],
 )
 def test_a_database_that_cannot_be_reached_in_the_same_way_is_refused(vendor, options, cause):
     with pytest.raises(ConfigError, match=f"{cause}.*database-url"):

@@ -1,7 +1,6 @@
 """Ends that skip atexit. Nothing is lost, and the host's signals and exit status stay its own."""
 
 import signal
-import subprocess
 from signal import SIGTERM
 from textwrap import dedent
 
@@ -10,7 +9,7 @@ from sqlalchemy import func, select
 
 from decision.store import tables
 from tests.support.hosts import environment, on, run_host, start_host, write_host
-from tests.support.needs import free_port, module, program
+from tests.support.needs import eventually, free_port, module, program
 from tests.support.servers import running
 
 pytestmark = on("sqlite")
@@ -74,9 +73,10 @@ def test_an_rq_job_loses_nothing(db, database_url):
     with running(server, "redis.log", port=port), redis.Redis("127.0.0.1", port) as connection:
         jobs = [rq.Queue(connection=connection).enqueue("host.work", n) for n in range(3)]
         worker = [program("rq"), "worker", "--burst", "--url", f"redis://127.0.0.1:{port}"]
-        subprocess.run(worker, env=environment(database_url), check=True, capture_output=True)
-        assert [job.get_status() for job in jobs] == ["finished"] * 3
-    assert kept(db) == (3, 3, 3, 0)
+        with running(worker, "worker.log", env=environment(database_url)) as process:
+            eventually(lambda: all(job.is_finished for job in jobs), timeout=120)
+            eventually(lambda: kept(db) == (3, 3, 3, 0))
+            process.kill()  # RQ may take a minute to leave its channel.
 
 
 @pytest.mark.parametrize(

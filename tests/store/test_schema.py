@@ -32,6 +32,24 @@ def test_the_hosts_autogenerate_drops_our_tables_only_without_the_filter(db):
     assert differences(db, MetaData(), include_name=schema.include_name) == []
 
 
+def test_the_filter_hides_a_later_releases_table_and_none_of_the_hosts(db):
+    with db.write() as connection:
+        for name in ("decision_letters", "decision_layer_later"):
+            connection.exec_driver_sql(f"CREATE TABLE {name} (id INTEGER)")
+    found = differences(db, MetaData(), include_name=schema.include_name)
+    assert [(change, table.name) for change, table in found] == [
+        ("remove_table", "decision_letters")
+    ]
+
+
+def test_a_table_of_a_later_revision_has_the_prefix_that_older_releases_know():
+    folder = shipped("migrations") / "versions"
+    files = [folder / "0001_first_schema.py", folder / "0001_1_additions.py"]
+    known = "".join(file.read_text() for file in files)
+    later = [name for name in tables.metadata.tables if f'"{name}"' not in known]
+    assert [name for name in later if not name.startswith(schema.LATER_PREFIX)] == []
+
+
 def test_a_second_upgrade_changes_nothing(db):
     assert schema.upgrade(db) is False
 

@@ -19,7 +19,7 @@ down_revision = {previous!r}
 def upgrade():
     for table in ("decision_record", "decision_control", "decision_version", "decision_label"):
         op.add_column(table, Column("later", Integer))
-    op.create_table("decision_later", Column("id", Integer, primary_key=True))
+    op.create_table("decision_layer_later", Column("id", Integer, primary_key=True))
 """
 
 

@@ -17,9 +17,10 @@ _SESSION_OPTIONS = {
     *("isolation_level", "pool", "server_side_binding", "cursor_factory", "prepare_threshold"),
     *("context", "client_encoding", "application_name", "autocommit", "init_command", "sql_mode"),
     *("charset", "collation", "use_unicode", "local_infile", "compress"),
+    *("read_timeout", "write_timeout", "multi_statements", "conv", "cursorclass"),
 }
 _MYSQL_OPTIONS = {
-    *("read_default_file", "read_default_group", "unix_socket", "connect_timeout"),
+    *("read_default_file", "read_default_group", "unix_socket", "connect_timeout", "ssl_mode"),
     *("ssl_ca", "ssl_capath", "ssl_cert", "ssl_key", "ssl_cipher", "ssl_check_hostname"),
 }
 
@@ -54,32 +55,30 @@ def database_url(vendor: str, entry: Mapping[str, Any]) -> str:
     if vendor not in ("postgresql", "mysql"):
         raise _unfit(f"it is {vendor}, and the store needs PostgreSQL, MySQL or SQLite")
     options = {k: v for k, v in entry["OPTIONS"].items() if k not in _SESSION_OPTIONS}
-    options = _for_postgresql(options) if vendor == "postgresql" else _for_mysql(options)
-    host = entry["HOST"] or None
-    if host and host.startswith("/"):
+    if vendor == "mysql":
+        options = _for_mysql(options)
+    host, port = entry["HOST"] or None, entry["PORT"] or None
+    if host and "," in host and vendor == "postgresql":
+        ports = str(port or 5432)
+        every = ports if "," in ports else ",".join([ports] * (host.count(",") + 1))
+        options, host, port = options | {"host": host, "port": every}, None, None
+    elif host and host.startswith("/"):
         options["host" if vendor == "postgresql" else "unix_socket"], host = host, None
     return URL.create(
         vendor,
         entry["USER"] or "",
         entry["PASSWORD"] or None,
         host,
-        int(entry["PORT"]) if entry["PORT"] else None,
+        int(port) if port else None,
         name or None,
         {key: str(value) for key, value in options.items() if value is not None},
     ).render_as_string(hide_password=False)
 
 
-def _for_postgresql(options: dict[str, Any]) -> dict[str, Any]:
-    if role := options.pop("assume_role", None):
-        escaped = role.replace("\\", "\\\\").replace(" ", "\\ ")
-        options["options"] = f"{options.get('options', '')} -c role={escaped}".lstrip()
-    return options
-
-
 def _for_mysql(options: dict[str, Any]) -> dict[str, Any]:
     if isinstance(options.get("ssl"), Mapping):
         options |= {f"ssl_{key}": value for key, value in options.pop("ssl").items()}
-    # Leaving out one such as `ssl_mode` could give a weaker connection than the project's.
+    # Leaving out one such as `auth_plugin` could give a weaker connection than the project's.
     if unknown := sorted(options.keys() - _MYSQL_OPTIONS):
         raise _unfit(f"the store's driver, PyMySQL, cannot be given its option {unknown[0]!r}")
     return options

@@ -8,8 +8,9 @@ from typing import Any, Literal
 import numpy as np
 from scipy import sparse
 
+from decision.core.codes import MAX_CODE_CHARS
 from decision.core.errors import InputError
-from decision.core.questions import MAX_CODE_CHARS, MAX_OPTIONS
+from decision.core.questions import MAX_OPTIONS
 from decision.core.settings import suggestion
 from decision.providers.local import calibration, features, fitting
 from decision.providers.local.catch_all import DEFAULT_SHARE, find_catch_all, row_weights

@@ -8,6 +8,7 @@ from collections import namedtuple
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
 from itertools import chain
+from sqlite3 import SQLITE_LIMIT_VARIABLE_NUMBER
 from types import SimpleNamespace
 from typing import Any, TypeVar
 
@@ -36,20 +37,26 @@ class Bulk:
 
     def insert(self, connection: Connection, rows: Rows) -> int:
         """Inserts inside a transaction that is under way, and gives the driver's row count."""
-        statements = self.statements(connection.dialect.name, rows)
+        driver = connection.connection.dbapi_connection
+        statements = self.statements(connection.dialect.name, rows, driver)
         return sum(connection.exec_driver_sql(*statement).rowcount for statement in statements)
 
-    def statements(self, dialect: str, rows: Rows) -> Iterator[tuple[str, tuple[Any, ...]]]:
+    def statements(
+        self, dialect: str, rows: Rows, driver: Any
+    ) -> Iterator[tuple[str, tuple[Any, ...]]]:
         if dialect == "postgresql" and len(rows) > 1:
             yield self.sql(dialect, None), (to_json(rows).decode(),)
             return
         if len(rows) == 1:  # As for an ACTIVE call on its own.
             yield self.sql(dialect, 1), tuple(rows[0])
             return
+        most = _ROWS_PER_STATEMENT
+        if dialect == "sqlite" and rows:  # Before 3.32, it takes 999 values in a statement.
+            most = min(most, driver.getlimit(SQLITE_LIMIT_VARIABLE_NUMBER) // len(rows[0]))
         for left in yielding(rows):
             while left:
                 # Powers of two keep the number of distinct statements small enough to cache.
-                size = min(1 << (len(left).bit_length() - 1), _ROWS_PER_STATEMENT)
+                size = 1 << (min(len(left), most).bit_length() - 1)
                 yield self.sql(dialect, size), (*chain.from_iterable(left[:size]),)
                 left = left[size:]
 
@@ -78,8 +85,13 @@ def insert_together(db: Database, parts: Sequence[tuple[Bulk, Rows]]) -> None:
     The last is run last, so its locks are held least long.
     """
     dialect = db.dialect
-    statements = (one for bulk, rows in parts if rows for one in bulk.statements(dialect, rows))
     with db.driver() as connection:
+        statements = (
+            one
+            for bulk, rows in parts
+            if rows
+            for one in bulk.statements(dialect, rows, connection)
+        )
         if dialect == "postgresql":
             texts, values = zip(*reversed([*statements]), strict=True)
             connection.execute(_one_statement(texts), [*chain.from_iterable(values)])

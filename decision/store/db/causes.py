@@ -36,6 +36,11 @@ _CAUSES = [
         "the database does not exist",
         "create it, or correct its name in database-url",
     ),
+    (
+        r"unsupported startup parameter",
+        "the pooler refuses an option",
+        "give a role as assume_role=NAME and a search path as schema=NAME, and leave others out",
+    ),
     (r"pg_hba\.conf|^1130 ", "the server does not admit this machine", "allow it on the server"),
     (
         r"too many (clients|connections)|connection slots|^1226 |^1203 ",

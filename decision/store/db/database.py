@@ -13,7 +13,7 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from decision.core import threads
 from decision.store.db import engines, forks, timeouts
-from decision.store.db.engines import BEGIN, build_engine, in_memory, parse_url
+from decision.store.db.engines import BEGIN, build_engine
 from decision.store.db.errors import (
     ConnectionLostError,
     RowsRejectedError,
@@ -22,6 +22,7 @@ from decision.store.db.errors import (
     store_error,
     unusable,
 )
+from decision.store.db.urls import in_memory, parse_url, shown
 
 read_limit_s: ContextVar[float] = ContextVar("read_limit_s", default=600)
 """How long a server may take to answer a query. The layer's own threads set it lower."""
@@ -50,11 +51,7 @@ class Database:
         """Goes up when tables are found missing: what was stored before may be gone."""
         self.url = parse_url(url)
         self.dialect = self.url.get_backend_name()
-        self.shown_url = (
-            f"sqlite:///{self.url.database or ':memory:'}"
-            if self.dialect == "sqlite"
-            else self.url.set(query={}, drivername=self.dialect).render_as_string()
-        )
+        self.shown_url = shown(self.url)
         self._in_memory, self._is_server = in_memory(self.url), self.dialect != "sqlite"
         self.file = None if self._is_server or self._in_memory else Path(str(self.url.database))
         """The SQLite file, if the store is one."""
@@ -183,8 +180,9 @@ class Database:
         failure = store_error(error, self.shown_url, ConnectionLostError if lost else None)
         if isinstance(failure, SchemaError):
             self._doubt_schema()
-        elif self._is_server and not isinstance(failure, RowsRejectedError):
+        elif not (self._in_memory or isinstance(failure, RowsRejectedError)):
             # The idle connections lead to the same place, which may hang, or be a replica by now.
+            # To a file that was read-only when they opened it, they can never write.
             self.engine.dispose()
         return failure
 

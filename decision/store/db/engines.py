@@ -4,18 +4,24 @@ Connections are in the driver's autocommit mode. Transactions are begun by an ex
 so a read costs one round trip and holds nothing open.
 """
 
+import inspect
 import os
-import re
+import shutil
 import sqlite3
+import ssl
 import time
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
-from sqlalchemy import URL, Engine, QueuePool, StaticPool, create_engine, event, make_url
+from sqlalchemy import URL, Engine, QueuePool, StaticPool, create_engine, event
 from sqlalchemy.exc import ArgumentError
 
 from decision.core import threads
 from decision.core.errors import ConfigError, missing_extra
-from decision.store.db import timeouts
+from decision.store.db import roles, timeouts
+from decision.store.db.urls import in_memory
 
 WAIT_S = 10
 """The longest wait for a connection, a lock or the answer to a write."""
@@ -31,39 +37,14 @@ BEGIN = {
     "mysql": "BEGIN",
 }
 
-# Any spelling of the host's own URL works, an async driver's included.
-_DRIVERS = {
-    "sqlite": "sqlite",
-    "postgres": "postgresql+psycopg",
-    "postgresql": "postgresql+psycopg",
-    "mysql": "mysql+pymysql",
-    "mariadb": "mysql+pymysql",
-}
 _EXTRAS = {"postgresql": "postgres"}
-_AT_IN_PASSWORD = re.compile(r"://[^:/]*:[^@]*@([^?]*|[^=]*)@")
-
-
-def parse_url(text: str) -> URL:
-    """The URL with our driver, and a SQLite path that survives a change of folder."""
-    try:
-        url = make_url(text)
-        url = url.set(drivername=_DRIVERS[url.get_backend_name()])
-    except (ArgumentError, KeyError, ValueError):
-        # The text is not repeated: it may hold a password.
-        raise ConfigError(
-            "database-url: should look like sqlite:///decision.db, "
-            "postgresql://user@host/name or mysql://user@host/name"
-        ) from None
-    if url.drivername != "sqlite" and _AT_IN_PASSWORD.search(text):
-        # The rest of the password would be shown as the host's name.
-        raise ConfigError("database-url: write an @ in the password as %40")
-    if url.drivername == "sqlite" and not in_memory(url):
-        return url.set(database=os.path.abspath(str(url.database)))
-    return url
-
-
-def in_memory(url: URL) -> bool:
-    return url.drivername == "sqlite" and url.database in (None, "", ":memory:")
+_OLDEST_SQLITE = (3, 26)
+_OUR_OPTIONS = {
+    "sqlite": [],
+    "postgresql": ["pgbouncer", "assume_role", "schema"],
+    "mysql": ["sslmode"],
+}
+_MYSQL_TLS_FILES = ("ssl_ca", "ssl_capath", "ssl_cert", "ssl_key", "ssl_cipher")
 
 
 def build_engine(url: URL) -> Engine:
@@ -81,10 +62,12 @@ def build_engine(url: URL) -> Engine:
             "pool_recycle": 1800,
         }
     )
-    arguments = {k: v for k, v in _connect_arguments(dialect).items() if k not in url.query}
+    arguments = {
+        k: v for k, v in _connect_arguments(dialect, url.query).items() if k not in url.query
+    }
     try:
         engine = create_engine(
-            url,
+            url.difference_update_query(_OUR_OPTIONS[dialect]),
             connect_args=arguments,
             isolation_level="AUTOCOMMIT",
             pool_reset_on_return=None,
@@ -95,13 +78,24 @@ def build_engine(url: URL) -> Engine:
         raise missing_extra(f"A {dialect} store", _EXTRAS.get(dialect, dialect)) from None
     except (ArgumentError, TypeError, ValueError):
         raise ConfigError("database-url: an option after the ? has an illegal value") from None
-    event.listen(engine, "connect", _ON_CONNECT[dialect])
+    _check_driver(engine)
+    event.listen(engine, "connect", partial(_ON_CONNECT[dialect], url))
     if dialect != "sqlite":
         timeouts.watch(engine, WAIT_S)
     return engine
 
 
-def _prepare_sqlite(connection: sqlite3.Connection, _: object) -> None:
+def thaw_side_files(file: str) -> None:
+    """SQLite gives them the mode that the store had then, so they stay read-only after it."""
+    for side in (f"{file}-wal", f"{file}-shm"):
+        with suppress(OSError):
+            if os.access(file, os.W_OK) and not os.access(side, os.W_OK):
+                shutil.copymode(file, side)
+
+
+def _prepare_sqlite(url: URL, connection: sqlite3.Connection, _: object) -> None:
+    if not in_memory(url):
+        thaw_side_files(str(url.database))
     deadline = time.monotonic() + WAIT_S
     while True:
         try:
@@ -115,18 +109,29 @@ def _prepare_sqlite(connection: sqlite3.Connection, _: object) -> None:
     connection.execute("PRAGMA synchronous=FULL")
 
 
-def _prepare_postgresql(connection: Any, _: object) -> None:
+def _prepare_postgresql(url: URL, connection: Any, _: object) -> None:
+    options: Mapping[str, Any] = url.query
     # A pooler such as PgBouncer makes up its own backend id, and may lose prepared statements.
-    if connection.execute("SELECT pg_backend_pid()").fetchone()[0] != connection.info.backend_pid:
+    backend = connection.execute("SELECT pg_backend_pid()").fetchone()[0]
+    if pooled := backend != connection.info.backend_pid or options.get("pgbouncer") == "true":
         connection.prepare_threshold = None
+    roles.assume(connection, options.get("assume_role"), options.get("schema"), pooled=pooled)
 
 
-def _prepare_mysql(connection: Any, _: object) -> None:
+def _prepare_mysql(url: URL, connection: Any, _: object) -> None:
+    if _needs_tls(url.query):
+        # Before version 1.2, PyMySQL goes on without TLS where a server has none.
+        cursor = connection.cursor()
+        cursor.execute("SHOW SESSION STATUS LIKE 'Ssl_cipher'")
+        if not cursor.fetchone()[1]:
+            connection.close()
+            raise ssl.SSLError("SSL is required, and the server does not offer it")
     connection.query("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
     # MySQL has no limit for idle transactions alone.
     idle = "idle_transaction" if "MariaDB" in connection.get_server_info() else "wait"
     connection.query(
-        f"SET SESSION {idle}_timeout = {ABANDONED_S}, innodb_lock_wait_timeout = {WAIT_S}"
+        "SET NAMES utf8mb4, "  # An `init_command` may have named another.
+        f"SESSION {idle}_timeout = {ABANDONED_S}, innodb_lock_wait_timeout = {WAIT_S}"
     )
 
 
@@ -137,10 +142,57 @@ _ON_CONNECT: dict[str, Any] = {
 }
 
 
-def _connect_arguments(dialect: str) -> dict[str, object]:
+def _connect_arguments(dialect: str, options: Mapping[str, Any]) -> dict[str, object]:
     if dialect == "sqlite":
         return {"timeout": WAIT_S, "check_same_thread": False}
     if dialect == "postgresql":
         return {"connect_timeout": WAIT_S, "application_name": "decision"}
     limits = dict.fromkeys(["connect_timeout", "read_timeout", "write_timeout"], WAIT_S)
-    return {**limits, "charset": "utf8mb4", "program_name": "decision"}
+    return {**limits, "charset": "utf8mb4", "program_name": "decision", **_mysql_tls(options)}
+
+
+def _needs_tls(options: Mapping[str, Any]) -> bool:
+    return options.get("sslmode") in ("require", "verify-ca", "verify-full")
+
+
+def _mysql_tls(options: Mapping[str, Any]) -> dict[str, object]:
+    """As MySQL's own client does it: an authority that is named is always checked."""
+    mode = options.get("sslmode")
+    if not _needs_tls(options):
+        return {"ssl_disabled": True} if mode == "disable" else {}
+    ca, folder, certificate, key, ciphers = map(options.get, _MYSQL_TLS_FILES)
+    try:
+        context = ssl.create_default_context(cafile=ca, capath=folder)
+        if certificate:
+            context.load_cert_chain(certificate, key)
+        if ciphers:
+            context.set_ciphers(ciphers)
+    except OSError as error:
+        raise ConfigError(f"database-url: an ssl option is unusable ({error.strerror})") from None
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # MySQL's own certificates would fail it.
+    context.check_hostname = mode == "verify-full"
+    if mode == "require" and not (ca or folder):
+        context.verify_mode = ssl.CERT_NONE
+    return {"ssl": context}
+
+
+def _check_driver(engine: Engine) -> None:
+    """Else every connection would fail, for a cause that the log may not quote."""
+    driver: Any = engine.dialect.dbapi
+    if engine.name == "sqlite":
+        if driver.sqlite_version_info < _OLDEST_SQLITE:
+            raise ConfigError(
+                f"this Python has SQLite {driver.sqlite_version}, and a store needs 3.26 or later; "
+                "upgrade it, or give database-url a server"
+            )
+        return
+    if engine.name == "postgresql":
+        known = {option.keyword.decode() for option in driver.pq.Conninfo.get_defaults()}
+    else:
+        known = {*inspect.signature(driver.connections.Connection).parameters}
+        known |= {*_MYSQL_TLS_FILES, "ssl_check_hostname"}
+    if unknown := sorted(engine.url.query.keys() - known):
+        raise ConfigError(
+            f"database-url: the store's driver, {driver.__name__}, has no option "
+            f"{unknown[0]!r}; leave it out, or use the driver's own"
+        )

@@ -41,12 +41,15 @@ class Evaluator:
         self._provider: Any = candidate.provider
         self._inline = bool(getattr(candidate.provider, "inline", False))
         self._take_notes = getattr(candidate.provider, "take_notes", None)
+        self._unseen_facts = tuple(getattr(candidate.provider, "required_facts", ()))
         self._set_inside, self._loop, self._breaker = inside.set, loop, breaker
         if is_async(self._provider):
             loop.start()
 
     def evaluate(self, call: Call, catching: Catching) -> Evaluation | Request:
         """Gives the request if the provider may block: the mode has it `ask`ed, and `conclude`s."""
+        if self._unseen_facts:
+            self._look_for_facts(call)
         if self._pipeline.guards and (guarded := self.guard(call, catching)):
             return guarded
         request = self._request(call)  # The provider's time starts when the guards are done.
@@ -63,6 +66,9 @@ class Evaluator:
         judged = pipeline.judge(request, answer)
         if type(answer) is Failure and answer.place:
             self._tell(call.workspace, NoteKind.PROVIDER_ERROR, answer.place)
+        if judged.usage is not None:
+            for failure in judged.usage.failed_steps:
+                self._tell(call.workspace, NoteKind.STEP_FAILED, failure)
         if self._take_notes is not None:
             for kind, key in self._take_notes(self._scenario):
                 self._tell("", kind, key)
@@ -94,6 +100,16 @@ class Evaluator:
             pass_on_stop(error)
             answer = raised(error)
         return answer if self._inline or monotonic() < request.deadline else TIMED_OUT
+
+    def _look_for_facts(self, call: Call) -> None:
+        """The report names those that no process has seen. One that has come costs nothing more."""
+        unseen = self._unseen_facts
+        for name in unseen:
+            if name in call.facts:
+                self._tell("", NoteKind.SEEN_FACT, name)
+            else:
+                self._tell(call.workspace, NoteKind.MISSING_FACT, name)
+        self._unseen_facts = tuple(name for name in unseen if name not in call.facts)
 
     def _request(self, call: Call) -> Request:
         facts, deadline = MappingProxyType(call.facts), monotonic() + self.timeout_s

@@ -12,6 +12,7 @@ from decision.core.record import Declaration
 from decision.core.request import Usage
 from decision.core.snapshot import InvalidRequestError, as_id
 from decision.core.vocabulary import Mode, Reason
+from decision.runtime.evaluation.details import Details
 from decision.runtime.evaluation.inputs import input_key
 from decision.store.rows import (
     ATTEMPT,
@@ -32,7 +33,10 @@ _new = tuple.__new__
 
 
 class RecordMaker:
-    def __init__(self, declared: Declaration, observer: Callable[[Recorded], None] | None) -> None:
+    def __init__(
+        self, declared: Declaration, observer: Callable[[Recorded], None] | None, rule_rows: int
+    ) -> None:
+        self._detail_of = Details(rule_rows).of
         self._scenario, self._version = declared.scenario, declared.version
         self._provider, self._observer = declared.policy.provider, observer
         self._no_refs = retry_key(declared.scenario, declared.version, None)
@@ -64,7 +68,7 @@ class RecordMaker:
                 not same,
                 self._segments_of(facts) if self._segments else None,
                 call.chance if call.chance < 1 else None,
-                None,
+                evaluation.detail and self._detail_of(evaluation),
             ),
         )
         retries = given = None

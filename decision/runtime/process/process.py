@@ -114,7 +114,8 @@ class Process:
             breaker = self._breakers.setdefault(name, Breaker(self._setup.clock))
         tell = partial(tell_error, self.recorder, main.declaration)
         evaluator = Evaluator(main, plan.definition.inside, self._loop, breaker, tell)
-        records = RecordMaker(main.declaration, plan.forced.observer)
+        rule_rows = getattr(main.provider, "rule_rows", 0)
+        records = RecordMaker(main.declaration, plan.forced.observer, rule_rows)
         parts = (evaluator, records, self.recorder, self._pool)
         forced = plan.forced
         if forced.lossless or forced.inline:  # A replay or a test has no host to spare.

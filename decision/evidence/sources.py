@@ -3,10 +3,10 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 
+from decision.core.details import step_and_why
 from decision.core.vocabulary import SKIPS, Reason
 from decision.evidence.model import Source
 from decision.store.read.counts import Count
-from decision.store.rows import step_and_why
 from decision.store.tallies import CALLS, Result, label_tally
 
 _MOST = 1000

@@ -136,16 +136,6 @@ def unit_key(unit: str) -> int:
     return zlib.crc32(unit.encode()) >> 1
 
 
-def cell_detail(step: str, why: str) -> str:
-    """A cascade's step and a proposal's `why`, either of which may be empty. No code has a bar."""
-    return f"{step}|{why}"[:128] if step else why
-
-
-def step_and_why(detail: str) -> tuple[str, str]:
-    step, _, why = detail.rpartition("|")
-    return step, why
-
-
 def compact(data: object) -> str:
     """JSON as it is stored."""
     return json.dumps(data, ensure_ascii=False, separators=(",", ":"))

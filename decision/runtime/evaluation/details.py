@@ -1,9 +1,9 @@
 """What the hourly counts keep of a record's detail: a bounded number of steps and `why`s."""
 
 from decision.core.codes import is_category
+from decision.core.details import cell_detail
 from decision.core.notes import OTHER
 from decision.core.pipeline import Evaluation
-from decision.store.rows import cell_detail
 
 _MOST_WHYS = 100
 _MOST_ROWS = 900

@@ -9,6 +9,7 @@ TITLES = {
     "throughput": "Into the store",
     "active_profile": "Inside an ACTIVE call, and several processes",
     "host": "The host",
+    "busy_candidate": "A candidate that computes",
     "evidence": "Reports, gate and labels",
     "dashboard": "Dashboard",
     "scale": "Growth",

@@ -57,5 +57,7 @@ class Dispatcher:
                 self._now_and_then()
                 due = now + _REST_S * 0.9
             quiet_ticks = 0 if lanes else quiet_ticks + 1
-            self._resting = quiet_ticks > _TICKS_BEFORE_REST
-            self._bell.wait(_REST_S if self._resting and not self._arrived else _TICK_S)
+            idle_s = _REST_S if quiet_ticks > _TICKS_BEFORE_REST else 0
+            rest_s = min(min((lane.rest(now) for lane in lanes), default=idle_s), _REST_S)
+            self._resting = rest_s > _TICK_S
+            self._bell.wait(rest_s if self._resting and not self._arrived else _TICK_S)

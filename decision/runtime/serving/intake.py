@@ -82,6 +82,7 @@ class Intake:
         self._sample_rate = 1.0 if forced.lossless else declared.policy.sample_rate
         # With no room of its own, a lossless caller always looks whether to wait.
         self._pacer, self._capacity = lane.pacer, 0 if self._lossless else lane.capacity
+        lane.tell_of_thinning = self._tell_of_thinning
         expected = control.expects(self._name) == declared.version
         self._waits_for_control = (declared.mode is _ACTIVE or expected) and not self._pinned
         self._control_deadline = monotonic() + declared.policy.store_timeout_ms / 1000
@@ -124,7 +125,7 @@ class Intake:
             if workspace is not None:
                 tenant = as_id(workspace) or tenant
             chance = 1.0 if self.may_serve else self._sample_rate * self._pacer.kept
-            if chance < 1.0 and not self._keeps(chance, tenant):
+            if chance < 1.0 and not self._keeps(chance):
                 return Refused(Reason.SAMPLED_OUT, tenant, None, unit, _id(subject))
             if subject is not None:
                 key = as_id(subject) or None
@@ -197,7 +198,7 @@ class Intake:
         workspace, given, unit = (taken[3], taken, taken[7]) if valid else taken[1:4]
         if not (self._covers(serving, workspace, unit) and (self._pinned or control.is_fresh())):
             if valid and (chance := self._sample_rate * self._pacer.kept) < 1:
-                if self._keeps(chance, workspace):
+                if self._keeps(chance):
                     taken = (*taken[:8], chance * taken[8], *taken[9:])
                 else:
                     taken = Refused(Reason.SAMPLED_OUT, workspace, None, None, taken[2])
@@ -222,19 +223,17 @@ class Intake:
             self._refuse(_ILLEGAL_BASELINE)
         return self._active.refuse(call, baseline)
 
-    def _keeps(self, chance: float, workspace: str) -> bool:
+    def _keeps(self, chance: float) -> bool:
         coin = self._random()
         if chance <= coin < self._sample_rate:
             self.lane.thinned += 1
-            self._note(workspace, NoteKind.OVER_CPU_SHARE, "shadow-cpu-share")
-            self._warnings.warn(
-                ("cpu", self._name),
-                "%s: the new logic takes %.3g ms of CPU a call, so SHADOW keeps 1 call in %d, at "
-                "random, to spare the host; the verdict allows for that. To keep more, make it "
-                "cheaper, use `decision replay`, or raise shadow-cpu-share",
-                *(self._name, self._pacer.cost_s * 1000, round(self._sample_rate / chance)),
-            )
         return coin < chance
+
+    def _tell_of_thinning(self, calls: int) -> None:
+        self._note("", NoteKind.OVER_CPU_SHARE, "shadow-cpu-share", calls)
+        why = sentence(NoteKind.OVER_CPU_SHARE, "shadow-cpu-share")
+        message, cost_ms = "%s takes %.3g ms of CPU a call. %s", self._pacer.cost_s * 1000
+        self._warnings.warn(("cpu", self._name), message, self._name, cost_ms, why)
 
     def _drop(self, workspace: str, subject: str | None) -> Refused:
         setting = "queue-capacity" if self.lane.room > 0 else "queue-megabytes"

@@ -79,9 +79,11 @@ class Pacer:
         return self.cost_s <= FREE_S or self._usual_s <= FREE_S
 
     def allows(self, now: float) -> bool:
-        return self.is_free() or (
-            not self._computing and (now >= self._resume_at or self._budget.is_lifted)
-        )
+        return self.is_free() or (not self._computing and self.pause(now) <= 0)
+
+    def pause(self, now: float) -> float:
+        """For how much longer the last calls are being paid for."""
+        return 0 if self.is_free() or self._budget.is_lifted else self._resume_at - now
 
     def begin(self, meter: Meter, now: float) -> bool:
         if not self.allows(now):

@@ -70,8 +70,9 @@ class Lane:
         self.pacer = Pacer(budget, evaluator.timeout_s)
         self.never_on = True
         """True until this process knows that the scenario is not killed."""
-        self.thinned = 0
-        """How many calls the pacer has turned away."""
+        self.thinned = self._told = 0
+        """How many calls the pacer has turned away. The dispatcher tells of them, not callers."""
+        self.tell_of_thinning: Callable[[int], None] = lambda _: None
         self.off = self.watched = False
         """While not `watched`, whoever adds to the queue calls `alert`."""
         self._evaluator, self._records, self._recorder = evaluator, records, recorder
@@ -113,6 +114,9 @@ class Lane:
             return True
         if self.off:  # These came in as it was killed.
             self.abandon(begun=False)
+        if calls := self.thinned - self._told:
+            self._told += calls
+            self.tell_of_thinning(calls)
         pacer = self.pacer
         with self._lock:
             for number, asked in self._asking.copy().items():
@@ -141,6 +145,10 @@ class Lane:
             self.watched = True
             return True
         return False
+
+    def rest(self, now: float) -> float:
+        """For how long it needs no visit."""
+        return 0 if self._in_hand or self._runners else self.pacer.pause(now)
 
     def abandon(self, *, begun: bool = True) -> int:
         """Counts the calls that wait as dropped, and with `begun` those under way too.

@@ -134,7 +134,9 @@ def test_eligible_is_recorded_plus_skipped_in_store_and_metrics(steps, sample_ra
     layer, scenario = scripted(steps, registry, **config)
     with layer:
         assert layer.ready()
-        eligible = sum(event[0] == "returned" for event in host_run(scenario, steps))
+        host_run(scenario, steps)
+        ends = [step["legacy"] for step in steps]
+        eligible = sum(isinstance(e, Exception) or not isinstance(e, BaseException) for e in ends)
         reasons = stored_reasons(layer)
         skipped = sum(reasons[reason] for reason in SKIPS)
         assert eligible == len(list(layer.records("S"))) + skipped == reasons.total()

@@ -10,11 +10,10 @@ import inspect
 import sys
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
 from types import FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
-from decision.core.fingerprint import closed_over, digest
+from decision.core.fingerprint import Versioned, closed_over, digest
 from decision.core.project import Module, find_module, is_own, module_at
 from decision.core.source import (
     Def,
@@ -24,6 +23,7 @@ from decision.core.source import (
     locate,
     names_in,
     parameters_of,
+    parsed,
     parts_of,
     read,
 )
@@ -61,10 +61,27 @@ class _Index(NamedTuple):
     fills: Mapping[str, list[ast.AST]]
 
 
+class _Uses(NamedTuple):
+    """Some code in one spelling, and what it names."""
+
+    text: str
+    chains: set[_Chain]
+    free: set[str]
+    attributes: set[str]
+    imports: Mapping[str, list[_Import]]
+    computes_names: bool
+
+
 def reach(functions: Iterable[object]) -> str | None:
     """`None` if they use nothing that `fingerprint` does not cover."""
-    found = [_Walk(function).hash() for function in functions]
+    found = [_Walk(function).hash() for function in functions if function is not None]
     return digest(found) if any(found) else None
+
+
+def forget_sources() -> None:
+    """Frees what was parsed. Scenarios share it while the host is imported, and it is large."""
+    for cached in (parsed, _index_of, _uses):
+        cached.cache_clear()
 
 
 class _Walk:
@@ -72,10 +89,10 @@ class _Walk:
         self._pieces: deque[_Piece] = deque()
         self._names: deque[tuple[Module, _Chain]] = deque()
         self._done: set[object] = set()
-        self._attributes = {"__call__"}
-        self._unnamed: defaultdict[str, list[_Piece]] = defaultdict(list)
+        self._attributes: set[str | Module] = {"__call__"}
+        self._unnamed: defaultdict[str | Module, list[_Piece]] = defaultdict(list)
         self._homes: set[Module] = set()
-        self._index = functools.cache(_index_of)
+        self._index = functools.cache(lambda path: _index_of(read(str(path or ""))))
         self._find = functools.cache(find_module)
         named = getattr(start.func if type(start) is functools.partial else start, "__module__", "")
         package = find_module(str(named).partition(".")[0])
@@ -91,7 +108,7 @@ class _Walk:
             module, name, parts, seen = self._pieces.popleft()
             # A script's name depends on how it was started, and may change with no effect.
             place = "" if module in self._homes or not module.file else module.file.stem
-            found.add((place, name, *map(ast.unparse, parts)))
+            found.add((place, name, _uses(tuple(parts)).text))
             wider |= bool(place) or not seen
             self._follow(module, parts, {})
         return digest(sorted(found)) if wider else None
@@ -104,6 +121,8 @@ class _Walk:
     def _value(self, value: Any) -> None:
         """What is at hand as an object. Not `isinstance`, which would load a lazy proxy."""
         kind = type(value)
+        if kind is Versioned:
+            return
         if issubclass(kind, tuple):
             for item in value:
                 self._value(item)
@@ -158,24 +177,22 @@ class _Walk:
     def _follow(
         self, module: Module, parts: Sequence[ast.AST], closed: Mapping[str, list[_Import]]
     ) -> None:
-        nodes = [node for part in parts for node in ast.walk(part)]
-        self._name_attributes(node.attr for node in nodes if isinstance(node, ast.Attribute))
-        if any(isinstance(node, ast.Name) and node.id == "getattr" for node in nodes):
-            self._name_attributes(["*"])
-        local, free = _imports_in(nodes), free_names(parts)
-        for chain in _chains(nodes):
+        uses = _uses(tuple(parts))
+        self._name_attributes(uses.attributes)
+        if uses.computes_names:
+            self._name_attributes([module])
+        for chain in uses.chains:
             name, rest = chain[0], chain[1:]
-            for source in [*local.get(name, ()), *closed.get(name, ())]:
+            for source in [*uses.imports.get(name, ()), *closed.get(name, ())]:
                 self._import(module, source, rest)
-            if name in free and name not in closed:
+            if name in uses.free and name not in closed:
                 self._names.append((module, chain))
 
-    def _name_attributes(self, names: Iterable[str]) -> None:
-        """A member counts once any code that counts names it. `getattr` may name them all."""
+    def _name_attributes(self, names: Iterable[str | Module]) -> None:
+        """A member counts once code that counts names it, or computes a name in its module."""
         for name in set(names) - self._attributes:
             self._attributes.add(name)
-            for member in list(self._unnamed) if name == "*" else [name]:
-                self._pieces.extend(self._unnamed.pop(member, ()))
+            self._pieces.extend(self._unnamed.pop(name, ()))
 
     def _import(self, module: Module, source: _Import, rest: _Chain) -> None:
         if source.level:
@@ -246,10 +263,11 @@ class _Walk:
             for member, parts, is_method in _members(body):
                 piece = _Piece(module, f"{name}.{member}", parts, seen and is_method)
                 implied = whole or (made and member.startswith("__"))
-                if implied or member in self._attributes or "*" in self._attributes:
+                if implied or member in self._attributes or module in self._attributes:
                     self._pieces.append(piece)
                 else:
                     self._unnamed[member].append(piece)
+                    self._unnamed[module].append(piece)
 
 
 def _members(body: Iterable[ast.stmt]) -> Iterator[tuple[str, list[ast.AST], bool]]:
@@ -263,6 +281,23 @@ def _members(body: Iterable[ast.stmt]) -> Iterator[tuple[str, list[ast.AST], boo
                 for target in part.targets if isinstance(part, ast.Assign) else [part.target]:
                     if name := getattr(target, "attr" if is_init else "id", None):
                         yield name, [part.value], False
+
+
+@functools.lru_cache(maxsize=8192)
+def _uses(parts: tuple[ast.AST, ...]) -> _Uses:
+    nodes = [node for part in parts for node in ast.walk(part)]
+    attributes = {node.attr for node in nodes if type(node) is ast.Attribute}
+    computes = False
+    for node in (node for node in nodes if type(node) is ast.Call):
+        match node:
+            case ast.Call(ast.Name("getattr"), [_, ast.Constant(str(name)), *_]):
+                attributes.add(name)
+            case ast.Call(ast.Name("getattr")):
+                computes = True
+    text = "\n".join(map(ast.unparse, parts))
+    return _Uses(
+        text, set(_chains(nodes)), free_names(parts), attributes, _imports_in(nodes), computes
+    )
 
 
 def _chains(nodes: Sequence[ast.AST]) -> Iterator[_Chain]:
@@ -290,8 +325,8 @@ def _imports_in(nodes: Iterable[ast.AST]) -> dict[str, list[_Import]]:
     return dict(found)
 
 
-def _index_of(path: Path | None) -> _Index:
-    file = read(str(path or ""))
+@functools.lru_cache(maxsize=256)
+def _index_of(file: File) -> _Index:
     outer = []
     classes: defaultdict[str, list[ast.ClassDef]] = defaultdict(list)
     fills: defaultdict[str, list[ast.AST]] = defaultdict(list)
@@ -309,7 +344,11 @@ def _index_of(path: Path | None) -> _Index:
 def _statements(block: ast.AST, scope: str) -> Iterator[tuple[str, ast.AST]]:
     """Each with the start of the qualified names that are defined there."""
     for node in ast.iter_child_nodes(block):
-        if not isinstance(node, ast.expr):
+        # What is imported for annotations alone never runs.
+        if isinstance(node, ast.If) and getattr(node.test, "id", "") == "TYPE_CHECKING":
+            for other in node.orelse:
+                yield scope, other
+        elif not isinstance(node, ast.expr):
             yield scope, node
             inner = f"{node.name}.<locals>." if isinstance(node, Def) else ""
             inner = f"{node.name}." if isinstance(node, ast.ClassDef) else inner

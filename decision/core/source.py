@@ -5,23 +5,37 @@ import functools
 import linecache
 from collections.abc import Iterable, Iterator
 from types import CodeType, FunctionType
-from typing import Any, NamedTuple
+from typing import Any
 
 Def = ast.FunctionDef | ast.AsyncFunctionDef
 Definition = Def | ast.Lambda
 
 
-class File(NamedTuple):
-    """`functions` are by first line and name, outer ones first; `globals` as in `_bindings`."""
+class File:
+    """`globals` are as in `_bindings`."""
 
-    tree: ast.Module
-    functions: dict[tuple[int, str], list[Definition]]
-    globals: dict[str, list[list[ast.AST]]]
+    def __init__(self, tree: ast.Module) -> None:
+        self.tree = tree
+        self.globals: dict[str, list[list[ast.AST]]] = {}
+        for name, parts in _bindings(tree):
+            self.globals.setdefault(name, []).append(parts)
+
+    @functools.cached_property
+    def functions(self) -> dict[tuple[int, str], list[Definition]]:
+        """By first line and name, outer ones first."""
+        found: dict[tuple[int, str], list[Definition]] = {}
+        for node in ast.walk(self.tree):
+            if isinstance(node, ast.Lambda):
+                found.setdefault((node.lineno, "<lambda>"), []).append(node)
+            elif isinstance(node, Def):
+                line = min([node.lineno, *(decorator.lineno for decorator in node.decorator_list)])
+                found.setdefault((line, node.name), []).append(node)
+        return found
 
 
 def read(path: str) -> File:
     linecache.checkcache(path)
-    return _parsed("".join(linecache.getlines(path)))
+    return parsed("".join(linecache.getlines(path)))
 
 
 def locate(function: FunctionType) -> tuple[File, Definition | None]:
@@ -78,22 +92,12 @@ def _holds(node: Definition, code: CodeType) -> bool:
     return bool(spans) and all(start <= first and last <= end for first, last in spans)
 
 
-@functools.lru_cache(maxsize=32)
-def _parsed(source: str) -> File:
+@functools.lru_cache(maxsize=256)
+def parsed(source: str) -> File:
     try:
-        tree = ast.parse(source)
+        return File(ast.parse(source))
     except (SyntaxError, ValueError):
-        tree = ast.parse("")
-    file = File(tree, {}, {})
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Lambda):
-            file.functions.setdefault((node.lineno, "<lambda>"), []).append(node)
-        elif isinstance(node, Def):
-            line = min([node.lineno, *(decorator.lineno for decorator in node.decorator_list)])
-            file.functions.setdefault((line, node.name), []).append(node)
-    for name, parts in _bindings(tree):
-        file.globals.setdefault(name, []).append(parts)
-    return file
+        return File(ast.parse(""))
 
 
 def _bindings(block: ast.AST) -> Iterator[tuple[str, list[ast.AST]]]:

@@ -4,6 +4,7 @@ import importlib
 import sys
 from itertools import count
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -116,6 +117,15 @@ def test_installed_packages_and_this_library_stay_out(hashed):
 def test_a_class_of_its_own_file_counts(hashed):
     program = "class Limits:\n    HIGH = {}\ndef rule(r): return Limits.HIGH"
     assert hashed(program.format(1)) != hashed(program.format(2))
+
+
+@pytest.mark.parametrize("name", ['"legacy"', "r.name"])
+def test_a_method_that_is_reached_by_getattr_counts(hashed, name):
+    program = "from shop.limits import call, Pricer\ndef rule(r): return call(Pricer(), r)"
+    helper = f"def call(one, r):\n    return getattr(one, {name})()\ndef unused"
+    with_helper = {"shop/limits.py": FILES["shop/limits.py"].replace("def unused", helper)}
+    with mock.patch.dict(FILES, with_helper):
+        assert hashed(program, "return 13", "return 14") != hashed(program)
 
 
 def test_modules_that_import_each_other_end(hashed):

@@ -87,7 +87,8 @@ def test_it_outlasts_a_batch_job_that_the_gate_never_saw(shop, alike, changes):
 def test_it_outlasts_the_faults_that_the_gate_accepted(shop):
     shop.shadow(2000, faults=0.04)
     shop.roll_out()
-    assert shop.lasts(5000, every=100, faults=0.04) is None
+    # By chance, one window in nine holds more than the 25 faults that are the limit.
+    assert shop.lasts(8000, every=200, faults=0.04) is None
     # From a clean start it takes 26.
     assert shop.lasts(20, every=2, faults=1.0)
 
@@ -103,8 +104,8 @@ def test_a_break_is_caught_as_fast_as_if_there_were_no_nights(shop, batch):
     shop.shadow(batch, changes=1.0, workspace="importer")
     with_a_night(shop)
     assert shop.lasts(500, every=500) is None
-    # Against the mean alone, the limit is passed after about 120 calls, or 200 with the batch.
-    assert shop.lasts(280 if batch else 140, every=10, changes=1.0)
+    # Against the mean alone, the limit is passed after about 140 calls, or 230 with the batch.
+    assert shop.lasts(240 if batch else 150, every=10, changes=1.0)
 
 
 def test_a_batch_is_no_excuse_for_a_new_kind_of_change(shop):

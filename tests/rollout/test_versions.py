@@ -12,6 +12,7 @@ from decision.rollout.audit import trail
 from decision.rollout.commands import RolloutRefusedError
 from decision.rollout.status import status
 from decision.store.catalog import current
+from decision.toolkit import versioned
 from tests.support.layers import TEAM
 from tests.support.needs import eventually
 from tests.support.trials import NAME, Desk, cli
@@ -129,6 +130,12 @@ def test_the_rollout_stays_under_its_guardrails(make_layer, text, cause):
     eventually(lambda: new.scenario.mode == "SHADOW")
     assert trail(new.db)[0].reason.startswith(cause)
     assert cause in status(new.db).scenarios[0].warning
+
+
+def test_a_stated_version_keeps_the_evidence_through_edits(make_layer):
+    passed(make_layer, versioned(original, "1")).layer.close()
+    assert Deploy(make_layer, versioned(fixed, "1")).judged() == ("PASS", 200)
+    assert Deploy(make_layer, versioned(fixed, "2")).judged() == ("INSUFFICIENT", 0)
 
 
 def test_a_process_that_wraps_nothing_joins_the_latest_evidence(make_layer):

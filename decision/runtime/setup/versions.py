@@ -9,6 +9,7 @@ from functools import lru_cache
 from typing import Any
 
 from decision.core.clock import Clock
+from decision.core.reach import forget_sources
 from decision.core.record import Declaration
 from decision.runtime.logs import log
 from decision.runtime.setup.plan import Plan
@@ -32,6 +33,7 @@ class Versions:
         return (declared.scenario, declared.version) in self._stored
 
     def declare(self, plans: Iterable[Plan], *, renewing: bool = False) -> None:
+        forget_sources()
         if declared := [one for plan in plans for one in plan.declarations()]:
             placed = versions.declare(self._db, declared, self._clock.micros(), renewing=renewing)
             self._take([one for one, _ in declared], placed)

@@ -51,7 +51,7 @@ class State(Figures):
     next_step: str
     next_action: Action | None
     next_percent: float | None
-    """The rollout to all workspaces that `next_step` suggests, if it suggests one."""
+    """The rollout that `next_step` suggests, if it suggests one."""
 
 
 class ScenarioStatus(State):
@@ -116,7 +116,7 @@ class Fleet:
         whole = judgment
         if audience.sees_fleet and audience.workspace is not None:
             whole = judgment_of(self._db, declared)
-        workers = self._workers[name] if audience.sees_fleet else []
+        workers = self._workers[name]
         version = _Version(self._db, declared, self.versions(name), self.controls, workers)
         return version.status(whole, judgment.verdict, audience)
 
@@ -167,7 +167,7 @@ class _Version:
             last_change=trail(self._db, self._name, limit=1)[0] if changed else None,
             verdict=judgment.verdict,
             gain=judgment.gain,
-            workers=self._workers,
+            workers=self._workers if audience.sees_fleet else [],
         )
 
     def _worker(self, worker: catalog.Worker, off_in_configuration: bool) -> WorkerStatus:
@@ -211,7 +211,7 @@ class _Version:
         if self._own and self._kill_files == len(self._own):
             return Serving(Mode.OFF), f"{nothing}: the kill file is present on every worker."
         got, sentence = self._told_in(audience)
-        if self._kill_files:
+        if self._kill_files and audience.sees_fleet:
             sentence += f" The kill file keeps {self._kill_files} of {len(self._own)} workers OFF."
         return got, sentence
 

@@ -48,6 +48,8 @@ def test_a_kill_file_is_named_as_why_nothing_is_served(visit, make_layer, tmp_pa
     for words in (shown, desk.cli("status").stdout):
         assert "Nothing is served or recorded: the kill file" in words
         assert "remove the kill file" in words
+    tenant = client_of(desk.layer, Viewer(workspaces=["default"]))
+    assert "Nothing is served" in tenant.get(PAGE).text
     other = Desk(make_layer)
     eventually(lambda: "keeps 1 of 2 workers OFF" in other.report().state.served)
 
@@ -105,6 +107,19 @@ def test_opening_it_to_all_lifts_the_limit_and_lowers_nobody(visit, desk):
     confirm(page, "the pilot held")
     control = read_controls(desk.db)[NAME]
     assert (control.percent, control.workspaces) == (50, None)
+
+
+def test_a_pilot_goes_further_without_reaching_a_workspace_that_fails(visit, desk):
+    desk.wins(300, workspace="acme")
+    desk.losses(40, workspace="globex")
+    desk.flush()
+    desk.scenario.rollout(25, reason="", workspaces=["acme"])
+    page = visit(desk.db, PAGE)
+    assert text(page, ".next code").endswith("--percent 50 --only-workspace acme")
+    open_dialog(page, "Roll out to 50%")
+    confirm(page, "it held")
+    control = read_controls(desk.db)[NAME]
+    assert (control.percent, control.workspaces) == (50, {"acme"})
 
 
 def test_an_older_versions_command_and_button_act_on_it(visit, make_layer, desk):

@@ -4,6 +4,7 @@ import asyncio
 import math
 from collections.abc import Awaitable, Sequence
 from dataclasses import replace
+from functools import cache
 from time import monotonic
 from typing import Any, NamedTuple
 
@@ -103,6 +104,12 @@ async def _in_time(answer: Awaitable[Any], deadline: float) -> Any:
         return _TIMED_OUT if limit.expired() else raised(error)
 
 
+@cache
+def _nothing_used(step: str) -> Usage:
+    zeros: dict[str, Any] = dict.fromkeys(_COUNTS, 0)
+    return Usage(**zeros, step=step)
+
+
 class _Asked(NamedTuple):
     """`sent` is false for a step that was passed over."""
 
@@ -117,10 +124,10 @@ class _Asked(NamedTuple):
         usage, step = self.judged.usage, self.step
         if usage is None and self.sent and (step.has("remote") or step.has("paid")):
             usage = Usage()
+        if usage is None or usage.cost_micros is not None:
+            return usage
         is_free = getattr(step.provider, "paid", not step.has("remote")) is False
-        if usage and usage.cost_micros is None and is_free:
-            return replace(usage, cost_micros=0)
-        return usage
+        return replace(usage, cost_micros=0) if is_free else usage
 
 
 class _Run:
@@ -136,17 +143,18 @@ class _Run:
 
     def begin(self, step: Step) -> Request | None:
         """What to ask the step, or `None` if it cannot be asked now."""
-        now, own = monotonic(), step.settings
+        request, own = self._request, step.settings
+        if own.confidence_threshold > request.threshold:
+            request = request._replace(threshold=own.confidence_threshold)
+        if step.has("inline"):
+            return request
+        now, breaker = monotonic(), self.breakers.of(step)
         deadline = min(self._deadline, now + (own.timeout_ms or math.inf) / 1000)
-        threshold = max(self._request.threshold, own.confidence_threshold)
-        request = self._request._replace(deadline=deadline, threshold=threshold)
-        if not step.has("inline"):
-            breaker = self.breakers.of(step)
-            if refusal := _TIMED_OUT if deadline <= now else breaker.refusal():
-                self._asked.append(_Asked(step, judge(request, refusal, threshold), None, False))
-                return None
-            breaker.begin(self, deadline)
-        return request
+        if refusal := _TIMED_OUT if deadline <= now else breaker.refusal():
+            self._asked.append(_Asked(step, judge(request, refusal, 1), None, False))
+            return None
+        breaker.begin(self, deadline)
+        return request._replace(deadline=deadline)
 
     def end(self, step: Step, request: Request, answer: object) -> None:
         judged = judge(request, answer, request.threshold)
@@ -163,9 +171,16 @@ class _Run:
         failed = [one for one in self._asked if one.judged.reason in _FAILURES]
         last = failed.pop() if failed and not self.answered else self._asked[-1]
         judged, usage = last.judged, self._usage(last, failed)
-        if proposal := judged.proposal:
-            if self.answered or proposal.confidence < self._request.threshold:
-                return replace(proposal, usage=usage, why=judged.detail)
+        if (confidence := judged.confidence) is not None:
+            if self.answered or confidence < self._request.threshold:
+                shares = judged.answer.probabilities if judged.answer else None
+                return Proposal(
+                    judged.proposed,
+                    confidence,
+                    probabilities=shares,
+                    usage=usage,
+                    why=judged.detail,
+                )
             return Decline(Reason.ABSTAIN, "UNSURE", usage=usage)
         if judged.reason in DECLINES:
             return Decline(judged.reason, judged.detail, usage=usage)
@@ -173,6 +188,8 @@ class _Run:
 
     def _usage(self, last: _Asked, failed: list[_Asked]) -> Usage:
         usages = [usage for one in self._asked if (usage := one.usage)]
+        if not usages and not failed:
+            return _nothing_used(last.step.name)
         totals: dict[str, Any] = {}
         for name in _COUNTS:
             counts = [getattr(usage, name) for usage in usages]

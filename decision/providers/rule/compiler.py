@@ -25,14 +25,14 @@ from decision.providers.rule.conditions import (
     variable_for,
 )
 from decision.providers.rule.functions import FUNCTIONS
-from decision.providers.rule.values import SCALARS, UNWORKABLE, Literals, Moment
+from decision.providers.rule.values import SCALARS, UNWORKABLE, Id, Literals, Moment
 
 _ROWS_PER_BRANCH = 8
 _LISTS = (ast.List, ast.Tuple, ast.Set)
 _SCOPE: dict[str, Any] = {
     "__builtins__": {"type": type, "isinstance": isinstance, "str": str, "list": list},
     "Decimal": Decimal,
-    **{name: getattr(values, name) for name in ("MISSING", "SCALARS", "UNWORKABLE", "Moment")},
+    **{name: getattr(values, name) for name in ("MISSING", "SCALARS", "UNWORKABLE")},
     **{name: getattr(values, name) for name in ("exactly", "is_decimal", "members", "part")},
     **{name: getattr(values, name) for name in ("plain", "unworkable")},
     **{name: function.call for name, function in FUNCTIONS.items()},
@@ -198,7 +198,7 @@ class _Writer:
             else:
                 parts += [sign, self._emit(right)]
         source = f"({' '.join(parts)})"
-        return self._with_times_read(node, signs, source)
+        return self._with_text_read(node, signs, source)
 
     def _among(self, value: str, options: list[Any]) -> str:
         index = Literals((option, 1) for option in options)
@@ -208,21 +208,23 @@ class _Writer:
         self.loads[f"scalar_{value}"] = f"scalar_{value} = type({value}) in SCALARS"
         return f"({value} in {scalars} if scalar_{value} else {has}({value}))"
 
-    def _with_times_read(self, node: ast.Compare, signs: list[str], source: str) -> str:
-        """Where a fact is compared with times that are written out, reads them only once."""
+    def _with_text_read(self, node: ast.Compare, signs: list[str], source: str) -> str:
+        """Where a fact is compared with times or UUIDs that are written out, reads them once."""
         sides = [node.left, *node.comparators]
         names = [name for side in sides if (name := _fact_name(side))]
-        if len(names) == 1 and not any(sign[-1].isalpha() for sign in signs):
-            fact = self._fact(names[0])
+        if len(names) != 1 or any(sign[-1].isalpha() for sign in signs):
+            return source
+        fact = self._fact(names[0])
+        for kind in (Moment, Id):
             with suppress(*UNWORKABLE):
                 first, *others = (
                     f"{fact}.value"
                     if _fact_name(side)
-                    else self._object(Moment.read(side.value if type(side) is ast.Constant else 0))
+                    else self._object(kind.read(side.value if type(side) is ast.Constant else 0))
                     for side in sides
                 )
                 rest = "".join(f" {sign} {side}" for sign, side in zip(signs, others, strict=True))
-                return f"({first}{rest} if type({fact}) is Moment else {source})"
+                return f"({first}{rest} if type({fact}) is {self._object(kind)} else {source})"
         return source
 
     def _call(self, name: str, arguments: list[ast.expr]) -> str:

@@ -6,7 +6,7 @@ from email.utils import formatdate
 
 import pytest
 
-from decision import Choice, Reason
+from decision import Choice, Reason, Score
 from decision.core.clock import Clock
 from tests.support import vendors
 from tests.support.doctor import doctor, problem
@@ -181,6 +181,34 @@ def test_room_for_reasoning_grows_to_a_bound_and_a_written_one_stays(make_layer,
         assert {scenario.decide("billing").detail for _ in range(2)} == {"OUTPUT_LIMIT"}
         assert [body["max_tokens"] - 73 for body in server.bodies] == rooms
     assert "raise reasoning-tokens" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("replies", "rooms"),
+    [
+        ([completion('{"answer":      ', finish="length")], [0, 0, 0]),
+        ([completion("", finish="length")], [0, 0, 2048, 2048]),
+        (
+            [completion("", finish="length"), failure(400, "maximum context length")],
+            [0, 0, 2048, 0],
+        ),
+    ],
+    ids=["runs on", "reasons", "has no room for it"],
+)
+def test_a_working_model_gets_more_room_only_where_that_helps(make_layer, server, replies, rooms):
+    server.reply = vendors.plain
+    _, scenario = serve(make_layer, server.base_url, logprobs=False)
+    scenario.decide("billing")
+    server.queue(*replies)
+    scenario.decide("billing")
+    assert scenario.decide("billing").value == "tech"
+    assert [body["max_tokens"] - 73 for body in server.bodies] == rooms
+
+
+def test_a_level_may_come_as_a_number(make_layer, server):
+    server.reply = completion('```json\n{"answer": 4, "confidence": 1}\n```')
+    _, scenario = serve(make_layer, server.base_url, question=Score("Stars?", 1, 5), logprobs=False)
+    assert scenario.decide(1).value == 4
 
 
 def test_two_json_answers_are_no_answer(make_layer, server):

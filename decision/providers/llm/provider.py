@@ -21,6 +21,7 @@ from decision.providers.llm.replies import (
     REASONS_FIRST,
     read_letter,
     read_name,
+    spent_on_reasoning,
 )
 from decision.providers.llm.settings import LlmSettings
 from decision.providers.remote.faults import BadRequestError
@@ -85,14 +86,16 @@ class LlmProvider(RemoteProvider[AsyncOpenAI]):
                     if easy.result == LOW_LABEL_MASS:
                         answer = answer._replace(result=REASONS_FIRST)
                 # One odd response must not change how a working provider answers.
-                if form in self._proven and answer.result != OUTPUT_LIMIT:
+                lacks_room = answer.result == OUTPUT_LIMIT and spent_on_reasoning(answer.body)
+                if form in self._proven and not lacks_room:
                     break
                 change = adapt(dialect, answer, form[1], self._settings)
                 if change is None or change.dialect in tried:
                     break
                 self._refused(request, change.parameter, change.remedy)
                 tried.add(dialect := change.dialect)
-            if isinstance(answer.result, BadRequestError):
+            worked = (first, first.by_letter(count)) in self._proven
+            if isinstance(answer.result, BadRequestError) or (worked and form not in self._proven):
                 dialect = first  # Nothing helped, so the fault may be this call's alone.
         finally:
             # Also at the deadline, so that the next call goes on from here.
@@ -131,10 +134,10 @@ class LlmProvider(RemoteProvider[AsyncOpenAI]):
                 )
                 for order in (names, names[::-1])[: self._settings.orders]
             ]
-        stated, schema = not dialect.logprobs, dialect.schema
+        stated = not dialect.logprobs
+        schema = prompts.response_format(names, stated, bounded=dialect.schema == "bounded")
         wanted = {
-            "response_format": schema
-            and prompts.response_format(names, stated, schema == "bounded"),
+            "response_format": schema if dialect.schema else None,
             "temperature": 0 if dialect.temperature else None,
             "logprobs": None if stated else True,
         }

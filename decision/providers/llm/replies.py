@@ -3,10 +3,12 @@
 import math
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Annotated, Any
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field
 
+from decision.core.pricing import InvalidUsageError, chat_tokens
 from decision.core.questions import Boolean
 from decision.core.request import Decline
 from decision.core.vocabulary import Reason
@@ -80,6 +82,9 @@ class _Response(BaseModel):
 
 
 class _Named(BaseModel):
+    # With no schema to hold it, a model writes a Score's level as a number.
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
     answer: str
     confidence: Annotated[float, Field(ge=0, le=1, strict=True)] | None = None
 
@@ -124,6 +129,15 @@ def read_name(response: dict[str, Any], options: Options, stated: bool) -> Readi
     if named.answer not in options.descriptions or confidence is None:
         raise ValueError("not an answer to the question")
     return Reading({named.answer: confidence}, named.answer)
+
+
+def spent_on_reasoning(response: dict[str, Any]) -> bool:
+    """Of an answer that was cut off. One that only ran on would do so at any limit."""
+    with suppress(InvalidUsageError):
+        if (tokens := chat_tokens(response.get("usage"))) and tokens.reasoning:
+            return True
+    [choice] = _Response.model_validate(response).choices
+    return choice.reasons or not choice.message.content
 
 
 def _object_in(content: str) -> str:

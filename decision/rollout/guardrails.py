@@ -133,7 +133,13 @@ class _Watch(Recent):
             return True
         window = self.declared.policy.guardrails.window
         served = self.control.percent / 100 if self.control and look.served else 1.0
-        for size, (low, high) in sorted(({window: limits} | usual.ranges).items()):
+        ranges = {window: limits, window * LONG_WINDOWS: limits} | usual.ranges
+        # While it answers and agrees, callers get what a rollback would give them: there is time.
+        fewer = sum(call.changed for call in calls) < limits[0] * len(calls)
+        harmless = fewer and usual.answers_as_often(calls)
+        for size, (low, high) in sorted(ranges.items()):
+            if size <= window and harmless:
+                continue
             if size > window:  # So that one wild stretch in the past does not blind it for good.
                 calls = self._comparable(look.longer())
                 low, high = _limits(low, high, _LONG_ODDS_FACTOR)

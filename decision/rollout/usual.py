@@ -16,10 +16,12 @@ from decision.store.read.recent import Call, calls_before, changes_by_hour
 LONG_WINDOWS = 4
 """A long look takes this many windows, and a short one this part of one."""
 
+_PROPOSED = Reason.PROPOSED.value
 _SAMPLE = 20_000
 _MOST_VALUES = 20
 _MOST_SWAPS = 200
 _MOSTLY_OTHER = 0.9
+_SMALL_UNIT = 0.1
 _STANDARD_ERRORS = 3
 
 
@@ -28,6 +30,10 @@ class Usual(Figures):
     changes: int
     fault_rate: float
     """A little over what was seen, the more so the fewer calls there were."""
+    answered: float
+    """The share of calls with a proposal that was taken."""
+    busiest_unit: float
+    """The largest share of the changes that one unit had."""
     answers: dict[str, float]
     """The shares of the baseline's commonest answers. `workspaces` likewise."""
     workspaces: dict[str, float]
@@ -39,8 +45,8 @@ class Usual(Figures):
     def other_traffic(self, calls: Sequence[Call], served: float = 1.0) -> float:
         """The part of these calls that is surely not the usual mix, such as a batch job's.
 
-        It goes by the baseline's answers and the workspaces, which no fault of the candidate moves.
-        A rollout to a share `served` of the units may hold all of one workspace.
+        It goes by the baseline's answers, the workspaces and the units, which no fault of the
+        candidate moves. A rollout to a share `served` of the units may hold all of one workspace.
         """
         total, found = len(calls), [0.0]
         answers = Counter(call.baseline for call in calls)
@@ -55,7 +61,12 @@ class Usual(Figures):
             for value, n in seen.most_common(_MOST_VALUES):
                 if (usual := shares.get(value, unlisted) / part) < 1:
                     found.append((_around(n, total)[0] - usual) / (1 - usual))
+        if self.busiest_unit / served < _SMALL_UNIT:
+            found.append(_around(_of_busiest_unit(calls), total)[0])
         return max(found)
+
+    def answers_as_often(self, calls: Sequence[Call]) -> bool:
+        return _around(_answered(calls), len(calls))[1] >= self.answered
 
 
 def is_fault(call: Call) -> bool:
@@ -85,6 +96,8 @@ def usual_of(
         calls=total,
         changes=swaps.total(),
         fault_rate=(faults + math.sqrt(faults)) / total,
+        answered=_answered(calls) / total,
+        busiest_unit=_of_busiest_unit(calls) / max(swaps.total(), 1),
         answers=_commonest([call.baseline for call in calls]),
         workspaces=_commonest([call.workspace for call in calls]),
         swaps=[swap for swap, _ in swaps.most_common(_MOST_SWAPS)],
@@ -114,6 +127,16 @@ def _in_hours(hours: Sequence[tuple[int, int]], size: int) -> Iterator[tuple[flo
         if (end := bisect_left(calls, calls[start] + size)) < len(calls):
             share = (changes[end] - changes[start]) / (calls[end] - calls[start])
             yield share, share
+
+
+def _answered(calls: Sequence[Call]) -> int:
+    return sum(call.reason == _PROPOSED for call in calls)
+
+
+def _of_busiest_unit(calls: Sequence[Call]) -> int:
+    """How many changes it had. Only a change has its unit stored."""
+    units = Counter(call.unit_key or call.subject for call in calls if call.changed)
+    return max((n for unit, n in units.items() if unit is not None), default=0)
 
 
 def _commonest(values: Sequence[str]) -> dict[str, float]:

@@ -23,7 +23,7 @@ class Shop:
     def call(self, changes=0.07, faults=0.0, baseline=None, change="tech", **given):
         baseline, draw = baseline or self.rng.choice(["billing", "sales"]), self.rng.random()
         answer = "raise" if draw < faults else change if draw > 1 - changes else baseline
-        self.desk.send(1, answer, baseline=baseline, **given)
+        self.desk.send(1, answer, baseline=baseline, noise=draw, **given)
 
     def shadow(self, calls, **mix):
         for _ in range(calls):
@@ -82,6 +82,27 @@ def test_it_outlasts_a_batch_job_that_the_gate_never_saw(shop, alike, changes):
     assert shop.lasts(500, every=250, changes=0.2) is None
     assert shop.lasts(800, changes=changes, **alike) is None
     assert shop.lasts(600, changes=0.2) is None
+
+
+def test_it_outlasts_a_batch_of_one_customers_calls(shop):
+    shop.shadow(3000, changes=0.1)
+    shop.roll_out()
+    assert shop.lasts(800, changes=1.0, subject="importer") is None
+
+
+def test_a_batch_of_easy_calls_is_no_alarm_but_agreeing_for_good_is(shop):
+    shop.shadow(3000, changes=0.2)
+    shop.roll_out()
+    assert shop.lasts(500, every=500, changes=0.2) is None
+    assert shop.lasts(1500, every=250, changes=0) is None
+    assert shop.lasts(750, every=250, changes=0)
+
+
+def test_a_candidate_that_falls_silent_is_caught_within_a_window(shop):
+    shop.shadow(3000, changes=0.2)
+    shop.roll_out()
+    assert shop.lasts(500, every=500, changes=0.2) is None
+    assert shop.lasts(500, changes=1.0, change=None)
 
 
 def test_it_outlasts_the_faults_that_the_gate_accepted(shop):

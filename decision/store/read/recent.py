@@ -18,6 +18,7 @@ _LATEST_LABELS = 2000
 _RECORDS_AROUND_LABELS = 20_000
 _SEARCHED_SAMPLES = 5
 _CALL = cell.c["mode", "reason", "changed", "model", "baseline", "effective", "workspace"]
+_OWN = (RETRIED_RECORD.label("retried"), record.c.unit_key, record.c.subject)
 
 
 class Call(NamedTuple):
@@ -32,6 +33,8 @@ class Call(NamedTuple):
     workspace: str
     retried: bool
     created_us: int
+    unit_key: int | None
+    subject: str | None
 
 
 def calls_before(
@@ -43,7 +46,7 @@ def calls_before(
     most: int,
 ) -> list[Call]:
     """The version's latest calls in a time range, the latest first, without retries."""
-    records = Recent(db, declared, None).records(RETRIED_RECORD.label("retried"))
+    records = Recent(db, declared, None).records(*_OWN)
     records = records.where(record.c.created_us >= since_us, record.c.created_us < until_us)
     query = _calls(records.limit(_SEARCHED_SAMPLES * most), declared)
     if workspaces is not None:
@@ -67,10 +70,10 @@ def changes_by_hour(
     return [(int(calls), int(changes)) for calls, changes in db.rows(query)]
 
 
-def _calls(records: Select[Any, Any, Any], declared: Declaration) -> Select[Any]:
+def _calls(records: Select[Any], declared: Declaration) -> Select[Any]:
     recent = records.subquery()
     return (
-        select(*_CALL, recent.c.retried, recent.c.created_us)
+        select(*_CALL, *recent.c["retried", "created_us", "unit_key", "subject"])
         .join_from(recent, cell, cell.c.id == recent.c.cell_id)
         .where(cell.c.version == declared.version)
         .order_by(recent.c.created_us.desc())
@@ -86,7 +89,7 @@ class Recent:
     control: Control | None
 
     def calls(self, most: int, searched: int, *, served: bool) -> Sequence[Call]:
-        query = _calls(self.records(RETRIED_RECORD.label("retried")).limit(searched), self.declared)
+        query = _calls(self.records(*_OWN).limit(searched), self.declared)
         if served:
             query = query.where(cell.c.mode == Mode.ACTIVE)
         return list(map(Call._make, self.db.rows(query.limit(most))))
@@ -125,9 +128,9 @@ class Recent:
         # With no rollout to count from, what came before is known by its mode.
         return conditions if self.control else [*conditions, cell.c.mode == Mode.ACTIVE]
 
-    def records(self, column: Any) -> Select[Any, Any, Any]:
+    def records(self, *columns: Any) -> Select[Any]:
         return (
-            select(record.c.created_us, record.c.cell_id, column)
+            select(record.c.created_us, record.c.cell_id, *columns)
             .where(record.c.scenario == self.declared.scenario)
             .where(record.c.created_us >= self._since_us)
             .order_by(record.c.created_us.desc())

@@ -216,15 +216,18 @@ class _Writer:
             return source
         fact = self._fact(names[0])
         for kind in (Moment, Id):
+            value = f"{kind.__name__}_{fact}"
             with suppress(*UNWORKABLE):
                 first, *others = (
-                    f"{fact}.value"
+                    value
                     if _fact_name(side)
                     else self._object(kind.read(side.value if type(side) is ast.Constant else 0))
                     for side in sides
                 )
                 rest = "".join(f" {sign} {side}" for sign, side in zip(signs, others, strict=True))
-                return f"({first}{rest} if type({fact}) is {self._object(kind)} else {source})"
+                is_one = f"type({fact}) is {self._object(kind)}"
+                self.loads[value] = f"{value} = {fact}.value if {is_one} else None"
+                return f"({source} if {value} is None else {first}{rest})"
         return source
 
     def _call(self, name: str, arguments: list[ast.expr]) -> str:

@@ -88,6 +88,18 @@ def test_a_misspelt_variable_and_a_kill_file_are_pointed_out(monkeypatch):
     assert "s3cret" not in said
 
 
+def test_a_cascade_is_built_with_its_steps_and_one_given_in_code_is_no_failure():
+    providers = {
+        "whole": {"type": "cascade", "steps": ["table"]},
+        "partly": {"type": "cascade", "steps": ["table", "in_code"]},
+        "table": {"type": "rule"},
+    }
+    checks = doctor(*configure(providers=providers))
+    said = [f"{c['status']} {c['message']}" for c in checks if c["check"] == "provider"]
+    assert any(line.startswith("ok whole") for line in said)
+    assert any(line.startswith("warn providers.partly.steps: unknown provider") for line in said)
+
+
 def test_each_provider_is_built_and_none_is_called(monkeypatch):
     monkeypatch.setenv("GOOD_KEY", "sk-s3cret")
     with MockServer() as server:

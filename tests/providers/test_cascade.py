@@ -116,6 +116,16 @@ def test_a_step_with_a_time_limit_leaves_time_for_the_next(serve, server):
     )
 
 
+def test_a_def_that_hangs_is_left_behind_at_its_time_limit(serve):
+    release = threading.Event()
+    steps = [{"provider": "hung", "timeout-ms": 20}, "local"]
+    scenario = serve(steps, {"hung": lambda request: release.wait(60)})
+    try:
+        assert ask(scenario, sure=1) == (Reason.PROPOSED, "local")
+    finally:
+        release.set()
+
+
 def test_a_failing_step_opens_its_own_breaker_and_the_others_go_on(serve, server):
     server.reply, time = failure(500), MovableClock()
     scenario = serve(["rules", "llm"], configured={"llm": remote(server)}, clock=time.clock)

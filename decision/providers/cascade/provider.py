@@ -31,7 +31,7 @@ class Cascade:
         self.inline = all(step.has("inline") for step in steps)
         self.remote = any(step.has("remote") for step in steps)
         self.paid = any(step.has("paid") for step in steps)
-        self.may_await = any(is_async(step.provider) for step in steps)
+        self.may_await = any(is_async(step.provider) or step.is_cut_short for step in steps)
         if any(step.has("paid") and getattr(step.provider, "price", 0) is None for step in steps):
             self.price = None
         facts = (name for step in steps for name in getattr(step.provider, "required_facts", ()))
@@ -47,7 +47,10 @@ class Cascade:
         run = _Run(request, self.step_breakers)
         for at, step in enumerate(self._steps):
             if asked := run.begin(step):
-                answer = _ask(step, asked)
+                if step.is_cut_short:
+                    answer = _ask_on_the_loop(step, asked, run.breakers.of(step).hung)
+                else:
+                    answer = _ask(step, asked)
                 if hasattr(type(answer), "__await__"):
                     return _finish(run, step, asked, answer, self._steps[at + 1 :])
                 run.end(step, asked, answer)

@@ -22,6 +22,11 @@ class Step(NamedTuple):
     def name(self) -> str:
         return self.settings.provider
 
+    @property
+    def is_cut_short(self) -> bool:
+        """At a limit of its own. Only the event loop can stop waiting for it."""
+        return self.settings.timeout_ms is not None and not self.has("inline")
+
     def has(self, attribute: str) -> bool:
         return bool(getattr(self.provider, attribute, False))
 

@@ -60,7 +60,7 @@ class Parameters:
                 by_name[parameter.name] = read
         if self._takes_the_rest:
             for name in (name for name in columns if name not in self._types):
-                by_name[name] = table.reader(name, _guess(table, name) | None)
+                by_name[name] = table.guessing_reader(name, optional=True)
         named = list(by_name.items())
         return lambda row: (
             [read(row) for read in by_position],
@@ -86,7 +86,7 @@ class Parameters:
             if table.format == "csv" or name == withheld or _is_factory(default):
                 return None
         try:
-            read = table.reader(name, _guess(table, name) if kind is _EMPTY else kind)
+            read = table.guessing_reader(name) if kind is _EMPTY else table.reader(name, kind)
         except InputError as error:
             if name not in table.columns:
                 return None
@@ -99,11 +99,6 @@ class Parameters:
 
 def _always(value: object) -> Callable[[Row], Any]:
     return lambda row: value
-
-
-def _guess(table: Table, column: str) -> Any:
-    """With no annotation, `false` and `12` must still not arrive as text."""
-    return Any if table.format == "jsonl" else table.guess(column)
 
 
 def _is_factory(default: object) -> bool:

@@ -34,7 +34,7 @@ _HEADINGS: dict[str, str] = {
     NoteKind.STEP_FAILED: "The cascade went on after a failure of",
     NoteKind.PARAMETER_CHANGED: "The server did not take",
     NoteKind.PARAMETER_REFUSED: "Calls failed, since the server refused",
-    NoteKind.WORKER_VANISHED: "A worker vanished",
+    NoteKind.WORKER_VANISHED: "A worker vanished, and its last calls may be missing",
     NoteKind.OVER_CPU_SHARE: "Calls were sampled out at random, to spare the host's CPU; the "
     "verdict allows for that. To keep more, make the new logic cheaper, use `decision replay`, "
     "or raise",

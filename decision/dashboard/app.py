@@ -111,7 +111,9 @@ def build_app(
     hosts = [allowed_hosts] if isinstance(allowed_hosts, str) else list(allowed_hosts)
     app = Starlette(
         routes=routes,
-        middleware=[Middleware(SecurityMiddleware, hosts, authorize is not this_machine)],
+        middleware=[
+            Middleware(SecurityMiddleware, hosts=hosts, any_address=authorize is not this_machine)
+        ],
         exception_handlers={HTTPException: error_response, DecisionError: error_response},
     )
     app.state.outage = site.outage

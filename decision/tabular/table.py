@@ -30,7 +30,7 @@ from pydantic_core import from_json, to_json
 
 from decision.core.errors import InputError
 from decision.tabular.headers import Layout, column_name, layout_of, squeezed
-from decision.tabular.values import Column, text_of
+from decision.tabular.values import Column, Converter, text_of
 
 __all__ = ["Format", "Row", "Table", "column_name", "encode_table", "format_of", "write_table"]
 
@@ -129,8 +129,15 @@ class Table:
 
     def reader(self, column: str, annotation: Any = Any) -> Callable[[Row], Any]:
         """A function from a row to its cell as that type, or as an answer to that `Question`."""
-        convert = self._column(column).converter(annotation)
+        return self._reader(column, self._column(column).converter(annotation))
 
+    def guessing_reader(self, column: str, *, optional: bool = False) -> Callable[[Row], Any]:
+        """For a cell of no stated type: `false` and `12` must still not arrive as text."""
+        if self.format == "jsonl":
+            return self.reader(column)
+        return self._reader(column, self._column(column).guessing(optional=optional))
+
+    def _reader(self, column: str, convert: Converter) -> Callable[[Row], Any]:
         def read(row: Row) -> Any:
             try:
                 return convert(row.cells.get(column))

@@ -23,6 +23,9 @@ Converter = Callable[[Any], Any]
 
 _MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "\\n", "-"})
 _PLAIN_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,3})?")
+# A leading zero marks a code, such as a postcode, and a plus sign a phone number.
+_CODE = re.compile(r"0\d|\+\d[\d ]{6,}$")
+_SPOILT = re.compile(r"#[A-Z/0]+[!?]$|[+-]?inf(inity)?$|-?[$€£¥] ?-?\d", re.IGNORECASE)
 _GROUPED = r"[+-]?[1-9]\d{{0,2}}(?:[ '’{0}]\d{{2,3}})*[ '’{0}]\d{{3}}(?:[{1}]\d*)?"
 _GROUPED_BY_MARK = {
     ".": re.compile(_GROUPED.format(",", ".")),
@@ -55,14 +58,51 @@ class Column:
     def guess(self) -> Any:
         """`bool`, `int` or `float` if every sampled cell is one, else `str`."""
         cells = [_tidy(text) for text in self._sample if text.casefold() not in _MISSING]
-        # A leading zero marks a code, such as a postcode.
-        if not cells or any(re.match(r"0\d", text) for text in cells):
+        if not cells or any(map(_CODE.match, cells)):
             return str
         if all(text.casefold() in ("true", "false") for text in cells):
             return bool
         if all(text.lstrip("+-").isdecimal() for text in cells):
             return int
         return float if all(map(_readings, cells)) else str
+
+    def guessing(self, *, optional: bool) -> Converter:
+        """Converts as `guess` says, and refuses a later cell that this would alter.
+
+        If no sampled cell has a value, the first that has one decides.
+        """
+        known = any(text.casefold() not in _MISSING for text in self._sample)
+        # One `#DIV/0!` must not turn a column of numbers into text.
+        sound = (text for text in self._sample if not _SPOILT.match(text))
+        kind = Column(sound).guess() if known else None
+
+        def convert(cell: object) -> Any:
+            nonlocal kind
+            text = text_of(cell)
+            if kind is int and text.isdecimal() and text[0] != "0":
+                return self._whole(text)
+            is_missing = text.casefold() in _MISSING
+            if optional and (not text or (is_missing and kind is not str)):
+                return None
+            own = str if kind is str else Column([text]).guess()
+            kind = kind or (None if is_missing else own)
+            return text if kind in (str, None) else self._fitted(text, own, kind)
+
+        return convert
+
+    def _fitted(self, text: str, own: type, kind: type) -> object:
+        if kind is own is bool:
+            return parse_boolean(text)
+        # Among whole numbers, `12E3` is more likely a code.
+        if {kind, own} <= {int, float} and not (kind is int and "e" in text.casefold()):
+            if kind is int or (own is int and len(text) > 15):  # A float would round it.
+                with suppress(InputError):
+                    return self._whole(text)
+            return self._float(text)
+        like = "true or false" if kind is bool else "a plain number"
+        raise InputError(
+            f"expected {like}, like most of the column; correct it, or annotate the parameter"
+        )
 
     def converter(self, annotation: Any) -> Converter:
         """A function from a cell to a value of that type, or to an answer to that `Question`."""

@@ -15,6 +15,7 @@ from decision.store import catalog
 from decision.store.catalog import HEARTBEAT_S
 from decision.store.db.database import read_limit_s
 from decision.store.db.statements import chunks
+from decision.store.read.vanished import worker_id
 from decision.store.write import retention
 from decision.store.write.outcomes import count_outcomes
 
@@ -46,7 +47,7 @@ class Upkeep(Periodic):
         read_limit_s.set(_READ_LIMIT_S)
         super().run()
         try:
-            catalog.sign_off(self._setup.db, self._recorder.ids.prefix)
+            catalog.sign_off(self._setup.db, worker_id(self._recorder.ids.prefix))
         except Exception as error:
             log.debug("could not sign off: %s", cause(error))
 
@@ -54,7 +55,7 @@ class Upkeep(Periodic):
         self._recorder.register()
         if self._control.untried:
             return
-        db, me = self._setup.db, self._recorder.ids.prefix
+        db, me = self._setup.db, worker_id(self._recorder.ids.prefix)
         host, pid, now_us = socket.gethostname()[:255], os.getpid(), self._setup.clock.micros()
         views, plans, versions = [], self._setup.plans.copy(), self._setup.versions
         # A process that wraps other functions, or none, may have brought newer legacy code.

@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator
 
-from sqlalchemy import delete, exists, func, select
+from sqlalchemy import Connection, delete, exists, func, select
 
 from decision.core.clock import DAY_US
+from decision.core.notes import NoteKind
+from decision.core.vocabulary import Mode
 from decision.store import tables
 from decision.store.db.bulk import fetch
 from decision.store.db.database import Database
-from decision.store.db.statements import chunks, lock_scenarios
+from decision.store.db.statements import chunks, lock_scenarios, upsert
 from decision.store.read.counts import matching_cells
 from decision.store.tables import outcome, record, unrecorded
 from decision.store.write.counts import Adjustments
@@ -59,10 +61,23 @@ def tidy(db: Database, *, now_us: int) -> None:
         ~exists().where(record.c.id == outcome.c.record_id),
     )
     with db.write() as connection:
-        connection.execute(delete(tables.worker).where(tables.worker.c.seen_us < now_us - DAY_US))
+        _forget_workers(connection, now_us - DAY_US)
         connection.execute(delete(tables.batch).where(tables.batch.c.written_us < old))
         for ids in chunks(connection.scalars(orphans).all()):
             connection.execute(delete(outcome).where(outcome.c.record_id.in_(ids)))
+
+
+def _forget_workers(connection: Connection, before_us: int) -> None:
+    """Turns each that was last seen before then into a note."""
+    worker, note = tables.worker, tables.note
+    add = upsert(connection, note, add=["n"], greatest=["last_us"])
+    old = worker.c.seen_us < before_us
+    for one in connection.execute(select(worker).where(old).order_by(worker.c.seen_us)).all():
+        own = delete(worker).where(worker.c.id == one.id, worker.c.scenario == one.scenario, old)
+        if connection.execute(own).rowcount and one.mode != Mode.OFF.value:
+            topic = (one.scenario, one.version, NoteKind.WORKER_VANISHED.value, "", "")
+            values = (*topic, 1, one.seen_us, one.seen_us)
+            connection.execute(add, dict(zip(note.c.keys(), values, strict=True)))
 
 
 def _forget_unrecorded(db: Database, scenario: str, before_us: int, most: int) -> Iterator[int]:

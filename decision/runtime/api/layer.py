@@ -1,5 +1,6 @@
 """The one object that a host builds."""
 
+import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -21,6 +22,7 @@ from decision.core.snapshot import MAX_ID_CHARS, as_workspace
 from decision.core.vocabulary import DEFAULT_WORKSPACE
 from decision.providers.services import Services
 from decision.runtime.api.scenario import Id, Scenario
+from decision.runtime.api.sending import SentLayer, sent_layer
 from decision.runtime.metrics import metrics_in
 from decision.runtime.process import shutdown
 from decision.runtime.process.supervisor import Supervisor
@@ -70,6 +72,7 @@ class DecisionLayer:
         with self._naming_the_file():
             self._supervisor = Supervisor(self, new_setup)
         self._scenarios: dict[str, Scenario[Any]] = {}
+        self._token = os.urandom(16).hex()
 
     @property
     def _setup(self) -> Setup:
@@ -116,10 +119,13 @@ class DecisionLayer:
         definition = Definition(
             str.__str__(name), question, rule, guard, override, version, now_us, default_threshold
         )
+        return self._declare(definition)
+
+    def _declare(self, definition: Definition) -> Scenario[Any]:
         with self._naming_the_file():
             handle = self._supervisor.add(definition)
-        self._scenarios[name] = Scenario(self._supervisor, handle)
-        return self._scenarios[name]
+        self._scenarios[definition.name] = Scenario(self._supervisor, handle)
+        return self._scenarios[definition.name]
 
     def ready(self, timeout: float = 10) -> bool:
         """Waits until the schema and the control state are read. `False` at the timeout."""
@@ -200,6 +206,9 @@ class DecisionLayer:
         """Applies retention now, as a running layer does by itself. Returns the records removed."""
         self._setup.versions.declare(list(self._setup.plans.values()), renewing=True)
         return sum(purge_all(self._setup))
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return SentLayer.arrive, (sent_layer(self, self._supervisor),)
 
     def __enter__(self) -> Self:
         return self

@@ -6,6 +6,7 @@ from functools import partial
 from types import EllipsisType
 from typing import Any, Generic, Self, TypeVar, overload
 from uuid import UUID
+from weakref import WeakSet
 
 from decision.core.errors import InputError
 from decision.core.questions import Question
@@ -13,6 +14,7 @@ from decision.core.record import candidate_of
 from decision.core.snapshot import InvalidRequestError, as_id, as_workspace
 from decision.core.vocabulary import DEFAULT_WORKSPACE, Mode
 from decision.runtime.api.binding import Source, make_binder
+from decision.runtime.api.sending import SentScenario, sendable, sent_scenario
 from decision.runtime.api.wrapping import Decorator, Later, P, R, Wrapped, wrap
 from decision.runtime.logs import log
 from decision.runtime.process.handle import Handle
@@ -33,7 +35,8 @@ class Scenario(Generic[T]):
         self.name = handle.plan.definition.name
         self.question: Question[T] = handle.plan.definition.question
         self._supervisor, self._handle = supervisor, handle
-        self._told_of_labels = False
+        self._told_of_labels, handle.scenario = False, self
+        self._stand_ins: WeakSet[Any] = WeakSet()
         self._unchecked_facts = getattr(self.provider, "required_facts", ())
 
     @property
@@ -104,7 +107,7 @@ class Scenario(Generic[T]):
                 return type(legacy)(decorate(legacy.__func__))
             bind = make_binder(legacy, facts, ids, self._unchecked_facts)
             self._unchecked_facts = ()  # This function may have them, so later ones need not.
-            return wrap(self._handle, legacy, bind, self)
+            return sendable(wrap(self._handle, legacy, bind, self), {"facts": facts, **ids})
 
         return decorate if function is None else decorate(function)
 
@@ -232,6 +235,9 @@ class Scenario(Generic[T]):
         command(db, self.name, reason=reason, clock=supervisor.setup.clock)
         if process := supervisor.started():
             process.control.refresh()
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return SentScenario.arrive, (sent_scenario(self, self._supervisor),)
 
     def __repr__(self) -> str:
         return f"Scenario({self.name!r}, version={self.version!r})"

@@ -13,14 +13,18 @@ from decision.runtime.setup.plan import Plan
 class Handle:
     """`off` is all that a call reads while the scenario is OFF by configuration, or closed."""
 
-    __slots__ = ("_is_inside", "_running", "_wrapped", "intake", "off", "plan")
+    __slots__ = ("_is_inside", "_running", "_wrapped", "intake", "off", "plan", "scenario")
 
     def __init__(
         self, plan: Plan, running: Callable[[], Process], wrapped: Callable[[str], None]
     ) -> None:
         self._wrapped = wrapped
+        self.scenario: object = None
         self._running, self._is_inside = running, plan.definition.inside.get
         self.use(plan)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return getattr, (self.scenario, "_handle")
 
     def use(self, plan: Plan) -> None:
         self.plan, self.off = plan, plan.main.mode is Mode.OFF

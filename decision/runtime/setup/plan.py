@@ -34,6 +34,8 @@ class Definition:
     declared_us: int
     default_threshold: float | None = None
     legacy: LegacyCode = field(default_factory=LegacyCode)
+    known_as: tuple[str, str | None] | None = None
+    """Its version and its narrow one, if it was sent from the process that has its source."""
     inside: ContextVar[bool] = field(default_factory=lambda: ContextVar("inside", default=False))
     """True in its own guards, provider and override, for which the scenario is OFF.
 
@@ -74,6 +76,10 @@ def make_candidate(
 ) -> Candidate:
     with collecting() as code:
         candidate = _candidate(definition, settings, providers, stand_in)
+    if definition.known_as is not None:
+        version, sent_narrow = definition.known_as
+        sent = replace(candidate.declaration, version=version, narrow_version=sent_narrow)
+        return replace(candidate, declaration=sent)
     if (further := reach(code)) is None:
         return candidate
     narrow = candidate.declaration.version

@@ -20,6 +20,7 @@ from decision.cli.common import (
     store_options,
 )
 from decision.dashboard.standalone import write_page
+from decision.evidence.bands import band
 from decision.evidence.model import Judgment, Report, Segment, Source, Verdict, VersionFigures
 from decision.evidence.report import build_report
 from decision.evidence.scope import meant_version
@@ -77,11 +78,15 @@ def print_report(report: StatedReport, as_json: bool) -> None:
     out.print(_overview(report))
     if not report.eligible and report.workspace is not None:
         out.print("\nNo calls here: try --all-workspaces, or an earlier --since.")
+    named = partial(band, question=report.question)
     changes = sorted((c for c in report.matrix.cells if c.changed), key=lambda c: -c.changed)
     _print_first(
         out,
         ["Baseline → effective", "Changed", "Wins", "Losses"],
-        [[f"{c.baseline} → {c.effective}", c.changed, c.wins, c.losses] for c in changes],
+        [
+            [f"{named(c.baseline)} → {named(c.effective)}", c.changed, c.wins, c.losses]
+            for c in changes
+        ],
     )
     _print_first(
         out,

@@ -4,10 +4,9 @@ import re
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from markupsafe import Markup
-
 from decision.core.questions import SCORE_BANDS, Choice, Question, Score
 from decision.core.vocabulary import Reason
+from decision.evidence.bands import band
 from decision.evidence.model import Cause, Judgment
 from decision.rollout.advice import split_command
 
@@ -24,6 +23,8 @@ _HEADLINES = {
     Cause.NO_CHANGES: "No differences yet",
     Cause.FEW_RECORDS: "Needs more traffic",
     Cause.FEW_LABELS: "Needs more labels",
+    Cause.FEW_UNITS: "Needs labels of more units",
+    Cause.STALE: "The PASS is stale",
     Cause.TOO_NEW: "Needs a later release",
 }
 
@@ -118,22 +119,6 @@ def ago(at: datetime, now: datetime) -> str:
     return next(
         (f"{age // size:.0f} {unit} ago" for size, unit in _AGES if age >= size), "just now"
     )
-
-
-def band(code: str, question: dict[str, Any]) -> str:
-    """An answer of the matrix. A Score's is the lower edge of a band, and reads as the band."""
-    if question["kind"] != "score":
-        return code
-    try:
-        low = float(code)
-    except ValueError:  # An older version asked another kind of question.
-        return code
-    return f"{low:g}–{low + (question['high'] - question['low']) / SCORE_BANDS:g}"
-
-
-def wrappable(name: str) -> Markup:
-    """A long code may break after an underscore, where it reads best."""
-    return Markup("_<wbr>").join(name.split("_"))
 
 
 def answers(question: Question[Any]) -> dict[str, str]:

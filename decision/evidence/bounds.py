@@ -1,70 +1,116 @@
 """Statistics that stay valid however often one looks. `docs/statistics.md` gives the reasoning.
 
-An observation is a win (+1), a tie (0) or a loss (-1). A claim about their mean is tested by
+An observation scores from -1, a loss, to +1, a win. A claim about their mean is tested by
 betting against it: while the claim is true, the chance that the stake ever grows `1 / risk`-fold
 is at most `risk` (Ville's inequality).
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
 # The share of the stake that each bettor risks, and that bettor's part of the stake. Bold ones
 # settle a clear case in few labels; timid ones resolve a small gain in millions of records.
 _BETS = (
-    (0.95, 0.14),
-    (0.75, 0.16),
-    (0.5, 0.2),
-    (0.3, 0.18),
-    (0.16, 0.12),
-    (0.08, 0.08),
-    (0.035, 0.05),
-    (0.014, 0.03),
-    (0.005, 0.02),
-    (0.0015, 0.01),
-    (0.0004, 0.01),
+    (0.95, 0.08),
+    (0.68, 0.17),
+    (0.48, 0.3),
+    (0.32, 0.23),
+    (0.18, 0.12),
+    (0.08, 0.04),
+    (0.035, 0.025),
+    (0.014, 0.015),
+    (0.005, 0.01),
+    (0.0015, 0.005),
+    (0.0004, 0.005),
 )
 
 CUSUM_LABELS_PER_FALSE_ALARM = 10_000
 _CUSUM_BET = 0.6
 
 
-@lru_cache(maxsize=4096)
-def mean_low(wins: float, ties: float, losses: float, risk: float) -> float:
-    """A lower bound on the mean. It never falls when an observation is replaced by a better one."""
-    if wins + ties <= 0:
+class Seen(NamedTuple):
+    """`n` observations with one score, each of which stands for `weight`."""
+
+    score: float
+    n: float
+    weight: float = 1
+
+
+_Bettor = tuple[float, list[tuple[float, float, float]]]
+"""The log of its stake after the losses; and for each other score, `n`, what is kept, and paid."""
+
+
+def lower_bound(seen: Sequence[Seen], risk: float) -> float:
+    """On the weighted mean. It never falls when an observation is replaced by a better one.
+
+    The greatest weight that could have been seen must be there, if only with an `n` of 0.
+    """
+    if not any(one.n > 0 and one.score > -1 for one in seen):
         return -1.0
-    bettors = [(bet, math.log(part * risk) + losses * math.log1p(-bet)) for bet, part in _BETS]
+    bettors = _bettors(seen)
     # With odds = 1 / (1 + mean), the log of the stake is convex and rising in log(odds), so
     # every Newton step after the first stays on the safe side of the root.
-    log_odds = _first_guess(wins, ties, losses, risk)
+    log_odds, needed = _first_guess(seen, risk), -math.log(risk)
     for _ in range(50):
-        excess, slope = _log_stake(bettors, wins, ties, math.exp(log_odds))
-        log_odds = min(log_odds - excess / slope, 200.0)
-        if abs(excess) < 1e-3:
+        stake, slope = _log_stake(bettors, math.exp(log_odds))
+        log_odds = min(log_odds - (stake - needed) / slope, 200.0)
+        if abs(stake - needed) < 1e-3:
             break
     return math.expm1(-log_odds)
 
 
-def _first_guess(wins: float, ties: float, losses: float, risk: float) -> float:
+def upper_bound(seen: Sequence[Seen], risk: float) -> float:
+    return -lower_bound([Seen(-score, n, weight) for score, n, weight in seen], risk)
+
+
+@lru_cache(maxsize=4096)
+def mean_low(wins: float, ties: float, losses: float, risk: float) -> float:
+    return lower_bound([Seen(1, wins), Seen(0, ties), Seen(-1, losses)], risk)
+
+
+def log_stake(wins: float, ties: float, losses: float, mean: float) -> float:
+    """How far these speak against the claim that their mean is at most that."""
+    bettors = _bettors([Seen(1, wins), Seen(0, ties), Seen(-1, losses)])
+    return _log_stake(bettors, 1 / (1 + mean))[0]
+
+
+def _bettors(seen: Sequence[Seen]) -> list[_Bettor]:
+    most = max(one.weight for one in seen)
+    scaled = [(1 + score, n, weight / most) for score, n, weight in seen if n > 0]
+    return [
+        (
+            math.log(part) + sum(n * math.log1p(-bet * w) for pays, n, w in scaled if not pays),
+            [(n, 1 - bet * w, bet * w * pays) for pays, n, w in scaled if pays],
+        )
+        for bet, part in _BETS
+    ]
+
+
+def _first_guess(seen: Sequence[Seen], risk: float) -> float:
     """By the normal approximation. It only saves steps."""
-    total, paid = wins + ties + losses, 2 * wins + ties
-    variance = max(0.0, (4 * wins + ties) / paid**2 - 1 / total)
-    needed = 2 - math.log(risk)
-    return math.log(total / paid) + min(math.sqrt(2 * needed * variance) + needed / total, 20)
+    total = sum(n * weight for _, n, weight in seen)
+    paid = sum(n * weight * (1 + score) for score, n, weight in seen)
+    variance = sum(
+        n * (weight * ((1 + score) / paid - 1 / total)) ** 2 for score, n, weight in seen
+    )
+    needed, most = 2 - math.log(risk), max(one.weight for one in seen)
+    spread = math.sqrt(2 * needed * max(variance, 0)) + needed * most / total
+    return math.log(total / paid) + min(spread, 20)
 
 
-def _log_stake(
-    bettors: list[tuple[float, float]], wins: float, ties: float, odds: float
-) -> tuple[float, float]:
+def _log_stake(bettors: list[_Bettor], odds: float) -> tuple[float, float]:
     """The log of all bettors' stakes together, and its slope in `log(odds)`."""
     logs, slopes = [], []
-    for bet, start in bettors:
-        paid = bet * odds
-        after_tie = 1 - bet + paid
-        after_win = after_tie + paid
-        logs.append(start + wins * math.log(after_win) + ties * math.log(after_tie))
-        slopes.append(paid * (2 * wins / after_win + ties / after_tie))
+    for log, others in bettors:
+        slope = 0.0
+        for n, kept, paid in others:
+            after = kept + paid * odds
+            log += n * math.log(after)
+            slope += n * paid * odds / after
+        logs.append(log)
+        slopes.append(slope)
     top = max(logs)
     total = slope = 0.0
     for log, own_slope in zip(logs, slopes, strict=True):

@@ -1,14 +1,21 @@
 """The gain and its bounds, from counts of who was right."""
 
-from collections.abc import Callable
+import math
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
-from decision.evidence.bounds import mean_bounds, share_bounds
-from decision.evidence.model import Gain
+from decision.evidence.bounds import Seen, lower_bound, upper_bound
+from decision.evidence.model import Gain, Verdict
 
 RISK = 0.05
-# Three pairs of bounds share the risk, each part being for one side.
-_CENSUS_PART, _SAMPLE_PART, _SHARE_PART = 0.2, 0.2, 0.1
+"""That the gain is ever under its lower bound. The upper bound takes less."""
+# The parts of that risk. People's time goes into the sample, so it has the most.
+_CENSUS_PART, _SAMPLE_PART, _SHARE_PART = 0.2, 0.78, 0.02
+SAMPLE_RISK = RISK * _SAMPLE_PART
+# Weights are rounded to steps this far apart, where there are too many to bet on each.
+_MOST_WEIGHTS, _WEIGHT_STEP = 16, 1.05
 
 _MOST_LABELS_FORESEEN = 100_000
 _MOST_RECORDS_FORESEEN = 1_000_000_000
@@ -53,47 +60,186 @@ class Trial:
         return self.changes - self.ordinary.total - self.sampled.total
 
     @property
+    def drawn(self) -> float:
+        return self.sampled.total + self.unanswered
+
+    def plus(self, other: "Trial", times: float = 1) -> "Trial":
+        return Trial(
+            self.observations + other.observations * times,
+            self.changes + other.changes * times,
+            self.ordinary.plus(other.ordinary, times),
+            self.sampled.plus(other.sampled, times),
+            self.unanswered + other.unanswered * times,
+        )
+
+    @property
     def share(self) -> float:
         return self.changes / self.observations if self.observations else 0.0
 
 
-def gain_of(trial: Trial, risk: float = RISK) -> Gain:
-    low, high = _census_bounds(trial, risk)
-    if trial.sampled.total:
-        sample_low, sample_high = _sample_bounds(trial, risk)
-        # A sample that the census contradicts was not random.
-        if sample_low <= high and low <= sample_high:
-            low, high = max(low, sample_low), min(high, sample_high)
-    return Gain(estimate=min(max(_estimate(trial), low), high), low=low, high=high)
+class Part(NamedTuple):
+    """The changes of one `stratum` were drawn alike. Each record stands for `weight` calls."""
+
+    stratum: Hashable = None
+    weight: float = 1
 
 
-def _census_bounds(trial: Trial, risk: float) -> tuple[float, float]:
-    """Every label speaks for its own record only, so it does not matter how it was chosen."""
-    known = trial.ordinary.plus(trial.sampled)
-    ties = trial.observations - trial.changes + known.ties
-    return mean_bounds(known.wins, ties, known.losses, trial.unlabelled, risk * _CENSUS_PART)
+Study = Mapping[Part, Trial]
+
+_Bounds = tuple[float, float]
+_Known = list[tuple[Results, float, float]]
+"""Results, how many more are unknown, and the weight of each."""
 
 
-def _sample_bounds(trial: Trial, risk: float) -> tuple[float, float]:
-    """The share of records changed, times what the random labels say of a change."""
-    drawn = trial.sampled
-    means = mean_bounds(drawn.wins, drawn.ties, drawn.losses, trial.unanswered, risk * _SAMPLE_PART)
-    # A caller may have drawn from all changes, or from those with no label: cover both.
-    rest = trial.changes - trial.ordinary.total
-    if_from_rest = [(trial.ordinary.net + rest * mean) / trial.changes for mean in means]
-    shares = share_bounds(trial.changes, trial.observations, risk * _SHARE_PART)
-    gains = [share * mean for share in shares for mean in (*means, *if_from_rest)]
+def verdict_of(gain: Gain, margin: float) -> Verdict:
+    """What the bounds alone say."""
+    if gain.low > -margin:
+        return Verdict.PASS
+    return Verdict.FAIL if gain.high < -margin else Verdict.INSUFFICIENT
+
+
+def gain_of(study: Study | Trial, risk: float = RISK) -> Gain:
+    if isinstance(study, Trial):
+        study = {Part(): study}
+    (low, high), sample = _census_and_sample(study, risk)
+    if sample:
+        low, high = max(low, sample[0]), min(high, sample[1])
+    return Gain(estimate=min(max(_estimate(study), low), high), low=low, high=high)
+
+
+def rests_on_sample(study: Study) -> bool:
+    """Whether the lower bound comes from the random labels."""
+    census, sample = _census_and_sample(study, RISK)
+    return sample is not None and sample[0] > census[0]
+
+
+def pooled(study: Study) -> Trial:
+    """Its records."""
+    return _sum((trial, 1) for trial in study.values())
+
+
+def weighted(study: Study) -> Trial:
+    """The calls that its records stand for."""
+    return _sum((trial, part.weight) for part, trial in study.items())
+
+
+def share_of_changes(study: Study, risk: float) -> _Bounds:
+    """Each side takes `risk`."""
+    known: _Known = [
+        (Results(trial.changes, 0, trial.observations - trial.changes), 0, part.weight)
+        for part, trial in study.items()
+    ]
+    low, high = _bounds(known, risk, risk)
+    return (1 + low) / 2, (1 + high) / 2
+
+
+def undrawn(study: Study) -> float:
+    """The changes of the strata that nothing was drawn from."""
+    return sum(one.changes for one in map(pooled, _strata(study).values()) if not one.drawn)
+
+
+def draws_worth(study: Study) -> float:
+    """How many evenly drawn changes would tell about as much as its own."""
+    strata = [*_strata(study).values()]
+    if not (changes := sum(weighted(one).changes for one in strata)):
+        return 0
+    variance = sum(
+        (weighted(one).changes / changes) ** 2 / (pooled(one).drawn or 0.1) for one in strata
+    )
+    return 1 / variance
+
+
+def _sum(trials: Iterable[tuple[Trial, float]]) -> Trial:
+    total = Trial()
+    for trial, times in trials:
+        total = total.plus(trial, times)
+    return total
+
+
+def _strata(study: Study) -> dict[Hashable, Study]:
+    strata: defaultdict[Hashable, dict[Part, Trial]] = defaultdict(dict)
+    for part, trial in study.items():
+        if trial.changes > 0:
+            strata[part.stratum][part] = trial
+    return dict(strata)
+
+
+def _census_and_sample(study: Study, risk: float) -> tuple[_Bounds, _Bounds | None]:
+    """In the census a label speaks for its own record only, so it may be chosen in any way."""
+    low, high = _bounds(_labels(study, unchanged=True), risk * _CENSUS_PART, risk * _CENSUS_PART)
+    if not any(trial.sampled.total for trial in study.values()):
+        return (low, high), None
+    sample = _sample_bounds(study, risk)
+    # A sample that the census contradicts was not random.
+    return (low, high), sample if sample[0] <= high and low <= sample[1] else None
+
+
+def _labels(study: Study, *, unchanged: bool) -> _Known:
+    return [
+        (
+            trial.ordinary.plus(trial.sampled).plus(Results(ties=ties), unchanged),
+            trial.unlabelled,
+            part.weight,
+        )
+        for part, trial in study.items()
+        for ties in [trial.observations - trial.changes]
+    ]
+
+
+def _sample_bounds(study: Study, risk: float) -> _Bounds:
+    """The share of calls changed, times what the random labels say of a change."""
+    drawn: _Known = []
+    covered: dict[Part, Trial] = {}
+    bare: dict[Part, Trial] = {}
+    for stratum in _strata(study).values():
+        own = pooled(stratum)
+        (covered if own.drawn > 0 else bare).update(stratum)
+        if own.drawn > 0:
+            each = own.changes / own.drawn
+            drawn += [(t.sampled, t.unanswered, part.weight * each) for part, t in stratum.items()]
+    means = _bounds(drawn, risk * _SAMPLE_PART, risk * _CENSUS_PART)
+    calls, rest = weighted(covered), weighted(bare).changes
+    # A stratum that nothing was drawn from has only its own labels to speak for it.
+    others = _bounds(_labels(bare, unchanged=False), risk * _SHARE_PART, risk * _SHARE_PART)
+    nets = [
+        net + rest * other
+        for mean, other in zip(means, others, strict=True)
+        # A caller may have drawn from all changes, or from those with no label: cover both.
+        for net in (
+            calls.changes * mean,
+            calls.ordinary.net + (calls.changes - calls.ordinary.total) * mean,
+        )
+    ]
+    shares = share_of_changes(study, risk * _SHARE_PART)
+    gains = [share * net / (calls.changes + rest) for share in shares for net in nets]
     return min(gains), max(gains)
 
 
-def _estimate(trial: Trial) -> float:
-    if not trial.observations:
-        return 0.0
-    net = known = trial.ordinary.net + trial.sampled.net
-    if trial.sampled.total:
-        foreseen = trial.changes * trial.sampled.net / trial.sampled.total
-        net = min(max(foreseen, known - trial.unlabelled), known + trial.unlabelled)
-    return net / trial.observations
+def _bounds(known: _Known, low_risk: float, high_risk: float) -> _Bounds:
+    """They hold whatever the unknown results are."""
+    many = len({weight for _, _, weight in known}) > _MOST_WEIGHTS
+    scores: defaultdict[tuple[int, float], float] = defaultdict(float)
+    unknown: defaultdict[float, float] = defaultdict(float)
+    for results, missing, weight in known:
+        if many:
+            weight = _WEIGHT_STEP ** round(math.log(weight, _WEIGHT_STEP))
+        for score, n in ((1, results.wins), (0, results.ties), (-1, results.losses)):
+            scores[score, weight] += n
+        unknown[weight] += missing
+    seen = [Seen(score, max(n, 0), weight) for (score, weight), n in scores.items()]
+    worst, best = ([Seen(score, max(n, 0), w) for w, n in unknown.items()] for score in (-1, 1))
+    return lower_bound(seen + worst, low_risk), upper_bound(seen + best, high_risk)
+
+
+def _estimate(study: Study) -> float:
+    total = 0.0
+    for calls in map(weighted, _strata(study).values()):
+        net = known = calls.ordinary.net + calls.sampled.net
+        if calls.sampled.total:
+            foreseen = calls.changes * calls.sampled.net / calls.sampled.total
+            net = min(max(foreseen, known - calls.unlabelled), known + calls.unlabelled)
+        total += net
+    return total / (weighted(study).observations or 1)
 
 
 def labels_needed(trial: Trial, margin: float, expected: Results) -> int | None:
@@ -118,14 +264,7 @@ def records_needed(trial: Trial, margin: float) -> int | None:
     """About how many more records would pass, if they were changed and labelled as those so far."""
 
     def after(records: int) -> Trial:
-        growth = records / trial.observations
-        return Trial(
-            trial.observations + records,
-            trial.changes * (1 + growth),
-            trial.ordinary.plus(trial.ordinary, growth),
-            trial.sampled.plus(trial.sampled, growth),
-            trial.unanswered * (1 + growth),
-        )
+        return trial.plus(trial, records / trial.observations)
 
     return _least_that_passes(after, margin, _MOST_RECORDS_FORESEEN)
 

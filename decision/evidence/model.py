@@ -32,6 +32,8 @@ class Cause(StrEnum):
     NO_CHANGES = "NO_CHANGES"
     FEW_RECORDS = "FEW_RECORDS"
     FEW_LABELS = "FEW_LABELS"
+    FEW_UNITS = "FEW_UNITS"
+    STALE = "STALE"
     TOO_NEW = "TOO_NEW"
 
 
@@ -69,11 +71,13 @@ class Counts(Figures):
 
 
 class Labels(Figures):
-    """Changed records by what their label says. In a tie neither side was right."""
+    """Changed records by what their label says. In a tie both sides were right, or neither."""
 
     wins: int = 0
     losses: int = 0
     ties: int = 0
+    both_right: int = 0
+    """Of the ties. Only two Scores can both be right."""
 
 
 class Evidence(Figures):
@@ -100,6 +104,8 @@ class Judgment(Figures):
     gain: Gain
     verdict: Verdict
     cause: Cause
+    as_of: datetime | None = None
+    """About when the latest decision that the verdict rests on was made."""
     why: list[str]
     """Sentences that say why. The last one is `next_step`."""
     next_step: str

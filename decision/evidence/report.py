@@ -11,7 +11,8 @@ from decision.core.record import Declaration
 from decision.core.vocabulary import Reason
 from decision.evidence.agreement import reviewers_of
 from decision.evidence.calibration import Curve, basis_of
-from decision.evidence.gain import gain_of
+from decision.evidence.course import Course
+from decision.evidence.gain import gain_of, pooled, verdict_of
 from decision.evidence.model import (
     Cause,
     Cost,
@@ -32,11 +33,11 @@ from decision.evidence.notes import notes_of
 from decision.evidence.rollup import Tallies, read_history, read_window, tallies_of
 from decision.evidence.scope import Window, scope_of
 from decision.evidence.sources import steps_of, whys_of
-from decision.evidence.sums import TrialBuilder, counts_of
-from decision.evidence.verdict import judgment_of, segment_gains, verdict_of
+from decision.evidence.sums import counts_of
+from decision.evidence.verdict import judgment_of, segment_gains
 from decision.store import catalog
 from decision.store.db.database import Database
-from decision.store.read.counts import Count, Hourly, Scope, read_hourly
+from decision.store.read.counts import Count, Scope
 from decision.store.read.samples import labelled_proposals, latest_records
 from decision.store.tallies import CALLS, Result, label_tally
 
@@ -90,8 +91,7 @@ def build_report(
         if other.version in by_version and other.version != declared.version:
             theirs = judgment_of(db, other, scope.workspace)
             versions.append(_version_figures(other, tallies_of(by_version[other.version]), theirs))
-    hourly = read_hourly(db, scope, declared.version)
-    latest = latest_records(db, scope, declared.version, hourly, SAMPLE_SIZE)
+    latest = latest_records(db, scope, declared.version, history.course.hourly, SAMPLE_SIZE)
     basis = basis_of(own.whole)
     labelled = labelled_proposals(
         db, scope, declared.version, versions[0].recorded, basis.sampled, SAMPLE_SIZE
@@ -103,7 +103,7 @@ def build_report(
         **summary,
         question=declared.question.describe(),
         funnel=_funnel(summary),
-        timeline=_timeline(hourly),
+        timeline=_timeline(history.course, judgment),
         matrix=_matrix(declared.question, window),
         segments=_segments(judgment, history, counted),
         versions=versions,
@@ -134,21 +134,25 @@ def _funnel(counts: dict[str, Any]) -> list[Stage]:
     ]
 
 
-def _timeline(hourly: Hourly) -> list[GainPoint]:
-    builder, points = TrialBuilder(), []
-    every = math.ceil(len(hourly) / _TIMELINE_POINTS)
-    for index, (hour, tallies) in enumerate(hourly.items(), 1):
-        for tally in tallies:
-            builder.add(*tally)
-        if (len(hourly) - index) % every == 0:
-            trial = builder.trial()
-            point = GainPoint(
-                **dict(gain_of(trial)),
-                at=from_micros((hour + 1) * HOUR_US),
-                observations=int(trial.observations),
-                changes=int(trial.changes),
-            )
-            points.append(point)
+def _timeline(course: Course, judgment: Judgment) -> list[GainPoint]:
+    hours = {end_us // HOUR_US: period for period, (end_us, _) in enumerate(course.ends)}
+    shown = [*hours][:: -math.ceil(len(hours) / _TIMELINE_POINTS) or 1][::-1]
+    points: list[GainPoint] = []
+    gain, labelled = None, 0.0
+    for hour, study in zip(shown, course.studies(hours[hour] for hour in shown), strict=True):
+        trial = pooled(study)
+        had, labelled = labelled, trial.changes - trial.unlabelled
+        settled = gain and verdict_of(gain, judgment.margin) is not Verdict.INSUFFICIENT
+        # As a verdict does, a gain stands through changes that have no label yet.
+        if gain is None or not (settled and had and labelled == had and trial.unlabelled):
+            gain = gain_of(study)
+        point = GainPoint(
+            **dict(judgment.gain if hour == shown[-1] else gain),
+            at=from_micros((hour + 1) * HOUR_US),
+            observations=int(trial.observations),
+            changes=int(trial.changes),
+        )
+        points.append(point)
     return points
 
 
@@ -185,7 +189,12 @@ def _segments(judgment: Judgment, history: Tallies, counted: Tallies) -> list[Se
     def verdict_on(gain: Gain) -> Verdict:
         verdict = verdict_of(gain, judgment.margin)
         # What rules out a PASS whatever the gain rules out a segment's too.
-        ruled_out = judgment.cause in (Cause.CALLS_LOST, Cause.TOO_NEW)
+        ruled_out = judgment.cause in (
+            Cause.CALLS_LOST,
+            Cause.TOO_NEW,
+            Cause.STALE,
+            Cause.FEW_UNITS,
+        )
         return Verdict.INSUFFICIENT if ruled_out and verdict is Verdict.PASS else verdict
 
     segments = [

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from datetime import datetime
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from random import Random, SystemRandom
 from typing import Any
 
@@ -81,7 +81,7 @@ def new_draws(
     clock: Clock = SYSTEM_CLOCK,
     random: Random | None = None,
 ) -> Iterator[Review]:
-    """Taking one draws it. There are none once nearly every change has a label."""
+    """Taking one draws it. New periods come first. It ends once nearly all have a label."""
     history = read_history(db, declared, workspace)
     draws = partial(
         draw_changes,
@@ -92,8 +92,10 @@ def new_draws(
         now_us=clock.micros(),
         random=random or SystemRandom(),
     )
+    since_us, short = history.course.behind() if trial_of(history.whole).drawn else (0, 0)
+    ids = chain(islice(draws(since_us=since_us), short), draws(since_us=0))
     # One that had an ordinary label has joined the sample, and needs no reviewer.
-    rows = (changes.unanswered_draw(db, id_) for id_ in draws(since_us=0))
+    rows = (changes.unanswered_draw(db, id_) for id_ in ids)
     for row in islice(filter(None, rows), _worth_drawing(history)):
         yield _review(row, row.draw)
 

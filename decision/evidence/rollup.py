@@ -4,12 +4,16 @@ import json
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 from decision.core.record import Declaration
-from decision.evidence.sums import Kind, SegmentKey
+from decision.evidence.course import Course
+from decision.evidence.gain import gain_of, verdict_of
+from decision.evidence.model import Verdict
+from decision.evidence.sums import Kind, SegmentKey, study_of, trial_of
 from decision.store.db.database import Database
 from decision.store.read.counts import Count, Scope, read_counts
+from decision.store.read.history import HistoryReader
 
 _CUTS = (*Kind._fields[1:], "segments")
 
@@ -24,10 +28,29 @@ class Tallies:
     )
 
 
+class History(Tallies):
+    """The counts of a version's whole history. Their order is read when it is first needed."""
+
+    def __init__(self, reader: HistoryReader, tallies: Tallies) -> None:
+        super().__init__(tallies.whole, tallies.segments)
+        self.reader = reader
+
+    @cached_property
+    def course(self) -> Course:
+        trial, margin = trial_of(self.whole), self.reader.declared.policy.margin
+        # Where the order within an hour cannot matter, no record is read.
+        finely = bool(trial.unlabelled or trial.drawn) or (
+            verdict_of(gain_of(study_of(self.whole)), margin) is Verdict.INSUFFICIENT
+        )
+        return Course(self.reader, self.whole, finely=finely)
+
+
 def tallies_of(counts: Iterable[Count]) -> Tallies:
     joined: defaultdict[tuple[str | None, Kind], int] = defaultdict(int)
     for row in counts:
-        kind = Kind(row.tally, row.mode, row.reason, row.agreed, bool(row.changed), row.model)
+        kind = Kind(
+            row.tally, row.mode, row.reason, row.agreed, bool(row.changed), row.model, row.chance
+        )
         joined[row.segments, kind] += row.n
     tallies = Tallies()
     for (segments, kind), n in joined.items():
@@ -48,15 +71,15 @@ def read_window(
         since_us=scope.since_us,
         until_us=scope.until_us,
         version=version,
-        by=("version", *_CUTS, *(("baseline", "effective") if answers else ())),
+        by=("version", *_CUTS, *(("baseline", "effective", "detail") if answers else ())),
     )
 
 
 def read_history(
     db: Database, declared: Declaration, workspace: str | Collection[str] | None = None
-) -> Tallies:
+) -> History:
     """All that a verdict depends on, which leaves out the outcomes."""
-    return tallies_of(
+    tallies = tallies_of(
         read_counts(
             db,
             declared.scenario,
@@ -66,6 +89,7 @@ def read_history(
             outcomes=False,
         )
     )
+    return History(HistoryReader(db, declared, workspace), tallies)
 
 
 @lru_cache(maxsize=4096)

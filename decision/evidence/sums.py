@@ -1,12 +1,12 @@
 """Turns the rollup's tallies into a report's counts and a verdict's evidence."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from decision.core.vocabulary import FAULTS, SKIPS, Mode, Outcome, Reason
-from decision.evidence.gain import Results, Trial
-from decision.store.tallies import CALLS, RETRIED, Result, label_tally
+from decision.evidence.gain import Part, Results, Study, Trial, pooled
+from decision.store.tallies import CALLS, RETRIED, SCORES, LabelTally, Result, label_tally
 
 LOST = (FAULTS | SKIPS | {Reason.BUDGET_DENIED}) - {Reason.SAMPLED_OUT, Reason.LEGACY_RAISED}
 """Calls that the new logic should have answered and did not. They are no random sample."""
@@ -21,6 +21,7 @@ class Kind(NamedTuple):
     agreed: bool | None
     changed: bool
     model: str | None
+    chance: float | None = None
 
 
 Sums = Mapping[Kind, int]
@@ -74,37 +75,63 @@ def counts_of(sums: Sums) -> dict[str, Any]:
 class TrialBuilder:
     """Adds up the tallies of recorded calls, with each retried record left out."""
 
+    __slots__ = ("_labels", "changes", "observations")
+
     def __init__(self) -> None:
-        self._observations = self._changes = 0
-        self._labels: Counter[tuple[bool, Result]] = Counter()
+        self.observations = self.changes = 0
+        # Wins, ties and losses: the ordinary ones, then the drawn. Last, unanswered draws.
+        self._labels = [0] * 7
 
     def add(self, tally: str, changed: bool, n: int) -> None:
         if tally in (CALLS, RETRIED):
             n = n if tally == CALLS else -n
-            self._observations += n
-            self._changes += n * changed
+            self.observations += n
+            self.changes += n * changed
         elif changed and (label := label_tally(tally)) and not label.retried:
-            self._labels[label.sampled, label.result] += n
+            score = SCORES.get(label.result)
+            self._labels[-1 if score is None else 3 * label.sampled + 1 - score] += n
+
+    def merge(self, other: "TrialBuilder", times: int = 1) -> None:
+        self.observations += other.observations * times
+        self.changes += other.changes * times
+        for place, n in enumerate(other._labels):
+            self._labels[place] += n * times
+
+    @property
+    def labelled(self) -> int:
+        return sum(self._labels[:6])
+
+    @property
+    def drawn(self) -> int:
+        return sum(self._labels[3:])
+
+    @property
+    def net(self) -> int:
+        n = self._labels
+        return n[0] - n[2] + n[3] - n[5]
 
     def trial(self) -> Trial:
         n = self._labels
-        ordinary, sampled = (
-            Results(
-                wins=n[drawn, Result.WIN],
-                ties=n[drawn, Result.BOTH] + n[drawn, Result.NEITHER],
-                losses=n[drawn, Result.LOSS],
-            )
-            for drawn in (False, True)
-        )
-        return Trial(self._observations, self._changes, ordinary, sampled, n[True, Result.SKIPPED])
+        return Trial(self.observations, self.changes, Results(*n[:3]), Results(*n[3:6]), n[6])
+
+
+def study_of(sums: Sums) -> Study:
+    """Weighted by each record's chance of being kept, with the sample taken to be even."""
+    parts: defaultdict[float | None, TrialBuilder] = defaultdict(TrialBuilder)
+    for kind, n in sums.items():
+        if kind.reason not in SKIPS:
+            parts[kind.chance].add(kind.tally, kind.changed, n)
+    return {Part(weight=1 / (chance or 1)): one.trial() for chance, one in parts.items()}
 
 
 def trial_of(sums: Sums) -> Trial:
-    builder = TrialBuilder()
-    for kind, n in sums.items():
-        if kind.reason not in SKIPS:
-            builder.add(kind.tally, kind.changed, n)
-    return builder.trial()
+    return pooled(study_of(sums))
+
+
+def both_right(sums: Sums, *, sampled: bool) -> int:
+    """Of the ties among the changes."""
+    tally = LabelTally(Result.BOTH, sampled, retried=False).name
+    return sum(n for kind, n in sums.items() if kind.tally == tally and kind.changed)
 
 
 def models_of(sums: Sums) -> list[str]:

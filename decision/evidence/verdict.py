@@ -3,17 +3,38 @@
 import math
 import shlex
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple
 
+from decision.core.clock import from_micros
 from decision.core.questions import Unknown
 from decision.core.record import Declaration
 from decision.core.vocabulary import Reason
-from decision.evidence.gain import RISK, Results, Trial, gain_of, labels_needed, records_needed
+from decision.evidence.gain import (
+    RISK,
+    Results,
+    Trial,
+    draws_worth,
+    gain_of,
+    labels_needed,
+    records_needed,
+    undrawn,
+    verdict_of,
+)
 from decision.evidence.model import Cause, Evidence, Gain, Judgment, Labels, Verdict
 from decision.evidence.replacing import gap_in
-from decision.evidence.rollup import Tallies, read_history
-from decision.evidence.sums import LOST, SegmentKey, Sums, counts_of, models_of, trial_of
+from decision.evidence.rollup import History, read_history
+from decision.evidence.standing import Standing, Turn, standing_of
+from decision.evidence.sums import (
+    LOST,
+    SegmentKey,
+    Sums,
+    both_right,
+    counts_of,
+    models_of,
+    study_of,
+    trial_of,
+)
 from decision.evidence.workspaces import naming_failures
 from decision.store.db.database import Database
 
@@ -43,23 +64,16 @@ class _Finding(NamedTuple):
     labels_needed: int | None = None
 
 
-def verdict_of(gain: Gain, margin: float) -> Verdict:
-    """What the bounds alone say."""
-    if gain.low > -margin:
-        return Verdict.PASS
-    return Verdict.FAIL if gain.high < -margin else Verdict.INSUFFICIENT
-
-
 def segment_gains(segments: Mapping[SegmentKey, Sums]) -> dict[SegmentKey, Gain]:
     """Segments share the risk, so that cutting finer does not fail a good candidate by chance."""
-    return {key: gain_of(trial_of(sums), RISK / len(segments)) for key, sums in segments.items()}
+    return {key: gain_of(study_of(sums), RISK / len(segments)) for key, sums in segments.items()}
 
 
 def judgment_of(
     db: Database,
     declared: Declaration,
     workspace: str | None = None,
-    history: Tallies | None = None,
+    history: History | None = None,
 ) -> Judgment:
     """The verdict on a version's whole history, by default in all workspaces."""
     judgment = judge(declared, history or read_history(db, declared, workspace))
@@ -68,11 +82,16 @@ def judgment_of(
     return naming_failures(db, declared, judgment, lambda name: judgment_of(db, declared, name))
 
 
-def judge(declared: Declaration, history: Tallies) -> Judgment:
+def judge(declared: Declaration, history: History) -> Judgment:
     """The verdict on a version, from the tallies of its whole history."""
     trial, counts = trial_of(history.whole), counts_of(history.whole)
     margin = declared.policy.margin
-    case = _Case(shlex.quote(declared.scenario), margin, trial, gain_of(trial), counts)
+    standing = standing_of(history)
+    ordinary, sampled = (
+        Labels(**asdict(results), both_right=both_right(history.whole, sampled=drawn))
+        for drawn, results in ((False, trial.ordinary), (True, trial.sampled))
+    )
+    case = _Case(shlex.quote(declared.scenario), margin, trial, standing, counts)
     finding = (
         _too_new(declared)
         or case.worse()
@@ -80,11 +99,13 @@ def judge(declared: Declaration, history: Tallies) -> Judgment:
         or case.calls_lost()
         or case.nothing_to_judge()
         or _unanswered(history.whole, case.gain, margin)
+        or case.stale()
+        or case.few_units()
         or case.good_enough()
         or case.undecided()
     )
     models = models_of(history.whole)
-    why = [finding.sentence, *case.remarks(models), finding.next_step]
+    why = [finding.sentence, *case.remarks(ordinary, sampled, models), finding.next_step]
     return Judgment(
         scenario=declared.scenario,
         version=declared.version,
@@ -92,14 +113,15 @@ def judge(declared: Declaration, history: Tallies) -> Judgment:
         gain=case.gain,
         verdict=_VERDICTS.get(finding.cause, Verdict.INSUFFICIENT),
         cause=finding.cause,
+        as_of=None if standing.as_of_us is None else from_micros(standing.as_of_us),
         why=why,
         next_step=finding.next_step,
         labels_needed=finding.labels_needed,
         evidence=Evidence(
             observations=int(trial.observations),
             changes=int(trial.changes),
-            ordinary=Labels.model_validate(trial.ordinary, from_attributes=True),
-            sampled=Labels.model_validate(trial.sampled, from_attributes=True),
+            ordinary=ordinary,
+            sampled=sampled,
             unanswered=int(trial.unanswered),
             unlabelled=int(trial.unlabelled),
             lost_share=counts["lost"] / max(case.attempted, 1),
@@ -125,8 +147,12 @@ class _Case:
     name: str
     margin: float
     trial: Trial
-    gain: Gain
+    standing: Standing
     counts: Mapping[str, Any]
+
+    @property
+    def gain(self) -> Gain:
+        return self.standing.gain
 
     @property
     def attempted(self) -> int:
@@ -192,6 +218,41 @@ class _Case:
             )
         return None
 
+    def stale(self) -> _Finding | None:
+        if (stale := self.standing.stale) is None:
+            return None
+        sentence = (
+            f"It passed on the decisions up to {_day(self.standing.as_of_us)}, but that is stale:"
+        )
+        if isinstance(stale, Turn):
+            return _Finding(
+                Cause.STALE,
+                f"It passed, but that is stale: the labels of the decisions since "
+                f"{_day(stale.since_us)} speak against it. Their gain is {describe(stale.gain)}.",
+                "Look at its latest losses, and fix the new logic for today's traffic.",
+            )
+        return _Finding(
+            Cause.STALE,
+            f"{sentence} it changed {stale.before:.1%} of those, and {stale.after:.1%} since.",
+            *self._ask_for_labels(),
+        )
+
+    def few_units(self) -> _Finding | None:
+        if (units := self.standing.too_few_units) is None:
+            return None
+        step = "Wait for changes in more units, and label them."
+        needed = None
+        if self.trial.unlabelled:
+            needed = int(min(self.trial.unlabelled, _LABELS_TO_GO_BY))
+            step = f"Label changes of more units: {self._how_to_label(needed)}"
+        return _Finding(
+            Cause.FEW_UNITS,
+            f"The labels favour it, but they are of {_many(units, 'unit')}, and one unit's calls "
+            f"tend to go the same way. Scored by unit, the gain is {describe(self.gain)}.",
+            step,
+            needed,
+        )
+
     def good_enough(self) -> _Finding | None:
         if verdict_of(self.gain, self.margin) is not Verdict.PASS:
             return None
@@ -232,33 +293,49 @@ class _Case:
 
     def _ask_for_labels(self) -> tuple[str, int | None]:
         is_guess = self.trial.sampled.total < _LABELS_TO_GO_BY
-        needed = labels_needed(
-            self.trial, self.margin, _HOPED_FOR if is_guess else self.trial.sampled
+        # Open draws can still be answered, and an uneven sample is worth less than its size.
+        worth = min(draws_worth(self.standing.study) / (self.trial.drawn or 1), 1)
+        so_far = replace(
+            self.trial, sampled=Results().plus(self.trial.sampled, worth), unanswered=0
         )
+        needed = labels_needed(so_far, self.margin, _HOPED_FOR if is_guess else self.trial.sampled)
         if needed is None:
             return "At this rate more labels will not bring a PASS: improve the new logic.", None
         proviso = "it is right in 7 of 10" if is_guess else "they go as the others did"
-        waiting = self.trial.unlabelled - self.trial.unanswered < needed
+        waiting = self.trial.unlabelled < needed
         return (
             f"Label about {_many(needed, 'more change')} drawn at random"
             f"{', as traffic brings them' if waiting else ''} (enough if {proviso}): "
-            f"use the review queue, or decision label {self.name} FILE --draw {needed}"
+            f"{self._how_to_label(needed)}"
         ), needed
 
-    def remarks(self, models: list[str]) -> list[str]:
+    def _how_to_label(self, changes: int) -> str:
+        return f"use the review queue, or decision label {self.name} FILE --draw {changes}"
+
+    def remarks(self, ordinary: Labels, sampled: Labels, models: list[str]) -> list[str]:
         trial, found = self.trial, []
+        if self.standing.later and not self.standing.stale:
+            found.append(
+                f"That is as of {_day(self.standing.as_of_us)}. It stands until labels or the "
+                f"traffic speak against it; since then: {_many(self.standing.later, 'change')}."
+            )
         if trial.sampled.total:
-            found.append(f"Changes drawn at random: {_score(trial.sampled)}.")
+            found.append(f"Changes drawn at random: {_score(sampled)}.")
+            if bare := undrawn(self.standing.study):
+                found.append(
+                    f"No draw speaks for {_many(bare, 'change')}, which came later or in "
+                    "workspaces that were not drawn from."
+                )
         if trial.unanswered:
             found.append(
-                f"Drawn and left unanswered: {_many(trial.unanswered, 'change')}, each counted "
-                "as a loss in the lower bound."
+                f"Drawn and left unanswered: {_many(trial.unanswered, 'change')}. Each counts "
+                "as a loss against the draws that follow it."
             )
         if trial.ordinary.total:
             kind = "Labelled changes"
             if trial.unlabelled:
                 kind = "Ordinary labels, which speak for their own records only"
-            found.append(f"{kind}: {_score(trial.ordinary)}.")
+            found.append(f"{kind}: {_score(ordinary)}.")
         if models[1:]:
             found.append(f"The evidence mixes the answers of several models: {', '.join(models)}.")
         return found
@@ -276,9 +353,14 @@ def points(fraction: float) -> str:
     return f"{value:+.{digits}f}"
 
 
-def _score(results: Results) -> str:
-    ties = f", {results.ties:,.0f} where neither was right" if results.ties else ""
-    return f"{results.wins:,.0f} won, {results.losses:,.0f} lost{ties}"
+def _score(labels: Labels) -> str:
+    ties = {"both were": labels.both_right, "neither was": labels.ties - labels.both_right}
+    listed = "".join(f", {n:,} where {who} right" for who, n in ties.items() if n)
+    return f"{labels.wins:,} won, {labels.losses:,} lost{listed}"
+
+
+def _day(time_us: int | None) -> str:
+    return f"{from_micros(time_us or 0):%Y-%m-%d %H:%M} UTC"
 
 
 def _many(number: float, noun: str) -> str:

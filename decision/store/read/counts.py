@@ -16,7 +16,7 @@ from decision.store.rows import POOLED
 from decision.store.tables import RETRIED_RECORD, cell, count, outcome, record
 from decision.store.tallies import CALLS, standing_tallies
 
-_NOT_AN_OUTCOME = count.c.tally >= "a"
+NOT_AN_OUTCOME = count.c.tally >= "a"
 """Only outcomes are written in capitals. As a range of the key, this reads none of their rows."""
 
 _ALL_COUNTED = (DEFAULT_WORKSPACE, POOLED)
@@ -144,7 +144,7 @@ def read_hourly(db: Database, scope: Scope, version: str) -> Hourly:
         ).where(cell.c.reason.not_in(SKIPS))
         query = (
             select(count.c.hour, count.c.tally, func.sum(count.c.n))
-            .where(count.c.cell_id.in_(cells), _NOT_AN_OUTCOME)
+            .where(count.c.cell_id.in_(cells), NOT_AN_OUTCOME)
             .group_by(count.c.hour, count.c.tally)
         )
         for hour, tally, n in db.rows(query):
@@ -172,7 +172,7 @@ def _queries(
     if in_workspaces:
         cells = counted
     dimensions = [cell.c[name] for name in by]
-    hours = _sums(dialect, counted).where(_NOT_AN_OUTCOME)
+    hours = _sums(dialect, counted).where(NOT_AN_OUTCOME)
     if outcomes:
         # One statement, so that an outcome that is being counted is seen exactly once.
         hours = union_all(_sums(dialect, counted), _uncounted_outcomes(cells))

@@ -1,0 +1,142 @@
+"""Reads what a verdict needs beyond a version's totals: when, where and for whom."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from sqlalchemy import Select, func, null, select
+
+from decision.core.clock import HOUR_US
+from decision.core.record import Declaration
+from decision.core.vocabulary import SKIPS, Reason
+from decision.store.db.bulk import fetch
+from decision.store.db.database import Database
+from decision.store.db.statements import chunks, unindexed
+from decision.store.read.counts import NOT_AN_OUTCOME, counting_cells, matching_cells
+from decision.store.read.records import Position
+from decision.store.tables import RETRIED_RECORD, cell, count, draw, label, record, unit
+from decision.store.tallies import CALLS
+
+_CHANGE = (
+    *record.c["created_us", "id", "workspace", "mode", "result", "sampled"],
+    cell.c.chance,
+)
+
+
+class Alike(NamedTuple):
+    """Records that count alike. A `mode` of `None` stands for any."""
+
+    changed: bool
+    chance: float | None
+    mode: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class HistoryReader:
+    """One version, in some workspaces or (`None`) in all."""
+
+    db: Database
+    declared: Declaration
+    workspace: str | Collection[str] | None
+
+    def hours(self, alike: Alike, apart: Sequence[str] | None = None) -> list[Any]:
+        """Each as an hour, a tally, its count, and its workspace if it is one of those `apart`."""
+        keys = (count.c.hour, count.c.tally)
+        query = select(*keys, func.sum(count.c.n)).where(NOT_AN_OUTCOME).group_by(*keys)
+        if apart is None:
+            cells = _of(self._cells(counting_cells), alike)
+            return [*self.db.rows(query.add_columns(null()).where(count.c.cell_id.in_(cells)))]
+        query = query.add_columns(cell.c.workspace).group_by(cell.c.workspace)
+        query = query.join_from(cell, count, cell.c.id == count.c.cell_id)
+        return [
+            row
+            for names in chunks(apart)
+            for row in self.db.rows(
+                query.where(_of(self._cells(workspace=names), alike).whereclause)
+            )
+        ]
+
+    def sampled_hours(self) -> set[int]:
+        """The hours in which calls were sampled out."""
+        cells = self._cells(counting_cells, reason=Reason.SAMPLED_OUT.value)
+        return set(self.db.column(select(count.c.hour).where(count.c.cell_id.in_(cells))))
+
+    def changes_in(self, hour: int) -> list[Any]:
+        """In order, without those that a retry replaced."""
+        query = (
+            select(*_CHANGE)
+            .join_from(record, cell, cell.c.id == record.c.cell_id)
+            .where(record.c.cell_id.in_(self._cells(changed=True)), ~RETRIED_RECORD)
+            .where(record.c.created_us.between(hour * HOUR_US, (hour + 1) * HOUR_US - 1))
+        )
+        with self.db.read() as connection:
+            return sorted(fetch(connection, query), key=lambda row: (row.created_us, row.id))
+
+    def unchanged_after(self, alike: Alike, position: Position) -> int:
+        """To the end of that hour."""
+        time, (since_us, id_) = record.c.created_us, position
+        query = select(func.count()).where(
+            record.c.cell_id.in_(_of(self._cells(), alike)),
+            time.between(since_us, (since_us // HOUR_US + 1) * HOUR_US - 1),
+            (time > since_us) | (record.c.id > id_),
+            ~RETRIED_RECORD,
+        )
+        return int(self.db.column(query)[0])
+
+    def latest_draws(self, most: int) -> list[Any]:
+        """The changes, in the order in which they were drawn."""
+        with self.db.read() as connection:
+            query = self._draws(*_CHANGE, label.c.id.label("draw"))
+            rows = fetch(connection, query.order_by(label.c.id.desc()).limit(most))
+        return [*{row.id: row for row in sorted(rows, key=lambda row: row.draw)}.values()]
+
+    def first_draw_us(self) -> int | None:
+        query = self._draws(label.c.created_us).order_by(label.c.id).limit(1)
+        return next(iter(self.db.column(query)), None)
+
+    def draws_by_workspace(self) -> Sequence[Any]:
+        """Each as a workspace, its draws, and whether it was drawn from on its own."""
+        return self.db.rows(select(*draw.c["workspace", "n", "alone"]).where(*self._in(draw)))
+
+    def changes_by_workspace(self, workspaces: Sequence[str]) -> dict[str, int]:
+        query = (
+            select(cell.c.workspace, func.sum(count.c.n))
+            .join_from(cell, count, cell.c.id == count.c.cell_id)
+            .where(self._cells(workspace=workspaces, changed=True).whereclause)  # type: ignore[arg-type]
+            .where(count.c.tally == CALLS)
+            .group_by(cell.c.workspace)
+        )
+        return {name: int(n) for name, n in self.db.rows(query)}
+
+    def repeated_units(self) -> Sequence[Any]:
+        """Units with several labelled changes: labels, net, drawn, drawn net, and how many."""
+        figures = unit.c["labels", "net", "drawn", "drawn_net"]
+        query = select(*figures, func.count()).where(*self._in(unit), unit.c.labels > 1)
+        return self.db.rows(query.group_by(*figures))
+
+    def _draws(self, *columns: Any) -> Any:
+        return (
+            select(*columns)
+            .join_from(label, record, record.c.id == label.c.record_id)
+            .join(cell, cell.c.id == record.c.cell_id)
+            .where(label.c.scenario == self.declared.scenario, label.c.sampled, ~RETRIED_RECORD)
+            .where(record.c.sampled.is_not(None))
+            .where(unindexed(record.c.cell_id).in_(self._cells(changed=True)))
+        )
+
+    def _cells(self, find: Any = matching_cells, **wanted: object) -> Select[int]:
+        wanted = {"workspace": self.workspace, "version": self.declared.version} | wanted
+        cells: Select[int] = find(self.declared.scenario, **wanted).correlate(None)
+        return cells
+
+    def _in(self, table: Any) -> list[Any]:
+        own = [table.c.scenario == self.declared.scenario, table.c.version == self.declared.version]
+        if (names := self.workspace) is not None:
+            own.append(table.c.workspace.in_([names] if isinstance(names, str) else names))
+        return own
+
+
+def _of(cells: Select[int], alike: Alike) -> Any:
+    cells = cells.where(cell.c.changed == alike.changed, cell.c.chance == alike.chance)
+    cells = cells.where(cell.c.reason.not_in(SKIPS))
+    return cells if alike.mode is None else cells.where(cell.c.mode == alike.mode)

@@ -63,7 +63,7 @@ def _shadow(url: str) -> Iterator[Line]:
         wrapped = partial(scenario.wrap(legacy), *ARGUMENTS)
         decide = partial(scenario.decide, "tech", facts=FACTS)
         calls = (bare, wrapped, decide, lambda: decide().applied(), experiment)
-        floor, ours, decided, applied, peer = _in_bursts(scenario, *calls)
+        floor, ours, decided, applied, peer = in_bursts(scenario, *calls)
     [migrator] = _micros(per_call(_migration(Stage.SHADOW), calls=CALLS))
     name = "SHADOW, caller's thread, 8 facts"
     yield Line(f"{name}, `wrap`", ours - floor, "µs", "laboratory", peer - floor, 6)
@@ -85,7 +85,7 @@ def _async(url: str) -> Iterator[Line]:
         return lambda: finish(repeat())
 
     with running(url) as scenario:
-        floor, wrapped, decided, peer = _in_bursts(
+        floor, wrapped, decided, peer = in_bursts(
             scenario,
             awaited(alegacy, **FACTS),
             awaited(scenario.wrap(alegacy), **FACTS),
@@ -105,7 +105,7 @@ def _larger_facts(url: str) -> Iterator[Line]:
         for kind, value in (("nested", order.model_dump()), ("pydantic", order)):
             with running(url) as scenario:
                 decide = partial(scenario.decide, "tech", facts={"order": value})
-                ours, copied = _in_bursts(scenario, decide, partial(copy.deepcopy, value), calls=20)
+                ours, copied = in_bursts(scenario, decide, partial(copy.deepcopy, value), calls=20)
             name = f"SHADOW, caller's thread, {kind} facts, {size} order lines"
             yield Line(name, ours, "µs", "`copy.deepcopy`", copied)
 
@@ -152,7 +152,7 @@ def _migration(stage: Stage) -> Call:
     return partial(migrator.read, "new", Context.create("7"), Stage.OFF)
 
 
-def _in_bursts(scenario: Scenario[str], *functions: Call, calls: int = CALLS) -> list[float]:
+def in_bursts(scenario: Scenario[str], *functions: Call, calls: int = CALLS) -> list[float]:
     """Microseconds per call, at best. The queue is emptied between bursts, so none is dropped."""
     timings: list[list[float]] = [[] for _ in functions]
     for _ in range(21):

@@ -91,6 +91,9 @@ class LeftOut:
     def stands_for_the_same(self, other: "LeftOut") -> bool:
         return self._original is other._original is not None
 
+    def __reduce__(self) -> Any:
+        return LeftOut, (self._why,)
+
     def __repr__(self) -> str:
         return f"<{self._why}>"
 

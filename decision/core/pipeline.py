@@ -9,8 +9,9 @@ from typing import Any
 
 from decision.core.codes import is_category, is_code
 from decision.core.errors import ConfigError
+from decision.core.kinds import NotCopiedError
 from decision.core.places import place_of
-from decision.core.questions import Question, finite_number
+from decision.core.questions import NONE, Question, finite_number
 from decision.core.request import Decline, Guard, Override, Proposal, Request, Usage
 from decision.core.vocabulary import DECLINES, Reason
 
@@ -53,11 +54,10 @@ class Evaluation:
     def proposal(self) -> Proposal | None:
         if self.confidence is None:
             return None
+        value = None if self.proposed is NONE else self.proposed
         if self.answer is None:
-            return Proposal(self.proposed, self.confidence)
-        if self.answer.value is self.proposed:
-            return self.answer
-        return replace(self.answer, value=self.proposed)
+            return Proposal(value, self.confidence)
+        return self.answer if self.answer.value is value else replace(self.answer, value=value)
 
 
 class Pipeline:
@@ -98,13 +98,13 @@ class Pipeline:
     def overrule(self, request: Request, judged: Evaluation, catching: Catching) -> Evaluation:
         """The evaluation once the override has had its say."""
         assert self.override is not None
-        place = None
+        place, given = None, None if judged.value is NONE else judged.value
         try:
             if self._passes_proposal:
                 accepted = judged.proposal if judged.reason is Reason.PROPOSED else None
-                answer = self.override(request, judged.value, proposal=accepted)
+                answer = self.override(request, given, proposal=accepted)
             else:
-                answer = self.override(request, judged.value)
+                answer = self.override(request, given)
             if answer is None:
                 return judged
             value = request.question.accept(answer)
@@ -132,6 +132,9 @@ def pass_on_stop(error: BaseException) -> None:
 
 def raised(error: BaseException) -> Failure:
     """A provider's exception. Its message is not kept: it may hold the user's text."""
+    if type(error) is NotCopiedError:  # Ours, which holds only names.
+        said = str(error)[:_MAX_NAME_CHARS]
+        return Failure(Reason.PROVIDER_ERROR, said, place=f"{place_of(error)}: {said}")
     return Failure(
         Reason.PROVIDER_ERROR, type(error).__name__[:_MAX_NAME_CHARS], place=place_of(error)
     )

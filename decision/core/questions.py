@@ -15,6 +15,9 @@ from decision.core.errors import ConfigError, InputError
 
 MAX_OPTIONS = 255
 SCORE_BANDS = 10
+RAISED_PREFIX, NOT_RUN = "raised:", "(not run)"
+"""The codes of a compared function that raised, before the class, and of one that was skipped."""
+NO_ANSWERS = (RAISED_PREFIX, NOT_RUN)
 _NOISE = 0.01
 """The part of a Score's tolerance that is put down to rounding."""
 
@@ -28,8 +31,27 @@ _BOOLEAN_WORDS = {
 }
 
 
+class _None:
+    """The option `None` once it is accepted, since `None` itself says that there is no answer."""
+
+    def __eq__(self, other: object) -> bool:
+        return other is None or other is self
+
+    def __hash__(self) -> int:
+        return hash(None)
+
+    def __bool__(self) -> bool:
+        return False
+
+    def __repr__(self) -> str:
+        return "None"
+
+
+NONE: Any = _None()
+
+
 class Question(ABC, Generic[T]):
-    """Base of `Choice`, `Boolean` and `Score`. A *code* is an answer as it is stored."""
+    """Base of `Choice`, `Boolean`, `Score` and `Value`. A *code* is an answer as it is stored."""
 
     __slots__ = ("prompt", "version")
     kind: ClassVar[str]
@@ -64,6 +86,14 @@ class Question(ABC, Generic[T]):
     def accept_label(self, value: object) -> T | None:
         return self.accept(value)
 
+    def read(self, code: str) -> Any:
+        """As `decode`, for the code of a record, which may say that a function gave no answer."""
+        return code if code.startswith(NO_ANSWERS) else self.decode(code)
+
+    def shown(self, value: T) -> Any:
+        """An accepted answer as the host's code knows it."""
+        return None if value is NONE else value
+
     def like(self, value: T, baseline: object) -> Any:
         """A legal answer in the type that the legacy code returns, which its callers expect."""
         return value
@@ -89,9 +119,9 @@ class Question(ABC, Generic[T]):
 class Choice(Question[T]):
     """One of 1 to 255 options: a mapping of code to description, a list of codes, or an `Enum`.
 
-    An `Enum` gives members in and out. Their codes are their values if all of those are
-    strings, else their names. `open` says that calls bring options of their own, so that a label
-    may be any code.
+    An option may be an integer or `None` as well. An `Enum` gives members in and out. Their codes
+    are their values if all of those are strings, else their names. `open` says that calls bring
+    options of their own, so that a label may be any code.
     """
 
     __slots__ = ("_answers", "_codes", "_enum", "open", "options")
@@ -117,6 +147,16 @@ class Choice(Question[T]):
         open: bool = False,
     ) -> None: ...
 
+    @overload
+    def __init__(
+        self: "Choice[Any]",
+        prompt: str,
+        options: Iterable[str | int | None],
+        *,
+        version: str | int | None = None,
+        open: bool = False,
+    ) -> None: ...
+
     def __init__(
         self, prompt: str, options: Any, *, version: str | int | None = None, open: bool = False
     ) -> None:
@@ -133,6 +173,8 @@ class Choice(Question[T]):
             return self._answers.get(value)
         if type(value) is self._enum and value in self._codes:
             return self._answers[self._codes[value]]  # type: ignore[no-any-return]
+        if self._enum is None and (value is NONE or _is_plain_option(value)):
+            return self._answers.get(self._codes.get(value, ""))
         return None
 
     def accept_label(self, value: object) -> T | None:
@@ -141,7 +183,9 @@ class Choice(Question[T]):
         return self.accept(value)
 
     def like(self, value: T, baseline: object) -> Any:
-        if type(baseline) is str:
+        if value is NONE:
+            return None
+        if type(baseline) is str and type(value) is not int:
             return self.encode(value)
         if isinstance(baseline, Enum) and self._enum is None:
             return next((member for member in type(baseline) if member.value == value), value)
@@ -154,22 +198,25 @@ class Choice(Question[T]):
 
     def decode(self, code: str) -> T:
         # Options given for a single call are stored too, and come back as their codes.
-        return self._answers.get(code, code)  # type: ignore[no-any-return]
+        return self.shown(self._answers.get(code, code))  # type: ignore[no-any-return]
 
     def parse(self, text: str) -> T:
         if text in self._answers:
-            return self.decode(text)
+            return self._answers[text]  # type: ignore[no-any-return]
         folded = text.strip().casefold()
         matches = [code for code in self._answers if code.strip().casefold() == folded]
         if len(matches) == 1:
-            return self.decode(matches[0])
+            return self.parse(matches[0])
         if (other := self.accept_label(text.strip())) is not None:
             return other
         shown = ", ".join(list(self._answers)[:12]) + (", …" if len(self._answers) > 12 else "")
         raise InputError(f"expected one of {shown}")
 
     def describe(self) -> dict[str, Any]:
-        return self._describe(options=dict(self.options), open=self.open)
+        described = self._describe(options=dict(self.options), open=self.open)
+        answers = {code: self.decode(code) for code in self.options if self._enum is None}
+        typed = {code: answer for code, answer in answers.items() if not isinstance(answer, str)}
+        return described | {"typed": typed} if typed else described
 
 
 class Boolean(Question[bool]):
@@ -281,10 +328,17 @@ class Unknown(Choice[str]):
         raise InputError("a later release declared this question; upgrade to label it")
 
 
-def question_from(description: Mapping[str, Any]) -> Question[Any]:
-    """The question that `Question.describe` described, less what this release does not know."""
-    kinds: dict[str, Any] = {kind.kind: kind for kind in (Choice, Boolean, Score)}
+def question_from(description: Mapping[str, Any], *later: Any) -> Question[Any]:
+    """The question that `Question.describe` described, less what this release does not know.
+
+    `later` are further kinds, from modules that import this one.
+    """
+    classes: list[Any] = [Choice, Boolean, Score, *later]
+    kinds = {kind.kind: kind for kind in classes}
     try:
+        if typed := description.get("typed"):
+            options = {typed.get(code, code): text for code, text in description["options"].items()}
+            description = {**description, "options": options}
         kind = kinds[description["kind"]]
         known = inspect.signature(kind).parameters
         question: Question[Any] = kind(**{k: v for k, v in description.items() if k in known})
@@ -336,8 +390,13 @@ def _check_code(code: object, what: str) -> None:
         )
 
 
+def _is_plain_option(value: object) -> bool:
+    return value is None or (isinstance(value, Integral) and not isinstance(value, bool))
+
+
 def _option_entries(options: Any) -> list[tuple[str, str, Any]]:
     """Each option as its code, its description and the answer that the host receives."""
+    entries: list[tuple[Any, str, Any]]
     if isinstance(options, type) and issubclass(options, Enum):
         by_value = all(isinstance(member.value, str) for member in options)
         entries = [(m.value if by_value else m.name, "", m) for m in options]
@@ -351,6 +410,9 @@ def _option_entries(options: Any) -> list[tuple[str, str, Any]]:
         raise ConfigError("a Choice's options must be a mapping, a list of codes or an Enum class")
     if not 1 <= len(entries) <= MAX_OPTIONS:
         raise ConfigError(f"a Choice needs 1 to {MAX_OPTIONS} options, not {len(entries)}")
+    for index, (option, text, _) in enumerate(entries):
+        if _is_plain_option(option):
+            entries[index] = (str(option), text, NONE if option is None else option)
     seen: set[str] = set()
     for code, _, _ in entries:
         _check_code(code, "an option's code")

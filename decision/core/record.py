@@ -42,6 +42,8 @@ class Record:
     segments: Mapping[str, str]
     model: str | None
     cost_micros: int | None
+    differences: tuple[str, ...] = ()
+    """The paths at which a `candidate`'s result differs from the legacy one."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -143,13 +143,36 @@ def as_refs(refs: Mapping[str, object]) -> dict[str, str]:
 
 def copy_result(result: object) -> Any:
     """A copy of what a function returned, which may hold more text than facts may."""
-    if type(result) in _SMALL:
-        return result
+    return sized_copy(result)[0]
+
+
+def sized_copy(result: Any) -> tuple[Any, int]:
+    """As `copy_result`, with about how many bytes it takes."""
+    cls = type(result)
+    if cls in _SMALL:
+        return result, 0
+    # Most results are flat, and setting up a copier would double their cost.
+    held = result if cls is dict else result.__dict__ if _is_simple(cls) else None
+    if held is not None and len(held) <= MAX_FACTS:
+        held, size = held.copy(), _VALUE_BYTES * len(held)
+        for key, item in held.items():
+            if type(item) is str:
+                size += len(item)
+            elif type(item) not in _SMALL:
+                break
+            if type(key) is not str:
+                break
+        else:
+            if size <= MAX_CHARS:
+                if cls is dict:
+                    return held, size
+                _set(clone := _new(cls), "__dict__", held)
+                return clone, size
     copier = _Copier(MAX_RESULT_CHARS)
     copied = copier.whole(result, MAX_DEPTH)
     if copier.room < 0:
         raise InvalidRequestError(f"a result holds at most {MAX_RESULT_CHARS:,} characters")
-    return copied
+    return copied, copier.bytes_since(MAX_RESULT_CHARS)
 
 
 def copy_what_can_be(facts: dict[str, Any]) -> dict[str, Any]:
@@ -304,7 +327,6 @@ class _Copier:
         return clone
 
     def _simple_object(self, value: Any, depth: int) -> Any:
-        """One with a `__dict__` and no slots, as most are."""
         if (clone := self._copies.get(id(value))) is None:
             clone = self._copies[id(value)] = _new(type(value))
             _set(clone, "__dict__", held := value.__dict__.copy())
@@ -375,11 +397,14 @@ _METHODS = {
 def _method_for(cls: type) -> Callable[[_Copier, Any, int], Any]:
     if cls is dict or cls is list:
         return _Copier._dict if cls is dict else _Copier._list
-    kind = kind_of(cls)
-    simple = kind is Kind.OBJECT and cls.__dictoffset__ and not slots_of(cls)
-    if simple and not issubclass(cls, SimpleNamespace):
-        return _Copier._simple_object
-    return _METHODS[kind]
+    return _Copier._simple_object if _is_simple(cls) else _METHODS[kind_of(cls)]
+
+
+@per_class
+def _is_simple(cls: type) -> bool:
+    """Whether it is an ordinary class with a `__dict__` and no slots, as most are."""
+    ordinary = kind_of(cls) is Kind.OBJECT and not issubclass(cls, SimpleNamespace)
+    return ordinary and bool(cls.__dictoffset__) and not slots_of(cls)
 
 
 def _over(depth: int) -> InvalidRequestError:

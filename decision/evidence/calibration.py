@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
+from decision.core.questions import NO_ANSWERS
 from decision.core.record import Declaration
 from decision.evidence.bounds import clearly_above, share_bounds
 from decision.evidence.gain import RISK
@@ -89,6 +90,8 @@ class Curve:
 
         @lru_cache(maxsize=65_536)
         def differ(one: str, other: str) -> bool:
+            if one.startswith(NO_ANSWERS) or other.startswith(NO_ANSWERS):
+                return one != other
             return not question.same(question.decode(one), question.decode(other))
 
         for _, confidence, baseline, proposed in latest:

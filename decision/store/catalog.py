@@ -12,6 +12,7 @@ from decision.core.errors import InputError
 from decision.core.questions import Question, question_from
 from decision.core.record import Declaration
 from decision.core.settings import Policy, known_part, suggestion
+from decision.core.value import Value
 from decision.core.vocabulary import stored_mode
 from decision.store import tables
 from decision.store.db.database import Database
@@ -125,7 +126,7 @@ def sign_off(db: Database, worker_id: str) -> None:
 
 @lru_cache(maxsize=1024)
 def _question(text: str) -> Question[Any]:
-    return question_from(json.loads(text))
+    return question_from(json.loads(text), Value)
 
 
 @lru_cache(maxsize=1024)

@@ -41,6 +41,7 @@ class Cell(NamedTuple):
     segments: str | None = None
     chance: float | None = None
     detail: str | None = None
+    differences: str | None = None
 
 
 class RecordRow(NamedTuple):

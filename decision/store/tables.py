@@ -165,6 +165,8 @@ cell = Table(
     # The chance that each of these calls had of being kept, if it was under 1.
     Column("chance", Double),
     Column("detail", String(128)),
+    # JSON: the paths at which a candidate's result differed, each with whether it was noise.
+    Column("differences", Text),
     Index("decision_cell_by_scenario", "scenario", "workspace"),
 )
 
@@ -313,6 +315,7 @@ control = Table(
     required("changed_us", BigInteger),
     # What the gate saw at the rollout, for the guardrails to compare with.
     Column("expectation", Text),
+    Column("skip_legacy", Boolean),
 )
 
 audit = Table(

@@ -8,7 +8,8 @@ from enum import StrEnum
 from functools import cache
 from typing import Any, NamedTuple
 
-from decision.core.questions import Question
+from decision.core.questions import NO_ANSWERS, Question
+from decision.core.value import Value
 
 CALLS = "calls"
 RETRIED = "retried"
@@ -28,6 +29,9 @@ class Result(StrEnum):
 
 SCORES: dict[str | None, int] = {Result.WIN: 1, Result.BOTH: 0, Result.NEITHER: 0, Result.LOSS: -1}
 """What a labelled change adds to the gain."""
+
+
+_SIDES = {"candidate": Result.WIN, "baseline": Result.LOSS, "both": Result.BOTH}
 
 
 class LabelTally(NamedTuple):
@@ -55,6 +59,10 @@ def result_of(question: Question[Any], baseline: str, effective: str, label: str
     """Who was right, given the three codes."""
     if label is None:
         return Result.SKIPPED
+    if isinstance(question, Value):
+        return _SIDES.get(label, Result.NEITHER)
+    if baseline.startswith(NO_ANSWERS):  # What stands in its place is not known to be right.
+        return Result.NEITHER
     truth, old, new = question.decode(label), question.decode(baseline), question.decode(effective)
     new_is_right = question.agree(new, truth)
     if question.same(old, new) or question.agree(old, truth) == new_is_right:

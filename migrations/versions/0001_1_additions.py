@@ -62,6 +62,8 @@ def upgrade() -> None:
     )
     add_column("decision_cell", Column("chance", Double))
     add_column("decision_cell", Column("detail", String(128)))
+    add_column("decision_cell", Column("differences", Text))
+    add_column("decision_control", Column("skip_legacy", Boolean))
     add_column("decision_record", Column("input_key", Integer))
     add_column("decision_record", Column("unit_key", Integer))
     by_subject = ("subject", "workspace", "scenario")

@@ -30,7 +30,7 @@ class Level(IntEnum):
         (["x" * 81], "1 to 80 characters"),
         ([" "], "1 to 80 characters"),
         (["a\0"], "1 to 80 characters"),
-        ([1], "must be a string"),
+        ([1.5], "must be a string"),
         ("abc", "a mapping, a list"),
     ],
 )

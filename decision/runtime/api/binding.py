@@ -12,12 +12,16 @@ from pydantic import BaseModel
 
 from decision.core.errors import ConfigError
 from decision.core.kinds import is_framework_object
+from decision.core.rewrite import Rewrite
 from decision.core.settings import suggestion
+from decision.core.signatures import ARGUMENTS
 from decision.core.snapshot import (
     FLAT_SIZE_SCOPE,
     NOT_FLAT,
     InvalidRequestError,
     as_facts,
+    by_name,
+    copy_what_can_be,
     flat_size_source,
 )
 from decision.runtime.serving.intake import Binder
@@ -35,10 +39,12 @@ def make_binder(
     facts: Source | Sequence[str],
     ids: Mapping[str, Source],
     required: Collection[str] = (),
+    rewrite: Rewrite | None = None,
 ) -> Binder:
     """`ids` has the sources of evidence, subject, workspace and unit, in that order.
 
-    `required` are the facts that the provider names.
+    `required` are the facts that the provider names. A `rewrite` needs every argument, unless
+    it runs inline: then a live one is left out of the facts, and is no error.
     """
     parameters = inspect.signature(function).parameters
     title = getattr(function, "__qualname__", type(function).__name__)
@@ -64,10 +70,14 @@ def make_binder(
         names = others if facts is None else [facts] if isinstance(facts, str) else facts
         listed = [parameters[expression("facts", name)] for name in names]
         for parameter in listed:
-            _refuse_live_type(function, title, parameter)
+            if not (rewrite and rewrite.inline):
+                _refuse_live_type(function, title, parameter)
         if required and (known := _known_facts(function, listed, isinstance(facts, str))):
             _check_has(title, known, required)
         chosen = _facts_source(listed, whole=isinstance(facts, str))
+    if rewrite is not None:
+        chosen = _for_rewrite(function, title, chosen, facts is None, rewrite.inline)
+        scope.update(_by_name_=by_name, _copy_what_can_be_=copy_what_can_be)
     bare = [p.replace(annotation=p.empty, default=p.empty) for p in parameters.values()]
     # Only parameter names, which Python has checked to be identifiers, go into this source.
     exec(f"def bind{inspect.Signature(bare)}: return {chosen}, {', '.join(parts)}", scope)
@@ -76,6 +86,18 @@ def make_binder(
     bind.__defaults__ = tuple(p.default for p in optional if p.kind is not p.KEYWORD_ONLY)
     bind.__kwdefaults__ = {p.name: p.default for p in optional if p.kind is p.KEYWORD_ONLY}
     return bind  # type: ignore[no-any-return]
+
+
+def _for_rewrite(function: Any, title: str, chosen: str, default: bool, inline: bool) -> str:
+    if inline:
+        return f"_copy_what_can_be_(_by_name_(({chosen})[0])), 0"
+    listed = list(inspect.signature(function).parameters.values())
+    for parameter in listed:
+        _refuse_live_type(function, title, parameter)
+    arguments = _facts_source(listed, whole=False)
+    if default:
+        return arguments
+    return f"{{**_by_name_(({chosen})[0]), {ARGUMENTS!r}: _by_name_(({arguments})[0])}}, {NOT_FLAT}"
 
 
 def _known_facts(

@@ -58,12 +58,16 @@ class Decorator(Protocol[S_co]):
     def __call__(self, function: Callable[P, R], /) -> Wrapped[S_co, P, R, Decision[R]]: ...
 
 
-def wrap(handle: Handle, function: Callable[..., Any], bind: Binder, scenario: object) -> Any:
+def wrap(
+    handle: Handle, function: Callable[..., Any], bind: Binder, scenario: object, maker: Any = None
+) -> Any:
+    """`maker` has a `blocking` and an `awaiting` of its own."""
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         name = handle.plan.main.scenario
         raise ConfigError(f"{name}: wrap a function that returns its answer, not a generator")
     handle.wraps(function)
-    make = _awaiting if inspect.iscoroutinefunction(function) else _blocking
+    blocking, awaiting = (maker.blocking, maker.awaiting) if maker else (_blocking, _awaiting)
+    make = awaiting if inspect.iscoroutinefunction(function) else blocking
     wrapper = functools.update_wrapper(make(handle, function, bind, False), function)
     vars(wrapper).update(decide=make(handle, function, bind, True), scenario=scenario)
     return functools.update_wrapper(_Method(wrapper), wrapper) if is_method(function) else wrapper
@@ -80,10 +84,7 @@ def _blocking(handle: Handle, function: Any, bind: Binder, whole: bool) -> Any:
         if handle.off or (intake := handle.current()) is None:
             if not whole:
                 return function(*args, **kwargs)
-            baseline = function(*args, **kwargs)
-            if type(baseline) is CoroutineType or (hides_async and inspect.isawaitable(baseline)):
-                return _like(baseline, _when_off(baseline))
-            return Decision(None, baseline, Mode.OFF)
+            return decided_off(function(*args, **kwargs), hides_async)
         taken = intake.take(bind, args, kwargs)
         try:
             baseline = function(*args, **kwargs)
@@ -91,7 +92,7 @@ def _blocking(handle: Handle, function: Any, bind: Binder, whole: bool) -> Any:
             intake.raised(taken, error)
             raise
         if type(baseline) is CoroutineType or (hides_async and inspect.isawaitable(baseline)):
-            return _like(baseline, _when_done(intake, taken, baseline, whole))
+            return like_awaitable(baseline, _when_done(intake, taken, baseline, whole))
         if (made := intake.finish(taken, baseline, whole)) is None:
             return baseline
         made = made if type(made) is Decision else run_blocking(made)
@@ -132,11 +133,17 @@ async def _when_done(intake: Intake, taken: Any, later: Awaitable[Any], whole: b
     return made if whole else made.value
 
 
+def decided_off(baseline: Any, hides_async: bool) -> Any:
+    if type(baseline) is CoroutineType or (hides_async and inspect.isawaitable(baseline)):
+        return like_awaitable(baseline, _when_off(baseline))
+    return Decision(None, baseline, Mode.OFF)
+
+
 async def _when_off(later: Awaitable[Any]) -> Decision[Any]:
     return Decision(None, await later, Mode.OFF)
 
 
-def _like(given: object, ours: Later[Any]) -> Any:
+def like_awaitable(given: object, ours: Later[Any]) -> Any:
     """A decorator that starts a task has callers who use it as one."""
     return given.get_loop().create_task(ours) if asyncio.isfuture(given) else ours
 

@@ -11,6 +11,7 @@ from decision.core.breaker import Breaker
 from decision.core.call import Call
 from decision.core.notes import NoteKind
 from decision.core.pipeline import Catching, Evaluation, Failure, pass_on_stop, raised
+from decision.core.questions import NONE
 from decision.core.request import Request, is_async
 from decision.core.vocabulary import Reason
 from decision.runtime.setup.plan import Candidate
@@ -64,8 +65,9 @@ class Evaluator:
     ) -> Evaluation:
         pipeline = self._pipeline
         judged = pipeline.judge(request, answer)
-        if type(answer) is Failure and answer.place:
-            self._tell(call.workspace, NoteKind.PROVIDER_ERROR, answer.place)
+        if place := answer.place if type(answer) is Failure else judged.place:
+            self._tell(call.workspace, NoteKind.PROVIDER_ERROR, place)
+            judged.place = None
         if judged.usage is not None:
             for failure in judged.usage.failed_steps:
                 self._tell(call.workspace, NoteKind.STEP_FAILED, failure)
@@ -113,7 +115,8 @@ class Evaluator:
 
     def _request(self, call: Call) -> Request:
         facts, deadline = MappingProxyType(call.facts), monotonic() + self.timeout_s
-        fields = (self._scenario, call.question, call.baseline, facts, call.evidence)
+        baseline = None if call.baseline is NONE else call.baseline
+        fields = (self._scenario, call.question, baseline, facts, call.evidence)
         rest = (call.workspace, call.subject, deadline, self._pipeline.threshold)
         return _new(Request, fields + rest)
 

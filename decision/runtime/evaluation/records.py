@@ -48,7 +48,7 @@ class RecordMaker:
         model, cost = (None, None) if evaluation.usage is None else _billing(evaluation.usage)
         same, code, agreed = question.same(baseline, value), question.encode(value), None
         old, band = question.encode(baseline), question.band(baseline)
-        if proposed is value:
+        if proposed is value is not None:
             agreed, proposed = same or question.agree(baseline, value), code
         elif proposed is not None:
             agreed, proposed = question.agree(baseline, proposed), question.encode(proposed)
@@ -69,6 +69,7 @@ class RecordMaker:
                 self._segments_of(facts) if self._segments else None,
                 call.chance if call.chance < 1 else None,
                 evaluation.detail and self._detail_of(evaluation),
+                None,
             ),
         )
         retries = given = None

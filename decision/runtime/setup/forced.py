@@ -6,6 +6,7 @@ from typing import Any, Protocol
 from weakref import WeakSet
 
 from decision.core.request import Provider
+from decision.core.results import Result
 from decision.core.settings import Settings
 from decision.core.vocabulary import Mode
 from decision.store.ledger.entries import Budget
@@ -26,6 +27,7 @@ class Forced:
     - `cap` is the one budget that all paid calls are charged to, since a fresh ledger knows
       nothing of what the fleet has spent.
     - `refused` is told the scenario and the cause of each `INVALID_REQUEST`.
+    - `differed` is shown each record of a compared function that differs, with both results.
     """
 
     database_url: str | None = None
@@ -37,6 +39,7 @@ class Forced:
     settings: Settings | None = None
     cap: Budget | None = None
     refused: Callable[[str, str], None] | None = None
+    differed: Callable[[Recorded, Result, Result], None] | None = None
 
     def __enter__(self) -> None:
         _stack.append(self)

@@ -181,7 +181,7 @@ def _tallies(results: Collection[Result] | None) -> list[str]:
 
 
 def _whole_rows(page: Any) -> Any:
-    of_cell = cell.c["provider", "model", "changed", "segments"]
+    of_cell = cell.c["provider", "model", "changed", "segments", "differences"]
     return (
         select(record, *of_cell, outcome.c.outcome, outcome.c.value)
         .join_from(page, record, record.c.id == page.c.id)
@@ -195,11 +195,11 @@ def _record(row: Any, versions: Mapping[str, Declaration], local: Question[Any] 
     (
         created_us, _, duration_ms, confidence, cost, _, id_, scenario, workspace, subject, refs,
         version, mode, reason, baseline, proposed, effective, detail, override_reason, _, _, label,
-        _, _, provider, model, changed, segments, kind, value,
+        _, _, provider, model, changed, segments, differences, kind, value,
     ) = row  # fmt: skip
     declared = versions[version]
     question = local if local and local.kind == declared.question.kind else declared.question
-    decode = question.decode
+    decode = question.read
     return Record(
         id=id_,
         scenario=scenario,
@@ -228,6 +228,7 @@ def _record(row: Any, versions: Mapping[str, Declaration], local: Question[Any] 
         segments=_mapping(segments),
         model=model,
         cost_micros=cost,
+        differences=tuple(_mapping(differences)) if differences else (),
     )
 
 

@@ -30,10 +30,8 @@ from decision.store.db.database import Database
 @click.argument("file")
 @click.option(
     "--workspace",
-    default=DEFAULT_WORKSPACE,
-    show_default=True,
     metavar="NAME",
-    help="For subjects, where the file has no workspace column.",
+    help="For subjects, where the file has no workspace column. With --draw, draw from it alone.",
 )
 @click.option("--sampled", is_flag=True, help="Your word that the rows were drawn at random.")
 @click.option(
@@ -48,7 +46,7 @@ from decision.store.db.database import Database
 def label(
     scenario: str,
     file: str,
-    workspace: str,
+    workspace: str | None,
     sampled: bool,
     draw: int | None,
     version: str | None,
@@ -60,13 +58,13 @@ def label(
     Good rows are stored and the others are named by line, with exit status 2. It is safe to run
     again.
     """
-    if draw and workspace != DEFAULT_WORKSPACE:
-        raise click.UsageError("--draw takes no --workspace: a sample must come from all of them.")
     with store.open() as db:
         if draw:
-            _draw(db, meant_version(db, scenario, version, SYSTEM_CLOCK), file, draw, as_json)
+            declared = meant_version(db, scenario, version, SYSTEM_CLOCK)
+            _draw(db, declared, file, draw, workspace, as_json)
         else:
-            _store(db, catalog.current(db, scenario, version), file, workspace, sampled, as_json)
+            declared = catalog.current(db, scenario, version)
+            _store(db, declared, file, workspace or DEFAULT_WORKSPACE, sampled, as_json)
 
 
 def _store(
@@ -84,19 +82,22 @@ def _store(
             on_progress=show_progress,
         )
     if as_json:
-        print_json({"database": db.shown_url, **dict(done)})
+        found = done.model_dump(exclude=set() if done.conflicts else {"conflicts"})
+        print_json({"database": db.shown_url, **found})
     else:
         figures = ", ".join(f"{n:,} {name}" for name, n in done if n and name != "rows")
         click.echo(f"Rows: {figures or 'none'}. Database: {db.shown_url}")
-    if done.unknown or done.illegal:
+    if done.unknown or done.illegal or done.conflicts:
         sys.exit(USER_MISTAKE)
 
 
-def _draw(db: Database, declared: Declaration, file: str, size: int, as_json: bool) -> None:
-    drawn = draw_file(db, declared, file, size, who=operator())
+def _draw(
+    db: Database, declared: Declaration, file: str, size: int, workspace: str | None, as_json: bool
+) -> None:
+    drawn = draw_file(db, declared, file, size, workspace=workspace, who=operator())
     if as_json and file != "-":
         print_json({"database": db.shown_url, "drawn": drawn})
         return
     again = shlex.join(["decision", "label", declared.scenario, file])
     note(f"Changes drawn: {drawn:,}. Database: {db.shown_url}")
-    note(f"Fill in every label, since a blank one counts as a loss, then run: {again}")
+    note(f"Fill in every label, since a blank one counts against the new logic, then run: {again}")

@@ -1,7 +1,10 @@
 """Labels from a file, and a file of changes to label."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
@@ -14,16 +17,21 @@ from decision.evidence.model import Figures
 from decision.evidence.review import review_queue
 from decision.store.db.database import Database
 from decision.store.rows import LabelRow
-from decision.store.write.labels import store_labels
+from decision.store.write.labels import record_ids, store_labels
+from decision.store.write.spool import Spool, Spooled
+from decision.store.write.targets import NO_RECORD
 from decision.tabular.table import Row, Table, write_table
+from decision.tabular.values import without_zero_fraction
 
 _BATCH_ROWS = 2000
+_READING = 0.25
+"""The part of the work that is done once the file is read."""
 _REWRITTEN_NUMBER = re.compile(r"\d+[.,]0+|\d([.,]\d+)?[eE]\+?\d+")
 _DRAW_COLUMNS = ["id", "workspace", "subject", "refs", "created_at", "one", "other", "label"]
 
 
 class LabelledFile(Figures):
-    """What became of each row. A `repeated` one was known already, or given again later."""
+    """What became of each row. A `repeated` one was known already, or given twice."""
 
     rows: int
     stored: int
@@ -31,6 +39,7 @@ class LabelledFile(Figures):
     blank: int
     unknown: int
     illegal: int
+    conflicts: int
 
 
 def label_file(
@@ -48,54 +57,129 @@ def label_file(
     """Stores every good row, in flat memory, and hands each other row's line to `on_problem`.
 
     The columns are `label`, `id` or `subject`, and optionally `workspace`. With `sampled`, a row
-    whose label is blank or illegal still marks its record as drawn.
+    whose label is blank or illegal still marks its record as drawn. A record whose rows contradict
+    each other is left with no label.
     """
-    totals = dict.fromkeys(LabelledFile.model_fields, 0)
-
-    def refuse(problem: InputError, figure: str = "illegal") -> None:
-        totals[figure] += 1
-        on_problem(problem)
-
+    job = _Job(db, declared, sampled, who, clock.micros(), on_problem)
     optional = ["id", "subject", "workspace"]
-    with Table(path, required=["label"], optional=optional, on_bad_row=refuse) as table:
+    with (
+        Table(path, required=["label"], optional=optional, on_bad_row=job.refuse) as table,
+        closing(Spool()) as spool,
+    ):
         if not {"id", "subject"} & set(table.columns):
             raise InputError(f"{table.name}: no column named subject or id; add one of them")
-        read, encode = table.reader("label", declared.question), declared.question.encode
-        now_us = clock.micros()
+        rows, read, stored = iter(table), 0, 0
+        while batch := list(islice(rows, _BATCH_ROWS)):
+            spool.add(job.parse(table, batch, workspace))
+            read, share = read + len(batch), table.share_read()
+            on_progress(read, share and share * _READING)
+        records = spool.by_record()
+        while some := list(islice(records, _BATCH_ROWS)):
+            job.store(table, some)
+            stored += sum(map(len, some))
+            on_progress(read, _READING + (1 - _READING) * stored / read)
+    figures = {name: job.totals[name] for name in LabelledFile.model_fields}
+    return LabelledFile(**figures | {"rows": job.totals.total()})
 
-        def parse(row: Row) -> LabelRow | None:
-            id_, subject = row.text("id") or None, row.text("subject") or None
+
+@dataclass(slots=True)
+class _Job:
+    db: Database
+    declared: Declaration
+    sampled: bool
+    who: str | None
+    now_us: int
+    on_problem: Callable[[InputError], object]
+    totals: Counter[str] = field(default_factory=Counter)
+
+    def refuse(self, problem: InputError, figure: str = "illegal") -> None:
+        self.totals[figure] += 1
+        self.on_problem(problem)
+
+    def parse(self, table: Table, rows: Sequence[Row], workspace: str) -> list[Spooled]:
+        question, parsed = self.declared.question, []
+        read = table.reader("label", question)
+        for row in rows:
+            id_, subject = row.text("id"), row.text("subject")
             place, code = row.text("workspace") or workspace, None
             if not (id_ or subject) or not storable(f"{id_ or subject}{place}"):
-                refuse(table.error(row.line, "has no usable subject or id"))
-                return None
+                self.refuse(table.error(row.line, "has no usable subject or id"))
+                continue
             try:
-                code = encode(read(row)) if row.text("label") else None
-                totals["blank"] += code is None
+                code = question.encode(read(row)) if row.text("label") else None
+                self.totals["blank"] += code is None
             except InputError as problem:
-                refuse(problem)
-            if code is None and not sampled:
-                return None
-            subject = None if id_ else subject
-            return LabelRow(declared.scenario, place, subject, id_, code, sampled, who, now_us)
+                self.refuse(problem)
+            if code is not None or self.sampled:
+                about = (id_, "", "") if id_ else ("", place, subject)
+                parsed.append(Spooled(*about, row.line, code))
+        parsed = self._as_meant(parsed)
+        return self._by_id(parsed) if "id" in table.columns else parsed
 
-        rows, done = iter(table), 0
-        while batch := list(islice(rows, _BATCH_ROWS)):
-            parsed = [(row.line, label) for row in batch if (label := parse(row))]
-            # Marks go first, so that none takes the place of a label for the same record.
-            store_labels(db, [label for _, label in parsed if label.value is None])
-            parsed = [(line, label) for line, label in parsed if label.value is not None]
-            result = store_labels(db, [label for _, label in parsed])
-            totals["stored"] += result.stored
-            totals["repeated"] += result.unchanged
-            for line, label in (parsed[position] for position in result.unknown):
-                refuse(table.error(line, _unknown(label)), "unknown")
-            done += len(batch)
-            on_progress(done, table.share_read())
-    return LabelledFile(**totals | {"rows": sum(totals.values())})
+    def _as_meant(self, rows: list[Spooled]) -> list[Spooled]:
+        """`7.0` is the subject or workspace 7, unless a call had that very name."""
+        doubtful = {
+            place: row._replace(workspace=whole[0], subject=whole[1])
+            for place, row in enumerate(rows)
+            if (whole := tuple(map(without_zero_fraction, row[1:3]))) != row[1:3]
+        }
+        found = record_ids(self.db, [self._label(rows[place], None) for place in doubtful])
+        for (place, meant), id_ in zip(doubtful.items(), found, strict=True):
+            rows[place] = rows[place] if id_ else meant
+        return rows
+
+    def _by_id(self, rows: list[Spooled]) -> list[Spooled]:
+        """So that a row by subject meets a row by id about the same record."""
+        places = [place for place, row in enumerate(rows) if not row.id]
+        found = record_ids(self.db, [self._label(rows[place], None) for place in places])
+        for place, id_ in zip(places, found, strict=True):
+            if id_ and id_ != NO_RECORD:
+                rows[place] = Spooled(id_, "", "", *rows[place][3:])
+        return rows
+
+    def store(self, table: Table, records: Sequence[list[Spooled]]) -> None:
+        labels, answers, withdrawn = [], [], []
+        for rows in records:
+            given = [row for row in rows if row.value is not None]
+            if len(values := {row.value for row in given}) > 1:
+                self._name_conflict(table, given)
+                withdrawn.append(self._label(rows[0], None)._replace(sampled=False))
+                given, values = [], set()
+            if given or self.sampled:
+                labels.append(self._label(rows[0], next(iter(values), None)))
+                answers.append(given)
+        store_labels(self.db, withdrawn)
+        # Draws go first: a verdict must never be shown the answers without the blanks.
+        store_labels(self.db, [label for label in labels if label.value is None])
+        labels = [label for label in labels if label.value is not None]
+        answers = [given for given in answers if given]
+        done = store_labels(self.db, labels)
+        self.totals["stored"] += done.stored
+        self.totals["repeated"] += sum(map(len, answers)) - done.stored
+        for position in done.unknown:
+            cause = _unknown(labels[position], position in done.unrecorded)
+            for row in answers[position]:
+                self.totals["repeated"] -= 1
+                self.refuse(table.error(row.line, cause), "unknown")
+
+    def _name_conflict(self, table: Table, rows: list[Spooled]) -> None:
+        differing = next(row for row in rows if row.value != rows[0].value)
+        for row in rows:
+            other = differing if row.value == rows[0].value else rows[0]
+            cause = (
+                f"conflict: line {other.line} gives the same decision another label, "
+                "so it counts as unknown; keep one, or label by id if they are different decisions"
+            )
+            self.refuse(table.error(row.line, cause), "conflicts")
+
+    def _label(self, row: Spooled, value: str | None) -> LabelRow:
+        about = (row.workspace, row.subject or None, row.id or None)
+        return LabelRow(self.declared.scenario, *about, value, self.sampled, self.who, self.now_us)
 
 
-def _unknown(label: LabelRow) -> str:
+def _unknown(label: LabelRow, is_unrecorded: bool) -> str:
+    if is_unrecorded:
+        return "the subject's latest call left no record, as it was sampled out, dropped or refused"
     if label.record_id:
         return f"unknown id: {label.scenario} has no such record"
     cause = (
@@ -112,6 +196,7 @@ def draw_file(
     path: str | Path,
     size: int,
     *,
+    workspace: str | None = None,
     who: str | None = None,
     clock: Clock = SYSTEM_CLOCK,
 ) -> int:
@@ -122,7 +207,9 @@ def draw_file(
 
     def rows() -> Iterable[list[object]]:
         nonlocal written
-        for one in islice(review_queue(db, declared, who=who, clock=clock), size):
+        for one in islice(
+            review_queue(db, declared, workspace=workspace, who=who, clock=clock), size
+        ):
             written += 1
             known = (one.id, one.workspace, one.subject, one.refs, one.created_at)
             yield [*known, *one.answers, None]

@@ -49,17 +49,16 @@ def review_queue(
     workspace: str | None = None,
     after: int = 0,
     draw: bool = True,
-    in_order: bool = False,
     who: str | None = None,
     clock: Clock = SYSTEM_CLOCK,
     random: Random | None = None,
 ) -> Iterator[Review]:
     """Changes that were drawn and never answered, then new draws. Taking one draws it.
 
-    Where nearly all have a label, or with `in_order`, the unlabelled ones come in order and get
-    ordinary labels. Without `draw`, nothing is written.
+    Where nearly all have a label, the unlabelled ones come in order and get ordinary labels.
+    Without `draw`, nothing is written.
     """
-    if in_order or not _worth_drawing(read_history(db, declared, workspace)):
+    if not _worth_drawing(read_history(db, declared, workspace)):
         yield from unlabelled(db, declared, workspace, max(0, -after))
         return
     yield from (one for one in open_draws(db, declared, workspace) if one.cursor > after)

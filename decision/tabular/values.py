@@ -22,6 +22,7 @@ from decision.core.questions import Choice, Question, Score, parse_boolean
 Converter = Callable[[Any], Any]
 
 _MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "\\n", "-"})
+_ZERO_FRACTION = re.compile(r"\s*(-?\d{1,15})[.,]0\s*")
 _PLAIN_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,3})?")
 # A leading zero marks a code, such as a postcode, and a plus sign a phone number.
 _CODE = re.compile(r"0\d|\+\d[\d ]{6,}$")
@@ -43,6 +44,12 @@ def text_of(cell: object) -> str:
     if isinstance(cell, str):
         return cell
     return "" if cell is None else json.dumps(cell, ensure_ascii=False)
+
+
+def without_zero_fraction(text: str) -> str:
+    """pandas writes 7 as `7.0` in a column that has a gap. Past 15 digits it may have rounded."""
+    whole = _ZERO_FRACTION.fullmatch(text)
+    return whole[1] if whole else text
 
 
 class Column:
@@ -142,7 +149,9 @@ class Column:
 
         def convert(cell: object) -> Any:
             text = text_of(cell)
-            return question.parse(spelt.get(text) or spelt.get(_tidy(text), text))
+            code = spelt.get(text) or spelt.get(_tidy(text))
+            whole = without_zero_fraction(text)
+            return question.parse(code or (whole if whole in codes or not codes else text))
 
         return convert
 

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from sqlalchemy import func, select
 
+from decision import Boolean, Choice
 from decision.store import tables
 from tests.support.trials import NAME, Desk
 
@@ -97,3 +98,73 @@ def test_a_drawn_file_filled_in_earns_a_pass_and_is_never_overwritten(make_layer
     assert label(desk, filled).exit_code == 0
     report = desk.report()
     assert (report.evidence.sampled.wins, report.verdict) == (40, "PASS")
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_rows_that_contradict_each_other_are_named_and_leave_no_label(
+    make_layer, monkeypatch, order
+):
+    monkeypatch.setattr("decision.evidence.label_files._BATCH_ROWS", 7)
+    desk = Desk(make_layer)
+    decisions = desk.send(42, "tech")
+    desk.scenario.label("tech", subject=0)
+    one = [f",{n},tech\n" for n in range(42)]
+    other = [f"{decision.id},,billing\n" for decision in decisions[:40]] + [",41,TECH\n"]
+    for stored in (2, 0):
+        result = label(desk, "id,subject,label\n" + "".join([*one, *other][::order]), "--json")
+        figures = json.loads(result.stdout)
+        assert (result.exit_code, figures["conflicts"], figures["rows"]) == (2, 80, 83)
+        assert (figures["stored"], figures["repeated"]) == (stored, 3 - stored)
+        assert result.stderr.count(": conflict: line ") == 80
+        report = desk.report()
+        assert (report.wins, report.losses, report.evidence.unlabelled) == (2, 0, 40)
+    assert label(desk, "subject,label\n0,billing\n").exit_code == 0
+    assert desk.report().losses == 1
+
+
+def test_a_conflict_in_a_random_sample_counts_against_it(make_layer):
+    desk = Desk(make_layer)
+    desk.send(2, "tech")
+    assert label(desk, "subject,label\n0,tech\n1,\n0,billing\n1,tech\n", "--sampled").exit_code == 2
+    evidence = desk.report().evidence
+    assert (evidence.sampled.wins, evidence.unanswered) == (1, 1)
+
+
+@pytest.mark.parametrize(
+    ("question", "answer"), [(Boolean("Approve?"), True), (Choice("Tier?", ["0", "1"]), "1")]
+)
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.csv", ",subject,workspace,label\n0,1041.0,7.0,1.0\n1,2.0,7,1.0\n2,5.0,7.0,\n"),
+        (
+            "a.jsonl",
+            "".join(f'{{"subject":{n},"workspace":7,"label":1.0}}\n' for n in (1041.0, 2.0)),
+        ),
+    ],
+)
+def test_whole_numbers_as_pandas_writes_them(make_layer, question, answer, name, text):
+    desk = Desk(make_layer, question=question)
+    for subject in (1041, 2, "2.0"):
+        desk.send(1, answer, baseline=answer, subject=subject, workspace=7)
+    assert label(desk, text, name=name).exit_code == 0
+    labels = [record.label for record in desk.layer.records(NAME, workspace="7")]
+    assert labels == [answer, None, answer]
+
+
+def test_a_subject_whose_latest_call_left_no_record_is_named(make_layer):
+    desk = Desk(make_layer)
+    desk.send(1, "tech", subject=1)
+    desk.send(1, "tech", subject=1, baseline="no such team")
+    result = label(desk, "subject,label\n1,tech\n")
+    assert result.exit_code == 2 and "latest call left no record" in result.stderr
+    assert desk.report().labelled == 0
+
+
+def test_a_file_can_be_drawn_from_one_workspace(make_layer):
+    desk = Desk(make_layer)
+    for workspace in "ab":
+        desk.send(20, "tech", workspace=workspace)
+    assert desk.cli("label", NAME, "draw.csv", "--draw", 9, "--workspace", "b").exit_code == 0
+    rows = csv.DictReader(Path("draw.csv").read_text("utf-8-sig").splitlines())
+    assert [row["workspace"] for row in rows] == ["b"] * 9

@@ -96,6 +96,14 @@ def put_labels(connection: Connection, labels: Sequence[LabelRow]) -> Labelled:
     return done
 
 
+def record_ids(db: Database, labels: Sequence[LabelRow]) -> list[str | None]:
+    """Where each label of one scenario would land: see `targets_of`."""
+    if not labels:
+        return []
+    with db.read() as connection:
+        return [target and target.id for target in targets_of(connection, labels)]
+
+
 def store_early_labels(db: Database, labels: Sequence[LabelRow]) -> None:
     """Keeps labels whose records may still be on their way, and applies those that it can.
 
@@ -110,9 +118,7 @@ def store_early_labels(db: Database, labels: Sequence[LabelRow]) -> None:
             targets = targets_of(connection, own)
             _LABELS.insert(connection, list(map(_aimed, own, targets)))
             _relabel(connection, scenario, filter(None, targets))
-        with db.read() as connection:
-            now = targets_of(connection, own)
-        if [one and one.id for one in now] != [one and one.id for one in targets]:
+        if record_ids(db, own) != [one and one.id for one in targets]:
             _attach(db, [(label.c.scenario == scenario) & (label.c.id > before)])
 
 

@@ -13,18 +13,14 @@ from decision.dashboard.inputs import (
     ScenarioQuery,
     read,
 )
-from decision.dashboard.outage import be_impatient
 from decision.dashboard.pages import overview_lines
 from decision.dashboard.request import PageRequest
 from decision.dashboard.responses import json
 from decision.rollout.audit import trail
-from decision.store.control import total_revision
 
 
 def health(request: PageRequest[Section]) -> Response:
-    """Every open page asks this, to learn soon that the store is down."""
-    be_impatient()
-    total_revision(request.db)
+    """Every open page asks this. Like any request, it gets here only if the store answers."""
     return json({"store": "up"})
 
 

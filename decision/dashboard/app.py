@@ -128,6 +128,10 @@ class _Site:
     outage: Outage
 
     def endpoint(self, query: type[Section], handler: Handler) -> Callable[[Request], Any]:
+        def handle(asked: PageRequest[Any]) -> Response:
+            self.outage.check(asked.db)
+            return handler(asked)
+
         async def respond(request: Request) -> Response:
             viewer = await admit(self.authorize, request)
             if not isinstance(viewer, Viewer):
@@ -150,14 +154,11 @@ class _Site:
             if request.method == "POST":
                 asked.require_writing()
             try:
-                response = await run_in_threadpool(handler, asked)
+                response = await run_in_threadpool(handle, asked)
             except StoreError:
                 if viewer.sees_fleet:
                     raise
                 raise StoreError("the store cannot be read just now") from None
-            # The form for a kill of the fleet reads nothing, so it says nothing of the store.
-            if "action" not in request.path_params:
-                self.outage.end()
             if is_new:
                 set_cookie(response, request, links.plain(""), _BROWSER, asked.browser, _YEAR_S)
             return response

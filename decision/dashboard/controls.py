@@ -7,7 +7,6 @@ from starlette.responses import RedirectResponse, Response
 
 from decision.core.errors import ConfigError, InputError
 from decision.dashboard.inputs import Change, ControlQuery, Rollout, read
-from decision.dashboard.outage import be_impatient
 from decision.dashboard.request import PageRequest
 from decision.dashboard.responses import page_for, status_of
 from decision.rollout import commands
@@ -70,8 +69,6 @@ def submit(request: PageRequest[ControlQuery]) -> Response:
 
 def _action(request: PageRequest[Any]) -> str:
     action = request.path["action"]
-    if action != "rollout":
-        be_impatient()
     if action not in (_OF_A_SCENARIO if request.scenario_if_any else _OF_THE_FLEET):
         raise HTTPException(404)
     request.require_writing()

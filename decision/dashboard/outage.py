@@ -3,9 +3,11 @@
 from datetime import datetime
 
 from decision.core.clock import Clock
-from decision.store.db.database import read_limit_s
+from decision.store.control import total_revision
+from decision.store.db.database import Database, read_limit_s
 
 _PATIENCE_S = 4
+_LONGEST_READ_S = 60
 
 
 def be_impatient() -> None:
@@ -23,5 +25,9 @@ class Outage:
         self._since = since = self._since or self._clock.now()
         return since
 
-    def end(self) -> None:
+    def check(self, db: Database) -> None:
+        """Before a request's own reads, which may rightly be slow. Raises `StoreError`."""
+        be_impatient()
+        total_revision(db)
         self._since = None
+        read_limit_s.set(_LONGEST_READ_S)

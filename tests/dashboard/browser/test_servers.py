@@ -46,6 +46,7 @@ def test_a_store_that_hangs_is_called_down(visit, make_layer, tmp_path):
         page = visit(desk.db, PAGE)
         proxy.hang()
         page.get_by_text("The store has been down since").wait_for()
+        assert "It has been down since" in text(visit(desk.db, PAGE))
         proxy.resume()
         page.locator(".stale").wait_for(state="hidden")
         page.goto("about:blank")

@@ -15,11 +15,13 @@ _LAZY = {
     "Record": "decision.core.record",
     "Scenario": "decision.runtime.api.scenario",
     "Settings": "decision.core.settings",
+    "Value": "decision.core.value",
 }
 
 if TYPE_CHECKING:
     from decision.core.record import Record
     from decision.core.settings import Settings
+    from decision.core.value import Value
     from decision.runtime.api.layer import DecisionLayer
     from decision.runtime.api.scenario import Scenario
     from decision.runtime.serving.decision import Decision
@@ -52,4 +54,5 @@ __all__ = [
     "Settings",
     "StoreError",
     "Usage",
+    "Value",
 ]

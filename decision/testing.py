@@ -11,6 +11,7 @@ from decision.core import threads
 from decision.core.errors import InputError
 from decision.core.record import Record
 from decision.core.request import Provider, Request
+from decision.core.results import Result
 from decision.core.settings import suggestion
 from decision.core.vocabulary import FAULTS, Mode
 from decision.providers.contract import ProviderContract, check_provider
@@ -23,6 +24,7 @@ from decision.store.rows import Recorded
 __all__ = ["ProviderContract", "Sandbox", "ScriptedProvider", "check_provider"]
 
 _SHOWN = 10
+_SHOWN_CHARS = 2000
 
 
 class ScriptedProvider:
@@ -118,18 +120,41 @@ class Sandbox:
             observer=self._observe,
             cap=Budget("sandbox", 0),
             refused=self._refused,
+            differed=self._differed,
         )
         self._open.enter_context(forced)
 
     def _refused(self, scenario: str, why: str) -> None:
         self._disagreements.append(f"{scenario}: INVALID_REQUEST, since {why}")
 
+    def _differed(self, recorded: Recorded, old: Result, new: Result) -> None:
+        record, paths = recorded.row, ", ".join(new.differences)
+        subject = f", subject {record.subject}," if record.subject else ""
+        self._disagreements.append(
+            f"{record.scenario}{subject} differs at {paths}\n"
+            f"    baseline:  {_shown(old)}\n    candidate: {_shown(new)}"
+        )
+
     def _observe(self, recorded: Recorded) -> None:
         record, cell = recorded
+        if cell.differences:
+            return
         if cell.changed or cell.agreed is False or record.reason in FAULTS:
             shown = ("subject", "baseline", "proposed", "effective", "reason", "detail")
             parts = (f"{name} {value}" for name in shown if (value := getattr(record, name)))
             self._disagreements.append(f"{record.scenario}: {', '.join(parts)}")
+
+
+def _shown(result: Result) -> str:
+    """A test's own data, so it may be shown."""
+    if result.error is not None:
+        return f"raised {result.error.__name__ if result.own is None else repr(result.own)}"
+    cls: Any = type(result.answer)
+    plain = cls.__repr__ is object.__repr__ and hasattr(result.answer, "__dict__")
+    try:
+        return repr(vars(result.answer) if plain else result.answer)[:_SHOWN_CHARS]
+    except Exception:
+        return f"a {type(result.answer).__name__}"
 
 
 def _layers_of(scenario: Scenario[Any] | str) -> list[DecisionLayer]:

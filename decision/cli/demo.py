@@ -1,4 +1,4 @@
-"""`decision demo`: one candidate earns its rollout, and one is refused."""
+"""`decision demo`: one candidate earns its rollout, one is refused, and a bug is found."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -8,7 +8,7 @@ from typing import Any
 import click
 from prometheus_client import CollectorRegistry
 
-from decision.cli import demo_shop
+from decision.cli import demo_prices, demo_shop
 from decision.cli.common import (
     StoreOptions,
     console,
@@ -31,6 +31,7 @@ from decision.runtime.setup.forced import Forced
 from decision.store import catalog
 
 _CALLS = 4000
+_ORDERS = 1000
 _LABELS = 200
 _NEXT = """
 To see all this in the dashboard: decision demo --serve
@@ -74,7 +75,9 @@ class _Story:
 
     def tell(self) -> list[StatedReport]:
         shop = demo_shop.Shop(self._layer)
-        self._say("A shop tries new logic for two judgments. All traffic and labels are generated.")
+        self._say(
+            "A shop tries new logic for three judgments. All traffic and labels are generated."
+        )
         tickets = demo_shop.tickets(Random(2))
         return [
             self._chapter("1. Ticket routing", shop.routing, shop.route, tickets),
@@ -84,7 +87,26 @@ class _Story:
                 shop.approve,
                 demo_shop.refund_requests(Random(3)),
             ),
+            self._refactor("3. A refactor of the price function"),
         ]
+
+    def _refactor(self, title: str) -> StatedReport:
+        self._out.print()
+        self._out.rule(title, align="left")
+        price = self._layer.compare(demo_prices.new_price, subject="order_id")(demo_prices.price)
+        for order_id, cart in enumerate(islice(demo_prices.carts(Random(4)), _ORDERS), 1):
+            price(order_id, cart)
+        seen = self._report(price.scenario)
+        found = seen.differences[0]
+        self._say(
+            f"Shadow   {seen.eligible:,} calls got the legacy quote. With no labels, the rewrite's "
+            f"bug is found by its path: {found.count} differ at {found.path}, as order "
+            f"{found.subjects[0]} does: {seen.verdict}."
+        )
+        if not self._out.quiet:
+            self._out.print()
+            print_report(seen, as_json=False)
+        return seen
 
     def _chapter(
         self, title: str, scenario: Scenario[Any], call: Any, traffic: Iterator[demo_shop.Call]

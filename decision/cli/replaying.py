@@ -47,6 +47,7 @@ class Replay:
         self.tally = Tally()
         self._function = function
         self._scenario = function.scenario
+        self._compares = self._scenario.candidate is not None
         self._label_column = label_column or "label"
         self._required = [label_column] if label_column else []
         self._sampled = sampled
@@ -91,6 +92,9 @@ class Replay:
             decision = decide(*by_position, **by_name)
         except (Exception, SystemExit) as error:
             self.tally.rows += 1
+            if self._compares and isinstance(error, Exception):  # It is the row's result.
+                self.tally.replayed += 1
+                return None
             self.tally.raised += 1
             # Only the class: the message may quote the row.
             cause = f"the function raised {type(error).__name__}"

@@ -20,6 +20,8 @@ class NoteKind(StrEnum):
     STEP_FAILED = "step_failed"
     PARAMETER_CHANGED = "parameter_changed"
     PARAMETER_REFUSED = "parameter_refused"
+    BASELINE_TIME = "baseline_time"
+    CANDIDATE_TIME = "candidate_time"
     WORKER_VANISHED = "worker_vanished"
     OVER_CPU_SHARE = "over_cpu_share"
     QUEUE_FULL = "queue_full"

@@ -68,6 +68,9 @@ class Rewrite:
         check_result(self.function, None)
         self.inline, self.reading = inline, Reading(question, self.function)
 
+    def __reduce__(self) -> Any:
+        return Rewrite, (self.function, self.reading.question, self.inline)
+
     def provider(self) -> Provider:
         def answer(request: Request) -> Any:
             legacy = request.baseline

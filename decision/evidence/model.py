@@ -25,6 +25,7 @@ class Cause(StrEnum):
     GOOD_ENOUGH = "GOOD_ENOUGH"
     WORSE = "WORSE"
     SEGMENT_WORSE = "SEGMENT_WORSE"
+    DIFFERENT = "DIFFERENT"
     NO_RECORDS = "NO_RECORDS"
     CALLS_LOST = "CALLS_LOST"
     NO_PROPOSALS = "NO_PROPOSALS"
@@ -284,6 +285,38 @@ class Reviewers(Figures):
     """Set when they agree too seldom. It is in `why` too."""
 
 
+class Difference(Figures):
+    """A path at which the candidate's result differed, over the version's whole history."""
+
+    path: str
+    count: int
+    standing: int
+    """Those that no label and no acceptance has settled."""
+    accepted: bool
+    noise: bool
+    """Whether the candidate, run again, has differed from itself there."""
+    ignore: str | None
+    """For noise, the option of `Value` that leaves it out."""
+    first_seen: datetime
+    last_seen: datetime
+    subjects: list[str]
+    """A few of the latest."""
+
+
+class Speed(Figures):
+    p50_ms: float
+    p99_ms: float
+
+
+class Timing(Figures):
+    """Both functions, timed on `sample` calls. `speedup` is the ratio of their medians."""
+
+    baseline: Speed
+    candidate: Speed
+    speedup: float
+    sample: int
+
+
 class Report(Summary):
     """All that is known about a scenario.
 
@@ -304,6 +337,9 @@ class Report(Summary):
     latency: Latency
     cost: Cost
     calibration: Calibration
+    differences: list[Difference]
+    """Most frequent first. Only a scenario with a `candidate` has these, and `timing`."""
+    timing: Timing | None
     reviewers: Reviewers
     notes: list[Note]
     """Of the version that is judged, most frequent first."""

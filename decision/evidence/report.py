@@ -8,10 +8,12 @@ from typing import Any, Unpack
 from decision.core.clock import HOUR_US, from_micros
 from decision.core.questions import Choice, Question
 from decision.core.record import Declaration
+from decision.core.rewrite import PROVIDER
 from decision.core.vocabulary import Reason
 from decision.evidence.agreement import reviewers_of
 from decision.evidence.calibration import Curve, basis_of
 from decision.evidence.course import Course
+from decision.evidence.differences import differences_of
 from decision.evidence.gain import gain_of, pooled, verdict_of
 from decision.evidence.model import (
     Cause,
@@ -34,6 +36,7 @@ from decision.evidence.rollup import Tallies, read_history, read_window, tallies
 from decision.evidence.scope import Window, scope_of
 from decision.evidence.sources import steps_of, whys_of
 from decision.evidence.sums import counts_of
+from decision.evidence.timing import TIMES, timing_of
 from decision.evidence.verdict import judgment_of, segment_gains
 from decision.store import catalog
 from decision.store.db.database import Database
@@ -99,6 +102,7 @@ def build_report(
     reviewers = reviewers_of(db, declared, scope.workspace)
     if reviewers.warning:
         summary["why"] = [*judgment.why[:-1], reviewers.warning, judgment.next_step]
+    compares = declared.policy.provider == PROVIDER
     return Report(
         **summary,
         question=declared.question.describe(),
@@ -113,7 +117,9 @@ def build_report(
         cost=_cost(sum(row.cost_micros for row in window), summary["recorded"]),
         calibration=Curve(declared, latest, labelled, basis).calibration(),
         reviewers=reviewers,
-        notes=notes_of(db, scope, declared.version),
+        differences=differences_of(db, declared, scope.workspace) if compares else [],
+        timing=timing_of(db, declared, scope.workspace) if compares else None,
+        notes=[one for one in notes_of(db, scope, declared.version) if one.kind not in TIMES],
     )
 
 

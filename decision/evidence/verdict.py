@@ -9,7 +9,9 @@ from typing import Any, NamedTuple
 from decision.core.clock import from_micros
 from decision.core.questions import Unknown
 from decision.core.record import Declaration
+from decision.core.value import Value
 from decision.core.vocabulary import Reason
+from decision.evidence.differences import judge_value
 from decision.evidence.gain import (
     RISK,
     Results,
@@ -76,7 +78,10 @@ def judgment_of(
     history: History | None = None,
 ) -> Judgment:
     """The verdict on a version's whole history, by default in all workspaces."""
-    judgment = judge(declared, history or read_history(db, declared, workspace))
+    history = history or read_history(db, declared, workspace)
+    judgment = judge(declared, history)
+    if isinstance(declared.question, Value):
+        return judge_value(db, declared, workspace, history.whole, judgment)
     if workspace is not None:
         return judgment
     return naming_failures(db, declared, judgment, lambda name: judgment_of(db, declared, name))

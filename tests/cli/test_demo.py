@@ -13,10 +13,14 @@ from tests.support.needs import ROOT, module
 
 def test_one_candidate_is_rolled_out_and_one_that_mostly_agrees_is_refused(shell):
     done = shell("demo", "--json", DECISION_MODE="OFF", DECISION_DATABASE_URL="sqlite:///live.db")
-    routing, refunds = json.loads(done.stdout).values()
+    routing, refunds, price = json.loads(done.stdout).values()
     assert (routing["verdict"], refunds["verdict"]) == ("PASS", "FAIL")
     assert routing["served_changes"] > 0 == refunds["served_changes"]
     assert round(refunds["agreement"], 2) == 0.97
+    assert (price["verdict"], [d["path"] for d in price["differences"]]) == (
+        "FAIL",
+        ["lines.*.tax"],
+    )
     assert not list(Path().iterdir())
 
 

@@ -1,9 +1,10 @@
 """The one object that a host builds."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from time import monotonic
@@ -17,12 +18,17 @@ from decision.core.errors import ConfigError
 from decision.core.questions import Question
 from decision.core.record import Record
 from decision.core.request import Guard, Override, Provider
+from decision.core.rewrite import Rewrite
 from decision.core.settings import Settings
 from decision.core.snapshot import MAX_ID_CHARS, as_workspace
+from decision.core.value import Value
 from decision.core.vocabulary import DEFAULT_WORKSPACE
 from decision.providers.services import Services
+from decision.runtime.api.binding import Source
+from decision.runtime.api.comparing import Comparer
 from decision.runtime.api.scenario import Id, Scenario
 from decision.runtime.api.sending import SentLayer, sent_layer
+from decision.runtime.api.wrapping import Decorator
 from decision.runtime.metrics import metrics_in
 from decision.runtime.process import shutdown
 from decision.runtime.process.supervisor import Supervisor
@@ -105,27 +111,81 @@ class DecisionLayer:
         override: Override | None = None,
         version: str | int | None = None,
         default_threshold: float | None = None,
+        candidate: Callable[..., Any] | None = None,
+        inline: bool = False,
     ) -> Scenario[T]:
         """Declares a scenario. Raise `version` for a change that a hash of the code cannot see.
 
         `default_threshold` applies if the configuration writes no `confidence-threshold` for it.
+        For `candidate` and `inline`, see `compare`.
         """
         printable = isinstance(name, str) and name.strip() and name.isprintable()
         if not printable or len(name) > MAX_ID_CHARS:
             raise ConfigError(f"a scenario's name must be 1 to {MAX_ID_CHARS} printable characters")
         if not isinstance(question, Question):
-            raise ConfigError(f"{name}: the question must be a Choice, a Boolean or a Score")
+            raise ConfigError(f"{name}: the question must be a Choice, Boolean, Score or Value")
+        needs_one = inline or (isinstance(question, Value) and not self._supervisor.closed)
+        if candidate is None and needs_one:
+            raise ConfigError(f"{name}: give it candidate=, with the legacy function's signature")
+        if candidate is not None and rule is not None:
+            raise ConfigError(f"{name}: give it either candidate= or rule=")
+        rewrite = None if candidate is None else Rewrite(candidate, question, inline)
         now_us = self._setup.clock.micros()
         definition = Definition(
             str.__str__(name), question, rule, guard, override, version, now_us, default_threshold
         )
-        return self._declare(definition)
+        return self._declare(replace(definition, rewrite=rewrite))
 
     def _declare(self, definition: Definition) -> Scenario[Any]:
         with self._naming_the_file():
             handle = self._supervisor.add(definition)
         self._scenarios[definition.name] = Scenario(self._supervisor, handle)
         return self._scenarios[definition.name]
+
+    def compare(
+        self,
+        candidate: Callable[..., Any],
+        *,
+        name: str | None = None,
+        question: Question[Any] | None = None,
+        inline: bool = False,
+        answer: Callable[[Any], Any] | None = None,
+        facts: Source | Sequence[str] = None,
+        evidence: Source = None,
+        subject: Source = None,
+        workspace: Source = None,
+        unit: Source = None,
+        guard: Guard | Sequence[Guard] | None = None,
+        override: Override | None = None,
+        version: str | int | None = None,
+    ) -> Decorator[Scenario[Any]]:
+        """Decorates a legacy function, to compare it with a `candidate` of the same signature.
+
+        It is `scenario(name, question, candidate=...)` and then `wrap`. By default the name is the
+        function's, in capitals, and the question is `Value()`. With `inline` the candidate gets the
+        live arguments, and runs on the caller's thread, which it then delays.
+        """
+
+        def decorate(legacy: Any) -> Any:
+            own = getattr(getattr(legacy, "func", legacy), "__name__", "")
+            if name is None and not own.isidentifier():
+                raise ConfigError("give compare a name=, since the legacy function has none")
+            asked = Value() if question is None else question
+            # Checked first, so that a mistake does not use up the name.
+            Comparer.check(Rewrite(candidate, asked, inline), legacy, answer)
+            scenario = self.scenario(
+                own.upper() if name is None else name,
+                asked,
+                candidate=candidate,
+                inline=inline,
+                guard=guard,
+                override=override,
+                version=version,
+            )
+            ids = {"evidence": evidence, "subject": subject, "workspace": workspace, "unit": unit}
+            return scenario.wrap(facts=facts, answer=answer, **ids)(legacy)
+
+        return decorate
 
     def ready(self, timeout: float = 10) -> bool:
         """Waits until the schema and the control state are read. `False` at the timeout."""

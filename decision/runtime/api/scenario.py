@@ -8,12 +8,14 @@ from typing import Any, Generic, Self, TypeVar, overload
 from uuid import UUID
 from weakref import WeakSet
 
-from decision.core.errors import InputError
+from decision.core.errors import ConfigError, InputError
 from decision.core.questions import Question
 from decision.core.record import candidate_of
+from decision.core.signatures import check_result
 from decision.core.snapshot import InvalidRequestError, as_id, as_workspace
 from decision.core.vocabulary import DEFAULT_WORKSPACE, Mode
 from decision.runtime.api.binding import Source, make_binder
+from decision.runtime.api.comparing import Comparer
 from decision.runtime.api.sending import SentScenario, sendable, sent_scenario
 from decision.runtime.api.wrapping import Decorator, Later, P, R, Wrapped, wrap
 from decision.runtime.logs import log
@@ -58,6 +60,12 @@ class Scenario(Generic[T]):
         return self._handle.plan.candidates[0].provider
 
     @property
+    def candidate(self) -> Callable[..., Any] | None:
+        """The function that it was given as `candidate=`."""
+        rewrite = self._handle.plan.definition.rewrite
+        return None if rewrite is None else rewrite.function
+
+    @property
     def mode(self) -> Mode:
         """The mode now. ACTIVE may hold for only some units: `Decision.mode` tells for a call."""
         if self._handle.off or (intake := self._handle.current()) is None:
@@ -82,6 +90,7 @@ class Scenario(Generic[T]):
         subject: Source = None,
         workspace: Source = None,
         unit: Source = None,
+        answer: Callable[[Any], Any] | None = None,
     ) -> Decorator[Self]: ...
 
     def wrap(
@@ -94,20 +103,30 @@ class Scenario(Generic[T]):
         subject: Source = None,
         workspace: Source = None,
         unit: Source = None,
+        answer: Callable[[Any], Any] | None = None,
     ) -> Any:
         """Decorates the legacy `def`, `async def` or method, which runs exactly once per call.
 
         Each option is a parameter's name, or a function of the same arguments. By default the
-        facts are the other arguments, by name.
+        facts are the other arguments, by name. `answer` maps the results of the legacy function and
+        of the scenario's `candidate` to answers.
         """
         ids = {"evidence": evidence, "subject": subject, "workspace": workspace, "unit": unit}
 
         def decorate(legacy: Any) -> Any:
             if isinstance(legacy, staticmethod | classmethod):
                 return type(legacy)(decorate(legacy.__func__))
-            bind = make_binder(legacy, facts, ids, self._unchecked_facts)
+            rewrite, comparer = self._handle.plan.definition.rewrite, None
+            bind = make_binder(legacy, facts, ids, self._unchecked_facts, rewrite)
+            if rewrite is not None:
+                comparer = Comparer(self._handle, rewrite, legacy, answer)
+            elif not self._supervisor.closed:  # As for one that was pickled without its logic.
+                if answer is not None:
+                    raise ConfigError(f"{self.name}: answer= needs a candidate= to serve results")
+                check_result(legacy, self.question)
             self._unchecked_facts = ()  # This function may have them, so later ones need not.
-            return sendable(wrap(self._handle, legacy, bind, self), {"facts": facts, **ids})
+            options = {"facts": facts, "answer": answer, **ids}
+            return sendable(wrap(self._handle, legacy, bind, self, comparer), options)
 
         return decorate if function is None else decorate(function)
 

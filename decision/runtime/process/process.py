@@ -12,6 +12,7 @@ from decision.core import threads
 from decision.core.breaker import Breaker, needs_breaker
 from decision.runtime.evaluation.evaluator import Evaluator
 from decision.runtime.evaluation.records import RecordMaker
+from decision.runtime.evaluation.rewrites import RewriteRecordMaker
 from decision.runtime.logs import cause, log
 from decision.runtime.process.upkeep import Upkeep
 from decision.runtime.recording.errors import tell_error
@@ -116,6 +117,9 @@ class Process:
         evaluator = Evaluator(main, plan.definition.inside, self._loop, breaker, tell)
         rule_rows = getattr(main.provider, "rule_rows", 0)
         records = RecordMaker(main.declaration, plan.forced.observer, rule_rows)
+        if plan.definition.rewrite is not None:
+            note = partial(self.recorder.note, main.declaration)
+            records = RewriteRecordMaker(main.declaration, plan.forced, note)
         parts = (evaluator, records, self.recorder, self._pool)
         forced = plan.forced
         if forced.lossless or forced.inline:  # A replay or a test has no host to spare.

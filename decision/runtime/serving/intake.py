@@ -67,7 +67,7 @@ class Intake:
         setup, declared, forced = recorder.setup, plan.main, plan.forced
         self.lane, self._active, self._control, self._flush = lane, active, control, flush
         self.here, self._warnings, self._ids = recorder.here, recorder.warnings, recorder.ids
-        self._name, self._question = declared.scenario, declared.question
+        self._name, self._question = declared.scenario, plan.asked
         self._outcomes = Outcomes(self._name, recorder)
         self._note = partial(recorder.note, declared)
         self._bucket = bucketer(self._name)
@@ -158,6 +158,16 @@ class Intake:
         self.lane.skip(workspace, Reason.SAMPLED_OUT if left_out else Reason.LEGACY_RAISED, subject)
         if not left_out:
             self._note(workspace, NoteKind.LEGACY_ERROR, type(error).__name__)
+
+    def spoil(self, taken: Any, error: Exception) -> Refused:
+        """Refuses a call that was taken, for its result."""
+        if type(taken) is not tuple:
+            return taken  # type: ignore[no-any-return]
+        return self._refuse(error, taken[3], taken[2])._replace(raw=taken, unit=taken[7])
+
+    def heavier(self, taken: Any, size: int) -> Any:
+        """Adds the bytes of a result, which waits in the queue too."""
+        return (*taken[:9], taken[9] + size) if type(taken) is tuple else taken
 
     def _shadow(self, taken: Any, baseline: Any, wanted: bool) -> Decision[Any] | None:
         """Queues the call, or counts it as skipped."""

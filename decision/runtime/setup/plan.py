@@ -13,7 +13,9 @@ from decision.core.questions import Question
 from decision.core.reach import reach
 from decision.core.record import Declaration
 from decision.core.request import Guard, Override, Provider
+from decision.core.rewrite import PROVIDER, Rewrite, RewritePipeline
 from decision.core.settings import Policy, Settings, suggestion, validated
+from decision.core.value import DEFAULT_MARGIN, Value
 from decision.core.vocabulary import Mode
 from decision.providers.registry import Providers
 from decision.runtime.setup.forced import Forced
@@ -33,6 +35,7 @@ class Definition:
     version: str | int | None
     declared_us: int
     default_threshold: float | None = None
+    rewrite: Rewrite | None = None
     legacy: LegacyCode = field(default_factory=LegacyCode)
     known_as: tuple[str, str | None] | None = None
     """Its version and its narrow one, if it was sent from the process that has its source."""
@@ -63,6 +66,12 @@ class Plan:
     @property
     def main(self) -> Declaration:
         return self.candidates[0].declaration
+
+    @property
+    def asked(self) -> Question[Any]:
+        """The question as the pipeline puts it."""
+        rewrite = self.definition.rewrite
+        return self.definition.question if rewrite is None else rewrite.reading
 
     def declarations(self) -> list[tuple[Declaration, int]]:
         # With no provider to hash, OFF has another version than runs elsewhere: it is never latest.
@@ -96,6 +105,13 @@ def _candidate(
         default = {"confidence_threshold": definition.default_threshold}
         policy = validated(Policy, default | policy.model_dump(exclude_unset=True), name)
     pipeline = Pipeline(definition.guard, definition.override, policy.confidence_threshold)
+    hooks = (pipeline.guards, pipeline.override)
+    if rewrite := definition.rewrite:
+        written = policy.model_dump(exclude_unset=True) | {"provider": PROVIDER}
+        margin = {"margin": DEFAULT_MARGIN} if isinstance(definition.question, Value) else {}
+        policy = validated(Policy, margin | written, name)
+        pipeline = RewritePipeline(*hooks, rewrite.reading)
+        stand_in = stand_in or rewrite.provider()
     if definition.rule is not None:
         if not callable(definition.rule):
             raise ConfigError(f"{name}: rule must be a function that takes a request")
@@ -116,8 +132,8 @@ def _candidate(
         # Two objects of one class, such as two models, may differ in nothing else that is seen.
         [policy.provider, logic] if policy.provider in providers.given else logic,
         policy.confidence_threshold,
-        list(filter(None, map(fingerprint, pipeline.guards))),
-        fingerprint(pipeline.override),
+        list(filter(None, map(fingerprint, hooks[0]))),
+        fingerprint(hooks[1]),
         None if definition.version is None else str(definition.version),
     )
     shown = provider_version and provider_version[:_MAX_VERSION_CHARS]

@@ -68,6 +68,8 @@ class Pacer:
         self.cost_s = inf
         """The mean CPU time of recent calls. Until one is known, they are taken to be heavy."""
         self._usual_s, self._calls = inf, 0
+        self.is_free = False
+        """Its calls are cheap, lately or in the long run, and nothing holds them back."""
         self._heavy_s = min(_HEAVY_S, timeout_s / 20)
         self._resume_at = self._pardon_at = 0.0
         self._progress: dict[Meter, tuple[float, float, float]] = {}
@@ -75,27 +77,30 @@ class Pacer:
         self._reviewed: tuple[float, int] | None = None
         self._rate = 0.0
 
-    def is_free(self) -> bool:
-        return self.cost_s <= FREE_S or self._usual_s <= FREE_S
-
     def allows(self, now: float) -> bool:
-        return self.is_free() or (not self._computing and self.pause(now) <= 0)
+        return self.is_free or (not self._computing and self.pause(now) <= 0)
 
     def pause(self, now: float) -> float:
         """For how much longer the last calls are being paid for."""
-        return 0 if self.is_free() or self._budget.is_lifted else self._resume_at - now
+        return 0 if self.is_free or self._budget.is_lifted else self._resume_at - now
 
     def begin(self, meter: Meter, now: float) -> bool:
+        if self.is_free:
+            return True
         if not self.allows(now):
             return False
         if self.cost_s > self._heavy_s:
             self._computing.add(meter)
         return True
 
-    def end(self, meter: Meter, now: float) -> float:
-        """Charges the call, and gives its CPU time."""
-        cost, mean = meter.lap(), self.cost_s
+    def end(self, meter: Meter, seconds: float, now: float) -> float:
+        """Charges a call that took so long, and gives its CPU time."""
         self._computing.discard(meter)
+        if seconds < FREE_S / 2:
+            meter.skip(cost := seconds)
+        else:
+            cost = min(meter.lap(), seconds)
+        mean = self.cost_s
         if cost > _HEAVY_S and (mean == inf or cost > 10 * mean) and now >= self._pardon_at:
             # An import or a garbage collection says nothing of the next call.
             self._pardon_at = now + _PARDON_EVERY_S
@@ -104,7 +109,8 @@ class Pacer:
         self._calls += self._calls < _LONG_RUN
         usual = self._usual_s
         self._usual_s = cost if usual == inf else usual + (cost - usual) / self._calls
-        if cost > FREE_S and not (self.is_free() or self._budget.is_lifted):
+        self.is_free = min(self.cost_s, self._usual_s) <= FREE_S
+        if cost > FREE_S and not (self.is_free or self._budget.is_lifted):
             self._resume_at = self._budget.charge(self, cost - FREE_S, now)
         return cost
 
@@ -132,14 +138,14 @@ class Pacer:
                 waiting = True
                 self._computing.discard(meter)
                 if self.cost_s == inf and used < _HEAVY_S:
-                    self.cost_s = used
+                    self.cost_s, self.is_free = used, used <= FREE_S
             elif used > self._heavy_s:
                 self._computing.add(meter)
         return waiting
 
     def review(self, offered: int, queued: int, now: float) -> None:
         """Sets `kept`, in halvings, from the count of all calls so far and of those that wait."""
-        charged = 0 if self.cost_s == inf or self.is_free() else self.cost_s - FREE_S
+        charged = 0 if self.cost_s == inf or self.is_free else self.cost_s - FREE_S
         backlog = charged * queued / _BACKLOG_S
         if self._budget.share >= 1 or charged <= 0 or (self.kept == 1 and backlog <= 1):
             self.start_over()

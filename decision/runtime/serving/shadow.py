@@ -249,7 +249,7 @@ class Lane:
         """Under the lock: the runner's call, if it has one, is over."""
         if runner is not None and (started := self._running.pop(runner, None)) is not None:
             now = monotonic()
-            cost = self.pacer.end(runner, now)
+            cost = self.pacer.end(runner, now - started, now)
             self._slow = now - started > _SLOW_S + 2 * cost
 
     def _finish(

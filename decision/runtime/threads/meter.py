@@ -22,7 +22,11 @@ class Meter:
     def lap(self) -> float:
         """The seconds used since the last lap."""
         before, self._mark = self._mark, thread_time() + self._lent
-        return self._mark - before
+        return max(self._mark - before, 0)
+
+    def skip(self, seconds: float) -> None:
+        """Ends a lap that took at most so long. Asking the system costs more than a quick rule."""
+        self._mark += seconds
 
     def peek(self) -> float:
         """The same so far, from any thread. It is 0 where one thread cannot tell of another."""

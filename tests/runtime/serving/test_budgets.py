@@ -80,7 +80,7 @@ def test_a_kept_call_stands_for_those_that_were_not(make_layer, monkeypatch):
 
 class Costs:
     def __init__(self, seconds):
-        self.lap = lambda: seconds
+        self.lap, self.skip = lambda: seconds, lambda _: None
 
 
 def simulate(loads, seconds=600):
@@ -93,7 +93,7 @@ def simulate(loads, seconds=600):
             pacer, meter = lane[0], Costs(cost)
             lane[1] += rate * pacer.kept / 20
             while lane[1] >= 1 and pacer.begin(meter, now):
-                lane[1:] = lane[1] - 1, lane[2] + pacer.end(meter, now)
+                lane[1:] = lane[1] - 1, lane[2] + pacer.end(meter, cost, now)
             pacer.review(int(rate * now), int(lane[1]), now)
     assert all(lane[1] * cost < 5 for lane, (cost, _) in zip(lanes, loads, strict=True))
     return [(spent / seconds, pacer.kept) for pacer, _, spent in lanes]
@@ -123,6 +123,22 @@ def test_calls_that_compute_take_turns_across_scenarios_and_all_are_kept(make_la
         assert stored_reasons(layer, "S") == stored_reasons(layer, "T") == {"PROPOSED": 9}
     # A runner that a busy machine leaves unscheduled looks like one that waits.
     assert busy.most <= 2
+
+
+@pytest.mark.parametrize("form", ["plain", "async"])
+def test_calls_that_wait_get_every_slot_and_none_is_sampled_out(make_layer, form):
+    async def wait(_):
+        return await asyncio.sleep(0.05, "tech")
+
+    provider = wait if form == "async" else lambda _: sleep(0.05) or "tech"
+    layer = make_layer(provider="own", providers={"own": provider}, provider_threads=64)
+    scenario = layer.scenario("S", TEAM)
+    assert layer.ready()
+    for _ in range(600):
+        scenario.decide("billing")
+        sleep(0.002)
+    eventually(lambda: not len(scenario._handle.current().lane))
+    assert stored_reasons(layer) == {"PROPOSED": 600}
 
 
 def test_a_batch_loop_of_small_calls_loses_none(make_layer):

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any, Unpack
 
-from decision.core.clock import HOUR_US, from_micros
+from decision.core.clock import HOUR_US, SYSTEM_CLOCK, from_micros
 from decision.core.questions import Choice, Question
 from decision.core.record import Declaration
 from decision.core.rewrite import PROVIDER
@@ -103,6 +103,7 @@ def build_report(
     if reviewers.warning:
         summary["why"] = [*judgment.why[:-1], reviewers.warning, judgment.next_step]
     compares = declared.policy.provider == PROVIDER
+    notes = notes_of(db, scope, declared.version, where.get("clock", SYSTEM_CLOCK))
     return Report(
         **summary,
         question=declared.question.describe(),
@@ -119,7 +120,7 @@ def build_report(
         reviewers=reviewers,
         differences=differences_of(db, declared, scope.workspace) if compares else [],
         timing=timing_of(db, declared, scope.workspace) if compares else None,
-        notes=[one for one in notes_of(db, scope, declared.version) if one.kind not in TIMES],
+        notes=[one for one in notes if one.kind not in TIMES],
     )
 
 

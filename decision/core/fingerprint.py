@@ -108,7 +108,15 @@ def _describe_method(function: object, owner: type, seen: set[int]) -> object:
     return found
 
 
+def legacy_in(function: FunctionType) -> object | None:
+    """What one of this library's wrappers wraps. Their own code changes with each release."""
+    is_ours = function.__globals__.get("__name__", "").startswith("decision.runtime.")
+    return getattr(function, "__wrapped__", None) if is_ours else None
+
+
 def _describe_function(function: FunctionType, seen: set[int]) -> object:
+    if legacy := legacy_in(function):
+        return _describe(legacy, seen)
     if id(function) in seen:
         return None
     seen.add(id(function))

@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from types import FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
-from decision.core.fingerprint import Versioned, closed_over, digest
+from decision.core.fingerprint import Versioned, closed_over, digest, legacy_in
 from decision.core.project import Module, find_module, is_own, module_at
 from decision.core.source import (
     Def,
@@ -133,7 +133,9 @@ class _Walk:
             self._value(value.__func__)
             self._class_of(owner if issubclass(type(owner), type) else type(owner), seen=True)
         elif kind is FunctionType:
-            if self._first(value):
+            if legacy := legacy_in(value):
+                self._value(legacy)
+            elif self._first(value):
                 self._function(value)
         elif issubclass(kind, type):
             self._class_of(value, seen=False, made=True)

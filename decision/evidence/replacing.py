@@ -3,7 +3,7 @@
 A call that it left to the legacy code scores as a tie, so the gain alone cannot show that.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from decision.core.vocabulary import DECLINES, FAULTS, Reason
@@ -32,18 +32,23 @@ def gap_in(sums: Sums, gain_low: float, margin: float) -> Gap | None:
     if not margin or gain_low > 0:
         return None
     unanswered: Counter[str | None] = Counter()
+    weighted: defaultdict[bool, float] = defaultdict(float)
     tried = changed = 0
     for kind, n in sums.items():
         if kind.tally == CALLS and kind.reason not in _NOT_TRIED:
             tried += n
             changed += n * kind.changed
-            if kind.reason in _UNANSWERED and not kind.changed:
+            is_missing = kind.reason in _UNANSWERED and not kind.changed
+            weighted[is_missing] += n / (kind.chance or 1)
+            if is_missing:
                 unanswered[kind.reason] += n
     if not (missing := unanswered.total()):
         return None
+    # Served calls are never sampled out, so a pilot may hide what the other calls lack.
+    likely = max(missing, tried * weighted[True] / sum(weighted.values()))
     # `gain_low` already allows for what so many calls may have failed to show.
-    cost = share_bounds(missing, tried, _RISK)[1] - share_bounds(0, tried, _RISK)[1]
-    hopeless = missing >= margin * tried
+    cost = share_bounds(min(likely, tried), tried, _RISK)[1] - share_bounds(0, tried, _RISK)[1]
+    hopeless = likely >= margin * tried
     if gain_low - cost > -margin or (gain_low <= -margin and (changed or not hopeless)):
         return None
     causes = unanswered.most_common()

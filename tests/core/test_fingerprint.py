@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from decision import Boolean
 from decision.core.fingerprint import fingerprint
 
 RULE = """
@@ -111,3 +112,14 @@ def test_all_that_it_uses_of_its_own_file_counts_wherever_it_stands(tmp_path, ol
         (tmp_path / name).write_text(source)
         found.add(runpy.run_path(str(tmp_path / name))["found"])
     assert len(found) == 1 + counts
+
+
+def test_a_wrapped_function_counts_as_the_code_that_it_wraps(make_layer):
+    def legacy(n):
+        return n > 1
+
+    def falling_back_on(function):
+        return fingerprint(lambda request: function(request.facts["n"]))
+
+    scenario = make_layer().scenario("S", Boolean("Yes?"))
+    assert falling_back_on(scenario.wrap(legacy)) == falling_back_on(legacy)

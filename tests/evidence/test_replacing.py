@@ -110,3 +110,13 @@ def test_a_candidate_that_is_better_where_it_answers_needs_no_margin(make_layer)
     desk.send(360, None)
     desk.wins(40)
     assert desk.report().verdict == "PASS"
+
+
+def test_a_pilot_does_not_hide_what_the_sampled_calls_lack(make_layer):
+    """6.8% of all calls get no answer, and about 3% of the recorded ones."""
+    desk = Desk(make_layer, margin=0.05, sample_rate=0.05)
+    desk.scenario.rollout(100, reason="", force=True, workspaces=["pilot"])
+    desk.send(1500, workspace="pilot")
+    desk.send(19_000)
+    desk.send(1500, None)
+    assert desk.report(workspace=None).cause == "NO_ANSWER"

@@ -10,7 +10,8 @@ kill-file: /etc/decision/kill
 store-timeout-ms: 1000      # ACTIVE serves the baseline if its record is not committed by then
 provider-threads: 4         # provider calls in flight, per scenario and mode
 shadow-threads: 2
-queue-capacity: 4096        # per scenario; what does not fit is counted as DROPPED
+shadow-cpu-share: 0.03      # of a core, for costly SHADOW calls; past it they are sampled
+queue-megabytes: 64         # per scenario; what does not fit is counted as DROPPED
 
 retention-days: 30
 retention-batch-size: 500

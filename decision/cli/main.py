@@ -22,6 +22,7 @@ COMMANDS: dict[str, tuple[str, str]] = {
     "report": ("decision.cli.report:report", "Show what was compared, and who was right."),
     "label": ("decision.cli.label:label", "Store what was right, from a file."),
     "gate": ("decision.cli.gate:gate", "Exit 0 on PASS, 1 on FAIL, 3 on INSUFFICIENT."),
+    "accept": ("decision.cli.accept:accept", "Accept a path at which a rewrite differs."),
     "calibrate": ("decision.cli.calibrate:calibrate", "Recommend a confidence threshold."),
     "dashboard": ("decision.cli.dashboard:dashboard", "Serve the evidence and the controls."),
     "export": ("decision.cli.export:export", "Write records as CSV or JSON Lines."),

@@ -21,7 +21,7 @@ from decision.cli.common import (
 )
 from decision.dashboard.standalone import write_page
 from decision.evidence.bands import band
-from decision.evidence.model import Judgment, Report, Segment, Source, Verdict, VersionFigures
+from decision.evidence.model import Difference, Judgment, Report, Segment, Source, Verdict, VersionFigures
 from decision.evidence.report import build_report
 from decision.evidence.scope import meant_version
 from decision.evidence.verdict import describe
@@ -80,6 +80,10 @@ def print_report(report: StatedReport, as_json: bool) -> None:
         out.print("\nNo calls here: try --all-workspaces, or an earlier --since.")
     named = partial(band, question=report.question)
     changes = sorted((c for c in report.matrix.cells if c.changed), key=lambda c: -c.changed)
+    if report.question["kind"] == "value":
+        changes = []
+        headings = ["Differs at", "Calls", "Standing", "Last seen", "Subjects", ""]
+        _print_first(out, headings, list(map(_difference, report.differences)))
     _print_first(
         out,
         ["Baseline → effective", "Changed", "Wins", "Losses"],
@@ -160,6 +164,12 @@ def _cell(value: object) -> Text:
     return Text(f"{value:,}" if type(value) is int else str(value))
 
 
+def _difference(one: Difference) -> list[object]:
+    remark = "accepted" if one.accepted else f"noise {one.ignore or ''}" if one.noise else ""
+    seen = f"{one.last_seen:%Y-%m-%d %H:%M}"
+    return [one.path, one.count, one.standing, seen, ", ".join(one.subjects), remark]
+
+
 def _named(version: VersionFigures) -> str:
     name = f"{version.name}, " if version.name else ""
     return f"{version.version} ({name}{version.declared_at:%Y-%m-%d})"
@@ -202,6 +212,10 @@ def _overview(report: Report) -> Table:
     if (latency := report.latency).sample:
         percentiles = f"p50 {_ms(latency.p50_ms)}, p99 {_ms(latency.p99_ms)}"
         lines.append(("Latency", "", f"{percentiles}, timeout {latency.timeout_ms:,} ms"))
+    if timing := report.timing:
+        for name, side in (("Baseline", timing.baseline), ("Candidate", timing.candidate)):
+            lines.append((name, "", f"p50 {_ms(side.p50_ms)}, p99 {_ms(side.p99_ms)}"))
+        lines.append(("Speedup", "", f"{timing.speedup:.2f}×, timed on {timing.sample:,} calls"))
     if (cost := report.cost).total:
         each = f"${cost.per_1000_decisions or 0:,.4f} per 1,000 decisions"
         lines.append(("Cost", "", f"${cost.total:,.4f}, {each}"))

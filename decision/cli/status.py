@@ -53,6 +53,8 @@ def describe_state(state: ScenarioStatus | AuditEntry | WorkerStatus) -> str:
 
 def _describe_change(change: AuditEntry) -> str:
     reason = f": {change.reason}" if change.reason else ""
+    if path := (change.evidence or {}).get("path"):
+        return f"{change.action} {path} by {change.who}{reason}"
     return f"{change.action} to {describe_state(change)} by {change.who}{reason}"
 
 

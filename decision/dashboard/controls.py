@@ -6,7 +6,7 @@ from starlette.exceptions import HTTPException
 from starlette.responses import RedirectResponse, Response
 
 from decision.core.errors import ConfigError, InputError
-from decision.dashboard.inputs import Change, ControlQuery, Rollout, read
+from decision.dashboard.inputs import Acceptance, Change, ControlQuery, Rollout, read
 from decision.dashboard.request import PageRequest
 from decision.dashboard.responses import page_for, status_of
 from decision.rollout import commands
@@ -15,7 +15,7 @@ from decision.rollout.state import is_killed, revision_of, serving
 from decision.store.control import FLEET
 
 _OF_THE_FLEET = ("kill", "resume")
-_OF_A_SCENARIO = ("rollout", "rollback", *_OF_THE_FLEET)
+_OF_A_SCENARIO = ("rollout", "rollback", "accept", "unaccept", *_OF_THE_FLEET)
 
 
 def apply(request: PageRequest[Any]) -> AuditEntry:
@@ -24,6 +24,11 @@ def apply(request: PageRequest[Any]) -> AuditEntry:
     if action == "rollout":
         form = read(Rollout, request.body)
         return commands.rollout(request.db, request.scenario, **dict(form), **by)
+    if action in ("accept", "unaccept"):
+        asked = read(Acceptance, request.body).model_dump(exclude={"revision"})
+        return commands.accept(
+            request.db, request.scenario, undo=action == "unaccept", **asked, **by
+        )
     change = read(Change, request.body)
     by["reason"] = change.reason
     if action == "rollback":
@@ -39,6 +44,8 @@ def confirm(request: PageRequest[ControlQuery], error: Exception | None = None) 
     context: dict[str, Any] = {"action": action, "form": request.body, "error": error}
     if action in ("rollout", "resume"):
         context["revision"] = revision_of(name or FLEET, request.fleet.controls)
+    if action in ("accept", "unaccept"):
+        context["version"] = request.declared.version
     if action == "resume":
         context["kill"] = _kill_in_force(request)
     if action == "rollout":

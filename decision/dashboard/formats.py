@@ -16,6 +16,7 @@ _HEADLINES = {
     Cause.GOOD_ENOUGH: "Better than the baseline",
     Cause.WORSE: "Worse than the baseline",
     Cause.SEGMENT_WORSE: "Worse in a segment",
+    Cause.DIFFERENT: "The results differ",
     Cause.NO_RECORDS: "No records yet",
     Cause.CALLS_LOST: "Too many calls failed",
     Cause.NO_PROPOSALS: "No proposals yet",

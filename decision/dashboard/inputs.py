@@ -119,6 +119,7 @@ class SignIn(Section):
 
 
 class ControlQuery(ScenarioQuery):
+    path: Annotated[str, Field(max_length=2000), AfterValidator(_text)] = ""
     advised: bool = False
     """Whether the form starts on the next step, and not on what is served now."""
 
@@ -136,6 +137,11 @@ class Rollout(Change):
     version: Name | None = None
     force: bool = False
     workspaces: Annotated[list[Name] | None, BeforeValidator(_lines)] = None
+
+
+class Acceptance(Change):
+    path: Annotated[str, Field(min_length=1, max_length=2000), AfterValidator(_text)]
+    version: Name | None = None
 
 
 class Label(Section):

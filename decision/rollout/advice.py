@@ -14,7 +14,7 @@ from decision.rollout.state import Serving
 
 _PERCENTS = (1, FIRST_PERCENT, 25, 50, 100)
 _COMMAND = re.compile(r": (?:use the review queue, or )?(decision [a-z]+(?: .*)?)$")
-_TAKES_VERSION = ("decision label ", "decision rollout ", "decision report ")
+_TAKES_VERSION = ("decision accept ", "decision label ", "decision rollout ", "decision report ")
 
 
 class Action(StrEnum):
@@ -141,6 +141,8 @@ class Situation:
 
     def _gather_evidence(self) -> Step:
         judgment = self.judgment
+        if judgment.cause is Cause.DIFFERENT:  # The paths are on the page already.
+            return Step(judgment.next_step)
         if judgment.labels_needed:
             return Step(judgment.next_step, Action.REVIEW)
         losing = judgment.verdict is Verdict.FAIL or judgment.cause is Cause.FEW_LABELS

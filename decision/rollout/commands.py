@@ -24,6 +24,10 @@ from decision.rollout.usual import usual_of
 from decision.store import catalog, control
 from decision.store.control import FLEET, Control
 from decision.store.db.database import Database
+from decision.store.read.differences import ACCEPT, UNACCEPT, accepted_paths, read_differing
+from decision.core.differences import MORE
+from decision.core.value import Value
+from decision.core.settings import suggestion
 
 MAX_REASON_CHARS = 2000
 GUARDRAIL = "guardrail"
@@ -112,6 +116,30 @@ def rollout(
         )
         evidence = judgment.model_dump(mode="json")
         return change.write("forced-rollout" if forced else "rollout", state, evidence)
+
+
+def accept(
+    db: Database,
+    scenario: str,
+    path: str,
+    *,
+    version: str | None = None,
+    undo: bool = False,
+    **by: Unpack[Author],
+) -> AuditEntry:
+    """Says that a version's differences at a path, past and future, are meant. Or `undo`es that."""
+    declared = meant_version(db, scenario, version, by.get("clock", SYSTEM_CLOCK))
+    if not isinstance(declared.question, Value):
+        raise InputError(f"only a Value has paths to accept; label the changes of {scenario}")
+    differing = read_differing(db, scenario, declared.version, None)
+    seen = {name for one in differing for name in one.paths} - {MORE}
+    if path not in seen | accepted_paths(db, scenario, declared.version):
+        advice = suggestion(path, list(seen))
+        raise InputError(f"{scenario} has no difference at {path!r} to accept; {advice}")
+    evidence = judgment_of(db, declared).model_dump(mode="json") | {"path": path}
+    with _changing(db, **by) as change:
+        state = replace(change.state_of(scenario), version=declared.version)
+        return change.note(UNACCEPT if undo else ACCEPT, state, evidence)
 
 
 def rollback(db: Database, scenario: str, **by: Unpack[Author]) -> AuditEntry:
@@ -210,6 +238,9 @@ class _Change(control.Change):
 
     def write(self, action: str, state: Control, evidence: object = None) -> AuditEntry:
         self.put(state, self.now_us)
+        return self.note(action, state, evidence)
+
+    def note(self, action: str, state: Control, evidence: object) -> AuditEntry:
         columns = {"who": self.who, "reason": self.reason, "created_us": self.now_us}
         return audit.entry_of(self.log(state, evidence, action=action, **columns))
 

@@ -21,7 +21,15 @@ from decision.cli.common import (
 )
 from decision.dashboard.standalone import write_page
 from decision.evidence.bands import band
-from decision.evidence.model import Difference, Judgment, Report, Segment, Source, Verdict, VersionFigures
+from decision.evidence.model import (
+    Difference,
+    Judgment,
+    Report,
+    Segment,
+    Source,
+    Verdict,
+    VersionFigures,
+)
 from decision.evidence.report import build_report
 from decision.evidence.scope import meant_version
 from decision.evidence.verdict import describe

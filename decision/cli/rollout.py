@@ -25,6 +25,7 @@ reason_option = click.option("--reason", default="", help="Why, for the audit tr
 @click.option("--percent", type=float, required=True, help="The share of units to serve, 0 to 100.")
 @click.option("--only-workspace", multiple=True, metavar="NAME", help="Serve only these tenants.")
 @click.option("--force", is_flag=True, help="Go up without a PASS.")
+@click.option("--skip-legacy", is_flag=True, help="At 100%, run the legacy code in 1% of calls.")
 @reason_option
 @version_option
 @store_options
@@ -100,6 +101,8 @@ def _print(db: Database, entry: AuditEntry, as_json: bool) -> None:
     else:
         state = "OFF" if FLEET in killed else describe_state(entry)
         click.echo(f"{entry.scenario or 'Every scenario'} is {state}. Database: {db.shown_url}")
+    if (entry.evidence or {}).get("skip_legacy"):
+        click.echo("The legacy function now runs only as the fallback, and in 1% of calls.")
     for name in killed:
         if entry.action != "kill" and (entry.scenario is None or name in (FLEET, entry.scenario)):
             command = shlex.join(["decision", "resume", *filter(None, [name])])

@@ -6,7 +6,9 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 
+from decision.core.questions import NOT_RUN
 from decision.core.record import Declaration
+from decision.core.rewrite import PROVIDER
 from decision.evidence.course import Course
 from decision.evidence.gain import gain_of, verdict_of
 from decision.evidence.model import Verdict
@@ -79,16 +81,16 @@ def read_history(
     db: Database, declared: Declaration, workspace: str | Collection[str] | None = None
 ) -> History:
     """All that a verdict depends on, which leaves out the outcomes."""
-    tallies = tallies_of(
-        read_counts(
-            db,
-            declared.scenario,
-            workspace=workspace,
-            version=declared.version,
-            by=_CUTS,
-            outcomes=False,
-        )
+    counts = read_counts(
+        db,
+        declared.scenario,
+        workspace=workspace,
+        version=declared.version,
+        by=(*_CUTS, "baseline") if declared.policy.provider == PROVIDER else _CUTS,
+        outcomes=False,
     )
+    # A call whose legacy function was skipped is no evidence.
+    tallies = tallies_of(row for row in counts if row.baseline != NOT_RUN)
     return History(HistoryReader(db, declared, workspace), tallies)
 
 

@@ -6,10 +6,13 @@ from dataclasses import dataclass, replace
 from typing import TypedDict, Unpack
 
 from decision.core.clock import SYSTEM_CLOCK, Clock
+from decision.core.differences import MORE
 from decision.core.errors import DecisionError, InputError, StoreError
 from decision.core.questions import finite_number, storable
 from decision.core.record import Declaration, candidate_of
+from decision.core.rewrite import PROVIDER
 from decision.core.settings import suggestion
+from decision.core.value import Value
 from decision.core.vocabulary import Mode
 from decision.evidence.model import Judgment, Verdict
 from decision.evidence.rollup import read_history
@@ -25,9 +28,6 @@ from decision.store import catalog, control
 from decision.store.control import FLEET, Control
 from decision.store.db.database import Database
 from decision.store.read.differences import ACCEPT, UNACCEPT, accepted_paths, read_differing
-from decision.core.differences import MORE
-from decision.core.value import Value
-from decision.core.settings import suggestion
 
 MAX_REASON_CHARS = 2000
 GUARDRAIL = "guardrail"
@@ -63,19 +63,25 @@ def rollout(
     version: str | None = None,
     workspaces: Collection[str] | None = None,
     revision: int | None = None,
+    skip_legacy: bool = False,
     **by: Unpack[Author],
 ) -> AuditEntry:
     """Serves a version to `percent` of the units, in the named workspaces or in all.
 
     To reach anyone who is not served now takes a PASS over all workspaces and no FAIL in theirs,
     or `force`. Nothing overrides a kill, nor a change since the `revision` that the author saw.
-    Raises `RolloutRefusedError`.
+    With `skip_legacy`, the legacy function runs only as the fallback and in 1% of calls. Raises
+    `RolloutRefusedError`.
     """
     wanted = Serving(Mode.ACTIVE, _checked_percent(percent), _checked_workspaces(workspaces))
+    if skip_legacy and wanted.percent < 100:
+        raise InputError("--skip-legacy needs --percent 100")
     if not wanted.percent:
         return _hold_back(db, scenario, "rollout", by)
     clock = by.get("clock", SYSTEM_CLOCK)
     declared = meant_version(db, scenario, version and candidate_of(version), clock)
+    if skip_legacy and declared.policy.provider != PROVIDER:
+        raise InputError(f"--skip-legacy needs a candidate=, and {scenario} has a provider")
     history = read_history(db, declared)
     judgment = judgment_of(db, declared, history=history)
     failing = {} if judgment.verdict is not Verdict.PASS else _failing(db, declared, wanted)
@@ -88,7 +94,7 @@ def rollout(
         change.refuse_if_killed(declared)
         change.refuse_if_changed(scenario, revision)
         now = serving(scenario, declared.mode, declared.version, change.controls)
-        widens = _reaches_more(wanted, now)
+        widens = _reaches_more(wanted, now) or skip_legacy > now.skip_legacy
         forced = widens and judgment.verdict is not Verdict.PASS
         if forced and not force:
             raise RolloutRefusedError(
@@ -111,10 +117,11 @@ def rollout(
             percent=wanted.percent,
             version=declared.candidate,
             workspaces=wanted.workspaces,
+            skip_legacy=skip_legacy,
             expectation=(state.workspaces == wanted.workspaces and kept)
             or expectation_from(history.whole, declared.version, usual).model_dump(),
         )
-        evidence = judgment.model_dump(mode="json")
+        evidence = judgment.model_dump(mode="json") | ({"skip_legacy": True} if skip_legacy else {})
         return change.write("forced-rollout" if forced else "rollout", state, evidence)
 
 
@@ -266,7 +273,9 @@ def _hold_back(db: Database, scenario: str, action: str, by: Author) -> AuditEnt
 
 
 def _stopped(state: Control, mode: Mode) -> Control:
-    return replace(state, mode=mode, percent=0.0, workspaces=None, expectation=None)
+    return replace(
+        state, mode=mode, percent=0.0, workspaces=None, expectation=None, skip_legacy=False
+    )
 
 
 def _with_evidence(db: Database, entry: AuditEntry, declared: Declaration | None) -> AuditEntry:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from cachetools import TTLCache, cached
 
 from decision.core.clock import SYSTEM_CLOCK, Clock
+from decision.core.questions import NOT_RUN
 from decision.core.record import Declaration
 from decision.core.vocabulary import Mode
 from decision.evidence.bounds import cusum_fires, share_bounds
@@ -77,6 +78,10 @@ class _Watch(Recent):
             yield self._faults(look)
             yield self._new_model(look.calls)
             yield self._share_of_changes(look)
+        if self.control and self.control.skip_legacy:
+            window = self.declared.policy.guardrails.window
+            longer = cache(partial(self.compared_calls, LONG_WINDOWS * window))
+            yield self._share_of_changes(_Look(self.compared_calls(window), longer, served=True))
         yield self._labels()
 
     def _faults(self, look: _Look) -> str | None:
@@ -162,6 +167,7 @@ class _Watch(Recent):
 
     def _comparable(self, calls: Sequence[Call]) -> list[Call]:
         limited = self.control is not None and self.control.workspaces is not None
+        calls = [call for call in calls if call.baseline != NOT_RUN]
         return [
             call for call in calls if not call.retried and (call.mode == Mode.ACTIVE or not limited)
         ]

@@ -19,6 +19,7 @@ class Serving:
     percent: float = 0.0
     workspaces: frozenset[str] | None = None
     revision: int = 0
+    skip_legacy: bool = False
 
 
 def revision_of(scenario: str, controls: Mapping[str, Control]) -> int:
@@ -43,5 +44,5 @@ def serving(
     if own is None and configured is Mode.ACTIVE:
         return Serving(Mode.ACTIVE, 100.0, revision=revision)
     if own and own.mode is Mode.ACTIVE and own.version == candidate_of(version) and own.percent > 0:
-        return Serving(Mode.ACTIVE, own.percent, own.workspaces, revision)
+        return Serving(Mode.ACTIVE, own.percent, own.workspaces, revision, own.skip_legacy)
     return Serving(Mode.SHADOW, revision=revision)

@@ -234,7 +234,8 @@ class _Version:
             return shadow, f"This version is rolled out to {share}, but no worker runs it."
         if left_out:
             return shadow, f"It is not served here. It is served to {share}."
-        return told, f"It is served to {share}."
+        skipped = " The legacy function runs only as the fallback, and in 1% of calls."
+        return told, f"It is served to {share}.{skipped if self._told.skip_legacy else ''}"
 
     def _rollback(self) -> AuditEntry | None:
         """This version's, since its last rollout. A person's does not hide a guardrail's."""

@@ -38,6 +38,7 @@ class Control:
     revision: int
     changed_us: int
     expectation: Mapping[str, Any] | None
+    skip_legacy: bool = False
 
 
 def total_revision(db: Database) -> int:
@@ -100,6 +101,7 @@ class Change:
         row = _columns(state) | {
             "revision": state.revision + 1,
             "changed_us": now_us,
+            "skip_legacy": state.skip_legacy,
             "expectation": state.expectation and compact(state.expectation),
         }
         replace = row.keys() - {"scenario"}
@@ -150,6 +152,7 @@ def _controls(rows: Iterable[Any]) -> dict[str, Control]:
             row.revision,
             row.changed_us,
             None if row.expectation is None else json.loads(row.expectation),
+            bool(row.skip_legacy) and row.percent >= 100,
         )
         for row in rows
     }

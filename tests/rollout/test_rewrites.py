@@ -1,18 +1,22 @@
 """Accepting a path and skipping the legacy function, through the command line and the pages."""
 
 import asyncio
+import json
 from collections import Counter
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
 
 from decision import InputError, Value
 from decision.cli.main import main
+from decision.dashboard import Viewer
 from decision.rollout.audit import trail
 from decision.rollout.guardrails import enforce
 from decision.store import catalog
 from decision.store.control import read_controls
 from decision.testing import Sandbox
+from tests.support.dashboards import client_of, elements
 
 
 def run(layer, *words):
@@ -75,7 +79,10 @@ def test_a_skipped_legacy_function_is_the_fallback_and_a_rollback_brings_it_back
     wrapped.scenario.rollout(100, reason="", skip_legacy=True)
     compared = 30 + runs_of_the_old(range(100))
     report = layer.report("S")
-    assert (report.recorded, report.compared, report.evidence.observations) == (130, *[compared] * 2)
+    assert (report.recorded, report.compared, report.evidence.observations) == (
+        130,
+        *[compared] * 2,
+    )
     assert compared < 40
     assert "1% of calls" in report.state.served
     assert runs_of_the_old([-1]) == 1
@@ -106,3 +113,36 @@ def test_strict_mode_shows_both_values(make_layer):
     shown = r"S differs at a\n +baseline: +{'a': 1}\n +candidate: {'a': 2}$"
     with pytest.raises(AssertionError, match=shown), Sandbox(strict=True):
         function()
+
+
+def test_the_dashboard_leads_with_the_paths_and_accepts_one(make_layer):
+    layer = make_layer(margin=0.1)
+    differing(layer)
+    client = client_of(layer, Viewer("ann"))
+    page = client.get("/scenarios/S")
+    assert page.text.index("Where the results differ") < page.text.index("From eligible")
+    link = next(a["href"] for a in elements(page, "a") if "/accept" in a.get("href", ""))
+    form = client.get(f"http://localhost{link}")
+    hidden = {i["name"]: i["value"] for i in elements(form, "input") if i.get("type") == "hidden"}
+    refused = client_of(layer, Viewer("bob", read_only=True))
+    assert refused.post("/scenarios/S/accept", data=hidden | {"reason": "x"}).status_code == 403
+    assert "Take back" in client.post("/scenarios/S/accept", data=hidden | {"reason": "x"}).text
+    assert [(e.who, e.evidence["path"]) for e in trail(layer.database, "S")] == [("ann", "a")]
+    for path in ("/", "/audit", "/scenarios/S/records", "/scenarios/S/review", "/api/scenarios/S"):
+        assert client.get(path).status_code == 200
+
+
+def test_replay_takes_a_compared_function_and_its_exceptions_as_results(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("rows.csv").write_text("n,label\n0,\n1,\n4,candidate\n5,\n")
+    Path("replayed_rewrite.py").write_text(
+        "from decision import DecisionLayer\n"
+        "@DecisionLayer({}).compare(lambda n: {'part': 8 // n + (n > 3)})\n"
+        "def share(n: int): return {'part': 8 // n}\n"
+    )
+    done = CliRunner().invoke(main, ["replay", "replayed_rewrite:share", "rows.csv", "--json"])
+    report = json.loads(done.stdout)
+    assert (report["replay"]["replayed"], report["agreed"]) == (4, 2)
+    assert [(d["path"], d["count"], d["standing"]) for d in report["differences"]] == [
+        ("part", 2, 1)
+    ]

@@ -75,7 +75,7 @@ class Comparer:
             if inline and type(taken) is tuple:
                 with _Inline(self, legacy, args, kwargs) as run:
                     run.found = run.start()
-            made = intake.finish(taken, legacy, whole)
+            made = intake.finish(taken, legacy, whole or not legacy.ran)
             if made is None and legacy.error is None:
                 return own
             if made is not None and type(made) is not Decision:
@@ -110,7 +110,7 @@ class Comparer:
             with _Inline(self, legacy, args, kwargs) as run:
                 found = run.start()
                 run.found = await found if inspect.isawaitable(found) else found
-        made = intake.finish(taken, legacy, whole)
+        made = intake.finish(taken, legacy, whole or not legacy.ran)
         if made is not None and type(made) is not Decision:
             made = await run_awaiting(made)
         if not legacy.ran and made.value is legacy:
@@ -121,7 +121,9 @@ class Comparer:
             del own
 
     def _begin(self, intake: Intake, taken: Any, args: Any, kwargs: Any, may_skip: bool) -> Result:
-        """Calls the legacy function."""
+        """Calls the legacy function, unless the rollout skips it."""
+        if intake.serving.skip_legacy and may_skip and intake.goes_without_legacy(taken):
+            return _not_run()
         timed = (number := next(self._calls)) < _ALL_TIMED or not number % _THEN_ONE_IN
         return attempt(self._legacy, args, kwargs, timed, Exception)
 

@@ -218,15 +218,19 @@ class Scenario(Generic[T]):
         reason: str,
         force: bool = False,
         workspaces: Sequence[str] | None = None,
+        skip_legacy: bool = False,
     ) -> None:
-        """Serves this version to that share of units. Going up needs a PASS, or `force`."""
+        """Serves this version to that share of units. Going up needs a PASS, or `force`.
+
+        At 100%, `skip_legacy` runs the legacy function only as the fallback, and in 1% of calls.
+        """
         from decision.rollout.commands import rollout
 
         version = None if self._handle.plan.main.mode is Mode.OFF else self.version
         asked = partial(
             rollout, percent=percent, force=force, version=version, workspaces=workspaces
         )
-        self._change(asked, reason)
+        self._change(partial(asked, skip_legacy=skip_legacy), reason)
 
     def rollback(self, *, reason: str) -> None:
         """Back to SHADOW, fleet-wide."""

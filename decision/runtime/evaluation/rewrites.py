@@ -31,7 +31,10 @@ class RewriteRecordMaker(RecordMaker):
         # The candidate's result counts even where it is not served, unless a person's rule spoke.
         if new is None or evaluation.override_reason or evaluation.reason is Reason.GUARD:
             new = evaluation.value
-        if new.differences:
+        if not legacy.ran:
+            cell = recorded.cell._replace(agreed=None)
+            recorded = Recorded(recorded.row._replace(cell_id=cell_id(cell)), cell)
+        elif new.differences:
             recorded = _with_paths(recorded, new)
             if self._forced.differed is not None:
                 self._forced.differed(recorded, legacy, new)

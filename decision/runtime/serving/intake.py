@@ -36,6 +36,7 @@ from decision.runtime.threads.waiting import Steps
 
 _OFF, _SHADOW, _ACTIVE = Mode  # Python 3.11 is slow to look up a member.
 _INLINE_WAIT_S = 120
+_STILL_COMPARED = 0.01
 _ILLEGAL_BASELINE = InvalidRequestError("the baseline is not a legal answer to the question")
 
 Binder = Callable[..., tuple[Any, int, Any, Any, Any, Any]]
@@ -158,6 +159,11 @@ class Intake:
         self.lane.skip(workspace, Reason.SAMPLED_OUT if left_out else Reason.LEGACY_RAISED, subject)
         if not left_out:
             self._note(workspace, NoteKind.LEGACY_ERROR, type(error).__name__)
+
+    def goes_without_legacy(self, taken: Any) -> bool:
+        """Under `skip_legacy`, whether this call is served by the candidate alone."""
+        covered = type(taken) is tuple and self._covers(self.serving, taken[3], taken[7])
+        return covered and self._random() >= _STILL_COMPARED
 
     def spoil(self, taken: Any, error: Exception) -> Refused:
         """Refuses a call that was taken, for its result."""

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import BigInteger, Select, bindparam, func, literal_column, select, union_all
 
 from decision.core.clock import HOUR_US
+from decision.core.questions import NOT_RUN
 from decision.core.vocabulary import DEFAULT_WORKSPACE, SKIPS
 from decision.store.db.database import Database
 from decision.store.db.statements import unindexed
@@ -18,6 +19,9 @@ from decision.store.tallies import CALLS, standing_tallies
 
 NOT_AN_OUTCOME = count.c.tally >= "a"
 """Only outcomes are written in capitals. As a range of the key, this reads none of their rows."""
+
+HAS_BASELINE = cell.c.baseline.is_distinct_from(NOT_RUN)
+"""Leaves out the calls whose legacy function was skipped."""
 
 _ALL_COUNTED = (DEFAULT_WORKSPACE, POOLED)
 # Written into the statement. Not knowing how many hours it will read, PostgreSQL settles on a plan

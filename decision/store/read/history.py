@@ -12,7 +12,7 @@ from decision.core.vocabulary import SKIPS, Reason
 from decision.store.db.bulk import fetch
 from decision.store.db.database import Database
 from decision.store.db.statements import chunks, unindexed
-from decision.store.read.counts import NOT_AN_OUTCOME, counting_cells, matching_cells
+from decision.store.read.counts import HAS_BASELINE, NOT_AN_OUTCOME, counting_cells, matching_cells
 from decision.store.read.records import Position
 from decision.store.tables import RETRIED_RECORD, cell, count, draw, label, record, unit
 from decision.store.tallies import CALLS
@@ -127,7 +127,7 @@ class HistoryReader:
     def _cells(self, find: Any = matching_cells, **wanted: object) -> Select[int]:
         wanted = {"workspace": self.workspace, "version": self.declared.version} | wanted
         cells: Select[int] = find(self.declared.scenario, **wanted).correlate(None)
-        return cells
+        return cells.where(HAS_BASELINE)
 
     def _in(self, table: Any) -> list[Any]:
         own = [table.c.scenario == self.declared.scenario, table.c.version == self.declared.version]

@@ -10,7 +10,8 @@ from decision.core.record import Declaration
 from decision.core.vocabulary import SKIPS, Mode
 from decision.store.control import Control
 from decision.store.db.database import Database
-from decision.store.read.counts import counting_cells
+from decision.store.db.statements import unindexed
+from decision.store.read.counts import HAS_BASELINE, counting_cells
 from decision.store.tables import RETRIED_RECORD, cell, count, label, record
 from decision.store.tallies import CALLS, Result
 
@@ -48,7 +49,7 @@ def calls_before(
     """The version's latest calls in a time range, the latest first, without retries."""
     records = Recent(db, declared, None).records(*_OWN)
     records = records.where(record.c.created_us >= since_us, record.c.created_us < until_us)
-    query = _calls(records.limit(_SEARCHED_SAMPLES * most), declared)
+    query = _calls(records.limit(_SEARCHED_SAMPLES * most), declared).where(HAS_BASELINE)
     if workspaces is not None:
         query = query.where(cell.c.workspace.in_(sorted(workspaces)))
     return [call for call in map(Call._make, db.rows(query.limit(most))) if not call.retried]
@@ -63,7 +64,7 @@ def changes_by_hour(
         select(func.sum(count.c.n), func.sum(case((cell.c.changed, count.c.n), else_=0)))
         .join_from(count, cell, cell.c.id == count.c.cell_id)
         .where(cells.whereclause, cell.c.reason.not_in(SKIPS))  # type: ignore[arg-type]
-        .where(count.c.tally == CALLS, count.c.hour < before_hour)
+        .where(count.c.tally == CALLS, count.c.hour < before_hour, HAS_BASELINE)
         .group_by(count.c.hour)
         .order_by(count.c.hour)
     )
@@ -93,6 +94,13 @@ class Recent:
         if served:
             query = query.where(cell.c.mode == Mode.ACTIVE)
         return list(map(Call._make, self.db.rows(query.limit(most))))
+
+    def compared_calls(self, most: int) -> Sequence[Call]:
+        """Those of which the legacy function was not skipped."""
+        cells = select(cell.c.id).where(cell.c.scenario == self.declared.scenario, HAS_BASELINE)
+        records = self.records(RETRIED_RECORD.label("retried"))
+        records = records.where(unindexed(record.c.cell_id).in_(cells)).limit(most)
+        return list(map(Call._make, self.db.rows(_calls(records, self.declared))))
 
     def labelled_changes(self) -> list[Any]:
         """In the order of their first labels."""

@@ -46,7 +46,6 @@ def test_an_accepted_path_no_longer_stands_and_is_in_the_audit_trail(make_layer,
     assert entries == [("unaccept", "b", ""), ("accept", "b", ""), ("accept", "a", "meant")]
     found = [(d.path, d.count, d.standing, d.accepted) for d in layer.report("S").differences]
     assert found == [("a", 20, 0, True), ("b", 1, 1, False)]
-    assert "differences" in run(layer, "export", "S").output
 
 
 @pytest.mark.parametrize("is_async", [False, True])

@@ -20,8 +20,9 @@ def with_a_loser(make_layer, loser="acme", **settings):
     return desk
 
 
-@pytest.mark.parametrize("loser", ["acme", "default"])
-def test_the_verdict_on_the_whole_names_it(make_layer, database_url, loser):
+@pytest.mark.parametrize(("loser", "many"), [("acme", 1), ("acme", 5000), ("default", 5000)])
+def test_the_verdict_on_the_whole_names_it(make_layer, database_url, loser, many, monkeypatch):
+    monkeypatch.setattr("decision.store.read.losses._MANY_CELLS", many)
     desk = with_a_loser(make_layer, loser, database_url=database_url)
     own, whole = desk.report(workspace=loser), desk.report(workspace=None)
     assert (own.verdict, own.gain.estimate) == ("FAIL", pytest.approx(-0.44, abs=0.01))

@@ -12,7 +12,7 @@ provider: rule              # the scenario's rule= function, unless a provider b
 confidence-threshold: 0.8   # a proposal under this is recorded but never served
 # timeout-ms: 250           # for one call; a remote provider needs one that you chose
 sample-rate: 1.0            # the share of SHADOW calls that are evaluated
-shadow-cpu-share: 0.03      # of a core, for costly SHADOW calls; past it they are sampled
+shadow-cpu-share: 0.02      # of a core, for costly SHADOW calls; past it they are sampled
 queue-megabytes: 64         # for SHADOW calls that wait; more are dropped and counted
 retention-days: 30
 

@@ -10,7 +10,7 @@ kill-file: /etc/decision/kill
 store-timeout-ms: 1000      # ACTIVE serves the baseline if its record is not committed by then
 provider-threads: 4         # provider calls in flight, per scenario and mode
 shadow-threads: 2
-shadow-cpu-share: 0.03      # of a core, for costly SHADOW calls; past it they are sampled
+shadow-cpu-share: 0.02      # of a core, for costly SHADOW calls; past it they are sampled
 queue-megabytes: 64         # per scenario; what does not fit is counted as DROPPED
 
 retention-days: 30

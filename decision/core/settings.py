@@ -116,7 +116,7 @@ class Settings(Policy):
     mode: AnyCaseMode = Mode.SHADOW
     kill_file: Annotated[Path | None, BeforeValidator(_file)] = None
     shadow_threads: Annotated[Whole, Field(ge=1, le=64)] = 2
-    shadow_cpu_share: Annotated[Share, Field(gt=0)] = 0.03
+    shadow_cpu_share: Annotated[Share, Field(gt=0)] = 0.02
     retention_batch_size: Annotated[Whole, Field(ge=1, le=10_000)] = 500
     retention_interval_ms: Annotated[Whole, Field(ge=1)] = 3_600_000
     scenarios: dict[str, AnyCaseMode] = Field(default_factory=dict)

@@ -13,6 +13,9 @@ from decision.runtime.threads.meter import Meter
 FREE_S = 0.00025
 """So much of each call is never charged: enough for a cheap rule, or to start a wait for I/O."""
 
+_FREE_WHILE_WAITING = 0.005
+"""Nor is this share of a slow call's time, for its request and reply. Call slots bound that."""
+
 _HEAVY_S = 0.01
 _PARDON_EVERY_S = 30
 _LONG_RUN = 1024
@@ -71,7 +74,7 @@ class Pacer:
         self.is_free = False
         """Its calls are cheap, lately or in the long run, and nothing holds them back."""
         self._heavy_s = min(_HEAVY_S, timeout_s / 20)
-        self._resume_at = self._pardon_at = 0.0
+        self._resume_at = self._pardon_at = self._pardoned_s = 0.0
         self._progress: dict[Meter, tuple[float, float, float]] = {}
         self.kept = 1.0
         self._reviewed: tuple[float, int] | None = None
@@ -94,24 +97,28 @@ class Pacer:
         return True
 
     def end(self, meter: Meter, seconds: float, now: float) -> float:
-        """Charges a call that took so long, and gives its CPU time."""
+        """Charges a call that took so long, and gives its cost."""
         self._computing.discard(meter)
         if seconds < FREE_S / 2:
             meter.skip(cost := seconds)
+        elif 3 * (used := meter.lap()) > seconds:
+            cost = (
+                seconds  # It computed. On a busy machine, it held the GIL for longer than it ran.
+            )
         else:
-            cost = min(meter.lap(), seconds)
-        mean = self.cost_s
+            cost = max(used - seconds * _FREE_WHILE_WAITING, 0)
+        mean, usual, pardoned = self.cost_s, self._usual_s, self._pardoned_s
         if cost > _HEAVY_S and (mean == inf or cost > 10 * mean) and now >= self._pardon_at:
             # An import or a garbage collection says nothing of the next call.
-            self._pardon_at = now + _PARDON_EVERY_S
+            self._pardon_at, self._pardoned_s = now + _PARDON_EVERY_S, cost
             return cost
-        self.cost_s = cost if mean == inf else mean + (cost - mean) / 8
         self._calls += self._calls < _LONG_RUN
-        usual = self._usual_s
+        self.cost_s = cost if mean == inf else mean + (cost - mean) / 8
         self._usual_s = cost if usual == inf else usual + (cost - usual) / self._calls
-        self.is_free = min(self.cost_s, self._usual_s) <= FREE_S
+        self.is_free, self._pardoned_s = self.cost_s <= FREE_S or self._usual_s <= FREE_S, 0
         if cost > FREE_S and not (self.is_free or self._budget.is_lifted):
-            self._resume_at = self._budget.charge(self, cost - FREE_S, now)
+            owed = cost - FREE_S + (pardoned if 2 * cost > pardoned else 0)
+            self._resume_at = self._budget.charge(self, owed, now)
         return cost
 
     def most_at_once(self) -> int:

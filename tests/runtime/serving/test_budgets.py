@@ -52,7 +52,7 @@ def test_past_its_share_calls_are_kept_by_a_stored_chance(make_layer, caplog, fo
         if skipped == 50:
             break
         sleep(0.02 if sent > 300 else 0)
-    assert busy.calls * 0.005 < 0.03 * (monotonic() - started) * 1.2 + 0.1
+    assert busy.calls * 0.005 < 0.02 * (monotonic() - started) * 1.2 + 0.1
     busy.seconds = 0
     assert stored_reasons(layer) == {"PROPOSED": sent - 50, "SAMPLED_OUT": 50}
     assert "raise shadow-cpu-share" in caplog.text

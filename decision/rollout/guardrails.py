@@ -139,9 +139,9 @@ class _Watch(Recent):
         window = self.declared.policy.guardrails.window
         served = self.control.percent / 100 if self.control and look.served else 1.0
         ranges = {window: limits, window * LONG_WINDOWS: limits} | usual.ranges
-        # While it answers and agrees, callers get what a rollback would give them: there is time.
+        # While it answers and agrees, the served get what the others get, so there is time.
         fewer = sum(call.changed for call in calls) < limits[0] * len(calls)
-        harmless = fewer and usual.answers_as_often(calls)
+        harmless = fewer and self._is_partial and usual.answers_as_often(calls)
         for size, (low, high) in sorted(ranges.items()):
             if size <= window and harmless:
                 continue
@@ -201,6 +201,10 @@ class _Watch(Recent):
         return self._seen_by_gate or _history(self.db, self.declared)[0]
 
     @property
+    def _is_partial(self) -> bool:
+        return bool(self.control and (self.control.percent < 100 or self.control.workspaces))
+
+    @property
     def _against_other_legacy_code(self) -> bool:
         if not (self.control and self._seen_by_gate):
             return False
@@ -244,8 +248,7 @@ class _Watch(Recent):
         many = LONG_WINDOWS * window
         longer = partial(self.calls, many, SEARCHED_WINDOWS * window)
         yield _Look(served, cache(partial(longer, served=True)), served=True)
-        small = self.control and (self.control.percent < 100 or self.control.workspaces)
-        if small and len(served) < window:
+        if self._is_partial and len(served) < window:
             yield _Look(latest, cache(partial(longer, served=False)), served=False)
 
 

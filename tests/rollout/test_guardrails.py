@@ -75,6 +75,13 @@ def test_confident_wrong_answers_show_in_the_share_of_changes(make_layer):
     assert "share of changes" in reason and "20.0% before" in reason
 
 
+def test_a_candidate_that_no_longer_changes_anything_shows_too(make_layer):
+    desk = rolled_out(make_layer)
+    desk.send(500)
+    (reason,) = rollbacks(desk)
+    assert "share of changes" in reason
+
+
 @pytest.mark.parametrize("sampled", [False, True])
 def test_wrong_answers_at_the_usual_share_show_in_new_labels(make_layer, database_url, sampled):
     desk = rolled_out(make_layer, database_url=database_url)

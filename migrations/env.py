@@ -9,5 +9,8 @@ context.configure(
     version_table=supplied["version_table"],
     literal_binds=context.is_offline_mode(),
 )
+if context.is_offline_mode():
+    # SQLite has had RETURNING only since 3.35, and a script has no use for it.
+    context.get_context().dialect.insert_returning = False
 with context.begin_transaction():
     context.run_migrations()

@@ -47,11 +47,15 @@ def _note_last_use(_: object, record: Any) -> None:
 def _replace_if_closed(connection: Any, record: Any, _: object) -> None:
     """A server speaks unasked only to say goodbye. Unlike a ping, this look cannot hang."""
     now = monotonic()
-    if now - record.info.get("used_at", now) > _TRUSTED_S:
-        with DefaultSelector() as selector:
-            selector.register(socket_of(connection), EVENT_READ)
-            if selector.select(0):
-                raise DisconnectionError
+    is_idle = now - record.info.get("used_at", now) > _TRUSTED_S
+    if is_idle and _is_ready(socket_of(connection), EVENT_READ):
+        raise DisconnectionError
+
+
+def _is_ready(socket: Any, events: int) -> bool:
+    with DefaultSelector() as selector:
+        selector.register(socket, events)
+        return bool(selector.select(0))
 
 
 @cache
@@ -64,7 +68,7 @@ def _impatient_psycopg() -> Any:
 
         def wait(self, gen: Any, *args: Any, **kwargs: Any) -> Any:
             if self._read_timeout is not None:
-                gen = _until(monotonic() + self._read_timeout, gen)
+                gen = _until(monotonic() + self._read_timeout, gen, self)
             try:
                 return super().wait(gen, *args, **kwargs)
             except _NoAnswerError:
@@ -82,12 +86,15 @@ class _NoAnswerError(Exception):
     pass
 
 
-def _until(deadline: float, steps: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
+def _until(
+    deadline: float, steps: Generator[Any, Any, Any], socket: Any
+) -> Generator[Any, Any, Any]:
     try:
         wanted = next(steps)
         while True:
             ready = yield wanted
-            if not ready and monotonic() > deadline:
+            # Early releases of psycopg 3.2 say `ready` when they have only woken up.
+            if monotonic() > deadline and not (ready and _is_ready(socket, int(wanted))):
                 raise _NoAnswerError
             wanted = steps.send(ready)
     except StopIteration as end:

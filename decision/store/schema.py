@@ -4,6 +4,7 @@ import io
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from itertools import takewhile
 from typing import Any
 
 from sqlalchemy import Connection, inspect, text
@@ -64,7 +65,7 @@ def prepare(db: Database) -> None:
 
 def revision(db: Database) -> str | None:
     with db.read() as connection:
-        kept = filter(inspect(connection).has_table, (VERSION_TABLE, ADDITION_TABLE))
+        kept = takewhile(inspect(connection).has_table, (VERSION_TABLE, ADDITION_TABLE))
         found = [connection.scalar(text(f"SELECT version_num FROM {name}")) for name in kept]
     return max(filter(None, found), key=_order, default=None)
 
@@ -83,6 +84,7 @@ def upgrade(db: Database) -> bool:
     if not (missing := _missing(db)):
         return False
     with _alembic_turn(), db.write(patient=True) as connection, _migration_lock(connection):
+        _clear_if_new(connection)
         for one in missing:
             _migrate(one, connection=connection)
     return True
@@ -108,12 +110,20 @@ def include_name(name: str | None, type_: str, parent_names: Mapping[Any, Any]) 
 def _create(db: Database) -> None:
     """The declared tables at once. Loading Alembic would keep the first calls waiting."""
     with db.write() as connection:
-        if not inspect(connection).has_table(VERSION_TABLE):
+        if _clear_if_new(connection):
             metadata.create_all(connection)
             for name, latest in {_table_of(one): one for one in REVISIONS}.items():
                 columns = "version_num VARCHAR(32) NOT NULL PRIMARY KEY"
                 connection.exec_driver_sql(f"CREATE TABLE {name} ({columns})")
                 connection.exec_driver_sql(f"INSERT INTO {name} VALUES ('{latest}')")
+
+
+def _clear_if_new(connection: Connection) -> bool:
+    """Whether there is no store. One that was dropped may have left its additions' table."""
+    if inspect(connection).has_table(VERSION_TABLE):
+        return False
+    connection.exec_driver_sql(f"DROP TABLE IF EXISTS {ADDITION_TABLE}")
+    return True
 
 
 def _missing(db: Database) -> list[str]:

@@ -16,6 +16,7 @@ from decision.store.db.database import Database
 from decision.store.db.urls import parse_url
 from decision.store.schema import REVISIONS, revision, upgrade, upgrade_sql
 
+_WHERE = ("host", "port")
 _DEFAULT_URL = "sqlite:///decision.db"
 
 
@@ -55,8 +56,9 @@ def _starter(url: str | None) -> str:
         given = make_url(url)
     except (ArgumentError, ValueError):  # Such as one with several hosts.
         given = parse_url(url)
+    where = {key: value for key, value in given.query.items() if key in _WHERE}
     public = URL.create(
-        given.drivername, given.username, None, given.host, given.port, given.database
+        given.drivername, given.username, None, given.host, given.port, given.database, where
     )
     written = json.dumps(public.render_as_string())
     if public != given:

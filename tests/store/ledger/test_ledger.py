@@ -240,3 +240,10 @@ def test_the_longest_price_is_kept_whole_and_its_usual_rates_as_0_1_0_reads_them
     granted = ledger.reserve(DAILY, 1, price=price)
     assert ledger.find([granted.id])[granted.id].price == price
     assert json.loads(db.column(select(reservation.c.price))[0]) == rates
+
+
+def test_a_price_as_0_1_0_stored_it_opens(ledger, db):
+    granted = ledger.reserve(DAILY, 1)
+    with db.write() as connection:
+        connection.execute(reservation.update().values(price='{"input":"0.15","output":"0.6"}'))
+    assert ledger.find([granted.id])[granted.id].price == Price(input=0.15, output=0.6)

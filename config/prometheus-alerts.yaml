@@ -51,7 +51,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.scenario }}: {{ $value | humanizePercentage }} of calls are {{ $labels.reason }}"
-          description: They leave no record. For DROPPED lower sample-rate; for INVALID_REQUEST see the log.
+          description: They leave no record. For DROPPED raise queue-megabytes or lower sample-rate; for INVALID_REQUEST see the log.
 
       - alert: DecisionOutcomesOrLabelsFailing
         expr: sum by (job, scenario, stage) (increase(decision_failure_total{stage=~"outcome|label"}[15m])) > 0

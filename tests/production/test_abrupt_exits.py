@@ -31,7 +31,8 @@ def is_caught():
 
 def wait():
     print("waiting", flush=True)
-    time.sleep(100)
+    while True:  # A signal that comes just before a sleep is handled only after it.
+        time.sleep(0.1)
 """
 
 

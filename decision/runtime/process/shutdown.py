@@ -36,7 +36,7 @@ _terminated: set[int] = set()
 
 
 def watch(layer: Running) -> None:
-    """Called when a layer has started its threads in this process."""
+    """Called when a layer starts its threads in this process."""
     pid = _running[layer] = os.getpid()
     uwsgi = sys.modules.get("uwsgi")
     is_main = threading.current_thread() is threading.main_thread()

@@ -61,9 +61,9 @@ class Supervisor:
                 raise DecisionError("the layer is closed")
             if (process := self.started()) is None:
                 process = Process(Recorder(self.setup, lambda: self.running().recorder))
+                shutdown.watch(self)  # First: it is slow once busy threads compete for the GIL.
                 process.start()
                 self._process = process
-                shutdown.watch(self)
             return process
 
     def caught_up(self, name: str) -> Database:

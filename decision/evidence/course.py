@@ -87,18 +87,17 @@ class Course:
         return periods
 
     @cached_property
-    def strata(self) -> dict[str | None, list[int]]:
-        """For each workspace that stands apart, the last period of each stratum but its last."""
-        found: defaultdict[str | None, defaultdict[int, TrialBuilder]]
-        found = defaultdict(lambda: defaultdict(TrialBuilder))
-        for (period, workspace, _), builder in self._counts.items():
-            found[workspace][period].merge(builder)
-        strata = {name: last_periods(_drawn(sorted(own.items()))) for name, own in found.items()}
+    def strata(self) -> dict[tuple[str | None, float], list[int]]:
+        """By workspace and weight, the last period of each stratum but the latest."""
+        found: defaultdict[tuple[str | None, float], list[Drawn]] = defaultdict(list)
+        for (period, workspace, weight), one in self._counts.items():
+            found[workspace, weight].append(Drawn(period, one.changes, one.drawn))
+        strata = {group: last_periods(sorted(own)) for group, own in found.items()}
         if len(strata) > 1:
             # A workspace with few draws cannot show by itself that they have ceased.
-            ceased = last_periods(_drawn(enumerate(self.periods)))[-1:]
+            ceased = last_periods(self._all_drawn())[-1:]
             if ceased and not any(one.drawn for one in self.periods[ceased[0] + 1 :]):
-                strata = {name: sorted({*own, *ceased}) for name, own in strata.items()}
+                strata = {group: sorted({*own, *ceased}) for group, own in strata.items()}
         return strata
 
     def study(self, first: int = 0, last: int | None = None) -> Study:
@@ -144,7 +143,7 @@ class Course:
         """From when the changes after the first draw are short of draws, and by how many."""
         if (first_us := self._reader.first_draw_us()) is None:
             return 0, 0
-        found = cuts(_drawn(enumerate(self.periods)))
+        found = cuts(self._all_drawn())
         best = max((cut for cut in found if self.dates[cut.place + 1] >= first_us), default=None)
         if best is None or best.evidence < 1:
             return 0, 0
@@ -154,9 +153,16 @@ class Course:
     def _by_period(self) -> list[list[tuple[Part, TrialBuilder]]]:
         found: list[list[tuple[Part, TrialBuilder]]] = [[] for _ in self.ends]
         for (period, workspace, weight), builder in self._counts.items():
-            stratum = (workspace, bisect_left(self.strata[workspace], period))
+            stratum = (workspace, bisect_left(self.strata[workspace, weight], period))
             found[period].append((Part(stratum if builder.changes else None, weight), builder))
         return found
+
+    def _all_drawn(self) -> list[Drawn]:
+        """The queue draws in proportion to weight."""
+        calls = [0.0] * len(self)
+        for (period, _, weight), one in self._counts.items():
+            calls[period] += one.changes * weight
+        return [Drawn(n, calls[n], one.drawn) for n, one in enumerate(self.periods)]
 
     def _parts(self, periods: range) -> defaultdict[Part, TrialBuilder]:
         parts: defaultdict[Part, TrialBuilder] = defaultdict(TrialBuilder)
@@ -213,10 +219,6 @@ def _end(hour: int) -> Position:
 
 def _study(parts: dict[Part, TrialBuilder]) -> Study:
     return {part: builder.trial() for part, builder in parts.items()}
-
-
-def _drawn(periods: Iterable[tuple[int, TrialBuilder]]) -> list[Drawn]:
-    return [Drawn(period, one.changes, one.drawn) for period, one in periods]
 
 
 def _period_ends(changes: Sequence[Any]) -> list[Any]:

@@ -16,6 +16,7 @@ _CENSUS_PART, _SAMPLE_PART, _SHARE_PART = 0.2, 0.78, 0.02
 SAMPLE_RISK = RISK * _SAMPLE_PART
 # Weights are rounded to steps this far apart, where there are too many to bet on each.
 _MOST_WEIGHTS, _WEIGHT_STEP = 16, 1.05
+_HEAVY, _LIGHT_PART = 4, 0.2
 
 _MOST_LABELS_FORESEEN = 100_000
 _MOST_RECORDS_FORESEEN = 1_000_000_000
@@ -78,7 +79,7 @@ class Trial:
 
 
 class Part(NamedTuple):
-    """The changes of one `stratum` were drawn alike. Each record stands for `weight` calls."""
+    """Records whose changes were drawn alike, and which each stand for `weight` calls."""
 
     stratum: Hashable = None
     weight: float = 1
@@ -134,19 +135,14 @@ def share_of_changes(study: Study, risk: float) -> _Bounds:
 
 
 def undrawn(study: Study) -> float:
-    """The changes of the strata that nothing was drawn from."""
-    return sum(one.changes for one in map(pooled, _strata(study).values()) if not one.drawn)
+    """The changes of the parts that nothing was drawn from."""
+    return sum(trial.changes for trial in study.values() if not trial.drawn)
 
 
 def draws_worth(study: Study) -> float:
     """How many evenly drawn changes would tell about as much as its own."""
-    strata = [*_strata(study).values()]
-    if not (changes := sum(weighted(one).changes for one in strata)):
-        return 0
-    variance = sum(
-        (weighted(one).changes / changes) ** 2 / (pooled(one).drawn or 0.1) for one in strata
-    )
-    return 1 / variance
+    spread = sum((t.changes * part.weight) ** 2 / (t.drawn or 0.1) for part, t in study.items())
+    return weighted(study).changes ** 2 / spread if spread else 0
 
 
 def _sum(trials: Iterable[tuple[Trial, float]]) -> Trial:
@@ -154,14 +150,6 @@ def _sum(trials: Iterable[tuple[Trial, float]]) -> Trial:
     for trial, times in trials:
         total = total.plus(trial, times)
     return total
-
-
-def _strata(study: Study) -> dict[Hashable, Study]:
-    strata: defaultdict[Hashable, dict[Part, Trial]] = defaultdict(dict)
-    for part, trial in study.items():
-        if trial.changes > 0:
-            strata[part.stratum][part] = trial
-    return dict(strata)
 
 
 def _census_and_sample(study: Study, risk: float) -> tuple[_Bounds, _Bounds | None]:
@@ -188,18 +176,12 @@ def _labels(study: Study, *, unchanged: bool) -> _Known:
 
 def _sample_bounds(study: Study, risk: float) -> _Bounds:
     """The share of calls changed, times what the random labels say of a change."""
-    drawn: _Known = []
-    covered: dict[Part, Trial] = {}
-    bare: dict[Part, Trial] = {}
-    for stratum in _strata(study).values():
-        own = pooled(stratum)
-        (covered if own.drawn > 0 else bare).update(stratum)
-        if own.drawn > 0:
-            each = own.changes / own.drawn
-            drawn += [(t.sampled, t.unanswered, part.weight * each) for part, t in stratum.items()]
+    covered = {part: trial for part, trial in study.items() if trial.drawn > 0 < trial.changes}
+    bare = {part: trial for part, trial in study.items() if trial.drawn <= 0 < trial.changes}
+    drawn = [(t.sampled, t.unanswered, p.weight * t.changes / t.drawn) for p, t in covered.items()]
     means = _bounds(drawn, risk * _SAMPLE_PART, risk * _CENSUS_PART)
     calls, rest = weighted(covered), weighted(bare).changes
-    # A stratum that nothing was drawn from has only its own labels to speak for it.
+    # A part that nothing was drawn from has only its own labels to speak for it.
     others = _bounds(_labels(bare, unchanged=False), risk * _SHARE_PART, risk * _SHARE_PART)
     nets = [
         net + rest * other
@@ -216,7 +198,30 @@ def _sample_bounds(study: Study, risk: float) -> _Bounds:
 
 
 def _bounds(known: _Known, low_risk: float, high_risk: float) -> _Bounds:
-    """They hold whatever the unknown results are."""
+    """They hold whatever the unknown results are.
+
+    A few heavy records would keep every bet small, so they are also tried as unknown light ones.
+    """
+    usual = max(known, key=lambda one: one[0].total + one[1])[2] if known else 1
+    if all(weight <= _HEAVY * usual for _, _, weight in known):
+        return _weighted_bounds(known, low_risk, high_risk)
+    light = [
+        (results, missing, weight)
+        if weight <= _HEAVY * usual
+        else (Results(), (results.total + missing) * weight / usual, usual)
+        for results, missing, weight in known
+    ]
+    lows, highs = zip(
+        *(
+            _weighted_bounds(some, low_risk * part, high_risk * part)
+            for some, part in ((known, 1 - _LIGHT_PART), (light, _LIGHT_PART))
+        ),
+        strict=True,
+    )
+    return (max(lows), min(highs)) if max(lows) <= min(highs) else (lows[0], highs[0])
+
+
+def _weighted_bounds(known: _Known, low_risk: float, high_risk: float) -> _Bounds:
     many = len({weight for _, _, weight in known}) > _MOST_WEIGHTS
     scores: defaultdict[tuple[int, float], float] = defaultdict(float)
     unknown: defaultdict[float, float] = defaultdict(float)
@@ -233,12 +238,12 @@ def _bounds(known: _Known, low_risk: float, high_risk: float) -> _Bounds:
 
 def _estimate(study: Study) -> float:
     total = 0.0
-    for calls in map(weighted, _strata(study).values()):
+    for part, calls in study.items():
         net = known = calls.ordinary.net + calls.sampled.net
         if calls.sampled.total:
             foreseen = calls.changes * calls.sampled.net / calls.sampled.total
             net = min(max(foreseen, known - calls.unlabelled), known + calls.unlabelled)
-        total += net
+        total += net * part.weight
     return total / (weighted(study).observations or 1)
 
 

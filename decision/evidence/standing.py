@@ -11,6 +11,7 @@ from heapq import nlargest
 from typing import NamedTuple
 
 from decision.core.clock import DAY_US
+from decision.core.questions import Score
 from decision.evidence.bounds import log_stake, mean_low
 from decision.evidence.course import Course
 from decision.evidence.gain import (
@@ -34,7 +35,7 @@ from decision.store.tallies import LabelTally, Result
 _RISK_TO_KEEP = 0.25
 _RISK_OF_DOUBT = 0.1
 _RISK_OF_SHIFT = 0.01
-_LATEST_DRAWS = 2000
+_LATEST_DRAWS = _AGREEMENTS_CHECKED = 2000
 _MOST_DATES_TRIED = 12
 _MOST_STAKES_TRIED = 200
 
@@ -53,6 +54,13 @@ class Shift(NamedTuple):
     after: float
 
 
+class Uncounted(NamedTuple):
+    """Release 0.1.0 took a score that moved within its tolerance for no change."""
+
+    baseline: str
+    effective: str
+
+
 @dataclass(frozen=True, slots=True)
 class Standing:
     """`study` is all the evidence, and `gain` is that of the decisions up to `as_of_us`."""
@@ -62,7 +70,7 @@ class Standing:
     as_of_us: int | None
     later: float = 0
     """The changes since then."""
-    stale: Turn | Shift | None = None
+    stale: Turn | Shift | Uncounted | None = None
     too_few_units: int | None = None
     """How many were labelled, if it would pass but for them."""
 
@@ -78,6 +86,8 @@ def standing_of(history: History) -> Standing:
         standing, judged = _Search(history, standing, margin).dated() or (standing, study)
     if verdict_of(standing.gain, margin) is not Verdict.PASS or standing.stale:
         return standing
+    if uncounted := _uncounted(history):
+        return replace(standing, stale=uncounted)
     units = units_of(history.reader, pooled(study), judged)
     if units is None:
         return standing
@@ -90,6 +100,15 @@ def _date(course: Course, last: int) -> int | None:
     """That of the latest label, or of the latest decision if no change has one."""
     labelled = (one for one in range(last, -1, -1) if course.periods[one].labelled)
     return course.dates[next(labelled, last)] if course else None
+
+
+def _uncounted(history: History) -> Uncounted | None:
+    question = history.reader.declared.question
+    if isinstance(question, Score) and question.tolerance:
+        for old, new in history.reader.oldest_agreements(_AGREEMENTS_CHECKED):
+            if not question.same(question.decode(old), question.decode(new)):
+                return Uncounted(old, new)
+    return None
 
 
 def _turn(course: Course, margin: float) -> Turn | None:

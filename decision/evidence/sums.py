@@ -116,7 +116,7 @@ class TrialBuilder:
 
 
 def study_of(sums: Sums) -> Study:
-    """Weighted by each record's chance of being kept, with the sample taken to be even."""
+    """Weighted by each record's chance of being kept, with the sample taken to be even in time."""
     parts: defaultdict[float | None, TrialBuilder] = defaultdict(TrialBuilder)
     for kind, n in sums.items():
         if kind.reason not in SKIPS:

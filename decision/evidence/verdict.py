@@ -26,7 +26,7 @@ from decision.evidence.gain import (
 from decision.evidence.model import Cause, Evidence, Gain, Judgment, Labels, Verdict
 from decision.evidence.replacing import gap_in
 from decision.evidence.rollup import History, read_history
-from decision.evidence.standing import Standing, Turn, standing_of
+from decision.evidence.standing import Standing, Turn, Uncounted, standing_of
 from decision.evidence.sums import (
     LOST,
     SegmentKey,
@@ -226,9 +226,13 @@ class _Case:
     def stale(self) -> _Finding | None:
         if (stale := self.standing.stale) is None:
             return None
-        sentence = (
-            f"It passed on the decisions up to {_day(self.standing.as_of_us)}, but that is stale:"
-        )
+        if isinstance(stale, Uncounted):
+            return _Finding(
+                Cause.STALE,
+                "Release 0.1.0 recorded scores that moved within the tolerance as unchanged, such "
+                f"as {stale.baseline} to {stale.effective}, so the gain leaves out what they cost.",
+                "Raise the scenario's version to start afresh.",
+            )
         if isinstance(stale, Turn):
             return _Finding(
                 Cause.STALE,
@@ -238,7 +242,8 @@ class _Case:
             )
         return _Finding(
             Cause.STALE,
-            f"{sentence} it changed {stale.before:.1%} of those, and {stale.after:.1%} since.",
+            f"It passed on the decisions up to {_day(self.standing.as_of_us)}, but that is stale: "
+            f"it changed {stale.before:.1%} of those, and {stale.after:.1%} since.",
             *self._ask_for_labels(),
         )
 

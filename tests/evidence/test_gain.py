@@ -2,7 +2,9 @@
 
 import random
 from collections import Counter
+from functools import cache
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -152,3 +154,34 @@ def test_the_forecast_of_labels_is_about_what_it_takes():
 def test_no_number_of_labels_is_forecast_for_an_equal_candidate():
     so_far = Results(wins=10, losses=10)
     assert labels_needed(Trial(10_000, 2000, sampled=so_far), 0, so_far) is None
+
+
+@cache
+def wins_needed(most):
+    """For each number of random labels up to that, the fewest wins that pass."""
+    needed, wins = [], 0
+    for labels in range(1, most + 1):
+        while wins <= labels:
+            if gain_of(Trial(10**6, 10**5, sampled=Results(wins, 0, labels - wins))).low > 0:
+                break
+            wins += 1
+        needed.append(wins)
+    return needed
+
+
+def still_undecided(win):
+    """The exact chance of no PASS yet, before each label, with a look after every one."""
+    chances = np.ones(1)
+    for needed in wins_needed(2000):
+        yield chances.sum()
+        chances = np.convolve(chances, [1 - win, win])[:needed]
+
+
+@pytest.mark.parametrize(("win", "most"), [(0.9, 13), (0.8, 23), (0.7, 48), (0.6, 220)])
+def test_the_mean_number_of_random_labels_to_a_pass(win, most):
+    chances = list(still_undecided(win))
+    assert sum(chances) <= most and chances[-1] < 1e-6
+
+
+def test_a_look_after_every_label_passes_an_equal_candidate_in_under_4_percent_of_runs():
+    assert 0.02 < 1 - list(still_undecided(0.5))[-1] < 0.04

@@ -323,5 +323,50 @@ def test_served_calls_weigh_no_more_than_those_that_were_sampled(make_layer, sam
         one.id for one in shop.layer.records(NAME, workspace=None)
     )
     report = shop.report()
-    assert report.wins > report.losses and report.verdict == "FAIL"
+    assert report.verdict == "FAIL" and (sampled or report.wins > report.losses)
     assert report.gain.estimate == pytest.approx(shop.gain, abs=0.25)
+
+
+@pytest.mark.parametrize("sampled", [False, True])
+def test_a_burst_that_was_sampled_thinly_does_not_hold_up_a_clear_pass(make_layer, sampled):
+    shop, burst = Shop(make_layer), Shop(make_layer, sample_rate=1 / 64)
+    changes = shop.send(1500, 0.5, 0.9)
+    burst.now, burst._numbers = shop.now, count(10_000)
+    while burst.report().recorded == 1500:
+        burst.send(10, 0, 0)
+    shop.review(30) if sampled else shop.label(changes)
+    assert shop.report().verdict == "PASS"
+
+
+def test_scores_that_0_1_0_took_for_unchanged_give_no_pass(make_layer, monkeypatch):
+    layer = make_layer(margin=0.05)
+    question = Score("Days?", 0, 100, tolerance=5)
+    scenario = layer.scenario(NAME, question, rule=lambda request: request.baseline + 4)
+    with monkeypatch.context() as old_release:
+        old_release.setattr(Score, "same", Score.agree)
+        for number in range(200):
+            scenario.decide(number % 90)
+        assert layer.flush() and layer.report(NAME).verdict == "PASS"
+    report = layer.report(NAME)
+    assert (report.cause, report.recorded) == ("STALE", 200) and "0.1.0" in report.why[0]
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_any_mix_of_traffic_and_labels_gives_a_report_that_agrees_with_itself(make_layer, seed):
+    margin = [0, 0.05][seed % 2]
+    shop = Shop(make_layer, seed, margin=margin, sample_rate=[1, 1, 0.5][seed % 3])
+    rng = shop.rng
+    for _ in range(14):
+        shop.tick, workspace = rng.choice([0, 0.001, 3000]), rng.choice(["default", "a", "b"])
+        given = rng.choice([{}, {"unit": rng.randrange(3)}, {"refs": {"attempt": seed}}])
+        shop.send(
+            rng.randrange(40), rng.random(), rng.random() ** 0.3, workspace=workspace, **given
+        )
+        some = rng.sample(sorted(shop.truth), min(len(shop.truth), rng.randrange(20)))
+        shop.label(some, sampled=rng.random() < 0.3)
+        shop.label(shop.draw(rng.randrange(8), workspace=rng.choice([None, workspace]))[1:])
+        report = shop.report()
+        assert -1 <= report.gain.low <= report.gain.estimate <= report.gain.high <= 1
+        assert report.verdict != "PASS" or report.gain.low > -margin
+        assert report.as_of is None or report.as_of.timestamp() <= shop.now + 1e-6
+        assert [point.changes for point in report.timeline[-1:]] in ([], [report.evidence.changes])

@@ -90,7 +90,7 @@ class Writer:
         """Counts a call that left no record, and was made `at` that time or just now."""
         now_us = self._clock.micros()
         hour = now_us // HOUR_US
-        if subject is not None and len(self._unrecorded) < 5 * HELD:
+        if subject is not None and len(self._unrecorded) < (HELD if self.failing else 5 * HELD):
             made_us = now_us if at is None else round(at * 1e6)
             self._unrecorded.append((subject, cell.workspace, cell.scenario, made_us))
         with self._lock:

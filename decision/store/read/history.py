@@ -114,6 +114,12 @@ class HistoryReader:
         query = select(*figures, func.count()).where(*self._in(unit), unit.c.labels > 1)
         return self.db.rows(query.group_by(*figures))
 
+    def oldest_agreements(self, most: int) -> Sequence[Any]:
+        """The baseline and the effective value of some records that count as unchanged."""
+        cells = self._cells(changed=False, agreed=True)
+        answers = select(record.c.baseline, record.c.effective).where(record.c.cell_id.in_(cells))
+        return self.db.rows(answers.order_by(record.c.cell_id, record.c.created_us).limit(most))
+
     def _draws(self, *columns: Any) -> Any:
         return (
             select(*columns)

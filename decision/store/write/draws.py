@@ -8,6 +8,7 @@ from sqlalchemy import case, func, select
 
 from decision.core.clock import HOUR_US
 from decision.core.record import Declaration
+from decision.store import tables
 from decision.store.db.database import Database
 from decision.store.db.statements import lock_scenarios
 from decision.store.read.counts import matching_cells
@@ -30,16 +31,20 @@ def draw_changes(
     now_us: int,
     random: Random,
 ) -> Iterator[str]:
-    """The ids of changes from `since_us` on that were not drawn before, each with the same chance.
+    """The ids of changes from `since_us` on that were not drawn before, with equal chances.
 
-    Each is marked as drawn as it is taken, and counts as skipped until it has a label. A record
-    that has an ordinary label can be drawn too: leaving those out would bias the sample.
+    A record that was kept from a sample counts for each call that it stands for. Each is marked as
+    drawn as it is taken, and counts as skipped until it has a label. A record that has an ordinary
+    label can be drawn too: leaving those out would bias the sample.
     """
     scenario, version = declared.scenario, declared.version
     cells = matching_cells(scenario, workspace=workspace, version=version, changed=True)
     sizes = _undrawn_by_hour(db, cells, since_us)
+    kept = cells.add_columns(tables.cell.c.chance).where(tables.cell.c.chance > 0)
+    chances = {row.id: row.chance for row in db.rows(kept)}
     while sizes:
-        cell, hour = random.choices(list(sizes), list(sizes.values()))[0]
+        calls = [n / chances.get(cell, 1) for (cell, _), n in sizes.items()] if chances else None
+        cell, hour = random.choices(list(sizes), calls or list(sizes.values()))[0]
         undrawn = select(record.c.id, record.c.workspace).where(
             record.c.cell_id == cell, *_undrawn(max(since_us, hour * HOUR_US))
         )

@@ -90,7 +90,8 @@ class Process:
     def close(self, deadline: float, *, providers: bool = True) -> None:
         """Leaves a part of the time for storing the count of what had to be abandoned."""
         intakes = self._intakes.copy().values()
-        flushed = self.flush(monotonic() + (deadline - monotonic()) * 0.8)
+        self._budget.ends_at = monotonic() + (deadline - monotonic()) * 0.8
+        flushed = self.flush(self._budget.ends_at)
         abandoned = Counter(calls=sum(intake.lane.abandon() for intake in intakes))
         if abandoned.total() or not flushed:
             flushed = self._writer.sync(monotonic() + (deadline - monotonic()) * 0.5)

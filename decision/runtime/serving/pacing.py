@@ -37,6 +37,8 @@ class CpuBudget:
         self.share = share
         self.computing: set[Meter] = set()
         """Heavy calls that are using the CPU now. Others would only make them, and be, late."""
+        self.ends_at = inf
+        """When the work that is left will be abandoned, once the layer is closing."""
         self._paying: dict[object, float] = {}
         self._flushes: list[None] = []
 
@@ -101,10 +103,8 @@ class Pacer:
         self._computing.discard(meter)
         if seconds < FREE_S / 2:
             meter.skip(cost := seconds)
-        elif 3 * (used := meter.lap()) > seconds:
-            cost = (
-                seconds  # It computed. On a busy machine, it held the GIL for longer than it ran.
-            )
+        elif (used := meter.lap()) > max(seconds / 3, _STILL_S / 2):
+            cost = seconds  # On a busy machine, it held the GIL for longer than it ran.
         else:
             cost = max(used - seconds * _FREE_WHILE_WAITING, 0)
         mean, usual, pardoned = self.cost_s, self._usual_s, self._pardoned_s
@@ -165,6 +165,12 @@ class Pacer:
             if backlog > 1:
                 excess = max(2 * excess, backlog)
             self.kept = 0.5 ** min(ceil(log2(max(excess, 1))), _MOST_HALVINGS)
+
+    def is_too_many(self, queued: int, now: float) -> bool:
+        """Whether a closing layer has time for a sample of these calls, but not for all."""
+        if self.is_free or self._budget.share >= 1:
+            return False
+        return 4 * self.cost_s < self._budget.ends_at - now < 1.1 * (queued + 1) * self.cost_s
 
     def is_busy(self, running: Iterable[Meter]) -> bool:
         """While true, `find_waiting` and `review` must go on being called."""

@@ -8,6 +8,7 @@ slots, and times out the calls that they are stuck in. Calls that compute get no
 from collections import deque
 from collections.abc import Callable
 from contextvars import Context
+from random import Random
 from time import monotonic
 from typing import Any
 
@@ -127,6 +128,8 @@ class Lane:
                 self._expired or (self.queue and self._saturated(now))
             )
             self._sweeping |= sweep
+            if pacer.is_too_many(len(self.queue), now):
+                self._halve()
             self._slow |= pacer.find_waiting(self._running, now)
             pacer.review(self._taken + len(self.queue) + self.thinned, len(self.queue), now)
             most = pacer.most_at_once() + len(self._overdue) if self._slow else 1
@@ -171,6 +174,19 @@ class Lane:
         self, workspace: str, reason: Reason, subject: str | None, at: float | None = None
     ) -> None:
         self._recorder.skip(self._records.skipped(workspace, Mode.SHADOW, reason), subject, at)
+
+    def _halve(self) -> None:
+        """Under the lock. A random half can speak for the rest, which the earliest could not."""
+        coin, kept = Random().random, []
+        for number, at, baseline, given, size in [
+            self.queue.popleft() for _ in range(len(self.queue))
+        ]:
+            if coin() < 0.5:
+                kept.append((number, at, baseline, (*given[:8], given[8] / 2, given[9]), size))
+            else:
+                self.skip(given[3], Reason.SAMPLED_OUT, given[2], at)
+                self.room, self.thinned = self.room + size, self.thinned + 1
+        self.queue.extendleft(reversed(kept))
 
     def _saturated(self, now: float) -> bool:
         """Whether every slot has been held, for a whole timeout, by a call that was given up."""

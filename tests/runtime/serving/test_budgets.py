@@ -78,6 +78,18 @@ def test_a_kept_call_stands_for_those_that_were_not(make_layer, monkeypatch):
     )
 
 
+def test_an_exit_with_too_much_to_compute_keeps_a_random_part(make_layer):
+    layer = make_layer()
+    scenario = layer.scenario("S", TEAM, rule=Busy(0.005).plain)
+    assert layer.ready()
+    for number in range(4000):
+        scenario.decide("billing", subject=number)
+    layer.close(3)
+    reasons = stored_reasons(layer)
+    assert reasons.total() == 4000 and reasons["SAMPLED_OUT"] > 3000 and reasons["DROPPED"] < 50
+    assert max(int(record.subject) for record in layer.records("S")) > 2000
+
+
 class Costs:
     def __init__(self, seconds):
         self.lap, self.skip = lambda: seconds, lambda _: None

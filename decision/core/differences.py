@@ -170,6 +170,8 @@ class _Walk:
         if cls in (int, float, Decimal):
             return 0 if self._tolerance or _is_nan(value) else hash(value)
         kind = kind_of(cls)
+        if issubclass(cls, BaseException):
+            return 0
         if cls in _EXACT or (
             kind is Kind.IMMUTABLE and issubclass(cls, Hashable) and not _is_nan(value)
         ):
@@ -233,6 +235,15 @@ class _Walk:
                 self._mapping(old.model_extra or {}, new.model_extra or {}, place, rules)
         self._open.remove(pair)
 
+    def _subclass(self, old: Any, new: Any, place: _Place, rules: _Rules) -> None:
+        """A container with attributes of its own, such as a page with its cursor."""
+        _METHODS[kind_of(type(old))](self, old, new, place, rules)
+        self._mapping(_attributes(old), _attributes(new), place, rules)
+
+    def _error(self, old: Any, new: Any, place: _Place, rules: _Rules) -> None:
+        """One that was returned, not raised."""
+        self.compare(old.args, new.args, (place, "args", True), _below(rules, "args") or ())
+
     def _left_out(self, old: Any, new: Any, place: _Place, rules: _Rules) -> None:
         if not old.stands_for_the_same(new):
             raise IncomparableError("the result holds a live object: name it under ignore=")
@@ -255,10 +266,17 @@ def _method_for(cls: type) -> _Method:
     kind = kind_of(cls)
     if cls is dict:
         return _Walk._dict
+    if issubclass(cls, BaseException):
+        return _Walk._error
     if fields_of(cls) is not None or (kind is Kind.OBJECT and _has_no_equality(cls)):
         return _Walk._object
     if not issubclass(cls, bool | Enum) and issubclass(cls, Real | Decimal):
         return _Walk._number
+    if kind is Kind.OBJECT and issubclass(cls, Mapping):
+        return _Walk._mapping
+    base, is_kept = container_base(cls)
+    if is_kept and cls is not base:
+        return _Walk._subclass
     return _METHODS.get(kind, _Walk._equal)
 
 

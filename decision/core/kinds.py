@@ -33,7 +33,7 @@ INLINE_ADVICE = "or use inline=True"
 _IMMUTABLE = (
     *(Number, Enum, date, time, timedelta, tzinfo, UUID, range, PurePath, type(None)),
     *(IPv4Address, IPv6Address, IPv4Network, IPv6Network, AnyUrl, SecretStr, re.Pattern),
-    *(type, FunctionType, ModuleType, Logger),
+    *(type, FunctionType, ModuleType, Logger, BaseException),
 )
 _LIVE_MODULES = (
     *("sqlalchemy.orm.", "sqlalchemy.engine.", "sqlalchemy.ext.asyncio.", "sqlalchemy.pool."),
@@ -129,7 +129,11 @@ def kind_of(cls: type) -> Kind:
         return Kind.MAPPING if issubclass(cls, Mapping) else Kind.SEQUENCE
     if issubclass(cls, BaseModel):
         return Kind.MODEL
-    return Kind.OBJECT if _is_ordinary(cls) else Kind.LIVE
+    if _from_live_module(cls) or any(_LIVE_METHODS & vars(one).keys() for one in cls.__mro__[:-1]):
+        return Kind.LIVE
+    if cls is not object and _is_ordinary(cls):
+        return Kind.OBJECT
+    return Kind.IMMUTABLE if cls is object or _is_value(cls) else Kind.LIVE
 
 
 def is_orm_class(cls: type) -> bool:
@@ -190,15 +194,19 @@ def _is_written_in_python(cls: type) -> bool:
 def _is_ordinary(cls: type) -> bool:
     """Whether its attributes are all that there is to it."""
     bases = [base for base in cls.__mro__[:-1] if base is not SimpleNamespace]
-    if cls is object or _from_live_module(cls) or not all(map(_is_written_in_python, bases)):
-        return False
-    if any(_LIVE_METHODS.intersection(vars(base)) for base in bases):
+    if not all(map(_is_written_in_python, bases)):
         return False
     try:
         blank(cls)
     except TypeError:  # It has a part that is written in C.
         return False
     return True
+
+
+def _is_value(cls: Any) -> bool:
+    """Whether a class that is written in C is hashed by its contents, which then cannot change."""
+    compares = cls.__eq__ is not object.__eq__ and cls.__hash__ is not None
+    return compares and not issubclass(cls, Callable)  # type: ignore[arg-type]
 
 
 def blank(cls: Any) -> Any:

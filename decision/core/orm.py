@@ -17,7 +17,7 @@ from decision.core.kinds import (
     slots_of,
 )
 
-Fill = Callable[[dict[str, Any], type], None]
+Fill = Callable[[dict[str, Any], type], object]
 """Replaces the attributes in a dict with copies, given the class that they belong to."""
 
 _ORIGINAL = "decision_original"

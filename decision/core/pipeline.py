@@ -13,6 +13,7 @@ from decision.core.kinds import NotCopiedError
 from decision.core.places import place_of
 from decision.core.questions import NONE, Question, finite_number
 from decision.core.request import Decline, Guard, Override, Proposal, Request, Usage
+from decision.core.results import Result
 from decision.core.vocabulary import DECLINES, Reason
 
 _MAX_NAME_CHARS = 128
@@ -55,6 +56,8 @@ class Evaluation:
         if self.confidence is None:
             return None
         value = None if self.proposed is NONE else self.proposed
+        if type(value) is Result:
+            value = value.own
         if self.answer is None:
             return Proposal(value, self.confidence)
         return self.answer if self.answer.value is value else replace(self.answer, value=value)

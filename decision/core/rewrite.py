@@ -7,7 +7,7 @@ from time import monotonic
 from typing import Any
 
 from decision.core import stopwatch
-from decision.core.differences import WHOLE, Comparison
+from decision.core.differences import WHOLE, Comparison, IncomparableError
 from decision.core.errors import ConfigError
 from decision.core.fingerprint import fingerprint
 from decision.core.kinds import LeftOut, NotCopiedError
@@ -16,7 +16,7 @@ from decision.core.questions import Question
 from decision.core.request import Guard, Override, Provider, Request
 from decision.core.results import Reading, Result
 from decision.core.signatures import check_result, is_async
-from decision.core.snapshot import copy_result, snapshot
+from decision.core.snapshot import InvalidRequestError, copy_result, snapshot
 from decision.core.vocabulary import Reason
 
 PROVIDER = "candidate"
@@ -117,6 +117,9 @@ class Rewrite:
         try:
             self._read(first)
             first.differences = self.reading.differences(legacy, first)
+        except (InvalidRequestError, IncomparableError) as error:  # Ours, which name no value.
+            place = f"INVALID_RESULT: {error}"
+            return Failure(Reason.INVALID_RESULT, str(error)[:128], place=place)
         except Exception as error:
             return replace(raised(error), reason=Reason.INVALID_RESULT)
         legacy.candidate, now = first, monotonic()

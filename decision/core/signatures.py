@@ -58,13 +58,13 @@ class Parameters:
 
     def arguments(
         self, facts: Mapping[str, Any], positional: int, named: tuple[str, ...]
-    ) -> tuple[list[Any], dict[str, Any]]:
+    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """As the caller gave them, so that for the others the candidate's own defaults apply."""
         facts = facts.get(ARGUMENTS, facts)
         args = [facts[name] for name in self._positional[:positional]]
         if positional > len(args):
             args += facts[self._rest]
-        return args, self.keywords({name: facts[name] for name in named}) if named else {}
+        return tuple(args), self.keywords({name: facts[name] for name in named}) if named else {}
 
     def keywords(self, kwargs: dict[str, Any]) -> dict[str, Any]:
         return {self._renamed.get(name, name): value for name, value in kwargs.items()}

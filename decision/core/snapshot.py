@@ -10,6 +10,7 @@ from contextlib import suppress
 from datetime import date, datetime
 from decimal import Decimal
 from enum import Enum
+from functools import partial
 from numbers import Integral
 from types import SimpleNamespace
 from typing import Any
@@ -29,6 +30,7 @@ from decision.core.kinds import (
     per_class,
     slots_of,
 )
+from decision.core.plain import plain_copy
 from decision.core.questions import storable
 from decision.core.vocabulary import DEFAULT_WORKSPACE
 
@@ -41,6 +43,7 @@ MAX_RESULT_CHARS = 1_000_000
 
 _SMALL = frozenset({int, float, bool, type(None), Decimal, date, datetime, UUID})
 _VALUE_BYTES = 100
+_LONG = 8
 sizeof_text = str.__sizeof__
 NOT_FLAT = MAX_CHARS + 1
 # Under other names, since a legacy function may well have a parameter called `type`.
@@ -53,6 +56,8 @@ class InvalidRequestError(Exception):
 
 class _LiveError(InvalidRequestError):
     """The value is tied to its thread, or would be used up."""
+
+    name = ""
 
 
 Facts = dict[str, Any] | tuple[Any, ...]
@@ -79,6 +84,8 @@ def isolate(facts: dict[str, Any], evidence: str) -> int:
         elif type(value) not in _SMALL:
             copier = _Copier(MAX_CHARS - len(evidence))
             room = copier.facts(facts)
+            if room < 0:
+                room = _Copier(MAX_CHARS - len(evidence), exact=True).facts(facts)
             size += copier.bytes_since(MAX_CHARS - len(evidence))
             break
     if room < 0 or len(facts) > MAX_FACTS:
@@ -155,34 +162,40 @@ def sized_copy(result: Any) -> tuple[Any, int]:
     held = result if cls is dict else result.__dict__ if _is_simple(cls) else None
     if held is not None and len(held) <= MAX_FACTS:
         held, size = held.copy(), _VALUE_BYTES * len(held)
-        for key, item in held.items():
-            if type(item) is str:
+        for item in (*held, *held.values()) if cls is dict else held.values():
+            if type(item) not in _SMALL:
+                if type(item) is not str:
+                    break
                 size += len(item)
-            elif type(item) not in _SMALL:
-                break
-            if type(key) is not str:
-                break
         else:
             if size <= MAX_CHARS:
                 if cls is dict:
                     return held, size
                 _set(clone := _new(cls), "__dict__", held)
                 return clone, size
-    copier = _Copier(MAX_RESULT_CHARS)
-    copied = copier.whole(result, MAX_DEPTH)
-    if copier.room < 0:
-        raise InvalidRequestError(f"a result holds at most {MAX_RESULT_CHARS:,} characters")
-    return copied, copier.bytes_since(MAX_RESULT_CHARS)
+    return _copy_nested(result)
+
+
+def _copy_nested(result: object) -> tuple[Any, int]:
+    for exact in (False, True):
+        copier = _Copier(MAX_RESULT_CHARS, exact)
+        try:
+            copied = copier.whole(result, MAX_DEPTH)
+        except _LiveError as error:
+            why = f"the result holds a {error.name}, which is live or would be used up"
+            raise InvalidRequestError(why) from None
+        if copier.room >= 0:
+            return copied, copier.bytes_since(MAX_RESULT_CHARS)
+    raise InvalidRequestError(f"a result holds at most {MAX_RESULT_CHARS:,} characters")
 
 
 def copy_what_can_be(facts: dict[str, Any]) -> dict[str, Any]:
     """For an inline candidate's guards: a fact that cannot be copied is left out."""
-    copier = _Copier(MAX_CHARS)
     for name, value in facts.items():
         try:
-            facts[name] = copier.whole(value, MAX_DEPTH)
+            facts[name] = snapshot({name: value}, "")[name]
         except InvalidRequestError:
-            facts[name], copier = LeftOut(f"{name} is live or too large"), _Copier(MAX_CHARS)
+            facts[name] = LeftOut(f"{name} is live or too large, so it is no fact")
     return facts
 
 
@@ -199,10 +212,11 @@ class _Copier:
     An object is copied once, so references back to it are kept. Containers may not form a cycle.
     """
 
-    __slots__ = ("_array_bytes", "_copies", "_rows", "_values", "room")
+    __slots__ = ("_array_bytes", "_copies", "_exact", "_rows", "_values", "room")
 
-    def __init__(self, room: int) -> None:
-        self.room = room
+    def __init__(self, room: int, exact: bool = False) -> None:
+        """Unless it is `exact`, it may count too many characters in a table."""
+        self.room, self._exact = room, exact
         self._values = self._array_bytes = 0
         self._copies: dict[int, Any] = {}
         self._rows: list[Callable[[orm.Fill], None]] = []
@@ -214,6 +228,8 @@ class _Copier:
         for name, value in facts.items():
             if (cls := type(value)) is str:
                 self.room -= len(value)
+            elif cls is object:  # It tells a provider nothing.
+                raise _live(cls)
             elif cls not in _SMALL:
                 facts[name] = self.whole(value, MAX_DEPTH)
         return self.room
@@ -226,42 +242,48 @@ class _Copier:
         copied = _method_for(type(value))(self, value, depth)
         # Rows are finished one after another, since they may be linked in long chains.
         while self._rows:
-            self._rows.pop()(lambda held, cls: self._attributes(held, cls, MAX_DEPTH))
+            self._rows.pop()(partial(self._attributes, depth=MAX_DEPTH))
         return copied
 
     def _dict(self, source: dict[Any, Any], depth: int) -> dict[Any, Any]:
-        self._values += len(source)
-        if self._values > MAX_CHARS or not depth:
-            raise _over(depth)
-        copied, chars, odd_keys = source.copy(), 0, False
-        for key, item in copied.items():
-            if type(key) is str:
-                chars += len(key)
-            elif type(key) not in _SMALL:
-                odd_keys = True
-            if (cls := type(item)) is str:
-                chars += len(item)
-            elif cls not in _SMALL:
-                copied[key] = _method_for(cls)(self, item, depth - 1)
-        self.room -= chars
-        if odd_keys:
-            return dict(zip(self._list(list(copied), depth), copied.values(), strict=True))
-        return copied
+        try:
+            self.room -= len("".join(source))
+        except TypeError:
+            keys = self._list(list(source), depth)
+            return self._attributes(dict(zip(keys, source.values(), strict=True)), None, depth)
+        return self._attributes(source.copy(), None, depth)
 
     def _list(self, source: list[Any], depth: int) -> list[Any]:
+        if len(source) > _LONG and (table := self._table(source, depth)):
+            return table
         self._values += len(source)
         if self._values > MAX_CHARS or not depth:
             raise _over(depth)
-        copied = source.copy()
-        for index, item in enumerate(copied):
+        copied = []
+        for item in source:
             if (cls := type(item)) is str:
                 self.room -= len(item)
+            elif cls is dict:
+                item = self._dict(item, depth - 1)
             elif cls not in _SMALL:
-                copied[index] = _method_for(cls)(self, item, depth - 1)
+                item = _method_for(cls)(self, item, depth - 1)
+            copied.append(item)
         return copied
 
-    def _attributes(self, held: dict[str, Any], owner: type, depth: int) -> None:
-        """In place. A live one, such as a lock or a session, is left out."""
+    def _table(self, rows: list[Any], depth: int) -> list[Any] | None:
+        if self._exact or type(rows[0]) not in (dict, list, tuple):
+            return None
+        if (found := plain_copy(rows, self.room, depth)) is None:
+            self._exact = True
+            return None
+        self._values += found[1]
+        self.room -= found[2]
+        if self._values > MAX_CHARS:
+            raise _too_large()
+        return found[0]
+
+    def _attributes(self, held: dict[Any, Any], owner: type | None, depth: int) -> dict[Any, Any]:
+        """In place. Of an `owner`'s, a live one such as a lock or a session is left out."""
         self._values += len(held)
         if self._values > MAX_CHARS or not depth:
             raise _over(depth)
@@ -270,10 +292,16 @@ class _Copier:
                 self.room -= len(item)
             elif cls not in _SMALL:
                 try:
-                    held[name] = _method_for(cls)(self, item, depth - 1)
+                    if cls is list:
+                        held[name] = self._list(item, depth - 1)
+                    else:
+                        held[name] = _method_for(cls)(self, item, depth - 1)
                 except _LiveError:
+                    if owner is None:
+                        raise
                     why = f"{owner.__name__}.{name} is live, and was not copied: use inline=True"
                     held[name] = LeftOut(why, item)
+        return held
 
     def _same(self, value: Any, depth: int) -> Any:
         return value
@@ -316,7 +344,7 @@ class _Copier:
             raise _live(type(value))
         self.room -= value.size
         self._array_bytes += value.nbytes
-        return value.copy() if self.room >= 0 else None
+        return value.copy() if self.room >= 0 else value
 
     def _model(self, model: Any, depth: int) -> Any:
         if (clone := self._copies.get(id(model))) is None:
@@ -421,8 +449,10 @@ def _too_large() -> InvalidRequestError:
 
 
 def _live(cls: type) -> InvalidRequestError:
-    return _LiveError(
+    error = _LiveError(
         f"a {cls.__name__} is not plain data, so another thread may not have it; pass the values "
         'that matter, as in facts=lambda order: {"total": order.total}, or give a candidate that '
         "needs it inline=True"
     )
+    error.name = cls.__name__
+    return error

@@ -18,15 +18,16 @@ def seconds_since(started: Started) -> float:
     """The time that has passed, less what was spent waiting for the GIL.
 
     That wait cannot be read. It is taken to be the time in which this thread stood still while the
-    process's others ran throughout, up to what the interpreter's turns could have cost it.
+    process's others ran, up to what the interpreter's turns could have cost it. A function that
+    hardly computes can lose only a whole turn, in which the others run throughout.
     """
     passed = perf_counter() - started[2]
     own = thread_time() - started[1]
     others = process_time() - started[0] - own
     waited, turn = passed - own, sys.getswitchinterval()
-    if waited <= 0 or others < 0.75 * waited or (waited < 0.8 * turn and waited > own):
+    if own < turn / 4 and (waited < 0.8 * turn or others < 0.75 * waited):
         return passed
-    return passed - min(waited, turn + 1.5 * own)
+    return passed - max(min(waited, others, turn + 1.5 * own), 0)
 
 
 def bucket_of(seconds: float) -> int:

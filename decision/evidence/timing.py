@@ -7,6 +7,9 @@ from decision.evidence.model import Speed, Timing
 from decision.store.db.database import Database
 from decision.store.read.notes import read_notes
 
+_CACHES_MS = 0.003
+"""The same code takes this much more or less on another thread, whose caches are colder."""
+
 TIMES = (NoteKind.BASELINE_TIME, NoteKind.CANDIDATE_TIME)
 """Notes that count calls by their time's bucket, and are not for people to read."""
 
@@ -21,7 +24,8 @@ def timing_of(db: Database, declared: Declaration, workspace: str | None) -> Tim
         return None
     old, new = (Speed(p50_ms=_at(0.5, side), p99_ms=_at(0.99, side)) for side in buckets.values())
     sample = sum(buckets[NoteKind.CANDIDATE_TIME].values())
-    return Timing(baseline=old, candidate=new, speedup=old.p50_ms / new.p50_ms, sample=sample)
+    speedup = old.p50_ms / new.p50_ms if abs(old.p50_ms - new.p50_ms) > _CACHES_MS else 1.0
+    return Timing(baseline=old, candidate=new, speedup=speedup, sample=sample)
 
 
 def _at(share: float, buckets: dict[int, int]) -> float:

@@ -1,7 +1,7 @@
 import enum
 import random
 import threading
-from collections import OrderedDict, namedtuple
+from collections import OrderedDict, UserDict, namedtuple
 from dataclasses import dataclass
 from datetime import date, datetime
 from decimal import Decimal
@@ -47,6 +47,10 @@ class Plain:
         self.size = size
 
 
+class Page(Plain, list):
+    pass
+
+
 class Money(Plain):
     def __eq__(self, other):
         return abs(self.size) == abs(other.size)
@@ -80,6 +84,11 @@ def paths(old, new, **options):
         (date(2030, 1, 1), datetime(2030, 1, 1), ["."]),
         (Quote(1, [{"tax": 1}] * 2), Quote(2, [{"tax": 2}] * 2), ["lines.*.tax", "total"]),
         (Pair(True, []), Pair(True, ["x"]), ["why"]),
+        (ValueError("a"), ValueError("a"), []),
+        (ValueError("a"), ValueError("b"), ["args.*"]),
+        (object(), object(), ["."]),
+        (Page(1), Page(2), ["size"]),
+        (UserDict(a=1), UserDict(a=True), ["a"]),
         (Box(1), Box(2), ["size"]),
         (Box(1), Model(size=1), ["."]),
         (Model(size=1, jane=1), Model(size=2, jane=2), ["*", "size"]),

@@ -42,6 +42,14 @@ def test_a_snapshot_equals_its_source_and_shares_nothing_mutable_with_it(facts):
     assert taken == before
 
 
+@given(st.lists(st.lists(PLAIN, max_size=2), min_size=9, max_size=12))
+def test_so_does_that_of_a_long_table(rows):
+    before = copy.deepcopy(rows)
+    taken = snapshot({"rows": rows}, "")["rows"]
+    wreck(rows)
+    assert repr(taken) == repr(before)
+
+
 def test_models_dataclasses_and_named_tuples_keep_their_types():
     @dataclass(frozen=True, slots=True)
     class Line:
@@ -91,6 +99,8 @@ def test_a_lazy_proxy_is_refused_without_being_loaded():
         lambda over: ({}, "x" * (64_000 + over)),
         lambda over: ({"a": "x" * 32_000}, "x" * (32_000 + over)),
         lambda over: ({"a": ["x" * 32_000]}, "x" * (32_000 + over)),
+        lambda over: ({"rows": [nested(15 + over)] * 20}, ""),
+        lambda over: ({"rows": [{"k": "x"}] * 1000, "a": "x" * (62_000 + over)}, ""),
         lambda over: ({"a": [0] * (64_000 + over)}, ""),
     ],
 )
@@ -106,7 +116,7 @@ def test_a_cycle_and_a_shared_structure_that_would_explode_are_refused():
     bomb = [0]
     for _ in range(15):
         bomb = [bomb] * 10
-    for value in (cycle, bomb):
+    for value in (cycle, bomb, [cycle] * 20, [[iter(())]] * 20):
         with pytest.raises(InvalidRequestError):
             snapshot({"value": value}, "")
 

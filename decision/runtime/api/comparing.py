@@ -1,8 +1,8 @@
 """The function that stands in for a legacy one whose candidate has the same signature."""
 
 import inspect
-import itertools
 from collections.abc import Callable
+from itertools import chain, cycle, repeat
 from time import monotonic
 from types import CoroutineType
 from typing import Any
@@ -24,7 +24,7 @@ from decision.runtime.threads.waiting import run_awaiting, run_blocking
 _UNREAD = LeftOut("the legacy result could not be read")
 _SMALL_BYTES = 2000
 _ALL_TIMED = 500
-_THEN_ONE_IN = 16
+_THEN_ONE_IN = 31
 """Reading the clocks of a thread and a process costs as much as all else that a call does."""
 
 
@@ -41,9 +41,14 @@ class Comparer:
         if answer is not None:
             handle.wraps(answer)  # Editing it starts the evidence afresh, too.
         reading.functions.append(legacy)
-        self._rewrite, self._reading, self._calls = rewrite, reading, itertools.count()
+        self._rewrite, self._reading = rewrite, reading
+        self._timed = chain(repeat(True, _ALL_TIMED), cycle([False] * (_THEN_ONE_IN - 1) + [True]))
         self._legacy, self._inside = legacy, handle.plan.definition.inside
         self._handle = handle
+
+    def __reduce__(self) -> Any:
+        """Its wrapper was pickled by value. Over there, it belongs to the scenario that arrives."""
+        return _arrived, (self._handle, self._legacy, self._reading.answer)
 
     @staticmethod
     def check(rewrite: Rewrite, legacy: Any, answer: object) -> Parameters:
@@ -60,6 +65,7 @@ class Comparer:
     def blocking(self, handle: Handle, function: Any, bind: Binder, whole: bool) -> Any:
         """With `whole` it returns the `Decision`, and else its value."""
         hides_async, inline = is_async(function), self._rewrite.inline
+        usual = self._reading.value is not None and not (whole or inline or hides_async)
 
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             if handle.off or (intake := handle.current()) is None:
@@ -67,19 +73,26 @@ class Comparer:
                     return function(*args, **kwargs)
                 return decided_off(function(*args, **kwargs), hides_async)
             taken = intake.take(bind, args, kwargs)
-            legacy = self._begin(intake, taken, args, kwargs, not hides_async)
+            if (
+                (is_timed := next(self._timed))
+                or intake.may_serve
+                or not (usual and type(taken) is tuple)
+            ):
+                legacy = self._begin(intake, taken, args, kwargs, is_timed, not hides_async)
+            else:  # What follows, for the usual call in SHADOW, with no steps between.
+                legacy = Result()
+                try:
+                    own = function(*args, **kwargs)
+                except Exception as error:
+                    legacy.own, legacy.error = error, type(error)
+                else:
+                    legacy.call = (self._parameters, len(args), (*kwargs,))
+                    if _queued(intake, taken, legacy, own):
+                        return own
             own = legacy.own
             if type(own) is CoroutineType or (hides_async and inspect.isawaitable(own)):
                 return like_awaitable(own, self._later(intake, taken, legacy, args, kwargs, whole))
-            taken = self._read(intake, taken, legacy, args, kwargs)
-            if inline and type(taken) is tuple:
-                with _Inline(self, legacy, args, kwargs) as run:
-                    run.found = run.start()
-            made = intake.finish(taken, legacy, whole or not legacy.ran)
-            if made is None and legacy.error is None:
-                return own
-            if made is not None and type(made) is not Decision:
-                made = run_blocking(made)
+            made = self._finish(intake, taken, legacy, args, kwargs, whole)
             if not legacy.ran and made.value is legacy:
                 own = function(*args, **kwargs)
             try:
@@ -96,10 +109,20 @@ class Comparer:
                     return await function(*args, **kwargs)
                 return Decision(None, await function(*args, **kwargs), Mode.OFF)
             taken = intake.take(bind, args, kwargs)
-            legacy = self._begin(intake, taken, args, kwargs, True)
+            legacy = self._begin(intake, taken, args, kwargs, next(self._timed), True)
             return await self._later(intake, taken, legacy, args, kwargs, whole)
 
         return wrapper
+
+    def _finish(
+        self, intake: Intake, taken: Any, legacy: Result, args: Any, kwargs: Any, whole: bool
+    ) -> Any:
+        taken = self._read(intake, taken, legacy, args, kwargs)
+        if self._rewrite.inline and type(taken) is tuple:
+            with _Inline(self, legacy, args, kwargs) as run:
+                run.found = run.start()
+        made = intake.finish(taken, legacy, whole or not legacy.ran)
+        return made if made is None or type(made) is Decision else run_blocking(made)
 
     async def _later(
         self, intake: Intake, taken: Any, legacy: Result, args: Any, kwargs: Any, whole: bool
@@ -120,11 +143,12 @@ class Comparer:
         finally:
             del own
 
-    def _begin(self, intake: Intake, taken: Any, args: Any, kwargs: Any, may_skip: bool) -> Result:
+    def _begin(
+        self, intake: Intake, taken: Any, args: Any, kwargs: Any, timed: bool, may_skip: bool
+    ) -> Result:
         """Calls the legacy function, unless the rollout skips it."""
         if intake.serving.skip_legacy and may_skip and intake.goes_without_legacy(taken):
             return _not_run()
-        timed = (number := next(self._calls)) < _ALL_TIMED or not number % _THEN_ONE_IN
         return attempt(self._legacy, args, kwargs, timed, Exception)
 
     def _read(self, intake: Intake, taken: Any, legacy: Result, args: Any, kwargs: Any) -> Any:
@@ -179,6 +203,23 @@ class _Inline:
             new.own = None
         self._legacy.inline_answer = self.found
         return isinstance(error, Exception)
+
+
+def _arrived(handle: Handle, legacy: Any, answer: Any) -> Comparer | None:
+    rewrite = handle.plan.definition.rewrite  # With none it is OFF, and the wrapper needs nothing.
+    if rewrite is None:
+        return None
+    return Comparer(handle, rewrite, legacy, rewrite.reading.answer or answer)
+
+
+def _queued(intake: Intake, taken: Any, legacy: Result, own: Any) -> bool:
+    try:
+        legacy.answer, size = sized_copy(own)
+    except Exception:
+        legacy.own = own
+        return False
+    intake.shadow(taken if size <= _SMALL_BYTES else intake.heavier(taken, size), legacy, False)
+    return True
 
 
 def _not_run() -> Result:

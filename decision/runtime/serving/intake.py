@@ -104,7 +104,7 @@ class Intake:
         self.may_serve = serving.mode is _ACTIVE or self._waits_for_control
         self.finish: Callable[[Any, Any, bool], Any]
         """Gives `Steps` to wait for, or else the `Decision`, but only where that is `wanted`."""
-        self.finish = self._serve if self.may_serve else self._shadow
+        self.finish = self._serve if self.may_serve else self.shadow
 
     def take(self, bind: Binder | None, args: Any, kwargs: Any) -> Input | Refused:
         """A snapshot of the call's input. With no `bind`, `args` are `decide`'s."""
@@ -175,7 +175,7 @@ class Intake:
         """Adds the bytes of a result, which waits in the queue too."""
         return (*taken[:9], taken[9] + size) if type(taken) is tuple else taken
 
-    def _shadow(self, taken: Any, baseline: Any, wanted: bool) -> Decision[Any] | None:
+    def shadow(self, taken: Any, baseline: Any, wanted: bool) -> Decision[Any] | None:
         """Queues the call, or counts it as skipped."""
         lane = self.lane
         if type(taken) is tuple:
@@ -218,7 +218,7 @@ class Intake:
                     taken = (*taken[:8], chance * taken[8], *taken[9:])
                 else:
                     taken = Refused(Reason.SAMPLED_OUT, workspace, None, None, taken[2])
-            return self._shadow(taken, baseline, True)
+            return self.shadow(taken, baseline, True)
         legal = given and _legal(given[5], baseline)
         given = given or (
             {},

@@ -17,6 +17,7 @@ from decision import Boolean, Choice, ConfigError, InputError, Proposal, Score, 
 from decision.store.tables import metadata
 from tests.core.test_copies import Order, session  # noqa: F401
 from tests.support.layers import raiser, stored_reasons, stored_records
+from tests.support.needs import module
 
 
 @dataclass
@@ -286,6 +287,13 @@ def test_what_cannot_be_copied_is_counted_and_left_untouched(make_layer):
     assert stored_reasons(layer) == {"INVALID_REQUEST": 3}
     layer.compare(lambda: cycle, name="T")(lambda: [[]])()
     assert stored_reasons(layer, "T") == {"INVALID_RESULT": 1}
+
+
+def test_a_compared_function_can_be_pickled_by_value(make_layer):
+    layer, cloudpickle = make_layer(mode="ACTIVE"), module("cloudpickle")
+    function = layer.compare(lambda: [2], name="S")(lambda: [1])
+    decision = cloudpickle.loads(cloudpickle.dumps(function)).decide()
+    assert (decision.value, decision.proposal.value, paths(layer)) == ([2], [2], [("*",)])
 
 
 def numbers():

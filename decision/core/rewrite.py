@@ -11,7 +11,15 @@ from decision.core.differences import WHOLE, Comparison, IncomparableError
 from decision.core.errors import ConfigError
 from decision.core.fingerprint import fingerprint
 from decision.core.kinds import LeftOut, NotCopiedError
-from decision.core.pipeline import Catching, Evaluation, Failure, Pipeline, raised
+from decision.core.pipeline import (
+    USERS_ERRORS,
+    Catching,
+    Evaluation,
+    Failure,
+    Pipeline,
+    pass_on_stop,
+    raised,
+)
 from decision.core.questions import Question
 from decision.core.request import Guard, Override, Provider, Request
 from decision.core.results import Reading, Result
@@ -37,6 +45,7 @@ def attempt(function: Any, args: Any, kwargs: Any, timed: bool, catching: Any) -
     try:
         result.own = function(*args, **kwargs)
     except catching as error:
+        pass_on_stop(error)
         result.own, result.error = error, type(error)
     if started:
         result.seconds = stopwatch.seconds_since(started)
@@ -50,6 +59,7 @@ async def awaited(result: Result, catching: Any) -> Result:
         try:
             result.own = await result.own
         except catching as error:
+            pass_on_stop(error)
             result.own, result.error = error, type(error)
         if started and result.seconds is not None:
             result.seconds += stopwatch.seconds_since(started)
@@ -58,8 +68,6 @@ async def awaited(result: Result, catching: Any) -> Result:
 
 class Rewrite:
     """`inline` says that the wrapper runs it, on the caller's thread and with live arguments."""
-
-    CATCHING = (Exception, SystemExit)
 
     def __init__(self, function: Any, question: Question[Any], inline: bool) -> None:
         self.function = function.__func__ if type(function) in _DESCRIPTORS else function
@@ -91,12 +99,12 @@ class Rewrite:
         runs = self._runs(legacy, deadline)
 
         def once() -> Result:
-            return attempt(self.function, *arguments(), legacy.seconds is not None, self.CATCHING)
+            return attempt(self.function, *arguments(), legacy.seconds is not None, USERS_ERRORS)
 
         async def later(result: Result) -> Any:
             try:
                 while True:
-                    runs.send(await awaited(result, self.CATCHING))
+                    runs.send(await awaited(result, USERS_ERRORS))
                     result = once()
             except StopIteration as end:
                 return end.value

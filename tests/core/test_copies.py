@@ -173,6 +173,6 @@ def test_what_a_copy_would_use_up_or_close_is_refused_untouched(session):
 
     closed, numbers, handle = [], iter([1, 2]), Handle()
     for live in (handle, numbers, (n for n in ()), session, threading.Event()):
-        with pytest.raises(InvalidRequestError, match="not plain data"):
+        with pytest.raises(InvalidRequestError, match="live or would be used up"):
             copy_result([live])
     assert (closed, list(numbers)) == ([], [1, 2])

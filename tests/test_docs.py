@@ -21,7 +21,9 @@ def blocks(page, language):
     return found
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/layer.md", "docs/rules.md", *AGENT_PAGES])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/compare.md", "docs/layer.md", "docs/rules.md", *AGENT_PAGES]
+)
 def test_a_pages_python_runs_as_one_script(page):
     Path("script.py").write_text("\n".join(blocks(page, "python")), "utf-8")
     environment = os.environ | {"PYTHONPATH": str(ROOT)}

@@ -26,6 +26,8 @@ PLACES = {
     "setattr(session": "runtime/recording/sqlalchemy_session.py",
     "._read_event": "core/green.py",
     "gevent._hub_local": "core/green.py",
+    "_prefetched_objects_cache": "core/orm.py",
+    ".callables": "core/orm.py",
     "_TestState": "contrib/django/layer.py",
     "anyio._backends": "providers/remote/wire.py",
     "_get_running_loop": None,

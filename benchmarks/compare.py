@@ -70,16 +70,18 @@ def _layer(url: str) -> Iterator[DecisionLayer]:
 def _caller(layer: DecisionLayer) -> Iterator[Line]:
     wrapped = layer.compare(quote)(quote)
     calls = (quote, wrapped, laboratory.Experiment.decorator(quote)(quote))
-    floor, ours, peer = in_bursts(wrapped.scenario, *(partial(f, *ARGUMENTS) for f in calls))
+    # Bursts end before the runners start, which would else take their turns within the timing.
+    given = (partial(function, *ARGUMENTS) for function in calls)
+    floor, ours, peer = in_bursts(wrapped.scenario, *given, calls=200)
     name = "caller's thread, 8 scalars in and 10 fields out"
     yield Line(name, ours - floor, "µs", "laboratory", peer - floor, 3)
-    for size in (5, 500):
+    for size, burst in ((5, 60), (50, 30), (500, 2)):
         items = [Item(f"A-{n}", n, ["gift"]) for n in range(size)]
         for kind, lines in (("dicts", list(map(vars, items))), ("dataclasses", items)):
             order = {"id": 1, "customer": {"plan": "pro", "region": "eu"}, "lines": lines}
             count = layer.compare(lambda order: 1, name=f"{kind}{size}")(lambda order: 1)
             both = (partial(count, order), partial(copy.deepcopy, order))
-            ours, copied = in_bursts(count.scenario, *both, calls=20)
+            ours, copied = in_bursts(count.scenario, *both, calls=burst)
             name = f"caller's thread, an order with {size} {kind}"
             yield Line(name, ours, "µs", "`copy.deepcopy`", copied, 3)
 

@@ -4,6 +4,8 @@ import re
 from datetime import datetime
 from typing import Any, NamedTuple
 
+from markupsafe import Markup
+
 from decision.core.questions import SCORE_BANDS, Choice, Question, Score
 from decision.core.vocabulary import Reason
 from decision.evidence.bands import band
@@ -120,6 +122,11 @@ def ago(at: datetime, now: datetime) -> str:
     return next(
         (f"{age // size:.0f} {unit} ago" for size, unit in _AGES if age >= size), "just now"
     )
+
+
+def wrappable(name: str) -> Markup:
+    """A long code may break after an underscore, where it reads best."""
+    return Markup("_<wbr>").join(name.split("_"))
 
 
 def answers(question: Question[Any]) -> dict[str, str]:

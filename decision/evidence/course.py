@@ -17,7 +17,7 @@ from decision.store.read.history import Alike, HistoryReader
 from decision.store.read.records import Position
 from decision.store.tallies import CALLS, LabelTally, standing_tallies
 
-# An hour is too coarse where it holds this share of the changes, so its records are read.
+# An hour is too coarse where it holds this share of the changes or labels, so its records are read.
 _LARGE_HOUR = 1 / 8
 _MOST_CHANGES_READ = 30_000
 _MOST_PERIODS_IN_AN_HOUR = 500
@@ -52,7 +52,7 @@ class Course:
         self._apart = (
             _workspaces_apart(reader, trial.changes, trial.drawn) if trial.drawn else set()
         )
-        changes = self._changes_of_large_hours(trial.changes) if finely else {}
+        changes = self._changes_of_large_hours(trial.changes) if finely and trial.changes else {}
         dated = {_end(hour): hour * HOUR_US for _, hour, *_ in self._hours}
         for hour, rows in changes.items():
             dated |= {(row.created_us, row.id): row.created_us for row in _period_ends(rows)}
@@ -177,8 +177,12 @@ class Course:
             if alike.changed:
                 hours[hour].add(tally, True, int(n))
         found, room = {}, float(_MOST_CHANGES_READ)
-        for hour, one in hours.items():
-            if max(changes * _LARGE_HOUR, 1) <= one.changes <= room and (one.drawn or one.labelled):
+        labels = sum(one.labelled for one in hours.values())
+        for hour, one in sorted(hours.items()):
+            is_large = (
+                one.labelled and max(one.changes / changes, one.labelled / labels) >= _LARGE_HOUR
+            )
+            if is_large and 0 < one.changes <= room:
                 room -= one.changes
                 # Fewer are there if retention has removed some.
                 if len(rows := self._reader.changes_in(hour)) >= one.changes:

@@ -26,7 +26,7 @@ from decision.tabular.values import without_zero_fraction
 _BATCH_ROWS = 2000
 _READING = 0.25
 """The part of the work that is done once the file is read."""
-_REWRITTEN_NUMBER = re.compile(r"\d+[.,]0+|\d([.,]\d+)?[eE]\+?\d+")
+_REWRITTEN_NUMBER = re.compile(r"\d+[.,]0+|\d([.,]\d+)?[eE]\+?\d+|\d{1,3}([.,\s]\d{3})+")
 _DRAW_COLUMNS = ["id", "workspace", "subject", "refs", "created_at", "one", "other", "label"]
 
 

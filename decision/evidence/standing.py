@@ -21,12 +21,12 @@ from decision.evidence.gain import (
     Trial,
     gain_of,
     pooled,
-    share_of_changes,
     verdict_of,
     weighted,
 )
 from decision.evidence.model import Gain, Verdict
 from decision.evidence.rollup import History
+from decision.evidence.shift import Shift, shift_of
 from decision.evidence.sums import TrialBuilder
 from decision.evidence.units import units_of
 from decision.store.tallies import LabelTally, Result
@@ -34,7 +34,6 @@ from decision.store.tallies import LabelTally, Result
 # It takes less to keep a verdict than to reach one, and less to put it in doubt.
 _RISK_TO_KEEP = 0.25
 _RISK_OF_DOUBT = 0.1
-_RISK_OF_SHIFT = 0.01
 _LATEST_DRAWS = _AGREEMENTS_CHECKED = 2000
 _MOST_DATES_TRIED = 12
 _MOST_STAKES_TRIED = 200
@@ -45,13 +44,6 @@ class Turn(NamedTuple):
 
     since_us: int
     gain: Gain
-
-
-class Shift(NamedTuple):
-    """The share of changes has risen."""
-
-    before: float
-    after: float
 
 
 class Uncounted(NamedTuple):
@@ -184,7 +176,8 @@ class _Search:
             return dated
         if verdict is Verdict.FAIL:
             return self._now if self._speaks_against(later, judged, -gain.high, -1) else dated
-        stale: Turn | Shift | None = _shift(judged, later, self._margin)
+        answers = self._reader.answers_around(self._course.ends[last])
+        stale: Turn | Shift | None = shift_of(judged, later, answers, self._margin)
         if self._speaks_against(later, judged, gain.low, 1):
             stale = Turn(as_of_us or 0, gain_of(later))
         return replace(dated, gain=self._now.gain, stale=stale) if stale else dated
@@ -236,19 +229,3 @@ def _best_point(
             points.append((nearly, place, (wins, known.ties, losses)))
     stakes = [(log_stake(*n, claim), place) for _, place, n in nlargest(_MOST_STAKES_TRIED, points)]
     return max(stakes)[1] if stakes else None
-
-
-def _shift(judged: Study, later: Study, margin: float) -> Shift | None:
-    """Whether changes beyond the judged rate, of which nothing is known, could undo the gain."""
-    old, new = weighted(judged), weighted(later)
-    rise = share_of_changes(later, _RISK_OF_SHIFT)[0] - share_of_changes(judged, _RISK_OF_SHIFT)[1]
-    excess, mean = (new.share - old.share) * new.observations * (rise > 0), -1.0
-    if old.sampled.total:
-        mean = gain_of(judged).estimate / old.share
-    elif old.changes:
-        mean = (old.ordinary.net - old.unlabelled) / old.changes
-    net = mean * (old.changes + new.changes - excess) - excess
-    is_other_traffic = excess > max(old.changes, new.changes / 2)
-    if is_other_traffic or net <= -margin * (old.observations + new.observations):
-        return Shift(old.share, new.share)
-    return None

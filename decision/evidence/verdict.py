@@ -7,10 +7,11 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple
 
 from decision.core.clock import from_micros
-from decision.core.questions import Unknown
+from decision.core.questions import Question, Unknown
 from decision.core.record import Declaration
 from decision.core.value import Value
 from decision.core.vocabulary import Reason
+from decision.evidence.bands import band
 from decision.evidence.differences import judge_value
 from decision.evidence.gain import (
     RISK,
@@ -96,7 +97,7 @@ def judge(declared: Declaration, history: History) -> Judgment:
         Labels(**asdict(results), both_right=both_right(history.whole, sampled=drawn))
         for drawn, results in ((False, trial.ordinary), (True, trial.sampled))
     )
-    case = _Case(shlex.quote(declared.scenario), margin, trial, standing, counts)
+    case = _Case(shlex.quote(declared.scenario), declared.question, margin, trial, standing, counts)
     finding = (
         _too_new(declared)
         or case.worse()
@@ -150,6 +151,7 @@ def _unanswered(sums: Sums, gain: Gain, margin: float) -> _Finding | None:
 @dataclass(frozen=True, slots=True)
 class _Case:
     name: str
+    question: Question[Any]
     margin: float
     trial: Trial
     standing: Standing
@@ -240,10 +242,14 @@ class _Case:
                 f"{_day(stale.since_us)} speak against it. Their gain is {describe(stale.gain)}.",
                 "Look at its latest losses, and fix the new logic for today's traffic.",
             )
+        what, among = "it changed", "those"
+        if stale.answers:
+            old, new = (band(code, self.question.describe()) for code in stale.answers)
+            what, among = f"{old} → {new} made up", "their changes"
         return _Finding(
             Cause.STALE,
             f"It passed on the decisions up to {_day(self.standing.as_of_us)}, but that is stale: "
-            f"it changed {stale.before:.1%} of those, and {stale.after:.1%} since.",
+            f"{what} {stale.before:.1%} of {among}, and {stale.after:.1%} since.",
             *self._ask_for_labels(),
         )
 

@@ -3,13 +3,15 @@
 import random
 from collections import Counter
 from functools import cache
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from decision.evidence.gain import Results, Trial, gain_of, labels_needed
+from decision.evidence.gain import Part, Results, Trial, gain_of, labels_needed
+from decision.evidence.units import units_of
 
 RUNS = 200
 
@@ -185,3 +187,19 @@ def test_the_mean_number_of_random_labels_to_a_pass(win, most):
 
 def test_a_look_after_every_label_passes_an_equal_candidate_in_under_4_percent_of_runs():
     assert 0.02 < 1 - list(still_undecided(0.5))[-1] < 0.04
+
+
+def test_customers_who_each_go_one_way_by_a_coin_pass_in_at_most_5_percent_of_runs():
+    rng, busy, passes = random.Random(4), [1 / rank for rank in range(1, 101)], Counter()
+    for _ in range(RUNS):
+        coins, calls, passed = [rng.choice([1, -1]) for _ in busy], Counter(), set()
+        for _ in range(10):
+            calls.update(rng.choices(range(100), busy, k=100))
+            labels = results(coins[unit] for unit in calls.elements())
+            trial = Trial(calls.total(), calls.total(), labels)
+            rows = [(n, n * coins[unit], 0, 0, 1) for unit, n in calls.items() if n > 1]
+            if gain_of(trial).low > 0:
+                units = units_of(SimpleNamespace(repeated_units=rows.copy), trial, {Part(): trial})
+                passed |= {"calls", "units"} if units.mean_low > 0 else {"calls"}
+        passes.update(passed)
+    assert passes["calls"] > 0.2 * RUNS and passes["units"] <= 0.05 * RUNS

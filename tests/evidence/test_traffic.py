@@ -193,6 +193,36 @@ def test_early_labels_do_not_speak_for_traffic_that_came_later(make_layer, tick,
     assert shop.report().verdict == "FAIL" and holds(shop.report(), shop.gain)
 
 
+@any_pace
+def test_a_pass_is_stale_once_it_makes_as_many_changes_of_another_kind(
+    make_layer, database_url, tick
+):
+    shop = Shop(make_layer, tick=tick, database_url=database_url)
+    shop.label(shop.send(60, 1, 0.9))
+    assert shop.report().verdict == "PASS"
+    for number in range(200):
+        shop.now += tick
+        shop.scenario.decide(True, facts={"changed": False, "number": number})
+    report = shop.report()
+    assert report.cause == "STALE" and "true → false made up 0.0%" in report.why[0]
+
+
+def test_a_pass_from_its_first_minutes_stands_through_days_with_no_label(make_layer):
+    shop = Shop(make_layer)
+    shop.label(shop.send(30, 1, 0.95))
+    shop.send(100, 1, 0.95)
+    shop.tick = 200
+    shop.send(1500, 1, 0.95)
+    assert shop.report().verdict == "PASS"
+
+
+def test_a_pass_stands_through_a_night_with_more_changes(make_layer):
+    shop = Shop(make_layer, tick=DAY / 500)
+    shop.label(shop.send(1500, 0.1, 0.8))
+    shop.send(170, 0.31, 0.8)
+    assert shop.report().verdict == "PASS"
+
+
 def test_fresh_labels_renew_a_stale_pass(make_layer):
     shop = Shop(make_layer)
     shop.send(1000, 0.1, 0.9)

@@ -1,10 +1,11 @@
 """Reads what a verdict needs beyond a version's totals: when, where and for whom."""
 
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from sqlalchemy import Select, func, null, select
+from sqlalchemy import Select, case, func, null, select
 
 from decision.core.clock import HOUR_US
 from decision.core.record import Declaration
@@ -21,6 +22,9 @@ _CHANGE = (
     *record.c["created_us", "id", "workspace", "mode", "result", "sampled"],
     cell.c.chance,
 )
+
+
+Answers = tuple[str, str]
 
 
 class Alike(NamedTuple):
@@ -74,14 +78,29 @@ class HistoryReader:
 
     def unchanged_after(self, alike: Alike, position: Position) -> int:
         """To the end of that hour."""
-        time, (since_us, id_) = record.c.created_us, position
-        query = select(func.count()).where(
-            record.c.cell_id.in_(_of(self._cells(), alike)),
-            time.between(since_us, (since_us // HOUR_US + 1) * HOUR_US - 1),
-            (time > since_us) | (record.c.id > id_),
-            ~RETRIED_RECORD,
-        )
+        cells = record.c.cell_id.in_(_of(self._cells(), alike))
+        query = select(func.count()).where(cells, *_rest_of_hour(position), ~RETRIED_RECORD)
         return int(self.db.column(query)[0])
+
+    def answers_around(self, position: Position) -> tuple[Counter[Answers], Counter[Answers]]:
+        """The changes up to there, and those after it, by the bands of their two answers."""
+        answers, hour = cell.c["baseline", "effective"], position[0] // HOUR_US
+        is_later = count.c.hour > hour
+        hours = (
+            select(*answers, func.sum(count.c.n), func.sum(case((is_later, count.c.n), else_=0)))
+            .join_from(count, cell, cell.c.id == count.c.cell_id)
+            .where(count.c.cell_id.in_(self._cells(counting_cells, changed=True)))
+            .where(count.c.tally == CALLS)
+        )
+        part = (
+            select(*answers, func.count())
+            .join_from(record, cell, cell.c.id == record.c.cell_id)
+            .where(record.c.cell_id.in_(self._cells(changed=True)), *_rest_of_hour(position))
+        )
+        rows = self.db.rows(hours.group_by(*answers))
+        later = Counter({(old, new): int(n) for old, new, _, n in rows})
+        later.update({(old, new): n for old, new, n in self.db.rows(part.group_by(*answers))})
+        return Counter({(old, new): int(n) for old, new, n, _ in rows}) - later, later
 
     def latest_draws(self, most: int) -> list[Any]:
         """The changes, in the order in which they were drawn."""
@@ -140,6 +159,12 @@ class HistoryReader:
         if (names := self.workspace) is not None:
             own.append(table.c.workspace.in_([names] if isinstance(names, str) else names))
         return own
+
+
+def _rest_of_hour(position: Position) -> list[Any]:
+    time, (since_us, id_) = record.c.created_us, position
+    during = time.between(since_us, (since_us // HOUR_US + 1) * HOUR_US - 1)
+    return [during, (time > since_us) | (record.c.id > id_)]
 
 
 def _of(cells: Select[int], alike: Alike) -> Any:

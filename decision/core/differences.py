@@ -63,8 +63,11 @@ class Comparison:
         parts = []
         while place is not None:
             place, key, declared = place
-            name = str.__str__(key) if isinstance(key, str) else ""
-            known = declared or (_can_be_shown(name) and (name in self._named or in_source(name)))
+            name = _name_of(key)
+            known = declared or (
+                _can_be_shown(name)
+                and (isinstance(key, Enum) or name in self._named or in_source(name))
+            )
             parts.append(name if known else ANY)
         return ".".join(reversed(parts)) or WHOLE
 
@@ -334,9 +337,13 @@ def _by_typed_key(mapping: Mapping[Any, Any]) -> dict[object, tuple[Any, Any]]:
 
 def _below(rules: _Rules, key: object) -> _Rules | None:
     """The rules under a key, or `None` if it is ignored."""
-    name = key if isinstance(key, str) else str(key) if type(key) is int else ANY
+    name = str(key) if type(key) is int else _name_of(key)
     kept = tuple((parts[1:], how) for parts, how in rules if parts and parts[0] in (ANY, name))
     return None if ((), True) in kept else kept
+
+
+def _name_of(key: object) -> str:
+    return str.__str__(key) if isinstance(key, str) else key.name if isinstance(key, Enum) else ""
 
 
 def _plain(value: Any) -> Any:

@@ -233,7 +233,9 @@ class Boolean(Question[bool]):
             return value
         return bool(value) if is_numpy_boolean(type(value)) else None
 
-    def encode(self, value: bool) -> str:
+    def encode(self, value: bool | str) -> str:
+        if type(value) is str:  # One of `NO_ANSWERS`, from a record.
+            return value
         return "true" if value else "false"
 
     band = encode
@@ -282,7 +284,9 @@ class Score(Question[float]):
             return Decimal(self.encode(value))
         return int(value) if isinstance(baseline, Integral) and not value % 1 else float(value)
 
-    def encode(self, value: float) -> str:
+    def encode(self, value: float | str) -> str:
+        if type(value) is str:  # One of `NO_ANSWERS`, from a record.
+            return value
         return repr(float(value) + 0.0).removesuffix(".0")
 
     def decode(self, code: str) -> float:

@@ -47,7 +47,9 @@ def _visit_function(function: Any, words: set[str], own: set[str]) -> list[objec
     found = [vars(function).get("__wrapped__")]
     code = function.__code__
     package = (function.__module__ or "").partition(".")[0]
-    if package == "decision" or (package not in own and code.co_filename.startswith(_INSTALLED)):
+    is_wrapper = function.__globals__.get("__name__", "").startswith("decision.runtime.")
+    is_library = package == "decision" or code.co_filename.startswith(_INSTALLED)
+    if is_wrapper or (is_library and package not in own):
         return found
     written = set(_words(code))
     words |= written

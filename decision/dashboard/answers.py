@@ -21,6 +21,8 @@ class Answers:
     @cached_property
     def sides(self) -> list[str]:
         """The codes of the baseline and the effective value, in an order that tells nothing."""
+        if self.question.kind == "value":  # No result is stored, so the reviewer names the side.
+            return ["baseline", "candidate"]
         codes = set(map(self.question.encode, (self.record.baseline, self.record.effective)))
         return sorted(codes, key=float if isinstance(self.question, Score) else str)
 
@@ -38,6 +40,8 @@ class Answers:
 
     @property
     def others(self) -> dict[str, str]:
+        if self.question.kind == "value":
+            return {"both": "Both results are right"}
         if self.question.kind == "boolean":
             return dict.fromkeys(sorted({"true", "false"}.difference(self.sides)), "")
         return {code: text for code, text in self.options.items() if code not in self.sides}

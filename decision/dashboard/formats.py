@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from markupsafe import Markup
 
 from decision.core.questions import SCORE_BANDS, Choice, Question, Score
+from decision.core.results import OTHER, SAME
 from decision.core.vocabulary import Reason
 from decision.evidence.bands import band
 from decision.evidence.model import Cause, Judgment
@@ -132,6 +133,8 @@ def wrappable(name: str) -> Markup:
 def answers(question: Question[Any]) -> dict[str, str]:
     """What records can be filtered by: each code of the matrix, and how it reads."""
     codes = list(question.options) if isinstance(question, Choice) else ["true", "false"]
+    if question.kind == "value":
+        codes = [SAME, OTHER]
     if isinstance(question, Score):
         width = (question.high - question.low) / SCORE_BANDS
         codes = [question.band(question.low + (n + 0.5) * width) for n in range(SCORE_BANDS)]

@@ -69,6 +69,7 @@ def judge_value(
             "why": [sentence, *remarks, next_step],
             "next_step": next_step,
             "labels_needed": None,
+            "by_gain": False,
         }
     )
 

@@ -113,6 +113,8 @@ class Judgment(Figures):
     labels_needed: int | None
     """About how many more random labels would bring a PASS, where labels can."""
     evidence: Evidence
+    by_gain: bool = True
+    """False for a `Value`, whose verdict rests on its differences."""
     failing_workspaces: list[str] = []
     """In a verdict on all workspaces, the worst of those that are FAIL on their own."""
 

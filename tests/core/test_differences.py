@@ -89,6 +89,7 @@ def paths(old, new, **options):
         (object(), object(), ["."]),
         (Page(1), Page(2), ["size"]),
         (UserDict(a=1), UserDict(a=True), ["a"]),
+        ({Tier.LOW: 1}, {Tier.LOW: 2}, ["LOW"]),
         (Box(1), Box(2), ["size"]),
         (Box(1), Model(size=1), ["."]),
         (Model(size=1, jane=1), Model(size=2, jane=2), ["*", "size"]),

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from decision import InputError, Value
+from decision import Boolean, InputError, Score, Value
 from decision.cli.main import main
 from decision.dashboard import Viewer
 from decision.rollout.audit import trail
@@ -129,6 +129,31 @@ def test_the_dashboard_leads_with_the_paths_and_accepts_one(make_layer):
     assert [(e.who, e.evidence["path"]) for e in trail(layer.database, "S")] == [("ann", "a")]
     for path in ("/", "/audit", "/scenarios/S/records", "/scenarios/S/review", "/api/scenarios/S"):
         assert client.get(path).status_code == 200
+
+
+def test_a_reviewer_names_the_side_that_was_right(make_layer):
+    layer = make_layer(margin=0.1)
+    differing(layer)
+    client = client_of(layer)
+    page = client.post("/scenarios/S/review")
+    hidden = {i["name"]: i["value"] for i in elements(page, "input") if i.get("type") == "hidden"}
+    offered = {b["value"] for b in elements(page, "button") if b.get("name") == "label"}
+    assert offered == {"baseline", "candidate", "both"}
+    client.post("/scenarios/S/review", data=hidden | {"label": "candidate"})
+    assert layer.report("S").differences[0].standing == 19
+
+
+@pytest.mark.parametrize("question", [Score("?", 0, 9), Boolean("?")])
+def test_pages_and_exports_show_an_exception_in_place_of_an_answer(make_layer, question, tmp_path):
+    layer = make_layer()
+    function = layer.compare(lambda n: 1 / n, name="S", question=question)(lambda n: 1 / n)
+    with pytest.raises(ZeroDivisionError):
+        function(0)
+    run(layer, "export", "S", "--out", str(tmp_path / "out.csv"))
+    assert "raised:ZeroDivisionError" in (tmp_path / "out.csv").read_text()
+    assert run(layer, "report", "S").exit_code == 0
+    for path in ("/scenarios/S", "/scenarios/S/records"):
+        assert "raised:ZeroDivisionError" in client_of(layer).get(path).text
 
 
 def test_replay_takes_a_compared_function_and_its_exceptions_as_results(tmp_path, monkeypatch):

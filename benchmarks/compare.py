@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from types import FunctionType
 from typing import Any
 
 import laboratory
@@ -68,14 +69,16 @@ def _layer(url: str) -> Iterator[DecisionLayer]:
 
 
 def _caller(layer: DecisionLayer) -> Iterator[Line]:
-    wrapped = layer.compare(quote)(quote)
+    # A function with no name of its own in the module, as under a decorator.
+    legacy = FunctionType(quote.__code__, globals())
+    wrapped = layer.compare(quote)(legacy)
     calls = (quote, wrapped, laboratory.Experiment.decorator(quote)(quote))
     # Bursts end before the runners start, which would else take their turns within the timing.
     given = (partial(function, *ARGUMENTS) for function in calls)
-    floor, ours, peer = in_bursts(wrapped.scenario, *given, calls=200)
+    floor, ours, peer = in_bursts(wrapped.scenario, *given, calls=800)
     name = "caller's thread, 8 scalars in and 10 fields out"
     yield Line(name, ours - floor, "µs", "laboratory", peer - floor, 3)
-    for size, burst in ((5, 60), (50, 30), (500, 2)):
+    for size, burst in ((5, 200), (50, 50), (500, 4)):
         items = [Item(f"A-{n}", n, ["gift"]) for n in range(size)]
         for kind, lines in (("dicts", list(map(vars, items))), ("dataclasses", items)):
             order = {"id": 1, "customer": {"plan": "pro", "region": "eu"}, "lines": lines}

@@ -37,7 +37,7 @@ class IncomparableError(Exception):
 
 
 class Comparison:
-    """Takes copies as `snapshot.copy_result` makes them, and so relies on its limits."""
+    """Takes copies as `copy_result` makes them, and so relies on its limits."""
 
     def __init__(
         self, ignore: Iterable[str] = (), unordered: Iterable[str] = (), tolerance: float = 0

@@ -5,7 +5,8 @@ from typing import Any
 
 from decision.core.differences import RAISED, WHOLE
 from decision.core.questions import NOT_RUN, RAISED_PREFIX, Question
-from decision.core.snapshot import InvalidRequestError, copy_result, with_live_rows
+from decision.core.result_copies import copy_result, with_live_rows
+from decision.core.snapshot import InvalidRequestError
 from decision.core.value import Value
 from decision.core.written import words_of
 

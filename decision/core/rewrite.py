@@ -22,9 +22,10 @@ from decision.core.pipeline import (
 )
 from decision.core.questions import Question
 from decision.core.request import Guard, Override, Provider, Request
+from decision.core.result_copies import copy_result
 from decision.core.results import Reading, Result
 from decision.core.signatures import check_result, is_async
-from decision.core.snapshot import InvalidRequestError, copy_result, snapshot
+from decision.core.snapshot import InvalidRequestError, snapshot
 from decision.core.vocabulary import Reason
 
 PROVIDER = "candidate"

@@ -39,22 +39,21 @@ MAX_DEPTH = 16
 MAX_CHARS = 64_000
 MAX_ID_CHARS = 128
 MAX_REFS = 8
-MAX_RESULT_CHARS = 1_000_000
 
-_SMALL = frozenset({int, float, bool, type(None), Decimal, date, datetime, UUID})
-_VALUE_BYTES = 100
+SMALL = frozenset({int, float, bool, type(None), Decimal, date, datetime, UUID})
+VALUE_BYTES = 100
 _LONG = 8
 sizeof_text = str.__sizeof__
 NOT_FLAT = MAX_CHARS + 1
 # Under other names, since a legacy function may well have a parameter called `type`.
-FLAT_SIZE_SCOPE = {"_type_": type, "_sizeof_": sizeof_text, "_str_": str, "_small_": _SMALL}
+FLAT_SIZE_SCOPE = {"_type_": type, "_sizeof_": sizeof_text, "_str_": str, "_small_": SMALL}
 
 
 class InvalidRequestError(Exception):
     """The call cannot be evaluated."""
 
 
-class _LiveError(InvalidRequestError):
+class LiveError(InvalidRequestError):
     """The value is tied to its thread, or would be used up."""
 
     name = ""
@@ -76,16 +75,16 @@ def snapshot(facts: dict[str, Any], evidence: str) -> dict[str, Any]:
 
 def isolate(facts: dict[str, Any], evidence: str) -> int:
     """As `snapshot`. It gives about how many bytes the facts and the evidence take."""
-    room, size = MAX_CHARS - len(evidence), sizeof_text(evidence) + _VALUE_BYTES * len(facts)
+    room, size = MAX_CHARS - len(evidence), sizeof_text(evidence) + VALUE_BYTES * len(facts)
     for value in facts.values():
         if type(value) is str:
             room -= len(value)
             size += sizeof_text(value)
-        elif type(value) not in _SMALL:
-            copier = _Copier(MAX_CHARS - len(evidence))
+        elif type(value) not in SMALL:
+            copier = Copier(MAX_CHARS - len(evidence))
             room = copier.facts(facts)
             if room < 0:
-                room = _Copier(MAX_CHARS - len(evidence), exact=True).facts(facts)
+                room = Copier(MAX_CHARS - len(evidence), exact=True).facts(facts)
             size += copier.bytes_since(MAX_CHARS - len(evidence))
             break
     if room < 0 or len(facts) > MAX_FACTS:
@@ -148,47 +147,6 @@ def as_refs(refs: Mapping[str, object]) -> dict[str, str]:
     return {as_id(name): as_id(value) for name, value in refs.items() if value is not None}
 
 
-def copy_result(result: object) -> Any:
-    """A copy of what a function returned, which may hold more text than facts may."""
-    return sized_copy(result)[0]
-
-
-def sized_copy(result: Any) -> tuple[Any, int]:
-    """As `copy_result`, with about how many bytes it takes."""
-    cls = type(result)
-    if cls in _SMALL:
-        return result, 0
-    # Most results are flat, and setting up a copier would double their cost.
-    held = result if cls is dict else result.__dict__ if _is_simple(cls) else None
-    if held is not None and len(held) <= MAX_FACTS:
-        held, size = held.copy(), _VALUE_BYTES * len(held)
-        for item in (*held, *held.values()) if cls is dict else held.values():
-            if type(item) not in _SMALL:
-                if type(item) is not str:
-                    break
-                size += len(item)
-        else:
-            if size <= MAX_CHARS:
-                if cls is dict:
-                    return held, size
-                _set(clone := _new(cls), "__dict__", held)
-                return clone, size
-    return _copy_nested(result)
-
-
-def _copy_nested(result: object) -> tuple[Any, int]:
-    for exact in (False, True):
-        copier = _Copier(MAX_RESULT_CHARS, exact)
-        try:
-            copied = copier.whole(result, MAX_DEPTH)
-        except _LiveError as error:
-            why = f"the result holds a {error.name}, which is live or would be used up"
-            raise InvalidRequestError(why) from None
-        if copier.room >= 0:
-            return copied, copier.bytes_since(MAX_RESULT_CHARS)
-    raise InvalidRequestError(f"a result holds at most {MAX_RESULT_CHARS:,} characters")
-
-
 def copy_what_can_be(facts: dict[str, Any]) -> dict[str, Any]:
     """For an inline candidate's guards: a fact that cannot be copied is left out."""
     for name, value in facts.items():
@@ -199,14 +157,7 @@ def copy_what_can_be(facts: dict[str, Any]) -> dict[str, Any]:
     return facts
 
 
-def with_live_rows(result: object) -> Any:
-    """A candidate's result, with the caller's own rows where it holds copies of them."""
-    restorer = _Restorer(MAX_RESULT_CHARS)
-    restored = restorer.whole(result, MAX_DEPTH)
-    return restored if restorer.found else result
-
-
-class _Copier:
+class Copier:
     """Nested values are counted as well as characters, so the limit also bounds the time.
 
     An object is copied once, so references back to it are kept. Containers may not form a cycle.
@@ -230,13 +181,13 @@ class _Copier:
                 self.room -= len(value)
             elif cls is object:  # It tells a provider nothing.
                 raise _live(cls)
-            elif cls not in _SMALL:
+            elif cls not in SMALL:
                 facts[name] = self.whole(value, MAX_DEPTH)
         return self.room
 
     def bytes_since(self, room: int) -> int:
         """About what was copied since it had that room. A character takes one to four."""
-        return _VALUE_BYTES * self._values + 2 * (room - self.room) + self._array_bytes
+        return VALUE_BYTES * self._values + 2 * (room - self.room) + self._array_bytes
 
     def whole(self, value: Any, depth: int) -> Any:
         copied = _method_for(type(value))(self, value, depth)
@@ -265,7 +216,7 @@ class _Copier:
                 self.room -= len(item)
             elif cls is dict:
                 item = self._dict(item, depth - 1)
-            elif cls not in _SMALL:
+            elif cls not in SMALL:
                 item = _method_for(cls)(self, item, depth - 1)
             copied.append(item)
         return copied
@@ -290,13 +241,13 @@ class _Copier:
         for name, item in held.items():
             if (cls := type(item)) is str:
                 self.room -= len(item)
-            elif cls not in _SMALL:
+            elif cls not in SMALL:
                 try:
                     if cls is list:
                         held[name] = self._list(item, depth - 1)
                     else:
                         held[name] = _method_for(cls)(self, item, depth - 1)
-                except _LiveError:
+                except LiveError:
                     if owner is None:
                         raise
                     why = f"{owner.__name__}.{name} is live, and was not copied: use inline=True"
@@ -395,41 +346,32 @@ class _Copier:
         raise _live(type(value))
 
 
-class _Restorer(_Copier):
-    found = False
-
-    def row(self, row: Any) -> Any:
-        original = orm.original_of(row)
-        self.found |= original is not row
-        return original
-
-
 _new, _set = object.__new__, object.__setattr__
 _METHODS = {
-    Kind.IMMUTABLE: _Copier._same,
-    Kind.LEFT_OUT: _Copier._same,
-    Kind.TEXT: _Copier._text,
-    Kind.MAPPING: _Copier._container,
-    Kind.SEQUENCE: _Copier._container,
-    Kind.SET: _Copier._container,
-    Kind.ARRAY: _Copier._array,
-    Kind.MODEL: _Copier._model,
-    Kind.OBJECT: _Copier._object,
-    Kind.SQLALCHEMY: _Copier._row,
-    Kind.DJANGO: _Copier._row,
-    Kind.LIVE: _Copier._refuse,
+    Kind.IMMUTABLE: Copier._same,
+    Kind.LEFT_OUT: Copier._same,
+    Kind.TEXT: Copier._text,
+    Kind.MAPPING: Copier._container,
+    Kind.SEQUENCE: Copier._container,
+    Kind.SET: Copier._container,
+    Kind.ARRAY: Copier._array,
+    Kind.MODEL: Copier._model,
+    Kind.OBJECT: Copier._object,
+    Kind.SQLALCHEMY: Copier._row,
+    Kind.DJANGO: Copier._row,
+    Kind.LIVE: Copier._refuse,
 }
 
 
 @per_class
-def _method_for(cls: type) -> Callable[[_Copier, Any, int], Any]:
+def _method_for(cls: type) -> Callable[[Copier, Any, int], Any]:
     if cls is dict or cls is list:
-        return _Copier._dict if cls is dict else _Copier._list
-    return _Copier._simple_object if _is_simple(cls) else _METHODS[kind_of(cls)]
+        return Copier._dict if cls is dict else Copier._list
+    return Copier._simple_object if is_simple(cls) else _METHODS[kind_of(cls)]
 
 
 @per_class
-def _is_simple(cls: type) -> bool:
+def is_simple(cls: type) -> bool:
     """Whether it is an ordinary class with a `__dict__` and no slots, as most are."""
     ordinary = kind_of(cls) is Kind.OBJECT and not issubclass(cls, SimpleNamespace)
     return ordinary and bool(cls.__dictoffset__) and not slots_of(cls)
@@ -449,7 +391,7 @@ def _too_large() -> InvalidRequestError:
 
 
 def _live(cls: type) -> InvalidRequestError:
-    error = _LiveError(
+    error = LiveError(
         f"a {cls.__name__} is not plain data, so another thread may not have it; pass the values "
         'that matter, as in facts=lambda order: {"total": order.total}, or give a candidate that '
         "needs it inline=True"

@@ -3,6 +3,7 @@
 import pickle
 import threading
 from collections import OrderedDict, deque
+from dataclasses import dataclass
 from functools import cached_property
 from types import SimpleNamespace
 
@@ -11,7 +12,8 @@ from sqlalchemy import ForeignKey, create_engine, event, inspect, select
 from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column, relationship
 
 from decision.core.kinds import NotCopiedError
-from decision.core.snapshot import InvalidRequestError, copy_result, snapshot, with_live_rows
+from decision.core.result_copies import copy_result, with_live_rows
+from decision.core.snapshot import InvalidRequestError, snapshot
 from tests.support.hosts import finish, start_host
 
 
@@ -95,7 +97,7 @@ settings.configure(DEBUG=True, INSTALLED_APPS=["__main__"],
 django.setup()
 from django.db import connection, models
 from decision.core.kinds import NotCopiedError
-from decision.core.snapshot import copy_result, with_live_rows
+from decision.core.result_copies import copy_result, with_live_rows
 
 class Order(models.Model):
     note = models.TextField()
@@ -149,6 +151,19 @@ def test_an_ordinary_object_is_copied_less_what_is_live():
     assert (copy.size, copy.items, copy.itself) == (1, [[1]], copy)
     with pytest.raises(NotCopiedError, match=r"Cart\.lock is live.*inline=True"), copy.lock:
         pass
+
+
+def test_a_flat_result_is_copied_whole():
+    @dataclass
+    class Quote:
+        total: object
+        note: str = ""
+
+    flat, nested, extended = Quote(1), Quote([1]), Quote(1)
+    extended.tax = 2
+    copies = [copy_result(one) for one in (flat, nested, extended)]
+    flat.total = nested.total[0] = extended.tax = 0
+    assert (copies, copies[2].tax) == ([Quote(1), Quote([1]), Quote(1)], 2)
 
 
 def test_subclasses_of_containers_keep_their_class_and_attributes():

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from pydantic import BaseModel
 
 from decision.core.differences import MAX_PATHS, MORE, Comparison, IncomparableError
-from decision.core.snapshot import copy_result
+from decision.core.result_copies import copy_result
 from decision.core.written import words_of
 from tests.core.test_copies import Line, Order
 

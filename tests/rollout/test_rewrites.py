@@ -102,6 +102,9 @@ def test_the_guardrails_go_by_the_calls_that_are_still_compared(
     db = layer.database
     for n in range(140):
         wrapped(-n)
+    monkeypatch.setattr("decision.runtime.serving.intake._STILL_COMPARED", 0)
+    for n in range(20):
+        wrapped(-n)
     enforce(db, catalog.current(db, "S"), read_controls(db)["S"])
     assert "share of changes moved" in trail(db, "S")[0].reason
 

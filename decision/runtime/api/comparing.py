@@ -10,10 +10,10 @@ from typing import Any
 from decision.core.errors import ConfigError
 from decision.core.kinds import LeftOut
 from decision.core.pipeline import Failure, raised
+from decision.core.result_copies import sized_copy
 from decision.core.results import Result
 from decision.core.rewrite import Rewrite, attempt, awaited
 from decision.core.signatures import Parameters, check_result, is_async, title_of
-from decision.core.snapshot import sized_copy
 from decision.core.vocabulary import Mode, Reason
 from decision.runtime.api.wrapping import decided_off, like_awaitable
 from decision.runtime.process.handle import Handle
@@ -24,7 +24,7 @@ from decision.runtime.threads.waiting import run_awaiting, run_blocking
 _UNREAD = LeftOut("the legacy result could not be read")
 _SMALL_BYTES = 2000
 _ALL_TIMED = 500
-_THEN_ONE_IN = 31
+_THEN_ONE_IN = 101
 """Reading the clocks of a thread and a process costs as much as all else that a call does."""
 
 
@@ -86,7 +86,7 @@ class Comparer:
                 except Exception as error:
                     legacy.own, legacy.error = error, type(error)
                 else:
-                    legacy.call = (self._parameters, len(args), (*kwargs,))
+                    legacy.call = (self._parameters, len(args), tuple(kwargs) if kwargs else ())
                     if _queued(intake, taken, legacy, own):
                         return own
             own = legacy.own
@@ -215,7 +215,7 @@ def _arrived(handle: Handle, legacy: Any, answer: Any) -> Comparer | None:
 def _queued(intake: Intake, taken: Any, legacy: Result, own: Any) -> bool:
     try:
         legacy.answer, size = sized_copy(own)
-    except Exception:
+    except Exception:  # The longer way finds out why.
         legacy.own = own
         return False
     intake.shadow(taken if size <= _SMALL_BYTES else intake.heavier(taken, size), legacy, False)

@@ -98,8 +98,7 @@ class Recent:
     def compared_calls(self, most: int) -> Sequence[Call]:
         """Those of which the legacy function was not skipped."""
         cells = select(cell.c.id).where(cell.c.scenario == self.declared.scenario, HAS_BASELINE)
-        records = self.records(RETRIED_RECORD.label("retried"))
-        records = records.where(unindexed(record.c.cell_id).in_(cells)).limit(most)
+        records = self.records(*_OWN).where(unindexed(record.c.cell_id).in_(cells)).limit(most)
         return list(map(Call._make, self.db.rows(_calls(records, self.declared))))
 
     def labelled_changes(self) -> list[Any]:

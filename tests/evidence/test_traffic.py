@@ -10,7 +10,7 @@ import pytest
 from decision import Boolean, Score
 from decision.core.clock import Clock
 from decision.evidence.review import review_queue
-from decision.store import catalog
+from decision.store import catalog, tables
 from tests.support.hosts import environment
 from tests.support.trials import cli
 
@@ -400,3 +400,16 @@ def test_any_mix_of_traffic_and_labels_gives_a_report_that_agrees_with_itself(ma
         assert report.verdict != "PASS" or report.gain.low > -margin
         assert report.as_of is None or report.as_of.timestamp() <= shop.now + 1e-6
         assert [point.changes for point in report.timeline[-1:]] in ([], [report.evidence.changes])
+
+
+def test_records_that_0_1_0_kept_from_a_sample_are_weighted_too(make_layer):
+    shop = Shop(make_layer, sample_rate=0.2)
+    shop.scenario.rollout(100, workspaces=["pilot"], reason="a pilot", force=True)
+    shop.send(200, 1, 0.95, workspace="pilot")
+    shop.send(1000, 1, 0.2)
+    assert shop.layer.flush()
+    shop.label(one.id for one in shop.layer.records(NAME, workspace=None))
+    weighted = shop.report().gain.estimate
+    with shop.layer.database.write() as connection:
+        assert connection.execute(tables.cell.update().values(chance=None)).rowcount
+    assert shop.report().gain.estimate == pytest.approx(weighted) and weighted < 0

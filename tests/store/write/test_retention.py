@@ -63,3 +63,16 @@ def test_a_stray_script_with_default_settings_deletes_nothing(declare, time_):
     time_.skip(days=8)
     assert declare("OTHER").layer.purge() == 0
     assert declare().layer.purge() == 1
+
+
+def test_the_subjects_of_calls_that_left_no_record_go_when_records_do(make_layer, database_url):
+    time_ = MovableClock()
+    settings = {"sample_rate": 0, "retention_days": 3, "retention_batch_size": 2}
+    layer = make_layer(database_url=database_url, clock=time_.clock, **settings)
+    scenario = layer.scenario("S", TEAM)
+    for day in range(7):
+        time_.skip(days=1, seconds=1)
+        scenario.decide("tech", subject=day)
+    assert layer.flush()
+    assert layer.purge() == 0
+    assert sorted(layer.database.column(select(tables.unrecorded.c.subject))) == ["4", "5", "6"]

@@ -9,7 +9,7 @@ from decision.core.clock import HOUR_US
 from decision.core.record import Declaration
 from decision.store.db.database import Database
 from decision.store.read.counts import matching_cells
-from decision.store.tables import RETRIED_RECORD, cell, count, label, record
+from decision.store.tables import RETRIED_RECORD, count, label, record
 from decision.store.tallies import LabelTally, Result
 
 _PAGE = 500
@@ -20,10 +20,6 @@ _UNLABELLED = select(
 ).where(record.c.label.is_(None), ~RETRIED_RECORD)
 _draw = select(func.min(label.c.id)).where(label.c.record_id == record.c.id).scalar_subquery()
 _DRAWN = _UNLABELLED.add_columns(_draw.label("draw")).where(record.c.sampled.is_not(None))
-
-
-def has_changes_outside(db: Database, declared: Declaration, workspace: str) -> bool:
-    return bool(db.rows(_cells(declared).where(cell.c.workspace != workspace).limit(1)))
 
 
 def unlabelled_changes(

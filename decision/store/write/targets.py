@@ -20,6 +20,8 @@ TARGET = (
     *record.c["scenario", "workspace", "version", "baseline", "effective", "label"],
 )
 
+# A query may name a time for each as well, and old SQLite takes 999 parameters.
+_SUBJECTS_AT_ONCE = 490
 _SHORT_HISTORY = 8
 _RECENT_RECORDS = 2000
 _COLUMNS: dict[Table, Any] = {
@@ -48,7 +50,7 @@ def targets_of(connection: Connection, labels: Sequence[Any]) -> list[Any]:
     calls: dict[tuple[str, str], list[Any]] = defaultdict(list)
     for workspace, subjects in asked.items():
         finder = _Calls(connection, scenario, workspace)
-        for part in chunks(list(subjects)):
+        for part in chunks(list(subjects), _SUBJECTS_AT_ONCE):
             found = finder.around({name: subjects[name] for name in part})
             for call in sorted(found, key=lambda call: (call.created_us, call.id)):
                 calls[workspace, call.subject].append(call)

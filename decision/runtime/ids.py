@@ -13,6 +13,3 @@ class Ids:
         self.next_number = itertools.count().__next__
         self.of = f"{self.prefix}%010x".__mod__
         """The id that a number stands for."""
-
-    def new(self) -> str:
-        return self.of(self.next_number())

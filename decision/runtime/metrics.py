@@ -81,18 +81,22 @@ class Metrics:
         self._counters = cache(self._find_counters)
 
     def recorded(self, records: Sequence[Recorded]) -> None:
-        kinds: dict[tuple[Cell, bool], int] = {}
-        try:
-            with no_fork:
-                for one in records:
-                    row = one.row
-                    kind = (one.cell, row.override_reason is not None)
-                    kinds[kind] = kinds.get(kind, 0) + 1
-                    self._duration(row.scenario, row.mode).observe(row.duration_ms / 1000)
-        except Exception as error:
-            self._report(error)
-        for (cell, overridden), calls in kinds.items():
-            self.count(cell, calls, overridden)
+        kinds: dict[tuple[int, bool], tuple[Cell, list[float]]] = {}
+        for one in records:
+            row = one.row
+            kind = (row.cell_id, row.override_reason is not None)
+            if kind not in kinds:
+                kinds[kind] = (one.cell, [])
+            kinds[kind][1].append(row.duration_ms)
+        for (_, overridden), (cell, durations) in kinds.items():
+            try:
+                with no_fork:
+                    observe = self._duration(cell.scenario, cell.mode).observe
+                    for duration_ms in durations:
+                        observe(duration_ms / 1000)
+            except Exception as error:
+                self._report(error)
+            self.count(cell, len(durations), overridden)
 
     def count(self, cell: Cell, calls: int = 1, overridden: bool = False) -> None:
         labels = (cell.scenario, cell.mode, cell.provider, cell.reason, overridden)

@@ -21,7 +21,7 @@ class Details:
     def of(self, evaluation: Evaluation) -> str | None:
         why = evaluation.detail if evaluation.confidence is not None else None
         step = evaluation.usage and evaluation.usage.step
-        if not (isinstance(step, str) and is_category(step)):
+        if step is None or not (isinstance(step, str) and is_category(step)):
             return why if why is None or why in self._whys else _kept(why, self._whys, self._room)
         why = why and why[len(step) + 1 :]
         step = _kept(step, self._steps, _MOST_STEPS)

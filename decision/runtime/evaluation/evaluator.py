@@ -114,11 +114,19 @@ class Evaluator:
         self._unseen_facts = tuple(name for name in unseen if name not in call.facts)
 
     def _request(self, call: Call) -> Request:
-        facts, deadline = MappingProxyType(call.facts), monotonic() + self.timeout_s
-        baseline = None if call.baseline is NONE else call.baseline
-        fields = (self._scenario, call.question, baseline, facts, call.evidence)
-        rest = (call.workspace, call.subject, deadline, self._pipeline.threshold)
-        return _new(Request, fields + rest)
+        baseline, facts, evidence, subject, workspace, _, question = call[2:9]
+        fields = (
+            self._scenario,
+            question,
+            None if baseline is NONE else baseline,
+            MappingProxyType(facts),
+            evidence,
+            workspace,
+            subject,
+            monotonic() + self.timeout_s,
+            self._pipeline.threshold,
+        )
+        return _new(Request, fields)
 
     def _fresh(self, chosen: Context | None) -> Context:
         """Holds, of the host's variables, only those that the layer was told to pass on."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from enum import Enum
+from functools import lru_cache
 from typing import Any
 
 from decision.core.call import Call
@@ -36,7 +37,7 @@ class RecordMaker:
     def __init__(
         self, declared: Declaration, observer: Callable[[Recorded], None] | None, rule_rows: int
     ) -> None:
-        self._detail_of = Details(rule_rows).of
+        self._details = Details(rule_rows)
         self._scenario, self._version = declared.scenario, declared.version
         self._provider, self._observer = declared.policy.provider, observer
         self._no_refs = retry_key(declared.scenario, declared.version, None)
@@ -46,31 +47,28 @@ class RecordMaker:
         id_, at, baseline, facts, evidence, subject, workspace, refs, question = call[:9]
         value, proposed, reason = evaluation.value, evaluation.proposed, evaluation.reason._value_
         model, cost = (None, None) if evaluation.usage is None else _billing(evaluation.usage)
-        same, code, agreed = question.same(baseline, value), question.encode(value), None
-        old, band = question.encode(baseline), question.band(baseline)
+        old, band, agreed = question.encode(baseline), question.band(baseline), None
+        same = question.same(baseline, value)
+        code = old if value is baseline else question.encode(value)
         if proposed is value is not None:
             agreed, proposed = same or question.agree(baseline, value), code
         elif proposed is not None:
             agreed, proposed = question.agree(baseline, proposed), question.encode(proposed)
-        cell = _new(
-            Cell,
-            (
-                self._scenario,
-                workspace,
-                self._version,
-                mode,
-                reason,
-                self._provider,
-                model,
-                band,
-                band if same else question.band(value),
-                agreed,
-                not same,
-                self._segments_of(facts) if self._segments else None,
-                call.chance if call.chance < 1 else None,
-                evaluation.detail and self._detail_of(evaluation),
-                None,
-            ),
+        cell, cell_number = _cell_and_id(
+            self._scenario,
+            workspace,
+            self._version,
+            mode,
+            reason,
+            self._provider,
+            model,
+            band,
+            band if same else question.band(value),
+            agreed,
+            not same,
+            self._segments_of(facts) if self._segments else None,
+            call.chance if call.chance < 1.0 else None,
+            evaluation.detail and self._details.of(evaluation),
         )
         retries = given = None
         if subject is not None:
@@ -82,7 +80,7 @@ class RecordMaker:
             RecordRow,
             (
                 round(at * 1e6),
-                cell_id(cell),
+                cell_number,
                 round(seconds * 1e6) / 1000,
                 evaluation.confidence,
                 cost,
@@ -125,6 +123,13 @@ class RecordMaker:
                     seen.add(code)
                 chosen[name] = code if code in seen else OTHER_SEGMENT
         return compact(chosen) if chosen else None
+
+
+@lru_cache(maxsize=1 << 14)
+def _cell_and_id(*fields: Any) -> tuple[Cell, int]:
+    """Records that wait for the store share their few cells."""
+    cell = Cell(*fields)
+    return cell, cell_id(cell)
 
 
 def _unit_key(unit: object, subject: str | None) -> int | None:

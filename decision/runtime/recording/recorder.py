@@ -30,7 +30,7 @@ class Recorder:
         self.ids, self.warnings, self.here = Ids(), Warnings(), fork_check(os.getpid())
         self.writer = writer = Writer(self.ids.prefix, setup, self.register, self.warnings)
         self.committer = Committer(setup.db, self.register, setup.versions.records, writer)
-        self.add, self.skip, self.sync = writer.add, writer.skip, writer.sync
+        self.skip, self.sync = writer.skip, writer.sync
         self.commit = self.committer.commit
         self.paused = False
         self._labelled_at = 0.0

@@ -47,8 +47,7 @@ class Writer:
         self, name: str, setup: Setup, register: Callable[[], None], warnings: Warnings
     ) -> None:
         self._name, self._register, self._warnings = name, register, warnings
-        self._db, self._metrics, self._clock = setup.db, setup.metrics, setup.clock
-        self._versions = setup.versions
+        self._setup, self._metrics, self._db = setup, setup.metrics, setup.db
         self._inserter, self._receipts = Inserter(setup.db), count(1)
         self._records: deque[Recorded] = deque()
         self._outcomes: deque[OutcomeRow] = deque()
@@ -88,7 +87,7 @@ class Writer:
 
     def skip(self, cell: Cell, subject: str | None = None, at: float | None = None) -> None:
         """Counts a call that left no record, and was made `at` that time or just now."""
-        now_us = self._clock.micros()
+        now_us = self._setup.clock.micros()
         hour = now_us // HOUR_US
         if subject is not None and len(self._unrecorded) < (HELD if self.failing else 5 * HELD):
             made_us = now_us if at is None else round(at * 1e6)
@@ -258,9 +257,9 @@ class Writer:
                         self._skips[cell._replace(workspace=DEFAULT_WORKSPACE), hour] += calls
 
     def _store(self, batch: Batch) -> None:
-        renamed = self._versions.renamed
+        renamed = self._setup.versions.renamed
         if batch.kind == RECORDS:
-            records = self._versions.records(batch.rows)
+            records = self._setup.versions.records(batch.rows)
             self._insert_once(batch, partial(self._inserter.insert, records, {}))
             self.failing = False
             self.note_stored(batch.rows)
@@ -286,7 +285,7 @@ class Writer:
             number = next(self._receipts)
             if not number % _RECEIPTS_KEPT:
                 self._inserter.forget_receipts(self._name, number - _RECEIPTS_KEPT)
-            batch.receipt = Receipt(self._name, number, self._clock.micros())
+            batch.receipt = Receipt(self._name, number, self._setup.clock.micros())
         try:
             insert(batch.receipt)
         except RowsRejectedError:

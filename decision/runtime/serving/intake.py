@@ -37,6 +37,7 @@ from decision.runtime.threads.waiting import Steps
 _OFF, _SHADOW, _ACTIVE = Mode  # Python 3.11 is slow to look up a member.
 _INLINE_WAIT_S = 120
 _STILL_COMPARED = 0.01
+_EMPTY_BYTES = sizeof_text("")
 _ILLEGAL_BASELINE = InvalidRequestError("the baseline is not a legal answer to the question")
 
 Binder = Callable[..., tuple[Any, int, Any, Any, Any, Any]]
@@ -66,8 +67,8 @@ class Intake:
         flush: Callable[[float], object],
     ) -> None:
         setup, declared, forced = recorder.setup, plan.main, plan.forced
-        self.lane, self._active, self._control, self._flush = lane, active, control, flush
-        self.here, self._warnings, self._ids = recorder.here, recorder.warnings, recorder.ids
+        self.lane, self._active, self._control = lane, active, control
+        self.here, self._warnings = recorder.here, recorder.warnings
         self._name, self._question = declared.scenario, plan.asked
         self._outcomes = Outcomes(self._name, recorder)
         self._note = partial(recorder.note, declared)
@@ -78,14 +79,14 @@ class Intake:
         self._id_of = recorder.ids.of
         self._context, self._hooks = setup.context, setup.hooks
         setup.metrics.expect(self._name)
-        self._inline, self._tell_refusal = forced.inline, forced.refused
-        self._lossless, self._pinned = forced.lossless or forced.inline, forced.mode is not None
+        self._forced, self._flush = forced, flush if forced.inline else None
+        self._lossless, pinned = forced.lossless or forced.inline, forced.mode is not None
         self._sample_rate = 1.0 if forced.lossless else declared.policy.sample_rate
         # With no room of its own, a lossless caller always looks whether to wait.
         self._pacer, self._capacity = lane.pacer, 0 if self._lossless else lane.capacity
         lane.tell_of_thinning = self._tell_of_thinning
         expected = control.expects(self._name) == declared.version
-        self._waits_for_control = (declared.mode is _ACTIVE or expected) and not self._pinned
+        self._waits_for_control = (declared.mode is _ACTIVE or expected) and not pinned
         self._control_deadline = monotonic() + declared.policy.store_timeout_ms / 1000
         self.follow(control.serving(plan))
 
@@ -137,7 +138,7 @@ class Intake:
             if type(evidence) is not str:
                 evidence = _as_evidence(evidence)
             asked = self._question if question is None else self._checked(question)
-            size += sizeof_text(evidence)
+            size += sizeof_text(evidence) if evidence else _EMPTY_BYTES
             if size > MAX_CHARS:
                 facts = facts if type(facts) is dict else by_name(facts)
                 size = isolate(facts, evidence)
@@ -191,7 +192,7 @@ class Intake:
                 lane.queue.append((number, self._now(), legal, taken, size))
                 if not lane.watched:
                     lane.alert()
-                if self._inline:
+                if self._flush is not None:
                     self._flush(monotonic() + _INLINE_WAIT_S)
                 if not wanted:
                     return None
@@ -200,7 +201,9 @@ class Intake:
             else:
                 taken = self._drop(taken[3], taken[2])
         lane.skip(taken.workspace, taken.reason, taken.subject)
-        return Decision(self._ids.new(), baseline, _SHADOW, taken.reason) if wanted else None
+        if not wanted:
+            return None
+        return Decision(self._id_of(self._next_number()), baseline, _SHADOW, taken.reason)
 
     def _serve(self, taken: Any, baseline: Any, _: bool) -> Steps[Any]:
         """ACTIVE, if the rollout covers this call."""
@@ -212,7 +215,8 @@ class Intake:
             return Decision(None, baseline, _OFF)
         valid = type(taken) is tuple
         workspace, given, unit = (taken[3], taken, taken[7]) if valid else taken[1:4]
-        if not (self._covers(serving, workspace, unit) and (self._pinned or control.is_fresh())):
+        pinned = self._forced.mode is not None
+        if not (self._covers(serving, workspace, unit) and (pinned or control.is_fresh())):
             if valid and (chance := self._sample_rate * self._pacer.kept) < 1:
                 if self._keeps(chance):
                     taken = (*taken[:8], chance * taken[8], *taken[9:])
@@ -271,8 +275,8 @@ class Intake:
         pass_on_stop(error)
         ours = isinstance(error, InvalidRequestError)
         why = str(error) if ours else f"reading it raised {type(error).__name__}"
-        if self._tell_refusal:
-            self._tell_refusal(self._name, why)
+        if self._forced.refused:
+            self._forced.refused(self._name, why)
         message = "%s: a call was skipped as INVALID_REQUEST: %s"
         self._warnings.warn(("invalid", self._name, why), message, self._name, why)
         return Refused(Reason.INVALID_REQUEST, workspace, None, None, subject)

@@ -16,6 +16,7 @@ FREE_S = 0.00025
 _FREE_WHILE_WAITING = 0.005
 """Nor is this share of a slow call's time, for its request and reply. Call slots bound that."""
 
+_QUICK_S = FREE_S / 2
 _HEAVY_S = 0.01
 _PARDON_EVERY_S = 30
 _LONG_RUN = 1024
@@ -90,19 +91,22 @@ class Pacer:
         return 0 if self.is_free or self._budget.is_lifted else self._resume_at - now
 
     def begin(self, meter: Meter, now: float) -> bool:
-        if self.is_free:
-            return True
         if not self.allows(now):
             return False
-        if self.cost_s > self._heavy_s:
+        if not self.is_free and self.cost_s > self._heavy_s:
             self._computing.add(meter)
         return True
 
     def end(self, meter: Meter, seconds: float, now: float) -> float:
         """Charges a call that took so long, and gives its cost."""
         self._computing.discard(meter)
-        if seconds < FREE_S / 2:
+        if seconds < _QUICK_S:
             meter.skip(cost := seconds)
+            if self.is_free and self._calls == _LONG_RUN:  # It stays free, and owes nothing.
+                self.cost_s += (cost - self.cost_s) / 8
+                self._usual_s += (cost - self._usual_s) / _LONG_RUN
+                self._pardoned_s = 0
+                return cost
         elif (used := meter.lap()) > max(seconds / 3, _STILL_S / 2):
             cost = seconds  # On a busy machine, it held the GIL for longer than it ran.
         else:

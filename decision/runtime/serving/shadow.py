@@ -76,10 +76,8 @@ class Lane:
         self.tell_of_thinning: Callable[[int], None] = lambda _: None
         self.off = self.watched = False
         """While not `watched`, whoever adds to the queue calls `alert`."""
-        self._evaluator, self._records, self._recorder = evaluator, records, recorder
-        self._pool, self._watch = pool, watch
-        self._id_of, self._is_behind = recorder.ids.of, recorder.writer.is_behind
-        self._slots = evaluator.policy.provider_threads
+        self._evaluator, self._records, self._writer = evaluator, records, recorder.writer
+        self._pool, self._watch, self._id_of = pool, watch, recorder.ids.of
         self._lock = threads.Lock()
         self._may_be_killed, self._taken = may_be_killed, 0
         self._in_hand: dict[int, _Job] = {}
@@ -133,7 +131,8 @@ class Lane:
             self._slow |= pacer.find_waiting(self._running, now)
             pacer.review(self._taken + len(self.queue) + self.thinned, len(self.queue), now)
             most = pacer.most_at_once() + len(self._overdue) if self._slow else 1
-            wanted = min(most, self._slots, len(self) + len(self._overdue))
+            slots = self._evaluator.policy.provider_threads
+            wanted = min(most, slots, len(self) + len(self._overdue))
             added = max(wanted - self._runners, 0) if self.queue and pacer.allows(now) else 0
             busy = bool(len(self)) or pacer.is_busy(self._running)
             self._runners += added
@@ -173,7 +172,7 @@ class Lane:
     def skip(
         self, workspace: str, reason: Reason, subject: str | None, at: float | None = None
     ) -> None:
-        self._recorder.skip(self._records.skipped(workspace, Mode.SHADOW, reason), subject, at)
+        self._writer.skip(self._records.skipped(workspace, Mode.SHADOW, reason), subject, at)
 
     def _halve(self) -> None:
         """Under the lock. A random half can speak for the rest, which the earliest could not."""
@@ -191,8 +190,8 @@ class Lane:
     def _saturated(self, now: float) -> bool:
         """Whether every slot has been held, for a whole timeout, by a call that was given up."""
         overdue = self._overdue.copy()
-        timeout_s = self._evaluator.timeout_s
-        return len(overdue) >= self._slots and now - max(overdue.values()) >= timeout_s
+        slots, timeout_s = self._evaluator.policy.provider_threads, self._evaluator.timeout_s
+        return len(overdue) >= slots and now - max(overdue.values()) >= timeout_s
 
     def _run(self) -> None:
         me = Meter()
@@ -235,10 +234,10 @@ class Lane:
         """With no `runner` there is no slot, and so no provider is asked."""
         started = monotonic()
         with self._lock:
-            if not self.queue or self._is_behind():
+            if not self.queue or self._writer.is_behind():
                 return False
             if runner is not None:
-                if not self.pacer.begin(runner, started):
+                if not (self.pacer.is_free or self.pacer.begin(runner, started)):
                     return False
                 self._running[runner] = started
             number, at, baseline, given, size = job = self.queue.popleft()
@@ -264,9 +263,9 @@ class Lane:
     def _end(self, runner: Meter | None) -> None:
         """Under the lock: the runner's call, if it has one, is over."""
         if runner is not None and (started := self._running.pop(runner, None)) is not None:
-            now = monotonic()
-            cost = self.pacer.end(runner, now - started, now)
-            self._slow = now - started > _SLOW_S + 2 * cost
+            seconds = (now := monotonic()) - started
+            cost = self.pacer.end(runner, seconds, now)
+            self._slow = seconds > _SLOW_S and seconds > _SLOW_S + 2 * cost
 
     def _finish(
         self, number: int, call: Call, started: float, made: Evaluation, runner: Meter | None
@@ -283,8 +282,13 @@ class Lane:
                     if recorded is None:
                         self.skip(call.workspace, Reason.DROPPED, call.subject, call.at)
                     else:
-                        self._recorder.add(recorded)
+                        self._writer.add(recorded)
 
 
 def call_of(id_: str, at: float, baseline: object, given: Input) -> Call:
-    return _new(Call, (id_, at, baseline, by_name(given[0])) + given[1:9])  # noqa: RUF005 (faster)
+    facts, text, subject, workspace, refs, asked, context, unit, chance, _ = given
+    facts = by_name(facts)
+    return _new(
+        Call,
+        (id_, at, baseline, facts, text, subject, workspace, refs, asked, context, unit, chance),
+    )

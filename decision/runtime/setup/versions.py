@@ -14,8 +14,11 @@ from decision.core.record import Declaration
 from decision.runtime.logs import log
 from decision.runtime.setup.plan import Plan
 from decision.store.db.database import Database
-from decision.store.rows import Cell, Recorded, cell_id
+from decision.store.rows import Cell, Recorded, RecordRow, cell_id
 from decision.store.write import versions
+
+_CELL_ID, _VERSION = map(RecordRow._fields.index, ("cell_id", "version"))
+_new = tuple.__new__
 
 
 class Versions:
@@ -58,8 +61,10 @@ class Versions:
         row = recorded.row
         if (name := self.names.get((row.scenario, row.version))) is None:
             return recorded
-        cell = _moved(recorded.cell, name)
-        return recorded._replace(row=row._replace(version=name, cell_id=cell_id(cell)), cell=cell)
+        fields = list(row)  # `_replace` would cost as much as making the record did.
+        cell, fields[_CELL_ID] = _moved(recorded.cell, name)
+        fields[_VERSION] = name
+        return _new(Recorded, (_new(RecordRow, fields), cell))
 
     def _take(self, declared: Sequence[Declaration], placed: Sequence[versions.Placed]) -> None:
         for own, (stored, *_) in zip(declared, placed, strict=True):
@@ -73,8 +78,9 @@ class Versions:
 
 
 @lru_cache(maxsize=1 << 15)
-def _moved(cell: Cell, name: str) -> Cell:
-    return cell._replace(version=name)
+def _moved(cell: Cell, name: str) -> tuple[Cell, int]:
+    moved = cell._replace(version=name)
+    return moved, cell_id(moved)
 
 
 def _tell_of_kept_terms(own: Declaration, stored: Declaration) -> None:

@@ -88,6 +88,9 @@ class LeftOut:
     __aenter__ = __aexit__ = __next__ = _refuse
     __hash__ = object.__hash__
 
+    def or_original(self) -> object:
+        return self if self._original is None else self._original
+
     def stands_for_the_same(self, other: "LeftOut") -> bool:
         return self._original is other._original is not None
 

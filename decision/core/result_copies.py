@@ -6,7 +6,7 @@ from inspect import getattr_static
 from typing import Any
 
 from decision.core import orm
-from decision.core.kinds import per_class
+from decision.core.kinds import LeftOut, per_class
 from decision.core.snapshot import (
     FLAT_SIZE_SCOPE,
     MAX_CHARS,
@@ -102,7 +102,7 @@ def _copy_nested(result: object) -> tuple[Any, int]:
 
 
 def with_live_rows(result: object) -> Any:
-    """A candidate's result, with the caller's own rows where it holds copies of them."""
+    """A candidate's result, with the caller's own rows and live objects in place of stand-ins."""
     restorer = _Restorer(MAX_RESULT_CHARS)
     restored = restorer.whole(result, MAX_DEPTH)
     return restored if restorer.found else result
@@ -110,6 +110,13 @@ def with_live_rows(result: object) -> Any:
 
 class _Restorer(Copier):
     found = False
+
+    def _attributes(self, held: dict[Any, Any], owner: type | None, depth: int) -> dict[Any, Any]:
+        self.found |= LeftOut in map(type, held.values())
+        for name, item in super()._attributes(held, owner, depth).items():
+            if type(item) is LeftOut:
+                held[name] = item.or_original()
+        return held
 
     def row(self, row: Any) -> Any:
         original = orm.original_of(row)

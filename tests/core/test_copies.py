@@ -148,6 +148,7 @@ def test_an_ordinary_object_is_copied_less_what_is_live():
     cart = Cart()
     copy = copied(cart)
     cart.items[0].clear()
+    assert with_live_rows([copy])[0].lock is cart.lock
     assert (copy.size, copy.items, copy.itself) == (1, [[1]], copy)
     with pytest.raises(NotCopiedError, match=r"Cart\.lock is live.*inline=True"), copy.lock:
         pass

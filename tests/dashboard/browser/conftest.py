@@ -22,7 +22,7 @@ def visit(browser):
             if db not in urls:
                 urls[db] = stack.enter_context(served(db))
             page = stack.enter_context(watched(browser, urls[db], base_url=urls[db], **options))
-            page.goto(path)
+            assert page.goto(path).status != 500
             return page
 
         yield open_page

@@ -236,11 +236,16 @@ class _Case:
                 "Raise the scenario's version to start afresh.",
             )
         if isinstance(stale, Turn):
+            step, needed = "Look at its latest losses, and fix it for today's traffic.", None
+            if stale.gain.high >= -self.margin and self.trial.unlabelled:
+                needed = int(min(self.trial.unlabelled, _LABELS_TO_GO_BY))
+                step = f"Label more changes to settle it: {self._how_to_label(needed)}"
             return _Finding(
                 Cause.STALE,
                 f"It passed, but that is stale: the labels of the decisions since "
                 f"{_day(stale.since_us)} speak against it. Their gain is {describe(stale.gain)}.",
-                "Look at its latest losses, and fix the new logic for today's traffic.",
+                step,
+                needed,
             )
         what, among = "it changed", "those"
         if stale.answers:
@@ -315,7 +320,9 @@ class _Case:
             self.trial, sampled=Results().plus(self.trial.sampled, worth), unanswered=0
         )
         needed = labels_needed(so_far, self.margin, _HOPED_FOR if is_guess else self.trial.sampled)
-        if needed is None:
+        # The labels may lean its way only because early changes were drawn more often.
+        is_losing = self.gain.estimate < -self.margin and not undrawn(self.standing.study)
+        if needed is None or (is_losing and not is_guess):
             return "At this rate more labels will not bring a PASS: improve the new logic.", None
         proviso = "it is right in 7 of 10" if is_guess else "they go as the others did"
         waiting = self.trial.unlabelled < needed

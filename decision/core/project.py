@@ -66,10 +66,16 @@ def is_own(file: Path, package: Module | None) -> bool:
     if file.is_relative_to(_STANDARD) or {"site-packages", "dist-packages"} & set(file.parts):
         return False
     # `pip install --target` puts packages beside the host's code.
-    roots = (Path(entry).resolve() for entry in sys.path if isinstance(entry, str))
-    return not any(
+    entries = (entry for entry in sys.path if isinstance(entry, str))
+    roots = (entry if os.path.isabs(entry) else os.path.realpath(entry) for entry in entries)
+    return not _is_installed(file, tuple(roots))
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_installed(file: Path, roots: tuple[str, ...]) -> bool:
+    return any(
         file.relative_to(root).as_posix() in _installed_in(root)
-        for root in roots
+        for root in (Path(entry).resolve() for entry in roots)
         if file.is_relative_to(root)
     )
 

@@ -194,7 +194,7 @@ class Choice(Question[T]):
     def encode(self, value: T) -> str:
         return self._codes.get(value, value)  # type: ignore[arg-type]
 
-    band = encode
+    band, same = encode, Question.agree
 
     def decode(self, code: str) -> T:
         # Options given for a single call are stored too, and come back as their codes.

@@ -75,21 +75,23 @@ def snapshot(facts: dict[str, Any], evidence: str) -> dict[str, Any]:
 
 def isolate(facts: dict[str, Any], evidence: str) -> int:
     """As `snapshot`. It gives about how many bytes the facts and the evidence take."""
-    room, size = MAX_CHARS - len(evidence), sizeof_text(evidence) + VALUE_BYTES * len(facts)
-    for value in facts.values():
-        if type(value) is str:
-            room -= len(value)
-            size += sizeof_text(value)
-        elif type(value) not in SMALL:
-            copier = Copier(MAX_CHARS - len(evidence))
-            room = copier.facts(facts)
-            if room < 0:
-                room = Copier(MAX_CHARS - len(evidence), exact=True).facts(facts)
-            size += copier.bytes_since(MAX_CHARS - len(evidence))
-            break
-    if room < 0 or len(facts) > MAX_FACTS:
+    if len(facts) > MAX_FACTS:
         raise _too_large()
-    return size
+    size = sizeof_text(evidence)
+    for value in facts.values():
+        if type(value) in SMALL:
+            continue
+        if type(value) is not str:
+            copier = Copier(room := MAX_CHARS - len(evidence))
+            if copier.facts(facts) < 0 and Copier(room, exact=True).facts(facts) < 0:
+                raise _too_large()
+            size += copier.bytes_since(room)
+            break
+        size += sizeof_text(value)
+    else:  # Text has no more characters than bytes, so most needs no counting.
+        if size > MAX_CHARS and Copier(MAX_CHARS - len(evidence)).facts(facts) < 0:
+            raise _too_large()
+    return size + VALUE_BYTES * len(facts)
 
 
 def flat_size_source(names: Sequence[str]) -> str:
@@ -174,8 +176,6 @@ class Copier:
 
     def facts(self, facts: dict[str, Any]) -> int:
         """Copies in place, and gives the room that is left."""
-        if len(facts) > MAX_FACTS:
-            raise _too_large()
         for name, value in facts.items():
             if (cls := type(value)) is str:
                 self.room -= len(value)

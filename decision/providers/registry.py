@@ -9,7 +9,6 @@ from decision.core.errors import ConfigError, DecisionError
 from decision.core.pipeline import check_call
 from decision.core.request import Provider
 from decision.core.settings import Settings, suggestion
-from decision.providers.cascade.settings import with_shared_budgets
 from decision.providers.services import Factory, Services
 from decision.store.ledger import Ledger
 
@@ -48,7 +47,7 @@ class Providers:
         if name in self.given:
             return self.given[name]
         if name not in self.built and (name in self._configured or name in self._types.names):
-            written = with_shared_budgets(self._configured, self.given).get(name, {"type": name})
+            written = self._written().get(name, {"type": name})
             self._building.append(name)
             try:
                 self.built[name] = self._build(name, written)
@@ -58,6 +57,13 @@ class Providers:
 
     def names(self) -> list[str]:
         return sorted({"rule", *self.given, *self._configured, *self.built})
+
+    def _written(self) -> Mapping[str, Mapping[str, Any]]:
+        if all(one.get("type") != "cascade" for one in self._configured.values()):
+            return self._configured  # Most layers need not import the cascade.
+        from decision.providers.cascade.settings import with_shared_budgets
+
+        return with_shared_budgets(self._configured, self.given)
 
     def _step(self, name: str) -> Provider:
         place = f"providers.{self._building[-1]}.steps"

@@ -10,6 +10,6 @@ class Ids:
     def __init__(self) -> None:
         seed = int(time.time()).to_bytes(4) + os.urandom(5)
         self.prefix = b32hexencode(seed).decode().rstrip("=").lower()
-        self.next_number = itertools.count().__next__
+        self.numbers = itertools.count()
         self.of = f"{self.prefix}%010x".__mod__
         """The id that a number stands for."""

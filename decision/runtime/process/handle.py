@@ -13,14 +13,14 @@ from decision.runtime.setup.plan import Plan
 class Handle:
     """`off` is all that a call reads while the scenario is OFF by configuration, or closed."""
 
-    __slots__ = ("_is_inside", "_running", "_wrapped", "intake", "off", "plan", "scenario")
+    __slots__ = ("_inside", "_running", "_wrapped", "intake", "off", "plan", "scenario")
 
     def __init__(
         self, plan: Plan, running: Callable[[], Process], wrapped: Callable[[str], None]
     ) -> None:
         self._wrapped = wrapped
         self.scenario: object = None
-        self._running, self._is_inside = running, plan.definition.inside.get
+        self._running, self._inside = running, plan.definition.inside
         self.use(plan)
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -48,4 +48,4 @@ class Handle:
                 self.off = True
                 log.error("%s is OFF, since the layer could not start: %s", name, cause(error))
                 return None
-        return None if intake.off or self._is_inside() else intake
+        return None if intake.off or self._inside.get() else intake

@@ -70,7 +70,7 @@ class Process:
         return _wait_until(self.control.is_fresh, deadline) and self._writer.sync(deadline)
 
     def flush(self, deadline: float) -> bool:
-        mark, rounds = self.recorder.ids.next_number(), self._committer.rounds
+        mark, rounds = next(self.recorder.ids.numbers), self._committer.rounds
         lanes = [intake.lane for intake in self._intakes.copy().values()]
         waited_for = lanes.copy()
 

@@ -37,7 +37,6 @@ from decision.runtime.threads.waiting import Steps
 _OFF, _SHADOW, _ACTIVE = Mode  # Python 3.11 is slow to look up a member.
 _INLINE_WAIT_S = 120
 _STILL_COMPARED = 0.01
-_EMPTY_BYTES = sizeof_text("")
 _ILLEGAL_BASELINE = InvalidRequestError("the baseline is not a legal answer to the question")
 
 Binder = Callable[..., tuple[Any, int, Any, Any, Any, Any]]
@@ -75,7 +74,7 @@ class Intake:
         self._bucket = bucketer(self._name)
         # Its own generator: drawing from the global one would change the host's seeded runs.
         self._random = Random().random
-        self._now, self._next_number = setup.clock.time, recorder.ids.next_number
+        self._now, self._numbers = setup.clock.time, recorder.ids.numbers
         self._id_of = recorder.ids.of
         self._context, self._hooks = setup.context, setup.hooks
         setup.metrics.expect(self._name)
@@ -138,7 +137,8 @@ class Intake:
             if type(evidence) is not str:
                 evidence = _as_evidence(evidence)
             asked = self._question if question is None else self._checked(question)
-            size += sizeof_text(evidence) if evidence else _EMPTY_BYTES
+            if evidence:
+                size += sizeof_text(evidence)
             if size > MAX_CHARS:
                 facts = facts if type(facts) is dict else by_name(facts)
                 size = isolate(facts, evidence)
@@ -187,7 +187,7 @@ class Intake:
             if legal is None:
                 taken = self._refuse(_ILLEGAL_BASELINE, taken[3], taken[2])
             elif (lane.room > 0 and len(lane.queue) < self._capacity) or self._wait_for_room():
-                number, size = self._next_number(), taken[9] + CALL_BYTES
+                number, size = next(self._numbers), taken[9] + CALL_BYTES
                 lane.room -= size
                 lane.queue.append((number, self._now(), legal, taken, size))
                 if not lane.watched:
@@ -203,7 +203,7 @@ class Intake:
         lane.skip(taken.workspace, taken.reason, taken.subject)
         if not wanted:
             return None
-        return Decision(self._id_of(self._next_number()), baseline, _SHADOW, taken.reason)
+        return Decision(self._id_of(next(self._numbers)), baseline, _SHADOW, taken.reason)
 
     def _serve(self, taken: Any, baseline: Any, _: bool) -> Steps[Any]:
         """ACTIVE, if the rollout covers this call."""
@@ -236,7 +236,7 @@ class Intake:
             1.0,
             0,
         )
-        call = call_of(self._id_of(self._next_number()), self._now(), legal, given)
+        call = call_of(self._id_of(next(self._numbers)), self._now(), legal, given)
         if valid and legal is not None:
             return (yield from self._active.decide(call, baseline, self._outcomes))
         if valid:

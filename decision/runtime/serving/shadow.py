@@ -45,7 +45,7 @@ _SLOW_S = 0.0005
 _TURN = 512
 _BACKLOG = 4096
 
-CALL_BYTES = 500
+CALL_BYTES = 550
 """What a call takes in the queue, beside its facts and evidence."""
 
 _new = tuple.__new__

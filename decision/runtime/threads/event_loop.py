@@ -25,7 +25,8 @@ class EventLoop:
         self._starting: dict[int, threads.Lockable] = {}
 
     def start(self) -> asyncio.AbstractEventLoop:
-        pid = os.getpid()
+        if (running := self._running.get(pid := os.getpid())) is not None:
+            return running
         with self._starting.setdefault(pid, threads.Lock()):
             if pid not in self._running:
                 made: threads.Queue[asyncio.AbstractEventLoop | Exception] = threads.Queue()

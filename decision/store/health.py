@@ -13,7 +13,7 @@ from sqlalchemy.exc import ArgumentError
 
 from decision.core.errors import ConfigError, StoreError
 from decision.store import catalog, schema
-from decision.store.db.causes import USE_UTF8, explain
+from decision.store.db.causes import explain
 from decision.store.db.database import Database, read_limit_s
 from decision.store.db.engines import BEGIN, WAIT_S, thaw_side_files
 from decision.store.tables import VERSION_TABLE, metadata
@@ -145,7 +145,7 @@ def _postgresql_collation(connection: Connection) -> tuple[str, str] | None:
     encoding = connection.scalar(text("SHOW server_encoding"))
     if encoding != "UTF8":
         message = f"the database's encoding is {encoding}, which cannot hold every id"
-        return message, USE_UTF8
+        return message, "move the store to a database made with ENCODING 'UTF8'"
     loose = text(
         "SELECT relname, attname FROM pg_attribute JOIN pg_class t ON t.oid = attrelid "
         "JOIN pg_collation c ON c.oid = attcollation WHERE NOT collisdeterministic "

@@ -131,8 +131,7 @@ def test_an_encoding_that_cannot_hold_every_id(postgres, encoding):
     name = encoding.lower()
     execute(postgres, f"CREATE DATABASE {name} ENCODING '{encoding}' TEMPLATE template0")
     url = postgres.set(database=name)
-    as_utf8 = url.update_query_dict({"client_encoding": "utf8"})
-    open_store(as_utf8.render_as_string(hide_password=False), create=True).close()
+    open_store(url.render_as_string(hide_password=False), create=True).close()
     assert "ENCODING 'UTF8'" in diagnosis(url)
 
 

@@ -5,7 +5,6 @@ import threading
 import pytest
 
 from decision.runtime.serving import control
-from decision.store.db import hints
 from tests.support.hosts import counted, on, run_host
 from tests.support.layers import TEAM, stored_reasons
 
@@ -50,7 +49,7 @@ def test_a_short_job_gets_its_rollout(job):
 def test_shadow_does_not_wait_for_the_control_state(
     make_layer, database_url, monkeypatch, tmp_path, ended_by
 ):
-    monkeypatch.setattr(hints, "gettempdir", lambda: tmp_path)
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
     asked, release, read = [], threading.Event(), control.total_revision
 
     def declare(version):

@@ -5,6 +5,7 @@ log what they send. Here every header is written anew, and their loggers say not
 """
 
 import logging
+import platform
 import re
 import time
 from contextlib import suppress
@@ -68,6 +69,8 @@ class Wire:
         import_module("httpcore2")
         with suppress(ImportError):
             import_module("anyio._backends._asyncio")
+        # The SDK asks for this. The first asking forks, which gevent cannot do from our threads.
+        platform.platform()
         for name in list(logging.root.manager.loggerDict):
             if name.partition(".")[0] in _LIBRARIES:
                 logging.getLogger(name).addFilter(_not_ours)

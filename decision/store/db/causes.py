@@ -4,8 +4,6 @@ import re
 
 from sqlalchemy import URL
 
-USE_UTF8 = "move the store to a database made with ENCODING 'UTF8'"
-
 _NAME = re.compile(r"\"[^\"]*\"|(?<!\w)'[^']*'")
 
 # What the driver says, in libpq's words or by MySQL's or SQLite's code; the cause; the fix.
@@ -63,7 +61,6 @@ _CAUSES = [
         "the file is damaged, or is not a SQLite database",
         "correct database-url, or restore the file from a backup",
     ),
-    (r"bytes-like object", "its encoding is SQL_ASCII, so text comes back as bytes", USE_UTF8),
     (r"SQLITE_BUSY", "another process keeps it locked", "end that process's transaction"),
     (r"SQLITE_FULL|no space left|is full", "the disk is full", "make room on it"),
     (

@@ -146,7 +146,11 @@ def _connect_arguments(dialect: str, options: Mapping[str, Any]) -> dict[str, ob
     if dialect == "sqlite":
         return {"timeout": WAIT_S, "check_same_thread": False}
     if dialect == "postgresql":
-        return {"connect_timeout": WAIT_S, "application_name": "decision"}
+        return {
+            "connect_timeout": WAIT_S,
+            "application_name": "decision",
+            "client_encoding": "utf8",
+        }
     limits = dict.fromkeys(["connect_timeout", "read_timeout", "write_timeout"], WAIT_S)
     return {**limits, "charset": "utf8mb4", "program_name": "decision", **_mysql_tls(options)}
 

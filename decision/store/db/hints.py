@@ -4,7 +4,6 @@ import os
 import sqlite3
 from contextlib import closing, suppress
 from hashlib import sha256
-from tempfile import gettempdir
 from typing import Any
 
 from decision.store.db import forks
@@ -44,4 +43,5 @@ def leave_hint(db: Database, topic: str, word: str | None) -> None:
 def _path(db: Database, topic: str) -> str:
     owner = os.getuid() if hasattr(os, "getuid") else ""
     key = sha256(f"{owner} {db.shown_url} {topic}".encode()).hexdigest()[:24]
-    return os.path.join(gettempdir(), f"decision-{key}")
+    # Not `gettempdir`, which writes a trial file, here on the thread of a first call.
+    return os.path.join(os.environ.get("TMPDIR") or "/tmp", f"decision-{key}")

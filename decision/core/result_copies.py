@@ -50,10 +50,11 @@ def _flat_copier(cls: type) -> Callable[[Any], tuple[Any, int] | None]:
         return lambda _: None
     # Only the names of a dataclass's fields, which are identifiers, go into this source.
     fields = {f"f{n}": field.name for n, field in enumerate(dataclasses.fields(cls))}
+    types = {f"f{n}": field.type for n, field in enumerate(dataclasses.fields(cls))}
     lines = [
         f"if _len_(value.__dict__) != {len(fields)}: return None",
         *(f"{local} = value.{name}" for local, name in fields.items()),
-        f"if (size := {flat_size_source(list(fields))}) > {MAX_CHARS}: return None",
+        f"if (size := {flat_size_source(types)}) > {MAX_CHARS}: return None",
         "clone = _new_(_cls_)",
         *(f"clone.{name} = {local}" for local, name in fields.items()),
         "return clone, size",

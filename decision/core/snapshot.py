@@ -5,7 +5,7 @@ The messages of `InvalidRequestError` name types and limits, never values, so th
 
 import dataclasses
 from collections import Counter, OrderedDict, defaultdict, deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import date, datetime
 from decimal import Decimal
@@ -46,7 +46,9 @@ _LONG = 8
 sizeof_text = str.__sizeof__
 NOT_FLAT = MAX_CHARS + 1
 # Under other names, since a legacy function may well have a parameter called `type`.
-FLAT_SIZE_SCOPE = {"_type_": type, "_sizeof_": sizeof_text, "_str_": str, "_small_": SMALL}
+FLAT_SIZE_SCOPE = {"_sizeof_": sizeof_text, "_small_": SMALL} | {
+    f"_{cls.__name__}_": cls for cls in (type, str, int, float, bool)
+}
 
 
 class InvalidRequestError(Exception):
@@ -94,15 +96,22 @@ def isolate(facts: dict[str, Any], evidence: str) -> int:
     return size + VALUE_BYTES * len(facts)
 
 
-def flat_size_source(names: Sequence[str]) -> str:
+def flat_size_source(annotations: Mapping[str, object]) -> str:
     """The loop of `isolate`, unrolled over these variables, to be run in `FLAT_SIZE_SCOPE`.
 
-    Facts that take at most `MAX_CHARS` bytes with the evidence are their own snapshot.
+    Facts that take at most `MAX_CHARS` bytes with the evidence are their own snapshot. An
+    annotation only says which class to try first.
     """
-    size = "(_sizeof_({0}) if _type_({0}) is _str_ else 40 if _type_({0}) in _small_ else {1})"
-    if len(names) > MAX_FACTS:
+    if len(annotations) > MAX_FACTS:
         return str(NOT_FLAT)
-    return " + ".join(size.format(name, NOT_FLAT) for name in names) or "0"
+    size = "_sizeof_({0}) if _type_({0}) is _str_ else 40 if _type_({0}) in _small_ else {1}"
+    sizes = []
+    for name, annotation in annotations.items():
+        likely = annotation.__name__ if type(annotation) is type else annotation
+        is_number = type(likely) is str and likely in ("int", "float", "bool")
+        first = f"40 if _type_({name}) is _{likely}_ else " if is_number else ""
+        sizes.append(f"({first}{size.format(name, NOT_FLAT)})")
+    return " + ".join(sizes) or "0"
 
 
 def as_facts(facts: object) -> dict[str, Any]:

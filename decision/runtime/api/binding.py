@@ -139,7 +139,8 @@ def _facts_source(listed: Sequence[Parameter], whole: bool) -> str:
             f"**{p.name}" if p.kind is p.VAR_KEYWORD else f"{p.name!r}: {p.name}" for p in listed
         )
         return f"{{{', '.join(entries)}}}, {NOT_FLAT}"
-    return f"({', '.join([*names, repr(names)])},), {flat_size_source(names)}"
+    size = flat_size_source({parameter.name: parameter.annotation for parameter in listed})
+    return f"({', '.join([*names, repr(names)])},), {size}"
 
 
 def _passed_on(parameter: Parameter) -> str:

@@ -15,6 +15,8 @@ from decision.store.rows import OutcomeRow
 INVALID_VALUE = "INVALID_VALUE"
 """Stored in place of a value that is neither an answer nor a code: it may be a person's data."""
 
+_new = tuple.__new__
+
 
 class Outcomes:
     """One scenario's. These run inside the host's request, so only a lost transaction raises."""
@@ -33,9 +35,10 @@ class Outcomes:
     ) -> None:
         setup = self._recorder.setup
         try:
-            code = self._code(question, value)
+            answer = question.accept(value)
+            code = self._other_code(value) if answer is None else question.encode(answer)
             fields = (record_id, outcome._value_, code, setup.clock.micros(), self._scenario)
-            row = tuple.__new__(OutcomeRow, fields)
+            row = _new(OutcomeRow, fields)
             if setup.hooks.session is not None:
                 session = setup.hooks.session(session)
             if session is None:
@@ -55,9 +58,7 @@ class Outcomes:
         except Exception as error:
             self._recorder.outcome_failed(self._scenario, cause(error))
 
-    def _code(self, question: Question[Any], value: object) -> str:
-        if (answer := question.accept(value)) is not None:
-            return question.encode(answer)
+    def _other_code(self, value: object) -> str:
         # An Enum's words are the program's own.
         word, fits = (value.value, is_category) if isinstance(value, Enum) else (value, is_code)
         if isinstance(word, str | int) and fits(code := f"{word}"):

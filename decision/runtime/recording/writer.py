@@ -111,7 +111,8 @@ class Writer:
             self._metrics.failed(row.scenario, "outcome")
         else:
             self._outcomes.append(row)
-            self._alert()
+            if not self._has_work:
+                self._alert()
 
     def add_label(self, row: LabelRow) -> bool:
         """False if there is no room."""

@@ -115,7 +115,8 @@ class Intake:
                 facts = own.copy() if type(own) is dict else {} if own is None else as_facts(own)
                 size = NOT_FLAT
             else:
-                facts, size, evidence, subject, workspace, unit = bind(*args, **kwargs)
+                bound = bind(*args, **kwargs) if kwargs else bind(*args)
+                facts, size, evidence, subject, workspace, unit = bound
                 refs = question = None
         except USERS_ERRORS as error:
             return self._refuse(error, _id(workspace) or DEFAULT_WORKSPACE, _id(subject))
@@ -125,8 +126,10 @@ class Intake:
         try:
             if workspace is not None:
                 tenant = as_id(workspace) or tenant
-            chance = 1.0 if self.may_serve else self._sample_rate * self._pacer.kept
-            if chance < 1.0 and not self._keeps(chance):
+            chance = self._pacer.kept
+            if (chance < 1.0 or self._sample_rate < 1.0) and not (
+                chance := 1.0 if self.may_serve else self._draw()
+            ):
                 return Refused(Reason.SAMPLED_OUT, tenant, None, unit, _id(subject))
             if subject is not None:
                 key = as_id(subject) or None
@@ -187,9 +190,9 @@ class Intake:
             if legal is None:
                 taken = self._refuse(_ILLEGAL_BASELINE, taken[3], taken[2])
             elif (lane.room > 0 and len(lane.queue) < self._capacity) or self._wait_for_room():
-                number, size = next(self._numbers), taken[9] + CALL_BYTES
-                lane.room -= size
-                lane.queue.append((number, self._now(), legal, taken, size))
+                number = next(self._numbers)
+                lane.room -= taken[9] + CALL_BYTES
+                lane.queue.append((number, self._now(), legal, taken))
                 if not lane.watched:
                     lane.alert()
                 if self._flush is not None:
@@ -217,8 +220,8 @@ class Intake:
         workspace, given, unit = (taken[3], taken, taken[7]) if valid else taken[1:4]
         pinned = self._forced.mode is not None
         if not (self._covers(serving, workspace, unit) and (pinned or control.is_fresh())):
-            if valid and (chance := self._sample_rate * self._pacer.kept) < 1:
-                if self._keeps(chance):
+            if valid and (chance := self._draw()) < 1:
+                if chance:
                     taken = (*taken[:8], chance * taken[8], *taken[9:])
                 else:
                     taken = Refused(Reason.SAMPLED_OUT, workspace, None, None, taken[2])
@@ -243,11 +246,12 @@ class Intake:
             self._refuse(_ILLEGAL_BASELINE)
         return self._active.refuse(call, baseline)
 
-    def _keeps(self, chance: float) -> bool:
-        coin = self._random()
+    def _draw(self) -> float:
+        """The chance that the call had of being kept, or 0 if it is left out."""
+        chance, coin = self._sample_rate * self._pacer.kept, self._random()
         if chance <= coin < self._sample_rate:
             self.lane.thinned += 1
-        return coin < chance
+        return chance if coin < chance else 0
 
     def _tell_of_thinning(self, calls: int) -> None:
         self._note("", NoteKind.OVER_CPU_SHARE, "shadow-cpu-share", calls)

@@ -35,8 +35,8 @@ from decision.store.db.bulk import ROWS_PER_YIELD
 Input = tuple[Facts, str, str | None, str, Any, Question[Any], Context | None, object, float, int]
 """A `Call` from its facts on, then its bytes. Plain tuples are the cheapest for a caller."""
 
-_Job = tuple[int, float, Any, Input, int]
-"""A call's number, time, baseline and input, and the bytes that it all takes."""
+_Job = tuple[int, float, Any, Input]
+"""A call's number, time, baseline and input."""
 
 _Asking = tuple[int, Call, float, Request]
 """A call's number, the call, when it was begun, and what its provider is asked."""
@@ -165,7 +165,7 @@ class Lane:
                 self._in_hand.clear()
             elif self.never_on:
                 return 0
-            for _, at, _, given, _ in jobs:
+            for _, at, _, given in jobs:
                 self.skip(given[3], Reason.DROPPED, given[2], at)
         return len(jobs)
 
@@ -177,14 +177,13 @@ class Lane:
     def _halve(self) -> None:
         """Under the lock. A random half can speak for the rest, which the earliest could not."""
         coin, kept = Random().random, []
-        for number, at, baseline, given, size in [
-            self.queue.popleft() for _ in range(len(self.queue))
-        ]:
+        for number, at, baseline, given in [self.queue.popleft() for _ in range(len(self.queue))]:
             if coin() < 0.5:
-                kept.append((number, at, baseline, (*given[:8], given[8] / 2, given[9]), size))
+                kept.append((number, at, baseline, (*given[:8], given[8] / 2, given[9])))
             else:
                 self.skip(given[3], Reason.SAMPLED_OUT, given[2], at)
-                self.room, self.thinned = self.room + size, self.thinned + 1
+                self.room += given[9] + CALL_BYTES
+                self.thinned += 1
         self.queue.extendleft(reversed(kept))
 
     def _saturated(self, now: float) -> bool:
@@ -240,9 +239,9 @@ class Lane:
                 if not (self.pacer.is_free or self.pacer.begin(runner, started)):
                     return False
                 self._running[runner] = started
-            number, at, baseline, given, size = job = self.queue.popleft()
+            number, at, baseline, given = job = self.queue.popleft()
             self._in_hand[number] = job
-            self.room += size
+            self.room += given[9] + CALL_BYTES
             self._taken += 1
         call = call_of(self._id_of(number), at, baseline, given)
         made: Any = self._evaluator.evaluate(call, BaseException)

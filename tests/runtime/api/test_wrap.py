@@ -279,3 +279,23 @@ def test_a_wrapped_method_goes_wherever_the_legacy_one_went():
     with mock.patch.object(ModuleLevel, "route", autospec=True) as patched:
         router.route("x")
     patched.assert_called_once_with(router, "x")
+
+
+@pytest.mark.parametrize("annotation", [int, float, bool, "int", str, list[int]])
+def test_an_argument_is_copied_whatever_its_annotation_says(make_layer, annotation):
+    seen, edited = [], threading.Event()
+
+    def rule(request):
+        edited.wait(60)
+        seen.append(request.facts["amount"])
+
+    def legacy(amount: annotation):
+        return "billing"
+
+    layer, amount = make_layer(timeout_ms=60_000), [1]
+    layer.scenario("S", TEAM, rule=rule).wrap(legacy)(amount)
+    amount.append(2)
+    edited.set()
+
+    assert layer.flush()
+    assert seen == [[1]]

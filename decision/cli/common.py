@@ -13,6 +13,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from datetime import datetime
 from functools import wraps
 from itertools import count
 from math import isnan
@@ -117,15 +118,22 @@ def serve_options(command: Command) -> Command:
     return with_serve
 
 
+def _moment(text: str) -> datetime:
+    try:
+        return parse_moment(text)
+    except ValueError as error:  # Some releases of click would show only the text.
+        raise click.BadParameter(str(error)) from None
+
+
 def range_options(command: Command) -> Command:
     """Gives the command `workspace` (`None` for all), `since` and `until` (`None` if not given)."""
 
     @click.option("--workspace", metavar="NAME", help=f"[default: {DEFAULT_WORKSPACE}]")
     @click.option("--all-workspaces", is_flag=True, help="Cover every workspace.")
     @click.option(
-        "--since", type=parse_moment, metavar="WHEN", help="A UTC date or time, or an age: 7d."
+        "--since", type=_moment, metavar="WHEN", help="A UTC date or time, or an age: 7d."
     )
-    @click.option("--until", type=parse_moment, metavar="WHEN", help="The same; now by default.")
+    @click.option("--until", type=_moment, metavar="WHEN", help="The same; now by default.")
     @wraps(command)
     def with_range(*args: Any, workspace: str | None, all_workspaces: bool, **rest: Any) -> Any:
         if workspace and all_workspaces:

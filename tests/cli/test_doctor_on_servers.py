@@ -161,7 +161,7 @@ def test_the_fix_for_a_loose_collation_on_mariadb_works(database_url):
     [
         ("UPDATE decision_alembic_version SET version_num = '9999'", "upgrade the shadow-decision"),
         ("DROP TABLE decision_outcome", "a table or a column is missing"),
-        ("ALTER TABLE decision_record DROP COLUMN detail", "a table or a column is missing"),
+        ("ALTER TABLE decision_record RENAME COLUMN detail TO x", "a table or a column is missing"),
     ],
 )
 def test_a_schema_that_is_not_this_releases(database_url, damage, words):

@@ -82,12 +82,12 @@ def _blocking(handle: Handle, function: Any, bind: Binder, whole: bool) -> Any:
 
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         if handle.off or (intake := handle.current()) is None:
-            if not whole:
-                return function(*args, **kwargs)
+            if not whole:  # Even an empty `**kwargs` is copied, at a sixth of OFF's cost.
+                return function(*args, **kwargs) if kwargs else function(*args)
             return decided_off(function(*args, **kwargs), hides_async)
         taken = intake.take(bind, args, kwargs)
         try:
-            baseline = function(*args, **kwargs)
+            baseline = function(*args, **kwargs) if kwargs else function(*args)
         except Exception as error:
             intake.raised(taken, error)
             raise

@@ -65,7 +65,7 @@ def prepare(db: Database) -> None:
 
 def revision(db: Database) -> str | None:
     with db.read() as connection:
-        kept = takewhile(inspect(connection).has_table, (VERSION_TABLE, ADDITION_TABLE))
+        kept = takewhile(lambda name: _has_table(connection, name), (VERSION_TABLE, ADDITION_TABLE))
         found = [connection.scalar(text(f"SELECT version_num FROM {name}")) for name in kept]
     return max(filter(None, found), key=_order, default=None)
 
@@ -120,10 +120,17 @@ def _create(db: Database) -> None:
 
 def _clear_if_new(connection: Connection) -> bool:
     """Whether there is no store. One that was dropped may have left its additions' table."""
-    if inspect(connection).has_table(VERSION_TABLE):
+    if _has_table(connection, VERSION_TABLE):
         return False
     connection.exec_driver_sql(f"DROP TABLE IF EXISTS {ADDITION_TABLE}")
     return True
+
+
+def _has_table(connection: Connection, name: str) -> bool:
+    # Asked for one table, an old SQLite answers from a cache, and misses another process's work.
+    if connection.dialect.name == "sqlite":
+        return name in inspect(connection).get_table_names()
+    return inspect(connection).has_table(name)
 
 
 def _missing(db: Database) -> list[str]:

@@ -13,7 +13,7 @@ from decision.runtime.threads.meter import Meter
 FREE_S = 0.00025
 """So much of each call is never charged: enough for a cheap rule, or to start a wait for I/O."""
 
-_FREE_WHILE_WAITING = 0.005
+_FREE_WHILE_WAITING = 0.01
 """Nor is this share of a slow call's time, for its request and reply. Call slots bound that."""
 
 _QUICK_S = FREE_S / 2

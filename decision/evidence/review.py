@@ -37,11 +37,6 @@ class Review(Figures):
     """Pass it as `after`, from now on, to skip this change."""
 
 
-def next_review(db: Database, declared: Declaration, **options: Any) -> Review | None:
-    """The first of `review_queue`. It stays the same until it is labelled or skipped."""
-    return next(review_queue(db, declared, **options), None)
-
-
 def review_queue(
     db: Database,
     declared: Declaration,

@@ -2,14 +2,14 @@ import random
 from collections import Counter
 from itertools import islice
 
-from decision.evidence.review import next_review, review_queue
+from decision.evidence.review import review_queue
 from decision.store import catalog
 from tests.support.trials import NAME, Desk
 
 
 def offer(desk, **options):
     desk.flush()
-    return next_review(desk.db, catalog.current(desk.db, NAME), **options)
+    return next(review_queue(desk.db, catalog.current(desk.db, NAME), **options), None)
 
 
 def test_a_change_is_offered_until_it_is_answered_or_skipped(make_layer, database_url):

@@ -58,6 +58,39 @@ def original_of(row: Any) -> Any:
     return row if original is None else original
 
 
+def parts_of(row: Any) -> dict[str, Any]:
+    """What `row_from_parts` needs, with the loaded attributes under `v`. It runs no query."""
+    cls, held = type(row), vars(row).copy()
+    if kind_of(cls) is Kind.SQLALCHEMY:
+        state = _inspect(row)
+        return {"v": _held(row, state), "key": state.identity}
+    state, prefetched = held.pop("_state"), held.pop("_prefetched_objects_cache", {})
+    return {
+        "v": {name: value for name, value in held.items() if name not in _blocked(cls)},
+        "adding": state.adding,
+        "related": dict(vars(state).get("fields_cache", ())),
+        "lists": {name: [rows.model, rows._result_cache] for name, rows in prefetched.items()},
+    }
+
+
+def row_from_parts(cls: Any) -> tuple[Any, Callable[[dict[str, Any]], None]]:
+    """An empty row that can reach no database, and what fills it with `parts_of` another."""
+    if kind_of(cls) is Kind.DJANGO:
+        row = object.__new__(cls)
+        return row, partial(_fill_django, row)
+    mapper, loaders = _inspect(cls), _loaders(cls)
+    row = mapper.class_manager.new_instance()
+
+    def fill(parts: dict[str, Any]) -> None:
+        if parts["key"] is not None:
+            own = _inspect(row)
+            own.key = mapper.identity_key_from_primary_key(parts["key"])
+            own.callables = loaders.copy()
+        vars(row).update(parts["v"])
+
+    return row, fill
+
+
 @per_class
 def named_tuple(names: tuple[str, ...]) -> Any:
     """The class of the copies of a SQLAlchemy `Row`."""
@@ -86,12 +119,7 @@ def _sqlalchemy(row: Any) -> tuple[Any, Callable[[Fill], None]]:
     own.info[_ORIGINAL] = state.info.get(_ORIGINAL) or _Original(row)
     if state.key is not None:  # What a new row lacks is empty, and needs no query.
         own.key, own.callables = state.key, _loaders(cls).copy()
-    # An association proxy caches itself in the row.
-    held = {
-        name: value
-        for name, value in vars(row).items()
-        if value is not state and not name.startswith("_AssociationProxy_")
-    }
+    held = _held(row, state)
     vars(clone).update(held)
     for slot in slots_of(cls):
         if hasattr(row, slot.__name__):
@@ -105,6 +133,15 @@ def _sqlalchemy(row: Any) -> tuple[Any, Callable[[Fill], None]]:
         vars(clone).update(held)
 
     return clone, finish
+
+
+def _held(row: Any, state: Any) -> dict[str, Any]:
+    # An association proxy caches itself in the row.
+    return {
+        name: value
+        for name, value in vars(row).items()
+        if value is not state and not name.startswith("_AssociationProxy_")
+    }
 
 
 @per_class
@@ -138,26 +175,45 @@ def _django(row: Any) -> tuple[Any, Callable[[Fill], None]]:
     cls, held = type(row), vars(row).copy()
     clone = object.__new__(cls)
     state, prefetched = held.pop("_state"), held.pop("_prefetched_objects_cache", {})
-    null = [f.name for f in row._meta.concrete_fields if held.get(f.attname, ...) is None]
-    related = _Loaded(cls, vars(state).get("fields_cache", ()), null)
+    own = _django_state(cls, held, state.adding, vars(state).get("fields_cache", ()))
     lists = {name: rows._result_cache for name, rows in prefetched.items()}
-    own = type(state)()
-    vars(own).update(adding=state.adding, db=_NO_DATABASE, fields_cache=related)
     vars(own)[_ORIGINAL] = vars(state).get(_ORIGINAL) or _Original(row)
     blocked = _blocked(cls)
     vars(clone).update(held, _state=own, **blocked)
 
     def finish(fill: Fill) -> None:
-        for part in (held, related, lists):
+        for part in (held, own.fields_cache, lists):
             fill(part, cls)
-        cache = _Loaded(cls)
-        for name, rows in lists.items():
-            if rows is not None:
-                cache[name] = prefetched[name].using(_NO_DATABASE)
-                cache[name]._result_cache, cache[name]._prefetch_done = rows, True
+        cache = _prefetched(cls, {name: (prefetched[name], rows) for name, rows in lists.items()})
         vars(clone).update(held | blocked, _prefetched_objects_cache=cache)
 
     return clone, finish
+
+
+def _fill_django(row: Any, parts: dict[str, Any]) -> None:
+    cls, held, query = type(row), parts["v"], sys.modules["django.db.models"].QuerySet
+    lists = {name: (query(model), rows) for name, (model, rows) in parts["lists"].items()}
+    vars(row).update(
+        held | _blocked(cls),
+        _state=_django_state(cls, held, parts["adding"], parts["related"]),
+        _prefetched_objects_cache=_prefetched(cls, lists),
+    )
+
+
+def _django_state(cls: Any, held: dict[str, Any], adding: bool, related: Any) -> Any:
+    null = [f.name for f in cls._meta.concrete_fields if held.get(f.attname, ...) is None]
+    state = sys.modules["django.db.models.base"].ModelState()
+    vars(state).update(adding=adding, db=_NO_DATABASE, fields_cache=_Loaded(cls, related, null))
+    return state
+
+
+def _prefetched(cls: type, lists: dict[str, tuple[Any, Any]]) -> _Loaded:
+    cache = _Loaded(cls)
+    for name, (query, rows) in lists.items():
+        if rows is not None:
+            cache[name] = query.using(_NO_DATABASE)
+            cache[name]._result_cache, cache[name]._prefetch_done = rows, True
+    return cache
 
 
 @per_class

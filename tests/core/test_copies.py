@@ -14,6 +14,7 @@ from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column, rela
 from decision.core.kinds import NotCopiedError
 from decision.core.result_copies import copy_result, with_live_rows
 from decision.core.snapshot import InvalidRequestError, snapshot
+from decision.core.typed_json import dumps, loads
 from tests.support.hosts import finish, start_host
 
 
@@ -82,6 +83,17 @@ def test_touching_what_a_row_had_not_loaded_names_it_and_the_fix(session, name):
     assert not session.queries
 
 
+def test_a_row_comes_back_from_typed_json_and_can_reach_no_database(session):
+    order = session.get(Order, 1)
+    assert order.lines[0].order is order
+    found = loads(dumps(copied(order)), strict=True)
+    assert (type(found), found.total, inspect(found).identity) == (Order, 12, (1,))
+    assert found.lines[0].order is found
+    with pytest.raises(NotCopiedError, match=r"Order\.note was not loaded"):
+        str(found.note)
+    assert loads(dumps(copied(session.execute(select(Line.cents)).first()))).cents == 5
+
+
 def test_a_new_row_and_a_row_of_a_result_are_copied(session):
     assert copied(Order(id=2)).lines == []
     assert copied(session.execute(select(Line.id, Line.cents)).first()).cents == 5
@@ -98,6 +110,7 @@ django.setup()
 from django.db import connection, models
 from decision.core.kinds import NotCopiedError
 from decision.core.result_copies import copy_result, with_live_rows
+from decision.core.typed_json import dumps, loads
 
 class Order(models.Model):
     note = models.TextField()
@@ -118,6 +131,10 @@ line, before = Line.objects.get(), len(connection.queries)
 copy = copy_result(copy_result(full))
 full.lines.all()[0].cents = 9
 assert (copy.total(), copy.parent, copy.lines.count()) == (5, None, 1)
+read = loads(dumps(copy), strict=True)
+assert (type(read), read.total(), read.parent, read.lines.all()[0].order) == (Order, 5, None, read)
+with pytest.raises(NotCopiedError):
+    loads(dumps(copy_result(bare))).note
 assert copy.lines.all()[0].order is copy and with_live_rows([copy])[0] is full
 for touch, words in [
     (lambda: copy_result(bare).note, "Order.note was not loaded"),

@@ -27,7 +27,7 @@ def load_call(text: str, question: Question[Any]) -> Call:
     """Raises `TypedJsonError`, as for a class that this process has not loaded."""
     fields = loads(text, strict=True)
     try:
-        asked = question_from(fields["question"]) if fields["question"] else question
-        return Call(**{k: v for k, v in fields.items() if k in Call._fields} | {"question": asked})
+        fields["question"] = question_from(fields["question"]) if fields["question"] else question
+        return Call(**{name: value for name, value in fields.items() if name in Call._fields})
     except (KeyError, TypeError, AttributeError):
         raise TypedJsonError("the text is not a call") from None

@@ -81,7 +81,7 @@ class _Reader:
             cls = self._find(data["class"], lambda cls: container_base(cls) == (base, True))
         if cls is None and "fields" in data:
             return orm.named_tuple(tuple(data["fields"]))(*held)
-        if base is tuple or base is frozenset:
+        if base in (tuple, frozenset):
             made = base.__new__(cls or base, held)
         elif base is OrderedDict:
             made = base.__new__(cls or base)

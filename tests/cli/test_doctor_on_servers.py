@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import tempfile
@@ -52,7 +53,8 @@ def postgres():
             url = f"postgresql+psycopg://owner:s3cret@127.0.0.1:{port}/postgres"
             open_store(url, create=True).close()
             yield make_url(url)
-            server.terminate()
+            # SIGTERM would wait for every client, and SIGKILL leave shared memory behind.
+            server.send_signal(signal.SIGQUIT)
             server.wait(60)
 
 

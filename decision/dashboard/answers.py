@@ -13,10 +13,11 @@ from decision.core.record import Record
 
 @dataclass(frozen=True)
 class Answers:
-    """`question` is that of the record's own version."""
+    """`question` is that of the record's own version. See `reviews.own_options` for `own`."""
 
     record: Record
     question: Question[Any]
+    own: list[str] | None = None
 
     @cached_property
     def sides(self) -> list[str]:
@@ -28,15 +29,15 @@ class Answers:
 
     @cached_property
     def options(self) -> dict[str, str]:
-        """A Choice's codes and descriptions. Of a call's own, only those in its record are kept."""
+        """A Choice's codes and descriptions. Of a call's own, only the codes are kept."""
         question, record = self.question, self.record
         if not isinstance(question, Choice):
             return {}
         proposed = [] if record.proposed is None else [question.encode(record.proposed)]
         known = [*self.sides, *proposed]
-        if all(code in question.options for code in known):
+        if self.own is None and all(code in question.options for code in known):
             return dict(question.options)
-        return {code: question.options.get(code, "") for code in known}
+        return {code: question.options.get(code, "") for code in self.own or known}
 
     @property
     def others(self) -> dict[str, str]:
@@ -48,10 +49,12 @@ class Answers:
 
     @property
     def takes_any_code(self) -> bool:
-        """An open question does, and so does a call that brought options of its own."""
+        """An open question does, and so does a call whose own options were not kept."""
         question = self.question
         if not isinstance(question, Choice):
             return False
+        if self.own is not None:
+            return question.open or not self.own
         return question.open or not self.options.keys() <= question.options.keys()
 
     def shown(self, code: str) -> str:

@@ -155,7 +155,7 @@ def _answers(request: PageRequest[Any], id_: str) -> Answers:
     which = RecordFilter(scenario=request.scenario, workspace=request.viewer.allowed, id=id_)
     for record in iter_records(request.db, which):
         question = catalog.current(request.db, request.scenario, record.version).question
-        return Answers(record, question)
+        return Answers(record, question, reviews.own_options(request.db, id_))
     raise HTTPException(404, f"There is no record {id_!r}.")
 
 

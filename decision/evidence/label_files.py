@@ -16,6 +16,7 @@ from decision.core.vocabulary import DEFAULT_WORKSPACE
 from decision.evidence.model import Figures
 from decision.evidence.review import review_queue
 from decision.store.db.database import Database
+from decision.store.read.reviews import Queue, passed_over
 from decision.store.rows import LabelRow
 from decision.store.write.labels import record_ids, store_labels
 from decision.store.write.spool import Spool, Spooled
@@ -203,13 +204,13 @@ def draw_file(
     """Writes the review queue's next changes with an empty `label`, and returns how many."""
     if Path(path).is_file():
         raise InputError(f"{path} exists and may hold labels; name a new file to draw into")
-    written = 0
+    scope = Queue(declared.scenario, declared.version, workspace)
+    written, held = 0, passed_over(db, scope, clock.micros())
 
     def rows() -> Iterable[list[object]]:
         nonlocal written
-        for one in islice(
-            review_queue(db, declared, workspace=workspace, who=who, clock=clock), size
-        ):
+        queue = review_queue(db, declared, workspace=workspace, who=who, clock=clock)
+        for one in islice((one for one in queue if one.id not in held), size):
             written += 1
             known = (one.id, one.workspace, one.subject, one.refs, one.created_at)
             yield [*known, *one.answers, None]

@@ -54,7 +54,7 @@ class ReviewQueue:
         if waiting := self.held(after):
             return waiting
         db, now_us = self.db, self.clock.micros()
-        passed_over = reviews.passed_over(db, self.scope, self.reviewer.seat, now_us, after)
+        passed_over = reviews.passed_over(db, self.scope, now_us, self.reviewer.seat, after)
         taken_us = max(now_us, after + 1)
         times = {"now_us": now_us, "taken_us": taken_us, "until_us": now_us + LEASE_US}
         for id_ in self._candidates():

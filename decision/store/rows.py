@@ -66,6 +66,7 @@ class RecordRow(NamedTuple):
     override_reason: str | None
     input_key: int | None = None
     unit_key: int | None = None
+    options: str | None = None
 
 
 UnrecordedRow = tuple[str, str, str, int]

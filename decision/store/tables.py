@@ -129,6 +129,8 @@ record = Table(
     Column("input_key", Integer),
     # Set for a change whose unit is not its subject.
     Column("unit_key", Integer),
+    # JSON: the codes of the options that the call brought. Empty if they were too many to keep.
+    Column("options", Text),
     Column("label", String(80)),
     # Who was right by that label: see `tallies.Result`.
     Column("result", String(8)),

@@ -66,6 +66,7 @@ def upgrade() -> None:
     add_column("decision_control", Column("skip_legacy", Boolean))
     add_column("decision_record", Column("input_key", Integer))
     add_column("decision_record", Column("unit_key", Integer))
+    add_column("decision_record", Column("options", Text))
     by_subject = ("subject", "workspace", "scenario")
     add_index("decision_label_by_time", "decision_label", *by_subject, "created_us")
     create(

@@ -1,11 +1,13 @@
 """The dashboard on a real server, a real browser, and stores that are awkward to show."""
 
+import socket
 import threading
 import time
 from contextlib import contextmanager
 from html.parser import HTMLParser
 from random import Random
 
+import uvicorn
 from starlette.applications import Starlette
 from starlette.routing import Mount
 from starlette.testclient import TestClient
@@ -63,6 +65,21 @@ def served(db, host="127.0.0.1"):
     finally:
         server.stop()
         thread.join(20)
+
+
+@contextmanager
+def hosted(layer, viewer):
+    """Yields the address of a host's own server, whose sign-in gives that viewer."""
+    app = create_app(layer, authorize=lambda request: viewer)
+    server = uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=2))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        thread = threading.Thread(target=server.run, args=[[listener]], daemon=True)
+        thread.start()
+        try:
+            yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+        finally:
+            server.should_exit = True
+            thread.join(20)
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from typing import Any
 from decision.core.call import Call
 from decision.core.codes import is_category, is_model_name
 from decision.core.pipeline import Evaluation
-from decision.core.questions import finite_number
+from decision.core.questions import Choice, Question, finite_number
 from decision.core.record import Declaration
 from decision.core.request import Usage
 from decision.core.snapshot import InvalidRequestError, as_id
@@ -29,6 +29,7 @@ from decision.store.rows import (
 OTHER_SEGMENT = "(other)"
 _MAX_SEGMENT_VALUES = 100
 _MAX_COST_MICROS = 10**12
+_MAX_OPTIONS_CHARS = 1000
 
 _new = tuple.__new__
 
@@ -37,7 +38,7 @@ class RecordMaker:
     def __init__(
         self, declared: Declaration, observer: Callable[[Recorded], None] | None, rule_rows: int
     ) -> None:
-        self._details = Details(rule_rows)
+        self._details, self._question = Details(rule_rows), declared.question
         self._scenario, self._version = declared.scenario, declared.version
         self._provider, self._observer = declared.policy.provider, observer
         self._no_refs = retry_key(declared.scenario, declared.version, None)
@@ -100,6 +101,7 @@ class RecordMaker:
                 evaluation.override_reason,
                 given,
                 None if same else _unit_key(call.unit, subject),
+                None if question is self._question else _options(question),
             ),
         )
         recorded = _new(Recorded, (row, cell))
@@ -138,6 +140,14 @@ def _unit_key(unit: object, subject: str | None) -> int | None:
     except InvalidRequestError:
         return None
     return unit_key(name) if name and name != subject else None
+
+
+def _options(question: Question[Any]) -> str | None:
+    """The codes alone, since a call's descriptions may be users' text."""
+    if not isinstance(question, Choice):
+        return None
+    codes = compact(list(question.options))
+    return codes if len(codes) <= _MAX_OPTIONS_CHARS else "[]"
 
 
 def _billing(usage: Usage) -> tuple[str | None, int | None]:

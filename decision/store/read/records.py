@@ -194,8 +194,8 @@ def _record(row: Any, versions: Mapping[str, Declaration], local: Question[Any] 
     # Unpacked once: reading a row's columns by name costs more than all the rest.
     (
         created_us, _, duration_ms, confidence, cost, _, id_, scenario, workspace, subject, refs,
-        version, mode, reason, baseline, proposed, effective, detail, override_reason, _, _, label,
-        _, _, provider, model, changed, segments, differences, kind, value,
+        version, mode, reason, baseline, proposed, effective, detail, override_reason, _, _, _,
+        label, _, _, provider, model, changed, segments, differences, kind, value,
     ) = row  # fmt: skip
     declared = versions[version]
     question = local if local and local.kind == declared.question.kind else declared.question

@@ -1,5 +1,6 @@
 """Reads who holds which change for review, what they answered, and who gave each label."""
 
+import json
 from collections.abc import Sequence
 from enum import StrEnum
 from typing import Any, NamedTuple
@@ -44,7 +45,9 @@ def held(db: Database, queue: Queue, seat: str, now_us: int, after_us: int) -> A
     return next(iter(db.rows(query.order_by(review.c.taken_us).limit(1))), None)
 
 
-def passed_over(db: Database, queue: Queue, seat: str, now_us: int, after_us: int) -> set[str]:
+def passed_over(
+    db: Database, queue: Queue, now_us: int, seat: str = "", after_us: int = 0
+) -> set[str]:
     """Records that someone holds, that are in conflict, or that the seat has just skipped."""
     found = db.column(_IDS.where(queue.turns, review.c.until_us > now_us))
     if after_us:
@@ -83,6 +86,12 @@ def answers(db: Database, id_: str) -> Sequence[Any]:
 
 def was_drawn(db: Database, id_: str) -> bool:
     return any(db.column(select(record.c.sampled).where(record.c.id == id_)))
+
+
+def own_options(db: Database, id_: str) -> list[str] | None:
+    """The codes that the record's call brought, if it did. Empty if they were too many to keep."""
+    stored = db.column(select(record.c.options).where(record.c.id == id_))
+    return json.loads(stored[0]) if any(stored) else None
 
 
 def label_authors(db: Database, scenario: str, ids: Sequence[str]) -> dict[str, str | None]:

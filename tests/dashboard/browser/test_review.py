@@ -1,5 +1,6 @@
 """Review is blind, and for many at once."""
 
+import json
 import re
 
 import pytest
@@ -130,14 +131,55 @@ def test_a_label_shows_its_author_and_is_corrected_under_its_own_question(review
     page.goto(f"{PAGE}/records?subject=own")
     assert "north Baseline was right by ada (token)" in text(page, "tbody")
     follow(page, "Correct")
-    page.get_by_label("Another option").fill("east")
-    press(page, "Enter")
+    answer(page, "east")
     assert "east Neither was right" in text(page, "tbody")
     page.goto(f"{PAGE}/records?subject=0")
     assert "by the application" in text(page, "tbody")
     follow(page, "Correct")
     answer(page, "sales")
     assert "sales Neither was right by ada" in text(page, "tbody")
+
+
+def test_a_call_whose_sides_are_the_scenarios_still_offers_its_own_options(visit, desk):
+    own = Choice("Which desk?", {"billing": "", "tech": "", "night-desk": "Ask for Müller"})
+    desk.scenario.decide("billing", facts={"answer": "tech"}, question=own)
+    desk.flush()
+    page = visit(desk.db, REVIEW)
+    press(page, "d")
+    assert "sales" not in text(page) and "Müller" not in page.content()
+    answer(page, "night-desk")
+    assert labels(desk) == ["night-desk"]
+
+
+def test_options_too_many_to_keep_can_be_typed(visit, desk):
+    own = Choice("Which desk?", ["billing", "tech", *(f"desk-{n}" for n in range(200))])
+    desk.scenario.decide("billing", facts={"answer": "tech"}, question=own)
+    desk.flush()
+    page = visit(desk.db, REVIEW)
+    press(page, "d")
+    page.locator("[data-ready]").wait_for()
+    page.get_by_label("Another option").fill("desk-150")
+    press(page, "Enter")
+    assert labels(desk) == ["desk-150"]
+
+
+def test_a_drawn_file_leaves_out_the_change_that_a_reviewer_holds(visit, desk, changes, tmp_path):
+    page, drawn = visit(desk.db, REVIEW), tmp_path / "drawn.jsonl"
+    press(page, "d")
+    assert desk.cli("label", NAME, drawn, "--draw", 5).exit_code == 0
+    subjects = [json.loads(line)["subject"] for line in drawn.read_text().splitlines()]
+    assert len(subjects) == 5 and subject(page) not in subjects
+
+
+def test_the_page_warns_when_reviewers_seldom_agree(reviewer, desk, changes, monkeypatch):
+    monkeypatch.setattr(reviewers, "_SECOND_REVIEW_EVERY", 1)
+    ada, bo = reviewer(desk, "ada"), reviewer(desk, "bo")
+    for page, given in ((ada, ["tech"] * 5), (bo, ["tech"] * 3 + ["billing"] * 2)):
+        press(page, "d")
+        for code in given:
+            answer(page, code)
+    ada.goto(PAGE)
+    assert "agreed on only 3 of the 5" in text(ada)
 
 
 def test_a_correction_is_refused_if_the_label_has_changed(visit, desk):

@@ -2,13 +2,15 @@
 
 import json
 
+import pytest
+
 from decision.core.clock import SYSTEM_CLOCK
 from decision.dashboard import Viewer
 from decision.rollout import commands
 from decision.store import catalog
 from decision.store.control import read_controls
 from tests.support.browsing import PAGE, confirm, follow, open_dialog, text, watched
-from tests.support.dashboards import client_of
+from tests.support.dashboards import client_of, hosted
 from tests.support.needs import eventually
 from tests.support.trials import NAME, Desk
 
@@ -97,6 +99,26 @@ def test_nobody_is_advised_to_do_what_they_may_not(desk):
         for viewer in (Viewer(read_only=True), Viewer(workspaces=["default"])):
             words = advice(viewer)
             assert "decision rollout" not in words and "decision resume" not in words
+
+
+@pytest.mark.parametrize("viewer", [Viewer(read_only=True), Viewer(workspaces=["default"])])
+def test_a_limited_viewer_sees_a_pass_and_is_offered_no_rollout(browser, desk, viewer):
+    desk.earn_a_pass()
+    with hosted(desk.layer, viewer) as url, watched(browser, url) as page:
+        page.goto(url + PAGE)
+        assert "PASS" in text(page) and "decision rollout" not in text(page)
+        assert page.get_by_role("link", name="Roll out").count() == 0
+
+
+@pytest.mark.parametrize(("name", "who"), [(None, "dashboard"), (42, "42")])
+def test_the_audit_page_names_a_viewer_who_has_only_an_id_or_no_name(browser, desk, name, who):
+    desk.earn_a_pass()
+    with hosted(desk.layer, Viewer(name)) as url, watched(browser, url) as page:
+        page.goto(url + PAGE)
+        open_dialog(page, "Roll out")
+        confirm(page, "a pilot")
+        page.goto(f"{url}/audit")
+        assert who in page.locator("main bdi").all_inner_texts()
 
 
 def test_opening_it_to_all_lifts_the_limit_and_lowers_nobody(visit, desk):

@@ -59,3 +59,17 @@ def test_a_fact_that_other_calls_may_have_is_no_error(declare):
     shared = declare("amount > 500")
     shared.wrap(by_name)
     assert shared.wrap(by_order).scenario is shared
+
+
+@pytest.mark.parametrize("name", ["user-agent", "class", "evidence", "true", "ﬁle", "'", "amount"])
+def test_a_fact_of_any_name_can_be_named_in_quotes(declare, name):
+    scenario = declare(f"lower(fact({name!r})) == 'x' and evidence == 'text'")
+    for facts in ({name: "X"}, {name: "y"}, {"file": "X"}):
+        scenario.decide(False, facts=facts, evidence="text")
+    assert scenario.layer.flush()
+    assert [record.effective for record in scenario.layer.records("S")] == [True, False, False]
+
+
+def test_a_quoted_name_must_be_written_out(declare):
+    with pytest.raises(ConfigError, match="takes a name in quotes"):
+        declare("fact(name) == 1")

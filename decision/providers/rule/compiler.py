@@ -22,6 +22,7 @@ from decision.providers.rule.conditions import (
     WORDS,
     Condition,
     constant,
+    fact_of,
     variable_for,
 )
 from decision.providers.rule.functions import FUNCTIONS
@@ -86,7 +87,7 @@ class _Writer:
             test = f"({self._emit(tree)} if {decimals} else {test})"
             self._in_decimals = False
         # Last, so that a row which does not match never pays for it.
-        present = "".join(f" and {self._raw(name)} is not MISSING" for name in condition.facts)
+        present = "".join(f" and {self._raw(name)} is not MISSING" for name in condition.names)
         return _Row(number, test + present, *(_key(tree) or (None, ())))
 
     def run(self, key: str | None, rows: list[_Row]) -> Iterator[str]:
@@ -137,7 +138,7 @@ class _Writer:
     def _raw(self, name: str) -> str:
         """The fact as the host gave it."""
         variable = f"raw_{variable_for(name)}"
-        read = f"request.{name}" if name in REQUEST_FIELDS else f"get({name!r}, MISSING)"
+        read = f"request.{name}" if name in REQUEST_FIELDS else f"get({fact_of(name)!r}, MISSING)"
         self.loads[variable] = f"{variable} = {read}"
         return variable
 

@@ -1,7 +1,9 @@
 """The language of a rule's `when`: which syntax it has, and the one spelling of a condition."""
 
 import ast
+import keyword
 import math
+import unicodedata
 import warnings
 from decimal import Decimal
 from typing import Any
@@ -32,6 +34,8 @@ COMPARISONS = {
 _LITERALS = {*SCALARS, Exact}
 _NUMBERS = (int, float, Exact)
 _MOST_FLOAT_DIGITS = 17
+_QUOTED = "'"
+"""Starts the name of a fact in the tree, where it could only be written as `fact('…')`."""
 _EXAMPLES = {Version: "a version in quotes, such as '2.10'", Moment: "a time such as '2024-01-31'"}
 
 
@@ -40,13 +44,14 @@ class Condition:
 
     def __init__(self, text: str) -> None:
         self.tree = _parsed(text)
-        self.facts: dict[str, None] = {}
-        """The facts that it names, in order."""
+        self.names: dict[str, None] = {}
+        """The facts that it names, in order and as its tree has them."""
         self._terms = 0
         self._variables: set[str] = set()
         self.spelling = self._spell(self.tree, 0)
         """The same whatever the layout of `text`. Versions hash it, so it must never change."""
         _keep_long_numbers(self.tree, text)
+        self.facts = list(map(fact_of, self.names))
 
     def _spell(self, node: ast.expr, depth: int) -> str:
         self._terms += 1
@@ -56,7 +61,7 @@ class Condition:
         match node:
             case ast.Name(name) if name not in WORDS:
                 if name not in REQUEST_FIELDS:
-                    self.facts[name] = None
+                    self.names[name] = None
                 self._variables.add(variable_for(name))
                 return variable_for(name)
             case ast.BoolOp(operator, parts):
@@ -119,7 +124,29 @@ class Condition:
 
 
 def variable_for(name: str) -> str:
-    return f"v_{name}" if name.isascii() else f"u_{name.encode().hex()}"
+    if name.isascii() and name.isidentifier():
+        return f"v_{name}"
+    return f"u_{name.encode(errors='surrogatepass').hex()}"
+
+
+def fact_of(name: str) -> str:
+    return name.removeprefix(_QUOTED)
+
+
+def is_bare(fact: str) -> bool:
+    """Whether a condition can name it without `fact('…')`."""
+    taken = keyword.iskeyword(fact) or fact in WORDS or fact in REQUEST_FIELDS
+    return fact.isidentifier() and not taken and unicodedata.is_normalized("NFKC", fact)
+
+
+class _QuotedFacts(ast.NodeTransformer):
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        match node:
+            case ast.Call(ast.Name("fact"), [ast.Constant(str(fact))], []):
+                return ast.Name(fact if is_bare(fact) else _QUOTED + fact, ast.Load())
+            case ast.Call(ast.Name("fact")):
+                raise ConfigError("fact() takes a name in quotes, as in fact('user-agent')")
+        return self.generic_visit(node)
 
 
 def _as_tuples(value: Any) -> Any:
@@ -167,7 +194,9 @@ def _parsed(text: str) -> ast.expr:
         raise ConfigError(f"is over {MAX_CONDITION_CHARS:,} characters; split the row")
     try:
         with warnings.catch_warnings(action="ignore"):
-            return ast.parse(_one_line(text), mode="eval").body
+            tree = ast.parse(_one_line(text), mode="eval")
+        _QuotedFacts().visit(tree)
+        return tree.body
     except (SyntaxError, ValueError) as error:
         column = f" at column {offset}" if (offset := getattr(error, "offset", 0)) else ""
         raise ConfigError(

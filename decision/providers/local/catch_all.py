@@ -44,10 +44,10 @@ def _kinship(matrix: Any, member: Any, sample: int) -> float:
     return float(within.max(axis=1).mean() - (own @ others.T).toarray().max(axis=1).mean())
 
 
-def row_weights(truth: Rows, catch_all: int | None, share: float) -> Floats:
-    """Weights with a mean of 1, under which the catch-all holds at least `share` of the rows."""
-    member = truth == catch_all
-    seen = float(member.mean())
+def row_weights(truth: Rows, given: Floats, catch_all: int | None, share: float) -> Floats:
+    """The `given` ones with a mean of 1, changed until the catch-all holds at least `share`."""
+    member, weights = truth == catch_all, given / given.mean()
+    seen = float(np.average(member, weights=weights))
     if not 0 < seen < share:
-        return np.ones(len(truth))
-    return np.where(member, share / seen, (1 - share) / (1 - seen))
+        return weights
+    return weights * np.where(member, share / seen, (1 - share) / (1 - seen))

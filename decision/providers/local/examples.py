@@ -28,13 +28,14 @@ class Columns:
 
 @dataclass(frozen=True, slots=True)
 class Examples:
-    """By column. `texts` is `None` if the file has no evidence."""
+    """By column. `texts` is `None` with no evidence, and `weights` if all rows count alike."""
 
     source: str
     labels: list[str]
     texts: list[str] | None
     facts: dict[str, list[Any]]
     unlabelled: int = 0
+    weights: list[float] | None = None
 
 
 def read_examples(path: str | Path, columns: Columns) -> Examples:

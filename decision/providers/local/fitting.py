@@ -21,10 +21,14 @@ TREES = 100
 
 @dataclass(frozen=True, slots=True)
 class Target:
-    """Each row's class, as an index into `labels`; or its number, if there are no `labels`."""
+    """Each row's class, as an index into `labels`; or its number, if there are no `labels`.
+
+    `weights` say how much each row counts, and have a mean of 1.
+    """
 
     values: NDArray[Any]
     labels: list[str]
+    weights: Floats
 
     @property
     def outputs(self) -> int:
@@ -36,9 +40,9 @@ def fit_linear(matrix: Any, target: Target, rows: Rows | slice) -> tuple[Floats,
 
     Each class is set against the rest, so a row that belongs to none scores low on all.
     """
-    matrix, values = matrix[rows], target.values[rows]
+    matrix, values, counted = matrix[rows], target.values[rows], target.weights[rows]
     if not target.labels:
-        ridge = Ridge(alpha=1.0, solver="lsqr").fit(matrix, values)
+        ridge = Ridge(alpha=1.0, solver="lsqr").fit(matrix, values, counted)
         return ridge.coef_[:, None], np.array([ridge.intercept_])
     weights = np.zeros((matrix.shape[1], target.outputs), np.float32)
     intercepts = np.full(target.outputs, -1, np.float32)
@@ -48,7 +52,7 @@ def fit_linear(matrix: Any, target: Target, rows: Rows | slice) -> tuple[Floats,
             warnings.filterwarnings("ignore", "The number of unique classes")
             dual = matrix.shape[1] * 10 > matrix.shape[0]
             svm = LinearSVC(dual=dual, tol=0.1 if dual else 0.001, max_iter=200, random_state=0)
-            svm.fit(matrix, values)
+            svm.fit(matrix, values, counted)
         signs = np.array([-1, 1]) if len(present) == 2 else 1
         weights[:, present], intercepts[present] = svm.coef_.T * signs, svm.intercept_ * signs
     return weights, intercepts
@@ -85,7 +89,9 @@ def fit_forest(inputs: Floats, target: Target, rows: Rows) -> tuple[Forest, Floa
         random_state=0,
     )
     with warnings.catch_warnings(action="ignore", category=UserWarning):
-        forest.fit(inputs, target.values[rows])
+        # Equal weights would only change which rows a seed draws.
+        counted = target.weights[rows] if np.ptp(target.weights) else None
+        forest.fit(inputs, target.values[rows], counted)
     if not target.labels:
         return Forest.of(forest, [0], 1), forest.oob_prediction_[:, None]
     votes = np.zeros((len(rows), target.outputs))

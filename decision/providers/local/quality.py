@@ -40,26 +40,41 @@ class NumberQuality:
 Quality = ClassQuality | NumberQuality
 
 
-def class_quality(confidence: Floats, right: NDArray[np.bool_], truth: Any) -> ClassQuality:
+def class_quality(
+    confidence: Floats, right: NDArray[np.bool_], truth: Any, weights: Floats | None = None
+) -> ClassQuality:
+    weights = np.ones(len(right)) if weights is None else weights
     bands = np.minimum((confidence * _BANDS).astype(int), _BANDS - 1)
-    covered = confidence >= THRESHOLD
+    covered, total = confidence >= THRESHOLD, weights.sum()
+    sizes = np.bincount(np.unique(truth, return_inverse=True)[1], weights)
+    errors = np.bincount(bands, weights * (confidence - right))
+    answered = weights[covered].sum()
     return ClassQuality(
         rows=len(right),
-        accuracy=float(right.mean()),
-        commonest_label_accuracy=int(np.unique(truth, return_counts=True)[1].max()) / len(right),
-        calibration_error=float(np.abs(np.bincount(bands, confidence - right)).sum() / len(right)),
+        accuracy=float(weights[right].sum() / total),
+        commonest_label_accuracy=float(sizes.max() / total),
+        calibration_error=float(np.abs(errors).sum() / total),
         threshold=THRESHOLD,
-        coverage=float(covered.mean()),
-        covered_accuracy=float(right[covered].mean()) if covered.any() else None,
+        coverage=float(answered / total),
+        covered_accuracy=float(weights[covered & right].sum() / answered) if answered else None,
     )
 
 
-def number_quality(answers: Floats, truth: Floats) -> NumberQuality:
+def number_quality(answers: Floats, truth: Floats, weights: Floats | None = None) -> NumberQuality:
+    weights = np.ones(len(truth)) if weights is None else weights
     errors = np.abs(answers - truth)
+    from_median = np.abs(truth - _quantile(truth, weights, 0.5))
     return NumberQuality(
         rows=len(truth),
-        mean_error=float(errors.mean()),
-        median_label_error=float(np.abs(truth - np.median(truth)).mean()),
+        mean_error=float(np.average(errors, weights=weights)),
+        median_label_error=float(np.average(from_median, weights=weights)),
         threshold=THRESHOLD,
-        tolerance=float(np.quantile(errors, THRESHOLD, method="higher")),
+        tolerance=_quantile(errors, weights, THRESHOLD),
     )
+
+
+def _quantile(values: Floats, weights: Floats, share: float) -> float:
+    """The least value up to which more than that share of the weight lies."""
+    order = np.argsort(values)
+    reached = np.cumsum(weights[order])
+    return float(values[order[np.searchsorted(reached, share * reached[-1], "right")]])

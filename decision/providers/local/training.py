@@ -98,10 +98,11 @@ def _targets(examples: Examples, kind: str | None) -> list[Target]:
     numeric = len(numbers) == len(labels)
     if kind == "score" and not numeric:
         raise InputError(f"--kind score needs a number as every label of {examples.source}")
-    targets = []
+    targets, weights = [], np.array(examples.weights or [1.0] * len(examples.labels))
+    weights /= weights.mean()
     fit_classes = len(labels) <= MAX_OPTIONS and max(map(len, labels)) <= MAX_CODE_CHARS
     if kind == "score" or (kind is None and numeric and len(labels) > MAX_LEVELS):
-        targets.append(Target(np.array([numbers[label] for label in examples.labels]), []))
+        targets.append(Target(np.array([numbers[label] for label in examples.labels]), [], weights))
         codes = len(examples.labels) >= 3 * len(labels) and all(
             n % 1 == 0 for n in numbers.values()
         )
@@ -114,7 +115,8 @@ def _targets(examples: Examples, kind: str | None) -> list[Target]:
             f"{MAX_CODE_CHARS}: check that --label names the right column"
         )
     index = {label: place for place, label in enumerate(labels)}
-    return [*targets, Target(np.array([index[label] for label in examples.labels]), labels)]
+    classes = np.array([index[label] for label in examples.labels])
+    return [*targets, Target(classes, labels, weights)]
 
 
 def _embedded(examples: Examples, options: Options) -> Floats:
@@ -159,10 +161,11 @@ def _fit(
         embedder=options.embedder,
     )
     found = signals(scores, text.novelty[rows, None], votes, bool(target.labels))
+    held_out = Target(target.values[rows], target.labels, target.weights[rows])
     if not target.labels:
-        return _calibrate_numbers(model, found, target.values[rows], target.values)
+        return _calibrate_numbers(model, found, held_out, target.values)
     rest = _catch_all(text, target, options)
-    return _calibrate_classes(model, found, target.values[rows], rest, options.catch_all_share)
+    return _calibrate_classes(model, found, held_out, rest, options.catch_all_share)
 
 
 def _catch_all(text: features.TextFeatures, target: Target, options: Options) -> int | None:
@@ -176,14 +179,16 @@ def _catch_all(text: features.TextFeatures, target: Target, options: Options) ->
 
 
 def _calibrate_classes(
-    model: Model, found: list[Any], truth: Rows, rest: int | None, share: float
+    model: Model, found: list[Any], held_out: Target, rest: int | None, share: float
 ) -> Trained:
+    truth, counted = held_out.values, held_out.weights
+
     def of(rows: Rows) -> list[Any]:
         return [signal[rows] if np.ndim(signal) else signal for signal in found]
 
     def blend_on(rows: Rows) -> Floats:
         rows = rows[: max(5000, _CALIBRATION_CELLS // len(model.labels))]
-        weights = row_weights(truth[rows], rest, share)
+        weights = row_weights(truth[rows], counted[rows], rest, share)
         return calibration.fit_blend(of(rows), truth[rows], weights, rest)
 
     # Each half is judged under the other's calibration, so that no figure flatters.
@@ -191,7 +196,7 @@ def _calibrate_classes(
     shares = np.empty(found[0].shape)
     for half, other in ((order[::2], order[1::2]), (order[1::2], order[::2])):
         shares[half] = softmax(blended(blend_on(other), of(half)))
-    quality = class_quality(shares.max(axis=1), shares.argmax(axis=1) == truth, truth)
+    quality = class_quality(shares.max(axis=1), shares.argmax(axis=1) == truth, truth, counted)
     loss = -np.log(shares[np.arange(len(truth)), truth] + 1e-12).mean()
     blind = -np.log(np.bincount(truth)[truth] / len(truth)).mean()
     return Trained(
@@ -203,14 +208,15 @@ def _calibrate_classes(
     )
 
 
-def _calibrate_numbers(model: Model, found: list[Any], truth: Floats, labels: Floats) -> Trained:
+def _calibrate_numbers(model: Model, found: list[Any], held_out: Target, labels: Floats) -> Trained:
+    truth = held_out.values
     blend = calibration.fit_number_blend(found, truth)
     estimates = blended(blend, found)[:, 0]
     scale = calibration.fit_scale(estimates, truth, labels)
     answers = scale.snap(estimates)
     return Trained(
         replace(model, blend=blend, scale=scale),
-        number_quality(answers, truth),
+        number_quality(answers, truth, held_out.weights),
         skill=float(1 - np.mean((answers - truth) ** 2) / (truth.var() + 1e-300)),
         exact=float(np.mean(answers == truth)),
     )

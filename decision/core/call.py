@@ -25,3 +25,12 @@ class Call(NamedTuple):
     context: Context | None
     unit: object
     chance: float = 1.0
+
+
+def record_id(call_id: str, place: int) -> str:
+    """The candidate that serves a call, or else the main one, has the call's own id instead."""
+    return f"{call_id}.{place}"
+
+
+def call_id(record_id: str) -> str:
+    return record_id.partition(".")[0]

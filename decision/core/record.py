@@ -7,7 +7,7 @@ from typing import Any
 
 from decision.core.legacy import Legacy
 from decision.core.questions import Question
-from decision.core.settings import Policy
+from decision.core.settings import MAIN, Policy
 from decision.core.vocabulary import Mode, Outcome, Reason
 
 
@@ -64,6 +64,16 @@ class Declaration:
     """What release 0.1.0 made of the same code. Known only to the process that has the code."""
     legacy: frozenset[Legacy] = field(default=frozenset(), compare=False)
     """The functions that it wraps in that process."""
+    candidate_name: str = field(default=MAIN, compare=False)
+    """What it was last declared as: `main`, or a challenger's name."""
+    challengers: Mapping[str, str] = field(default_factory=dict, compare=False)
+    """Of a main one: the hashes of those that were last declared beside it, by name."""
+
+    @property
+    def title(self) -> str:
+        """For messages."""
+        name = self.candidate_name
+        return self.scenario if name == MAIN else f"{self.scenario} ({name})"
 
     @property
     def candidate(self) -> str:

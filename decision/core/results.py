@@ -1,6 +1,6 @@
 """What a function returned or raised, as an answer that the pipeline can carry."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from decision.core.differences import RAISED, WHOLE
@@ -47,11 +47,12 @@ class Result:
 class Reading(Question[Result]):
     """A scenario's question, as it applies to the results of two functions."""
 
-    __slots__ = ("_words", "answer", "functions", "question", "raises", "value")
+    __slots__ = ("_words", "answer", "candidates", "legacy", "question", "raises", "value")
 
-    def __init__(self, question: Question[Any], candidate: Callable[..., Any]) -> None:
+    def __init__(self, question: Question[Any], candidates: Mapping[str, Any]) -> None:
         super().__init__(question.prompt, question.version)
-        self.question, self.functions = question, [candidate]
+        self.question, self.candidates = question, candidates
+        self.legacy: list[Callable[..., Any]] = []
         self.value = question if isinstance(question, Value) else None
         self.raises: tuple[Any, ...] = self.value.raises if self.value else ()
         self.answer: Callable[[Any], Any] | None = None
@@ -97,7 +98,8 @@ class Reading(Question[Result]):
     def _written(self, result_class: type) -> frozenset[str]:
         # Not before the first difference, by when the host's modules are whole.
         if result_class not in self._words:
-            self._words[result_class] = words_of([*self.functions, result_class])
+            code = [*self.candidates.values(), *self.legacy, result_class]
+            self._words[result_class] = words_of(code)
         return self._words[result_class]
 
     def agree(self, one: Result, other: Result) -> bool:

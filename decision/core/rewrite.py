@@ -1,6 +1,6 @@
 """A candidate with the legacy function's signature, as a provider and its pipeline."""
 
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import replace
 from functools import wraps
 from time import monotonic
@@ -24,6 +24,7 @@ from decision.core.questions import Question
 from decision.core.request import Guard, Override, Provider, Request
 from decision.core.result_copies import copy_result
 from decision.core.results import Reading, Result
+from decision.core.settings import MAIN
 from decision.core.signatures import check_result, is_async
 from decision.core.snapshot import InvalidRequestError, snapshot
 from decision.core.vocabulary import Reason
@@ -70,15 +71,30 @@ async def awaited(result: Result, catching: Any) -> Result:
 class Rewrite:
     """`inline` says that the wrapper runs it, on the caller's thread and with live arguments."""
 
-    def __init__(self, function: Any, question: Question[Any], inline: bool) -> None:
-        self.function = function.__func__ if type(function) in _DESCRIPTORS else function
-        if not callable(self.function):
-            raise ConfigError("the candidate must be a function with the legacy one's signature")
-        check_result(self.function, None)
-        self.inline, self.reading = inline, Reading(question, self.function)
+    def __init__(self, functions: Mapping[str, Any], question: Question[Any], inline: bool) -> None:
+        """It runs the main one of the `functions`, which are by their candidates' names."""
+        plain = {k: f.__func__ if type(f) in _DESCRIPTORS else f for k, f in functions.items()}
+        for name, function in plain.items():
+            if not callable(function):
+                who = "the candidate" if name == MAIN else f"the challenger {name}"
+                raise ConfigError(f"{who} must be a function with the legacy one's signature")
+            check_result(function, None)
+        if inline and len(plain) > 1:
+            raise ConfigError(
+                "challengers run in the background on copies of the arguments, which inline=True "
+                "does not make; leave out one or the other"
+            )
+        self.name, self.function = MAIN, plain[MAIN]
+        self.inline, self.reading = inline, Reading(question, plain)
 
     def __reduce__(self) -> Any:
-        return Rewrite, (self.function, self.reading.question, self.inline)
+        return Rewrite, (self.reading.candidates, self.reading.question, self.inline)
+
+    def of(self, name: str) -> "Rewrite":
+        """The one that runs that candidate."""
+        other = object.__new__(Rewrite)
+        vars(other).update(vars(self), name=name, function=self.reading.candidates[name])
+        return other
 
     def provider(self) -> Provider:
         def answer(request: Request) -> Any:
@@ -154,7 +170,7 @@ class Rewrite:
         if request.baseline.call is None:  # From `decide`.
             return (), facts
         parameters, positional, named = request.baseline.call
-        return parameters.arguments(facts, positional, named)  # type: ignore[no-any-return]
+        return parameters.arguments(facts, positional, named, self.name)  # type: ignore[no-any-return]
 
 
 class RewritePipeline(Pipeline):

@@ -1,6 +1,7 @@
 """The typed configuration. Files use kebab-case keys; code may use snake_case too."""
 
 import difflib
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from os.path import expanduser
@@ -23,6 +24,9 @@ from decision.core.errors import ConfigError
 from decision.core.vocabulary import Mode
 
 MAX_SEGMENTS = 8
+MAX_CHALLENGERS = 8
+MAIN = "main"
+"""The name of a scenario's own candidate."""
 
 
 def _kebab(name: str) -> str:
@@ -50,6 +54,37 @@ def _web_link(template: str) -> str:
     if parts.scheme not in ("http", "https") or not parts.netloc or "{subject}" not in template:
         raise ValueError("should be an http or https address that contains {subject}")
     return template
+
+
+def challenger_name(name: object) -> str:
+    """Raises `ValueError` for one that is not allowed."""
+    if not isinstance(name, str) or not re.fullmatch(r"\w[\w.:/@+-]{0,79}", name):
+        raise ValueError(f"{name!r} is no name for a challenger; use one word, such as 'v2'")
+    if name == MAIN:
+        raise ValueError(f"{MAIN!r} is the name of the scenario's own candidate; choose another")
+    return name
+
+
+def _named(listed: object) -> object:
+    """A list of names, or a mapping from names to what each sets for itself."""
+    if isinstance(listed, Mapping):
+        listed = [{name: own} for name, own in listed.items()]
+    if not isinstance(listed, list | tuple):
+        return () if listed is None else listed
+    entries = []
+    for entry in listed:
+        if isinstance(entry, Mapping) and len(entry) == 1 and "name" not in entry:
+            [(name, own)] = entry.items()
+            entry = {**(own or {}), "name": name} if isinstance(own, Mapping | None) else entry
+        entries.append(entry if isinstance(entry, Mapping | BaseModel) else {"name": entry})
+    return entries
+
+
+def _distinct(listed: "tuple[Challenger, ...]") -> "tuple[Challenger, ...]":
+    names = [one.name for one in listed]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise ValueError(f"{twice[0]!r} is listed twice")
+    return listed
 
 
 Whole = Annotated[int, BeforeValidator(_not_boolean)]
@@ -90,17 +125,34 @@ class Guardrails(Section):
     window: Annotated[Whole, Field(ge=20, le=10_000)] = 500
 
 
-class Policy(Section):
-    """What a scenario may set for itself. What it leaves out comes from the top level."""
+class CandidatePolicy(Section):
+    """What each of a scenario's candidates may set for itself."""
 
     provider: Annotated[str, Field(min_length=1, max_length=80)] = "rule"
     confidence_threshold: Share = 0.8
     timeout_ms: Annotated[Whole, Field(ge=1, le=60_000)] = 250
-    store_timeout_ms: Annotated[Whole, Field(ge=1, le=60_000)] = 1000
     sample_rate: Share = 1.0
     provider_threads: Annotated[Whole, Field(ge=1, le=1024)] = 4
     queue_capacity: Annotated[Whole, Field(ge=1, le=10_000_000)] = 1_000_000
     queue_megabytes: Annotated[Number, Field(gt=0, le=1_000_000)] = 64
+
+
+class Challenger(CandidatePolicy):
+    """What it leaves out comes from its scenario. Its name is also its provider's, by default."""
+
+    name: Annotated[str, BeforeValidator(challenger_name)]
+
+
+class Policy(CandidatePolicy):
+    """What a scenario may set for itself. What it leaves out comes from the top level."""
+
+    store_timeout_ms: Annotated[Whole, Field(ge=1, le=60_000)] = 1000
+    challengers: Annotated[
+        tuple[Challenger, ...],
+        Field(max_length=MAX_CHALLENGERS),
+        BeforeValidator(_named),
+        AfterValidator(_distinct),
+    ] = ()
     retention_days: Annotated[Whole, Field(ge=1, le=36_500)] = 30
     segments: Annotated[tuple[str, ...], Field(max_length=MAX_SEGMENTS)] = ()
     margin: Share = 0.0

@@ -21,27 +21,35 @@ _STREAMS = (Iterator, AsyncIterator, io.IOBase, typing.IO)
 
 
 class Parameters:
-    """Those of a legacy function. Raises `ConfigError` if the candidate cannot take its calls."""
+    """Those of a legacy function. Raises `ConfigError` if a candidate cannot take its calls."""
 
-    def __init__(self, legacy: Callable[..., Any], candidate: Callable[..., Any]) -> None:
+    def __init__(self, legacy: Callable[..., Any], candidates: Mapping[str, Any]) -> None:
         listed = list(inspect.signature(legacy).parameters.values())
         self._positional = [p.name for p in listed if p.kind <= p.POSITIONAL_OR_KEYWORD]
         self._rest = next((p.name for p in listed if p.kind is p.VAR_POSITIONAL), "")
-        self._renamed: dict[str, str] = {}
+        self._renamed = {
+            name: renamed
+            for name, candidate in candidates.items()
+            if (renamed := self._renamed_by(candidate, legacy, listed))
+        }
+
+    def _renamed_by(self, candidate: Any, legacy: Any, listed: list[Parameter]) -> dict[str, str]:
+        renamed: dict[str, str] = {}
         try:
             theirs = inspect.signature(candidate)
         except ValueError:  # A built-in that does not tell.
-            return
+            return renamed
         # Only by position does a candidate show which argument it has given another name.
         own = {p.name for p in listed}
         for name, other in zip(self._positional, theirs.parameters.values(), strict=False):
             if other.kind is other.POSITIONAL_OR_KEYWORD and other.name not in own:
-                self._renamed[name] = other.name
+                renamed[name] = other.name
         if problem := self._problem(listed, theirs):
             raise ConfigError(
                 f"the candidate {title_of(candidate)}{_bare(theirs)} cannot take the calls of "
                 f"{title_of(legacy)}{_bare(inspect.signature(legacy))}: {problem}"
             )
+        return renamed
 
     def _problem(self, listed: list[Parameter], theirs: inspect.Signature) -> str | None:
         kinds = {p.kind for p in theirs.parameters.values()}
@@ -57,17 +65,19 @@ class Parameters:
         return None
 
     def arguments(
-        self, facts: Mapping[str, Any], positional: int, named: tuple[str, ...]
+        self, facts: Mapping[str, Any], positional: int, named: tuple[str, ...], candidate: str
     ) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """As the caller gave them, so that for the others the candidate's own defaults apply."""
         facts = facts.get(ARGUMENTS, facts)
         args = [facts[name] for name in self._positional[:positional]]
         if positional > len(args):
             args += facts[self._rest]
-        return tuple(args), self.keywords({name: facts[name] for name in named}) if named else {}
+        kwargs = self.keywords({name: facts[name] for name in named}, candidate) if named else {}
+        return tuple(args), kwargs
 
-    def keywords(self, kwargs: dict[str, Any]) -> dict[str, Any]:
-        return {self._renamed.get(name, name): value for name, value in kwargs.items()}
+    def keywords(self, kwargs: dict[str, Any], candidate: str) -> dict[str, Any]:
+        renamed = self._renamed.get(candidate, {})
+        return {renamed.get(name, name): value for name, value in kwargs.items()}
 
 
 def title_of(function: object) -> str:

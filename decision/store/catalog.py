@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -10,8 +11,8 @@ from sqlalchemy import Connection, delete, select
 from decision.core.clock import SECOND_US
 from decision.core.errors import InputError
 from decision.core.questions import Question, question_from
-from decision.core.record import Declaration
-from decision.core.settings import Policy, known_part, suggestion
+from decision.core.record import Declaration, pair_number
+from decision.core.settings import MAIN, Policy, known_part, suggestion
 from decision.core.value import Value
 from decision.core.vocabulary import stored_mode
 from decision.store import tables
@@ -50,7 +51,10 @@ def scenarios(db: Database, workspaces: Collection[str] | None = None) -> list[s
 
 
 def declarations(db: Database, scenario: str) -> list[Declaration]:
-    """The scenario's versions, the one last declared first. Raises `InputError` if it has none."""
+    """The scenario's versions, the one last declared first, and challengers after all others.
+
+    Raises `InputError` if it has none.
+    """
     query = select(tables.version).where(_version.scenario == scenario)
     rows = db.rows(query.order_by(_version.declared_us.desc()))
     if not rows:
@@ -66,8 +70,10 @@ def declarations(db: Database, scenario: str) -> list[Declaration]:
             row.provider_version,
             name=row.name,
             first_declared_us=row.first_declared_us,
+            candidate_name=row.challenger or MAIN,
+            challengers=json.loads(row.challengers or "{}"),
         )
-        for row in rows
+        for row in sorted(rows, key=lambda row: row.challenger is not None)
     ]
 
 
@@ -78,16 +84,36 @@ def current(db: Database, scenario: str, version: str | None = None) -> Declarat
         return next(iter(known.values()))
     if version not in known:
         # The hash of code that has taken over a version of release 0.1.0, or a first pair.
-        named = select(_version.version).where(
+        claimed = select(_version.version).where(
             _version.scenario == scenario, _version.code == version
         )
-        for name in [*sorted(db.column(named)), version.removesuffix(".1")]:
+        for name in [*sorted(db.column(claimed)), version.removesuffix(".1")]:
             if name in known:
                 return known[name]
         raise InputError(
             f"{scenario} has no version {version!r}; {suggestion(version, list(known))}"
         )
     return known[version]
+
+
+def candidates(known: Sequence[Declaration], main: Declaration) -> dict[str, Declaration]:
+    """A main version and its challengers by name, each against its latest legacy code."""
+    found = {MAIN: main}
+    for name, code in main.challengers.items():
+        if pairs := [one for one in known if one.candidate == code]:
+            latest = max(pairs, key=lambda one: pair_number(one.version))
+            found[name] = replace(latest, candidate_name=name)
+    return found
+
+
+def named(db: Database, scenario: str, candidate: str) -> Declaration:
+    """One of the candidates last declared, or else the last with that name. Raises `InputError`."""
+    known = declarations(db, scenario)
+    found = {one.candidate_name: one for one in reversed(known)} | candidates(known, known[0])
+    if candidate not in found:
+        advice = suggestion(candidate, list(found))
+        raise InputError(f"{scenario} has no candidate {candidate!r}; {advice}")
+    return found[candidate]
 
 
 def questions(connection: Connection, scenario: str) -> Mapping[str, Question[Any]]:

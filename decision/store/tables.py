@@ -64,6 +64,10 @@ version = Table(
     # The hash of the new logic, and the wrapped functions as JSON. Release 0.1.0 wrote neither.
     Column("code", String(16)),
     Column("legacy", DOCUMENT),
+    # Its name when it was last declared, unless that is `main`.
+    Column("challenger", String(80)),
+    # JSON: the hashes of the challengers that were last declared beside it, by name.
+    Column("challengers", Text),
     required("first_declared_us", BigInteger),
     required("declared_us", BigInteger),
     # Renewed hourly by every process that runs this version.

@@ -97,6 +97,8 @@ def upgrade() -> None:
     add_column("decision_version", Column("code", String(16)))
     add_column("decision_version", Column("legacy", DOCUMENT))
     add_column("decision_version", Column("name", String(128)))
+    add_column("decision_version", Column("challenger", String(80)))
+    add_column("decision_version", Column("challengers", Text))
     create(
         "decision_review",
         Column("record_id", key(32), primary_key=True),

@@ -216,9 +216,9 @@ def test_a_call_comes_back_with_its_own_options():
 def test_a_compared_call_brings_its_result_and_how_its_arguments_were_given():
     asked, legacy = Choice("Which?", ["a"]), Result()
     legacy.answer, legacy.own = Order([]), threading.Lock()
-    legacy.call = (Parameters(lambda a, b: 0, lambda a, c: 0), 1, ("b",))
+    legacy.call = (Parameters(lambda a, b: 0, {"main": lambda a, c: 0}), 1, ("b",))
     call = Call("1", 2.5, legacy, {"a": 1, "b": 2}, "", None, "w", None, asked, None, None)
     found = load_call(dump_call(call, asked), asked)
     parameters, *given = found.baseline.call
     assert (found.baseline.answer, found.baseline.own) == (Order([]), None)
-    assert parameters.arguments(found.facts, *given) == ((1,), {"c": 2})
+    assert parameters.arguments(found.facts, *given, "main") == ((1,), {"c": 2})

@@ -17,7 +17,7 @@ from decision.core.vocabulary import Mode
 from decision.providers.registry import Providers, UnknownStepError
 from decision.runtime.logs import cause
 from decision.runtime.setup.config import config_file
-from decision.runtime.setup.plan import Definition, make_candidate
+from decision.runtime.setup.plan import Definition, make_candidates
 from decision.store.db.database import Database
 from decision.store.health import Finding
 from decision.store.ledger import Ledger
@@ -76,7 +76,7 @@ def _build(settings: Settings, name: str, scenarios: Sequence[str]) -> Provider 
     for scenario in scenarios if provider else ():
         # Only the code knows the question. This checks the policy against the provider.
         definition = Definition(scenario, Boolean("?"), None, None, None, None, 0)
-        make_candidate(definition, settings, registry, provider)
+        make_candidates(definition, settings, registry, provider)
     return provider
 
 

@@ -58,7 +58,7 @@ def create(settings: Mapping[str, Any], services: Services) -> Provider:
             if question.accept_label(proposal.value) is None:
                 advice = _legal_answers(question, proposal.value)
                 raise ConfigError(f"rule {number}: then: {proposal.value!r} is no answer; {advice}")
-        return table if rows or function is None else _from_function(function)
+        return table if rows or function is None else from_function(function)
 
     version = digest([(when.spelling, repr(then.value), then.confidence) for when, then in rows])
     named = dict.fromkeys(name for when, _ in rows for name in when.facts)
@@ -83,7 +83,7 @@ def _legal_answers(question: Question[Any], written: object) -> str:
     return suggestion(str(written), list(question.options))
 
 
-def _from_function(function: Provider) -> Provider:
+def from_function(function: Provider) -> Provider:
     """For a rule, `None` says that the legacy answer stands, not that it cannot tell."""
 
     def answer(request: Request) -> Any:

@@ -13,6 +13,7 @@ from decision.core.pipeline import Failure, raised
 from decision.core.result_copies import sized_copy
 from decision.core.results import Result
 from decision.core.rewrite import Rewrite, attempt, awaited
+from decision.core.settings import MAIN
 from decision.core.signatures import Parameters, check_result, is_async, title_of
 from decision.core.vocabulary import Mode, Reason
 from decision.runtime.api.wrapping import decided_off, like_awaitable
@@ -35,12 +36,12 @@ class Comparer:
         self, handle: Handle, rewrite: Rewrite, legacy: Any, answer: Callable[[Any], Any] | None
     ) -> None:
         reading, self._parameters = rewrite.reading, self.check(rewrite, legacy, answer)
-        if reading.functions[1:] and answer is not reading.answer:
+        if reading.legacy and answer is not reading.answer:
             raise ConfigError(f"{title_of(legacy)}: give all that a scenario wraps one answer=")
         reading.answer = answer
         if answer is not None:
             handle.wraps(answer)  # Editing it starts the evidence afresh, too.
-        reading.functions.append(legacy)
+        reading.legacy.append(legacy)
         self._rewrite, self._reading = rewrite, reading
         self._timed = chain(repeat(True, _ALL_TIMED), cycle([False] * (_THEN_ONE_IN - 1) + [True]))
         self._legacy, self._inside = legacy, handle.plan.definition.inside
@@ -58,9 +59,9 @@ class Comparer:
             raise ConfigError(f"{title}: answer= is a function, for a Choice, a Boolean or a Score")
         if rewrite.inline and is_async(rewrite.function) and not is_async(legacy):
             raise ConfigError(f"{title} is not async, so it cannot await an inline candidate")
-        for function in (legacy, rewrite.function):
+        for function in (legacy, *reading.candidates.values()):
             check_result(function, None if answer or reading.value else reading.question)
-        return Parameters(legacy, rewrite.function)
+        return Parameters(legacy, reading.candidates)
 
     def blocking(self, handle: Handle, function: Any, bind: Binder, whole: bool) -> Any:
         """With `whole` it returns the `Decision`, and else its value."""
@@ -178,7 +179,7 @@ class _Inline:
 
     def __init__(self, comparer: Comparer, legacy: Result, args: Any, kwargs: Any) -> None:
         self._comparer, self._legacy = comparer, legacy
-        self._arguments = (args, comparer._parameters.keywords(kwargs))
+        self._arguments = (args, comparer._parameters.keywords(kwargs, MAIN))
         self._deadline = monotonic() + comparer._handle.plan.main.policy.timeout_ms / 1000
         self.found: Any = None
 

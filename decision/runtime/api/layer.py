@@ -19,7 +19,7 @@ from decision.core.questions import Question
 from decision.core.record import Record
 from decision.core.request import Guard, Override, Provider
 from decision.core.rewrite import Rewrite
-from decision.core.settings import Settings
+from decision.core.settings import MAIN, Settings
 from decision.core.snapshot import MAX_ID_CHARS, as_workspace
 from decision.core.value import Value
 from decision.core.vocabulary import DEFAULT_WORKSPACE
@@ -35,7 +35,7 @@ from decision.runtime.process.supervisor import Supervisor
 from decision.runtime.process.upkeep import purge_all
 from decision.runtime.setup import forced
 from decision.runtime.setup.config import Config, config_file, load_settings
-from decision.runtime.setup.plan import Definition
+from decision.runtime.setup.plan import Definition, named_challengers
 from decision.runtime.setup.resolved import Hooks, Setup
 from decision.store import catalog
 from decision.store.db.database import Database
@@ -113,11 +113,13 @@ class DecisionLayer:
         default_threshold: float | None = None,
         candidate: Callable[..., Any] | None = None,
         inline: bool = False,
+        challengers: Mapping[str, Callable[..., Any]] | None = None,
     ) -> Scenario[T]:
         """Declares a scenario. Raise `version` for a change that a hash of the code cannot see.
 
         `default_threshold` applies if the configuration writes no `confidence-threshold` for it.
-        For `candidate` and `inline`, see `compare`.
+        For `candidate` and `inline`, see `compare`. `challengers` are further candidates by name,
+        each in the form of `candidate` if that is given, and else of `rule`.
         """
         printable = isinstance(name, str) and name.strip() and name.isprintable()
         if not printable or len(name) > MAX_ID_CHARS:
@@ -129,12 +131,15 @@ class DecisionLayer:
             raise ConfigError(f"{name}: give it candidate=, with the legacy function's signature")
         if candidate is not None and rule is not None:
             raise ConfigError(f"{name}: give it either candidate= or rule=")
-        rewrite = None if candidate is None else Rewrite(candidate, question, inline)
+        others = named_challengers(challengers)
+        rewrite = None
+        if candidate is not None:
+            rewrite = Rewrite({MAIN: candidate, **others}, question, inline)
         now_us = self._setup.clock.micros()
         definition = Definition(
             str.__str__(name), question, rule, guard, override, version, now_us, default_threshold
         )
-        return self._declare(replace(definition, rewrite=rewrite))
+        return self._declare(replace(definition, rewrite=rewrite, challengers=others))
 
     def _declare(self, definition: Definition) -> Scenario[Any]:
         with self._naming_the_file():
@@ -158,6 +163,7 @@ class DecisionLayer:
         guard: Guard | Sequence[Guard] | None = None,
         override: Override | None = None,
         version: str | int | None = None,
+        challengers: Mapping[str, Callable[..., Any]] | None = None,
     ) -> Decorator[Scenario[Any]]:
         """Decorates a legacy function, to compare it with a `candidate` of the same signature.
 
@@ -172,7 +178,8 @@ class DecisionLayer:
                 raise ConfigError("give compare a name=, since the legacy function has none")
             asked = Value() if question is None else question
             # Checked first, so that a mistake does not use up the name.
-            Comparer.check(Rewrite(candidate, asked, inline), legacy, answer)
+            functions = {MAIN: candidate, **named_challengers(challengers)}
+            Comparer.check(Rewrite(functions, asked, inline), legacy, answer)
             scenario = self.scenario(
                 own.upper() if name is None else name,
                 asked,
@@ -181,6 +188,7 @@ class DecisionLayer:
                 guard=guard,
                 override=override,
                 version=version,
+                challengers=challengers,
             )
             ids = {"evidence": evidence, "subject": subject, "workspace": workspace, "unit": unit}
             return scenario.wrap(facts=facts, answer=answer, **ids)(legacy)

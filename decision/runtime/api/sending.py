@@ -114,7 +114,8 @@ def sent_scenario(scenario: Any, supervisor: Supervisor) -> SentScenario:
         parts = {f.name: getattr(own, f.name) for f in fields(own)}
         del parts["inside"], parts["legacy"]
         # Code that was sent by value has no source over there, and would get another hash.
-        parts["known_as"] = (plan.main.version, plan.main.narrow_version)
+        declared = (one.declaration for one in plan.candidates)
+        parts["known_as"] = {d.candidate_name: (d.version, d.narrow_version) for d in declared}
         definition = _packed(scenario, parts)
     layer = sent_layer(scenario.layer, supervisor)
     question = _packed(own.question, own.question)

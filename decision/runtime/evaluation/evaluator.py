@@ -36,7 +36,7 @@ class Evaluator:
         tell: Callable[[str, NoteKind, str], None],
     ) -> None:
         self._tell = tell
-        self.policy = candidate.declaration.policy
+        self.declared, self.policy = candidate.declaration, candidate.declaration.policy
         self.timeout_s = self.policy.timeout_ms / 1000
         self._scenario, self._pipeline = candidate.declaration.scenario, candidate.pipeline
         self._provider: Any = candidate.provider

@@ -21,10 +21,12 @@ from decision.runtime.recording.writer import SKIP_COUNTS
 from decision.runtime.serving.active import Active
 from decision.runtime.serving.control import ControlPoller
 from decision.runtime.serving.dispatcher import Dispatcher
+from decision.runtime.serving.fanout import Fanout
 from decision.runtime.serving.intake import Intake
-from decision.runtime.serving.pacing import CpuBudget
+from decision.runtime.serving.jobs import own_call, shared_call
+from decision.runtime.serving.pacing import CpuBudget, Pacer
 from decision.runtime.serving.shadow import Lane
-from decision.runtime.setup.plan import Plan
+from decision.runtime.setup.plan import Candidate, Plan
 from decision.runtime.threads.event_loop import EventLoop
 from decision.runtime.threads.pool import Pool
 from decision.store.db import engines
@@ -82,8 +84,7 @@ class Process:
             self._dispatcher.hurry()
             done = _wait_until(evaluated, deadline) and self._writer.sync(deadline)
         for lane in waited_for:
-            if not lane.queue:
-                lane.pacer.start_over()
+            lane.start_over()
         self._look_around()
         return done
 
@@ -110,28 +111,42 @@ class Process:
         self._setup.metrics.set_depth(self, 0)
 
     def _new_intake(self, plan: Plan) -> Intake:
-        main, breaker = plan.candidates[0], None
-        if needs_breaker(main.provider):
-            name = main.declaration.policy.provider
-            breaker = self._breakers.setdefault(name, Breaker(self._setup.clock))
-        tell = partial(tell_error, self.recorder, main.declaration)
-        evaluator = Evaluator(main, plan.definition.inside, self._loop, breaker, tell)
-        rule_rows = getattr(main.provider, "rule_rows", 0)
-        records = RecordMaker(main.declaration, plan.forced.observer, rule_rows)
-        if plan.definition.rewrite is not None:
-            note = partial(self.recorder.note, main.declaration)
-            records = RewriteRecordMaker(main.declaration, plan.forced, note)
-        parts = (evaluator, records, self.recorder, self._pool)
-        forced = plan.forced
+        forced, watch, id_of = plan.forced, self._dispatcher.watch, self.recorder.ids.of
         if forced.lossless or forced.inline:  # A replay or a test has no host to spare.
             self._budget.share = 1
-        lane = Lane(
-            *parts,
-            self._dispatcher.watch,
-            self._budget,
-            lambda: forced.mode is None and self.control.untried,
-        )
-        return Intake(plan, lane, Active(*parts), self.recorder, self.control, self.flush)
+
+        def may_be_killed() -> bool:
+            return forced.mode is None and self.control.untried
+
+        lanes, actives, alone = [], [], len(plan.candidates) == 1
+        for place, candidate in enumerate(plan.candidates):
+            evaluator, records = self._evaluator(plan, candidate), self._records(plan, candidate)
+            parts = (evaluator, records, self.recorder, self._pool)
+            call_of = partial(own_call, id_of) if alone else partial(shared_call, id_of, place)
+            lanes.append(Lane(*parts, watch, self._budget, may_be_killed, call_of))
+            actives.append(Active(*parts))
+        lane: Lane | Fanout = lanes[0]
+        if not alone:
+            pacer, now = Pacer(self._budget, 0), self._setup.clock.time
+            lane = Fanout(lanes, plan.sample_rates, pacer, watch, now, may_be_killed)
+        return Intake(plan, lane, actives, self.recorder, self.control, self.flush)
+
+    def _evaluator(self, plan: Plan, candidate: Candidate) -> Evaluator:
+        declared, breaker = candidate.declaration, None
+        if needs_breaker(candidate.provider):
+            name = declared.policy.provider
+            if declared.candidate_name in plan.definition.challengers:
+                name = declared.version
+            breaker = self._breakers.setdefault(name, Breaker(self._setup.clock))
+        tell = partial(tell_error, self.recorder, declared)
+        return Evaluator(candidate, plan.definition.inside, self._loop, breaker, tell)
+
+    def _records(self, plan: Plan, candidate: Candidate) -> RecordMaker:
+        declared = candidate.declaration
+        if plan.definition.rewrite is not None:
+            return RewriteRecordMaker(declared, plan.forced, partial(self.recorder.note, declared))
+        rule_rows = getattr(candidate.provider, "rule_rows", 0)
+        return RecordMaker(declared, plan.forced.observer, rule_rows)
 
     def _close_loop(self, deadline: float, providers: Iterable[object]) -> None:
         """Providers are closed on the loop, so that one that hangs cannot hold up the exit."""

@@ -17,5 +17,5 @@ def tell_error(
 ) -> None:
     recorder.note(declared, workspace, kind, place)
     if kind in _LOGGED:
-        name = declared.scenario
+        name = declared.title
         recorder.warnings.warn((kind, name, place), "%s: %s %s", name, _LOGGED[kind], place)

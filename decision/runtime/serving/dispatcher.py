@@ -5,6 +5,7 @@ from collections.abc import Callable
 from time import monotonic
 
 from decision.core import threads
+from decision.runtime.serving.fanout import Fanout
 from decision.runtime.serving.shadow import Lane
 from decision.runtime.threads.pool import Pool
 
@@ -18,7 +19,7 @@ class Dispatcher:
     def __init__(self, pool: Pool, now_and_then: Callable[[], None]) -> None:
         self._pool = pool
         self._now_and_then = now_and_then
-        self._arrived: deque[Lane] = deque()
+        self._arrived: deque[Lane | Fanout] = deque()
         self._bell = threads.Event()
         self._resting = True
         self._stopped = False
@@ -26,7 +27,7 @@ class Dispatcher:
     def start(self) -> None:
         threads.Thread("dispatcher", self._run)
 
-    def watch(self, lane: Lane) -> None:
+    def watch(self, lane: Lane | Fanout) -> None:
         self._arrived.append(lane)
         if self._resting:
             self.hurry()
@@ -39,7 +40,7 @@ class Dispatcher:
         self.hurry()
 
     def _run(self) -> None:
-        lanes: list[Lane] = []
+        lanes: list[Lane | Fanout] = []
         quiet_ticks, due = _TICKS_BEFORE_REST, 0.0
         taken, taken_at = 0, monotonic()
         while not self._stopped:

@@ -1,14 +1,13 @@
 """Where a scenario's calls come in: the snapshot, and the choice between SHADOW and ACTIVE."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextvars import Context
-from functools import partial
 from random import Random
 from time import monotonic
 from typing import Any, NamedTuple
 
 from decision.core import threads
-from decision.core.notes import NoteKind, sentence
+from decision.core.notes import NoteKind
 from decision.core.pipeline import USERS_ERRORS, pass_on_stop
 from decision.core.questions import Question
 from decision.core.snapshot import (
@@ -30,7 +29,17 @@ from decision.runtime.recording.recorder import Recorder
 from decision.runtime.serving.active import Active
 from decision.runtime.serving.control import ControlPoller
 from decision.runtime.serving.decision import Decision
-from decision.runtime.serving.shadow import CALL_BYTES, Input, Lane, call_of
+from decision.runtime.serving.fanout import Fanout
+from decision.runtime.serving.jobs import (
+    CALL_BYTES,
+    Input,
+    Job,
+    call_of,
+    shared_call,
+    unawaited,
+    with_chance,
+)
+from decision.runtime.serving.shadow import Lane
 from decision.runtime.setup.plan import Plan
 from decision.runtime.threads.waiting import Steps
 
@@ -54,23 +63,25 @@ class Refused(NamedTuple):
 
 
 class Intake:
-    """A call is `take`n before the legacy function runs, and given to `finish` with its answer."""
+    """A call is `take`n before the legacy function runs, and given to `finish` with its answer.
+
+    `actives` has one for each of the plan's candidates, whose index there is its place.
+    """
 
     def __init__(
         self,
         plan: Plan,
-        lane: Lane,
-        active: Active,
+        lane: Lane | Fanout,
+        actives: Sequence[Active],
         recorder: Recorder,
         control: ControlPoller,
         flush: Callable[[float], object],
     ) -> None:
         setup, declared, forced = recorder.setup, plan.main, plan.forced
-        self.lane, self._active, self._control = lane, active, control
+        self.lane, self._actives, self._control = lane, actives, control
         self.here, self._warnings = recorder.here, recorder.warnings
         self._name, self._question = declared.scenario, plan.asked
         self._outcomes = Outcomes(self._name, recorder)
-        self._note = partial(recorder.note, declared)
         self._bucket = bucketer(self._name)
         # Its own generator: drawing from the global one would change the host's seeded runs.
         self._random = Random().random
@@ -80,10 +91,9 @@ class Intake:
         setup.metrics.expect(self._name)
         self._forced, self._flush = forced, flush if forced.inline else None
         self._lossless, pinned = forced.lossless or forced.inline, forced.mode is not None
-        self._sample_rate = 1.0 if forced.lossless else declared.policy.sample_rate
+        self._sample_rate = max(plan.sample_rates)
         # With no room of its own, a lossless caller always looks whether to wait.
         self._pacer, self._capacity = lane.pacer, 0 if self._lossless else lane.capacity
-        lane.tell_of_thinning = self._tell_of_thinning
         expected = control.expects(self._name) == declared.version
         self._waits_for_control = (declared.mode is _ACTIVE or expected) and not pinned
         self._control_deadline = monotonic() + declared.policy.store_timeout_ms / 1000
@@ -162,12 +172,13 @@ class Intake:
             left_out = not valid and taken.reason is Reason.SAMPLED_OUT
         self.lane.skip(workspace, Reason.SAMPLED_OUT if left_out else Reason.LEGACY_RAISED, subject)
         if not left_out:
-            self._note(workspace, NoteKind.LEGACY_ERROR, type(error).__name__)
+            self.lane.note(workspace, NoteKind.LEGACY_ERROR, type(error).__name__)
 
     def goes_without_legacy(self, taken: Any) -> bool:
         """Under `skip_legacy`, whether this call is served by the candidate alone."""
-        covered = type(taken) is tuple and self._covers(self.serving, taken[3], taken[7])
-        return covered and self._random() >= _STILL_COMPARED
+        if type(taken) is not tuple or self._server(self.serving, taken[3], taken[7]) is None:
+            return False
+        return self._random() >= _STILL_COMPARED
 
     def spoil(self, taken: Any, error: Exception) -> Refused:
         """Refuses a call that was taken, for its result."""
@@ -192,7 +203,7 @@ class Intake:
             elif (lane.room > 0 and len(lane.queue) < self._capacity) or self._wait_for_room():
                 number = next(self._numbers)
                 lane.room -= taken[9] + CALL_BYTES
-                lane.queue.append((number, self._now(), legal, taken))
+                lane.queue.append((number, self._now(), legal, taken, None))
                 if not lane.watched:
                     lane.alert()
                 if self._flush is not None:
@@ -202,7 +213,8 @@ class Intake:
                 id_ = self._id_of(number)
                 return Decision(id_, baseline, _SHADOW, None, None, self._outcomes, taken[5])
             else:
-                taken = self._drop(taken[3], taken[2])
+                lane.tell_of_drop(taken[3])
+                taken = Refused(Reason.DROPPED, taken[3], None, None, taken[2])
         lane.skip(taken.workspace, taken.reason, taken.subject)
         if not wanted:
             return None
@@ -219,7 +231,8 @@ class Intake:
         valid = type(taken) is tuple
         workspace, given, unit = (taken[3], taken, taken[7]) if valid else taken[1:4]
         pinned = self._forced.mode is not None
-        if not (self._covers(serving, workspace, unit) and (pinned or control.is_fresh())):
+        place = self._server(serving, workspace, unit)
+        if place is None or not (pinned or control.is_fresh()):
             if valid and (chance := self._draw()) < 1:
                 if chance:
                     taken = (*taken[:8], chance * taken[8], *taken[9:])
@@ -239,12 +252,41 @@ class Intake:
             1.0,
             0,
         )
-        call = call_of(self._id_of(next(self._numbers)), self._now(), legal, given)
-        if valid and legal is not None:
-            return (yield from self._active.decide(call, baseline, self._outcomes))
-        if valid:
-            self._refuse(_ILLEGAL_BASELINE)
-        return self._active.refuse(call, baseline)
+        number, at, active = next(self._numbers), self._now(), self._actives[place]
+        lane = self.lane
+        if not valid or legal is None:
+            if valid:
+                self._refuse(_ILLEGAL_BASELINE)
+            if type(lane) is Fanout:
+                lane.skip(workspace, Reason.INVALID_REQUEST, given[2], place)
+            return active.refuse(call_of(self._id_of(number), at, legal, given), baseline)
+        if type(lane) is not Fanout:
+            call = call_of(self._id_of(number), at, legal, given)
+            return (yield from active.decide(call, baseline, self._outcomes))
+        job: Job = (number, at, unawaited(legal), given, place)
+        call = shared_call(self._id_of, place, job)._replace(baseline=legal)
+        try:
+            return (yield from active.decide(call, baseline, self._outcomes))
+        finally:
+            self._queue_for_others(lane, job, serving)
+
+    def _queue_for_others(self, lane: Fanout, job: Job, serving: Serving) -> None:
+        """The candidates that did not serve a call get it in the background."""
+        _, _, legal, given, place = job
+        if serving.skip_legacy:
+            job = with_chance(job, given[8] * _STILL_COMPARED)
+        if not getattr(legal, "ran", True):
+            lane.skip(given[3], Reason.SAMPLED_OUT, None, place)
+        elif (lane.room > 0 and len(lane.queue) < self._capacity) or self._wait_for_room():
+            lane.room -= given[9] + CALL_BYTES
+            lane.queue.append(job)
+            if not lane.watched:
+                lane.alert()
+            if self._flush is not None:
+                self._flush(monotonic() + _INLINE_WAIT_S)
+        else:
+            lane.tell_of_drop(given[3])
+            lane.skip(given[3], Reason.DROPPED, None, place)
 
     def _draw(self) -> float:
         """The chance that the call had of being kept, or 0 if it is left out."""
@@ -252,19 +294,6 @@ class Intake:
         if chance <= coin < self._sample_rate:
             self.lane.thinned += 1
         return chance if coin < chance else 0
-
-    def _tell_of_thinning(self, calls: int) -> None:
-        self._note("", NoteKind.OVER_CPU_SHARE, "shadow-cpu-share", calls)
-        why = sentence(NoteKind.OVER_CPU_SHARE, "shadow-cpu-share")
-        message, cost_ms = "%s takes %.3g ms of CPU a call. %s", self._pacer.cost_s * 1000
-        self._warnings.warn(("cpu", self._name), message, self._name, cost_ms, why)
-
-    def _drop(self, workspace: str, subject: str | None) -> Refused:
-        setting = "queue-capacity" if self.lane.room > 0 else "queue-megabytes"
-        self._note(workspace, NoteKind.QUEUE_FULL, setting)
-        why = sentence(NoteKind.QUEUE_FULL, setting)
-        self._warnings.warn(("full", self._name), "%s: %s", self._name, why)
-        return Refused(Reason.DROPPED, workspace, None, None, subject)
 
     def _tell_of_missed_rollout(self) -> None:
         message = (
@@ -284,6 +313,10 @@ class Intake:
         message = "%s: a call was skipped as INVALID_REQUEST: %s"
         self._warnings.warn(("invalid", self._name, why), message, self._name, why)
         return Refused(Reason.INVALID_REQUEST, workspace, None, None, subject)
+
+    def _server(self, serving: Serving, workspace: str, unit: object) -> int | None:
+        """The place of the candidate that serves this unit, or `None` for the legacy code."""
+        return 0 if self._covers(serving, workspace, unit) else None
 
     def _covers(self, serving: Serving, workspace: str, unit: object) -> bool:
         if serving.mode is not _ACTIVE:

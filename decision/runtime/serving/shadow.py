@@ -1,4 +1,4 @@
-"""One scenario's SHADOW queue, and the runners that work it off.
+"""One candidate's SHADOW queue, and the runners that work it off.
 
 A runner takes calls one after another and asks the provider itself, so a quick call costs no
 handover between threads. The dispatcher adds runners while calls wait, up to the number of call
@@ -7,17 +7,15 @@ slots, and times out the calls that they are stuck in. Calls that compute get no
 
 from collections import deque
 from collections.abc import Callable
-from contextvars import Context
 from random import Random
 from time import monotonic
 from typing import Any
 
 from decision.core import threads
 from decision.core.call import Call
+from decision.core.notes import NoteKind
 from decision.core.pipeline import Evaluation
-from decision.core.questions import Question
 from decision.core.request import Request
-from decision.core.snapshot import Facts, by_name
 from decision.core.vocabulary import Mode, Reason
 from decision.runtime.evaluation.evaluator import (
     SATURATED,
@@ -26,17 +24,13 @@ from decision.runtime.evaluation.evaluator import (
 )
 from decision.runtime.evaluation.records import RecordMaker
 from decision.runtime.recording.recorder import Recorder
+from decision.runtime.serving.jobs import CALL_BYTES, Job, with_chance
+from decision.runtime.serving.notices import Notices
 from decision.runtime.serving.pacing import CpuBudget, Pacer
 from decision.runtime.threads import meter
 from decision.runtime.threads.meter import Meter
 from decision.runtime.threads.pool import Pool
 from decision.store.db.bulk import ROWS_PER_YIELD
-
-Input = tuple[Facts, str, str | None, str, Any, Question[Any], Context | None, object, float, int]
-"""A `Call` from its facts on, then its bytes. Plain tuples are the cheapest for a caller."""
-
-_Job = tuple[int, float, Any, Input]
-"""A call's number, time, baseline and input."""
 
 _Asking = tuple[int, Call, float, Request]
 """A call's number, the call, when it was begun, and what its provider is asked."""
@@ -44,11 +38,6 @@ _Asking = tuple[int, Call, float, Request]
 _SLOW_S = 0.0005
 _TURN = 512
 _BACKLOG = 4096
-
-CALL_BYTES = 550
-"""What a call takes in the queue, beside its facts and evidence."""
-
-_new = tuple.__new__
 
 
 class Lane:
@@ -63,8 +52,9 @@ class Lane:
         watch: Callable[["Lane"], None],
         budget: CpuBudget,
         may_be_killed: Callable[[], bool],
+        call_of: Callable[[Job], Call],
     ) -> None:
-        self.queue: deque[_Job] = deque()
+        self.queue: deque[Job] = deque()
         self.capacity = evaluator.policy.queue_capacity
         self.room = self._bytes = round(evaluator.policy.queue_megabytes * 1e6)
         """The bytes left. Whoever adds to the queue takes from it."""
@@ -73,14 +63,14 @@ class Lane:
         """True until this process knows that the scenario is not killed."""
         self.thinned = self._told = 0
         """How many calls the pacer has turned away. The dispatcher tells of them, not callers."""
-        self.tell_of_thinning: Callable[[int], None] = lambda _: None
+        self.notices = Notices(evaluator.declared, recorder)
         self.off = self.watched = False
         """While not `watched`, whoever adds to the queue calls `alert`."""
         self._evaluator, self._records, self._writer = evaluator, records, recorder.writer
-        self._pool, self._watch, self._id_of = pool, watch, recorder.ids.of
+        self._pool, self._watch, self._call_of = pool, watch, call_of
         self._lock = threads.Lock()
         self._may_be_killed, self._taken = may_be_killed, 0
-        self._in_hand: dict[int, _Job] = {}
+        self._in_hand: dict[int, Job] = {}
         self._running: dict[Meter, float] = {}
         self._asking: dict[int, _Asking] = {}
         self._overdue: dict[int, float] = {}
@@ -97,8 +87,9 @@ class Lane:
         self.watched = True
         self._watch(self)
 
-    def is_half_full(self) -> bool:
-        return len(self.queue) * 2 > min(self.capacity, _BACKLOG) or self.room * 2 < self._bytes
+    def is_half_full(self, coming: int = 0) -> bool:
+        waiting = len(self.queue) + coming
+        return waiting * 2 > min(self.capacity, _BACKLOG) or self.room * 2 < self._bytes
 
     def holds_before(self, number: int) -> bool:
         """Whether a call accepted before this number is still unfinished."""
@@ -115,7 +106,7 @@ class Lane:
             self.abandon(begun=False)
         if calls := self.thinned - self._told:
             self._told += calls
-            self.tell_of_thinning(calls)
+            self.notices.thinned(calls, self.pacer.cost_s)
         pacer = self.pacer
         with self._lock:
             for number, asked in self._asking.copy().items():
@@ -152,6 +143,11 @@ class Lane:
         """For how long it needs no visit."""
         return 0 if self._in_hand or self._runners else self.pacer.pause(now)
 
+    def start_over(self) -> None:
+        """After a flush, which has worked off what made it keep only a sample."""
+        if not self.queue:
+            self.pacer.start_over()
+
     def abandon(self, *, begun: bool = True) -> int:
         """Counts the calls that wait as dropped, and with `begun` those under way too.
 
@@ -165,7 +161,7 @@ class Lane:
                 self._in_hand.clear()
             elif self.never_on:
                 return 0
-            for _, at, _, given in jobs:
+            for _, at, _, given, _ in jobs:
                 self.skip(given[3], Reason.DROPPED, given[2], at)
         return len(jobs)
 
@@ -174,12 +170,19 @@ class Lane:
     ) -> None:
         self._writer.skip(self._records.skipped(workspace, Mode.SHADOW, reason), subject, at)
 
+    def note(self, workspace: str, kind: NoteKind, key: str) -> None:
+        self.notices.note(workspace, kind, key)
+
+    def tell_of_drop(self, workspace: str) -> None:
+        self.notices.full(workspace, self.room > 0)
+
     def _halve(self) -> None:
         """Under the lock. A random half can speak for the rest, which the earliest could not."""
         coin, kept = Random().random, []
-        for number, at, baseline, given in [self.queue.popleft() for _ in range(len(self.queue))]:
+        for job in [self.queue.popleft() for _ in range(len(self.queue))]:
+            _, at, _, given, _ = job
             if coin() < 0.5:
-                kept.append((number, at, baseline, (*given[:8], given[8] / 2, given[9])))
+                kept.append(with_chance(job, given[8] / 2))
             else:
                 self.skip(given[3], Reason.SAMPLED_OUT, given[2], at)
                 self.room += given[9] + CALL_BYTES
@@ -239,11 +242,11 @@ class Lane:
                 if not (self.pacer.is_free or self.pacer.begin(runner, started)):
                     return False
                 self._running[runner] = started
-            number, at, baseline, given = job = self.queue.popleft()
+            number, _, _, given, _ = job = self.queue.popleft()
             self._in_hand[number] = job
             self.room += given[9] + CALL_BYTES
             self._taken += 1
-        call = call_of(self._id_of(number), at, baseline, given)
+        call = self._call_of(job)
         made: Any = self._evaluator.evaluate(call, BaseException)
         if type(made) is Request:
             answer: object = SATURATED
@@ -282,12 +285,3 @@ class Lane:
                         self.skip(call.workspace, Reason.DROPPED, call.subject, call.at)
                     else:
                         self._writer.add(recorded)
-
-
-def call_of(id_: str, at: float, baseline: object, given: Input) -> Call:
-    facts, text, subject, workspace, refs, asked, context, unit, chance, _ = given
-    facts = by_name(facts)
-    return _new(
-        Call,
-        (id_, at, baseline, facts, text, subject, workspace, refs, asked, context, unit, chance),
-    )

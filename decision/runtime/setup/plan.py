@@ -1,6 +1,7 @@
 """A scenario's code and configuration, resolved once into all that a call needs."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -14,7 +15,15 @@ from decision.core.reach import reach
 from decision.core.record import Declaration
 from decision.core.request import Guard, Override, Provider
 from decision.core.rewrite import PROVIDER, Rewrite, RewritePipeline
-from decision.core.settings import Policy, Settings, suggestion, validated
+from decision.core.settings import (
+    MAIN,
+    MAX_CHALLENGERS,
+    Policy,
+    Settings,
+    challenger_name,
+    suggestion,
+    validated,
+)
 from decision.core.value import DEFAULT_MARGIN, Value
 from decision.core.vocabulary import Mode
 from decision.providers.registry import Providers
@@ -37,8 +46,10 @@ class Definition:
     default_threshold: float | None = None
     rewrite: Rewrite | None = None
     legacy: LegacyCode = field(default_factory=LegacyCode)
-    known_as: tuple[str, str | None] | None = None
-    """Its version and its narrow one, if it was sent from the process that has its source."""
+    challengers: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
+    """Those that are functions. The configuration may add providers."""
+    known_as: Mapping[str, tuple[str, str | None]] = field(default_factory=dict)
+    """Each candidate's version and narrow one, if it was sent from the process with its source."""
     inside: ContextVar[bool] = field(default_factory=lambda: ContextVar("inside", default=False))
     """True in its own guards, provider and override, for which the scenario is OFF.
 
@@ -73,22 +84,94 @@ class Plan:
         rewrite = self.definition.rewrite
         return self.definition.question if rewrite is None else rewrite.reading
 
+    @property
+    def sample_rates(self) -> list[float]:
+        rates = [one.declaration.policy.sample_rate for one in self.candidates]
+        return [1.0] * len(rates) if self.forced.lossless else rates
+
     def declarations(self) -> list[tuple[Declaration, int]]:
         # With no provider to hash, OFF has another version than runs elsewhere: it is never latest.
         declared_us = 0 if self.main.mode is Mode.OFF else self.definition.declared_us
         legacy = self.definition.legacy.functions
-        return [(replace(one.declaration, legacy=legacy), declared_us) for one in self.candidates]
+        main, *others = (replace(one.declaration, legacy=legacy) for one in self.candidates)
+        main = replace(main, challengers={one.candidate_name: one.version for one in others})
+        # A little earlier, since release 0.1.0 takes the latest for the scenario's only version.
+        return [(main, declared_us), *((one, declared_us - 1) for one in others)]
 
 
-def make_candidate(
+def named_challengers(given: object) -> dict[str, Callable[..., Any]]:
+    if not isinstance(given, Mapping | None):
+        raise ConfigError('challengers must map names to functions, as in {"v2": function}')
+    try:
+        return {challenger_name(name): function for name, function in (given or {}).items()}
+    except ValueError as error:
+        raise ConfigError(f"challengers: {error}") from None
+
+
+def make_candidates(
     definition: Definition, settings: Settings, providers: Providers, stand_in: Provider | None
+) -> tuple[Candidate, ...]:
+    """The main one, which `stand_in` answers for if it is given, and then the challengers."""
+    mode, policies = settings.mode_of(definition.name), _policies(definition, settings)
+    made = [
+        _hashed(definition, name, mode, policy, providers, stand_in if name == MAIN else None)
+        for name, policy in policies.items()
+        if name == MAIN or mode is not Mode.OFF
+    ]
+    # Two objects may differ in nothing that a hash can see, and must not share their evidence.
+    alike = Counter(one.declaration.version for one in made)
+    for place, one in enumerate(made):
+        own, name = one.declaration, one.declaration.candidate_name
+        version, narrow = own.version, own.narrow_version
+        if place and alike[version] > 1:
+            version, narrow = digest(version, name), None
+        version, narrow = definition.known_as.get(name, (version, narrow))
+        made[place] = replace(one, declaration=replace(own, version=version, narrow_version=narrow))
+    return tuple(made)
+
+
+def _policies(definition: Definition, settings: Settings) -> dict[str, Policy]:
+    """Each candidate's, by name."""
+    scenario, policy = definition.name, settings.policy_of(definition.name)
+    shared = policy.model_dump(exclude_unset=True, exclude={"challengers"})
+    listed = {one.name: one.model_dump(exclude_unset=True) for one in policy.challengers}
+    own_policy = settings.scenario_policies.get(scenario)
+    written = {MAIN: shared}
+    for name in {**definition.challengers, **listed}:
+        own = {key: value for key, value in listed.get(name, {}).items() if key != "name"}
+        if name in definition.challengers:
+            written[name] = shared | own | {"provider": "rule"}
+        elif definition.rewrite is None:
+            if own or name != policy.provider:  # Else it has been made the main one.
+                written[name] = shared | {"provider": name} | own
+        elif own_policy and own_policy.challengers:
+            advice = suggestion(name, list(definition.challengers))
+            raise ConfigError(
+                f"scenario-policies.{scenario}.challengers: the code gives it no challenger "
+                f"{name!r}, and no provider can stand in for a candidate= function; {advice}"
+            )
+    if len(written) > 1 + MAX_CHALLENGERS:
+        count = len(written) - 1
+        raise ConfigError(f"{scenario} has {count} challengers; the most is {MAX_CHALLENGERS}")
+    return {name: validated(Policy, own, scenario) for name, own in written.items()}
+
+
+def _hashed(
+    definition: Definition,
+    role: str,
+    mode: Mode,
+    policy: Policy,
+    providers: Providers,
+    stand_in: Provider | None,
 ) -> Candidate:
+    """A challenger is hashed as the main one is, so that moving it there keeps its version."""
     with collecting() as code:
-        candidate = _candidate(definition, settings, providers, stand_in)
-    if definition.known_as is not None:
-        version, sent_narrow = definition.known_as
-        sent = replace(candidate.declaration, version=version, narrow_version=sent_narrow)
-        return replace(candidate, declaration=sent)
+        if role in definition.challengers and definition.rewrite is None:
+            from decision.providers.rule import from_function
+
+            _check_rule(definition.name, f"the challenger {role}", definition.challengers[role])
+            stand_in = from_function(definition.challengers[role])
+        candidate = _candidate(definition, role, mode, policy, providers, stand_in)
     if (further := reach(code)) is None:
         return candidate
     narrow = candidate.declaration.version
@@ -96,11 +179,21 @@ def make_candidate(
     return replace(candidate, declaration=wider)
 
 
+def _check_rule(scenario: str, title: str, rule: object) -> None:
+    if not callable(rule):
+        raise ConfigError(f"{scenario}: {title} must be a function that takes a request")
+    check_call(rule, "rule(request)", 1)
+
+
 def _candidate(
-    definition: Definition, settings: Settings, providers: Providers, stand_in: Provider | None
+    definition: Definition,
+    role: str,
+    mode: Mode,
+    policy: Policy,
+    providers: Providers,
+    stand_in: Provider | None,
 ) -> Candidate:
     name = definition.name
-    mode, policy = settings.mode_of(name), settings.policy_of(name)
     if definition.default_threshold is not None:
         default = {"confidence_threshold": definition.default_threshold}
         policy = validated(Policy, default | policy.model_dump(exclude_unset=True), name)
@@ -111,17 +204,16 @@ def _candidate(
         margin = {"margin": DEFAULT_MARGIN} if isinstance(definition.question, Value) else {}
         policy = validated(Policy, margin | written, name)
         pipeline = RewritePipeline(*hooks, rewrite.reading)
-        stand_in = stand_in or rewrite.provider()
+        stand_in = stand_in or rewrite.of(role).provider()
     if definition.rule is not None:
-        if not callable(definition.rule):
-            raise ConfigError(f"{name}: rule must be a function that takes a request")
-        check_call(definition.rule, "rule(request)", 1)
+        _check_rule(name, "rule", definition.rule)
     provider = None
     if mode is not Mode.OFF:
         provider = stand_in or _provider(definition, policy.provider, providers)
     if getattr(provider, "remote", False) and "timeout_ms" not in policy.model_fields_set:
+        place = name if role == MAIN else f"{name}.challengers.{role}"
         raise ConfigError(
-            f"scenario-policies.{name}.timeout-ms: set it, since {policy.provider!r} is remote, "
+            f"scenario-policies.{place}.timeout-ms: set it, since {policy.provider!r} is remote, "
             f"and at the default of {policy.timeout_ms} ms calls would be billed and thrown away"
         )
     stated = getattr(provider, "version", None)
@@ -139,7 +231,7 @@ def _candidate(
     shown = provider_version and provider_version[:_MAX_VERSION_CHARS]
     called = None if definition.version is None else str(definition.version)[:_MAX_VERSION_CHARS]
     declaration = Declaration(name, version, definition.question, policy, mode, shown, name=called)
-    return Candidate(declaration, pipeline, provider)
+    return Candidate(replace(declaration, candidate_name=role), pipeline, provider)
 
 
 def _provider(definition: Definition, name: str, providers: Providers) -> Provider:

@@ -12,7 +12,7 @@ from decision.providers.registry import Providers
 from decision.runtime.logs import log
 from decision.runtime.metrics import Metrics
 from decision.runtime.setup.forced import in_force
-from decision.runtime.setup.plan import Definition, Plan, make_candidate
+from decision.runtime.setup.plan import Definition, Plan, make_candidates
 from decision.runtime.setup.versions import Versions
 from decision.store import schema
 from decision.store.db.database import Database
@@ -59,8 +59,8 @@ class Setup:
 
     def add(self, definition: Definition) -> Plan:
         stand_in = self._forced.providers.get(definition.name)
-        main = make_candidate(definition, self.settings, self.providers, stand_in)
-        plan = self.plans[definition.name] = Plan(definition, (main,), self._forced)
+        candidates = make_candidates(definition, self.settings, self.providers, stand_in)
+        plan = self.plans[definition.name] = Plan(definition, candidates, self._forced)
         self.changes.append(definition.name)
         return plan
 

@@ -6,7 +6,7 @@ A candidate's first pair has the candidate's hash, `abc`. After an edit of the l
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ from sqlalchemy import Connection, select
 
 from decision.core.legacy import Legacy, continues, wrapped_elsewhere
 from decision.core.record import Declaration, candidate_of, pair_name, pair_number
-from decision.core.settings import Policy, known_part
+from decision.core.settings import MAIN, Policy, known_part
 from decision.store import tables
 from decision.store.db.database import Database
 from decision.store.db.statements import chunks, lock_scenarios, upsert
@@ -58,19 +58,45 @@ def declare(
     renew = upsert(
         db,
         tables.version,
-        replace=["policy", "mode", "name", "code", "legacy"],
+        replace=["policy", "mode", "name", "code", "legacy", "challenger", "challengers"],
         greatest=["declared_us", "seen_us"],
     )
     with db.write() as connection:
         lock_scenarios(connection, [_LOCK])
         placed = _place_all(connection, [one for one, _ in declared], restating=not renewing)
         rows = [
-            _row(one.version, to, at, now_us)
-            for (one, at), to in zip(declared, placed, strict=True)
+            _row(one.version, to, at, now_us) | names
+            for (one, at), to, names in zip(
+                declared, placed, _names(connection, declared, placed), strict=True
+            )
         ]
         connection.execute(renew, sorted(rows, key=lambda row: row["scenario"]))
         connection.execute(upsert(db, tables.retention, greatest=["declared_us"]), days)
     return placed
+
+
+def _names(
+    connection: Connection, declared: Sequence[tuple[Declaration, int]], placed: Sequence[Placed]
+) -> Iterator[dict[str, Any]]:
+    """Each one's name and challengers. A process from before a deploy leaves the new ones be."""
+    pairs = [(one, at, to.declared) for (one, at), to in zip(declared, placed, strict=True)]
+    hashes = {(one.scenario, one.version): stored.candidate for one, _, stored in pairs}
+    query = select(*_version["scenario", "version", "declared_us", "challenger", "challengers"])
+    rows = {
+        (row.scenario, row.version): row
+        for some in chunks(sorted({scenario for scenario, _ in hashes}))
+        for row in connection.execute(query.where(_version.scenario.in_(some)))
+    }
+    for one, at, stored in pairs:
+        row = rows.get((one.scenario, stored.version))
+        if row is not None and row.declared_us > at:
+            yield {"challenger": row.challenger, "challengers": row.challengers}
+        else:
+            others = {name: hashes[one.scenario, code] for name, code in one.challengers.items()}
+            yield {
+                "challenger": None if one.candidate_name == MAIN else one.candidate_name,
+                "challengers": compact(others) if others else None,
+            }
 
 
 def _row(code: str, placed: Placed, declared_us: int, now_us: int) -> dict[str, Any]:

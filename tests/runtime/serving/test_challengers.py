@@ -1,0 +1,200 @@
+"""Several candidates on one scenario's calls."""
+
+from collections import Counter
+
+import pytest
+
+from decision import ConfigError, Proposal
+from decision.core import threads
+from decision.store import catalog
+from decision.store.read.counts import read_counts
+from tests.support.layers import TEAM, stored_records
+
+
+def billing(request):
+    return "billing"
+
+
+def tech(request):
+    return "tech"
+
+
+def sales(request):
+    return "sales"
+
+
+def names(layer):
+    known = catalog.declarations(layer.database, "S")
+    return {one.version: name for name, one in catalog.candidates(known, known[0]).items()}
+
+
+def counted(layer):
+    """Each candidate's calls, by reason."""
+    assert layer.flush()
+    found, named = {}, names(layer)
+    for row in read_counts(layer.database, "S", workspace=None, by=["version", "reason"]):
+        if row.tally == "calls":
+            found.setdefault(named[row.version], Counter())[row.reason] += row.n
+    return found
+
+
+def test_every_candidate_gets_each_call_and_the_legacy_function_runs_once(make_layer):
+    layer, ran = make_layer({"challengers": ["model"]}, providers={"model": sales}), []
+
+    @layer.scenario("S", TEAM, rule=billing, challengers={"v2": tech}).wrap
+    def route(text):
+        ran.append(text)
+        return "billing"
+
+    made = route.decide("hello")
+
+    assert (made.value, ran) == ("billing", ["hello"])
+    assert {one.id: one.effective for one in stored_records(layer)} == {
+        made.id: "billing",
+        f"{made.id}.1": "tech",
+        f"{made.id}.2": "sales",
+    }
+    assert list(names(layer).values()) == ["main", "v2", "model"]
+
+
+def test_compared_challengers_may_name_their_parameters_differently(make_layer):
+    layer = make_layer()
+
+    def doubled(amount):
+        return {"total": amount * 2}
+
+    @layer.compare(lambda cents: {"total": cents}, name="S", challengers={"v2": doubled})
+    def price(cents):
+        return {"total": cents}
+
+    assert price(cents=3) == {"total": 3}
+    assert [one.differences for one in stored_records(layer)] == [(), ("total",)]
+
+
+@pytest.mark.parametrize("mode", ["SHADOW", "ACTIVE"])
+def test_no_candidate_can_spoil_the_input_of_another(make_layer, mode):
+    layer, seen = make_layer(mode=mode), []
+
+    def spoiling(answer):
+        def rule(request):
+            seen.append(list(request.facts["items"]))
+            request.facts["items"].clear()
+            return answer
+
+        return rule
+
+    others = {"v2": spoiling("tech"), "v3": spoiling("sales")}
+    scenario = layer.scenario("S", TEAM, rule=spoiling("billing"), challengers=others)
+    layer.ready()
+    scenario.decide("billing", facts={"items": [1, 2]})
+
+    assert layer.flush()
+    assert seen == [[1, 2]] * 3
+
+
+def test_each_has_its_own_threshold_and_sample_rate_and_counts_every_call(make_layer):
+    tuned = {"bold": {"confidence-threshold": 0.5}, "rare": {"sample-rate": 0.25}}
+    layer = make_layer({"scenario-policies": {"S": {"challengers": tuned}}}, sample_rate=0.5)
+
+    def unsure(request):
+        return Proposal("tech", 0.6)
+
+    scenario = layer.scenario("S", TEAM, rule=unsure, challengers={"bold": unsure, "rare": tech})
+    for _ in range(2000):
+        scenario.decide("billing")
+    scenario.decide("no such team")
+
+    found = counted(layer)
+    assert {sum(reasons.values()) for reasons in found.values()} == {2001}
+    assert found["main"]["LOW_CONFIDENCE"] == found["bold"]["PROPOSED"]
+    assert 850 < found["bold"]["PROPOSED"] < 1150
+    assert 380 < found["rare"]["PROPOSED"] < 620
+    rows = read_counts(layer.database, "S", workspace=None, by=["chance"])
+    assert {row.chance for row in rows} == {None, 0.5, 0.25}
+
+
+@pytest.mark.parametrize("mode", ["SHADOW", "ACTIVE"])
+def test_a_stuck_challenger_holds_up_neither_the_caller_nor_the_others(make_layer, mode):
+    layer = make_layer({"challengers": {"stuck": {"queue-capacity": 5}}}, mode=mode)
+    release, done, calls = threads.Event(), threads.Event(), []
+
+    def stuck(request):
+        release.wait(60)
+
+    def counting(request):
+        calls.append(1)
+        if len(calls) == 50:
+            done.set()
+
+    scenario = layer.scenario("S", TEAM, rule=tech, challengers={"stuck": stuck, "v3": counting})
+    layer.ready()
+    values = {scenario.decide("billing").value for _ in range(50)}
+
+    assert done.wait(30)
+    release.set()
+    assert values == {"tech" if mode == "ACTIVE" else "billing"}
+    found = counted(layer)
+    assert (found["main"], found["v3"]) == ({"PROPOSED": 50}, {"BASELINE": 50})
+    assert found["stuck"]["DROPPED"] >= 41
+    assert found["stuck"].total() == 50
+
+
+def test_a_version_outlasts_adding_removing_renaming_and_promoting(make_layer):
+    def declared(rule, **challengers):
+        layer = make_layer()
+        layer.scenario("S", TEAM, rule=rule, challengers=challengers)
+        layer.ready()
+        return {name: version for version, name in names(layer).items()}
+
+    alone = declared(billing)
+    both = declared(billing, v2=tech, v3=sales)
+
+    assert both["main"] == alone["main"]
+    assert declared(billing, next=sales) == {"main": both["main"], "next": both["v3"]}
+    assert declared(tech, old=billing) == {"main": both["v2"], "old": both["main"]}
+    assert declared(sales) == {"main": both["v3"]}
+
+
+def test_a_process_from_before_a_promotion_does_not_undo_it(make_layer):
+    old, new = make_layer(), make_layer()
+    old.scenario("S", TEAM, rule=billing, challengers={"v2": tech})
+    old.ready()
+    promoted = new.scenario("S", TEAM, rule=tech, challengers={"old": billing})
+    new.ready()
+    old.purge()  # It renews its declarations.
+
+    assert catalog.current(new.database, "S").version == promoted.version
+    assert list(names(new).values()) == ["main", "old"]
+
+
+def test_challengers_that_a_hash_cannot_tell_apart_share_no_version(make_layer):
+    layer = make_layer()
+    layer.scenario("S", TEAM, rule=tech, challengers={"a": tech, "b": tech})
+    layer.ready()
+
+    assert list(names(layer).values()) == ["main", "a", "b"]
+
+
+@pytest.mark.parametrize(
+    ("config", "options", "message"),
+    [
+        ({}, {"challengers": [tech]}, "must map names to functions"),
+        ({}, {"challengers": {"main": tech}}, "the scenario's own candidate"),
+        ({}, {"challengers": {"v 2": tech}}, "no name for a challenger"),
+        ({}, {"challengers": {"v2": "tech"}}, "the challenger v2 must be a function"),
+        ({}, {"challengers": {f"v{n}": tech for n in range(9)}}, "the most is 8"),
+        ({"challengers": ["rul"]}, {}, "unknown provider 'rul'"),
+        ({"challengers": ["a", "a"]}, {}, "listed twice"),
+        ({"challengers": "llm"}, {}, "should be a list"),
+        ({"challengers": {"a": {"sample-rat": 1}}}, {}, "did you mean 'sample-rate'"),
+        ({}, {"candidate": tech, "inline": True, "challengers": {"v2": tech}}, "inline=True"),
+        (
+            {"scenario-policies": {"S": {"challengers": ["a"]}}},
+            {"candidate": tech},
+            "no challenger",
+        ),
+    ],
+)
+def test_a_mistake_in_the_challengers_is_named(make_layer, config, options, message):
+    with pytest.raises(ConfigError, match=message):
+        make_layer(config).scenario("S", TEAM, **options)

@@ -2,15 +2,15 @@
 
 import math
 import shlex
-from collections import Counter
-from collections.abc import Collection, Iterable
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping
 
 from decision.core.clock import from_micros
 from decision.core.differences import MORE, RAISED, WHOLE
 from decision.core.record import Declaration
 from decision.core.vocabulary import FAULTS, Reason
 from decision.evidence.model import Cause, Difference, Judgment, Verdict
-from decision.evidence.sums import Sums
+from decision.evidence.sums import SegmentKey, Sums
 from decision.store.db.database import Database
 from decision.store.read.differences import (
     Differing,
@@ -24,6 +24,8 @@ from decision.store.tallies import CALLS, RETRIED, Result, label_tally
 _EXAMPLES = 3
 _PATHS_WITH_EXAMPLES = 10
 _PATHS_NAMED = 3
+_VERDICTS = {Cause.DIFFERENT: Verdict.FAIL, Cause.GOOD_ENOUGH: Verdict.PASS}
+_UNDECIDED = Verdict.INSUFFICIENT
 
 # A PASS with no failed call takes 3 / margin calls, which spends e^-3 of a risk of 5%. Each further
 # number of failed calls gets a part of the rest, so that the bound holds however often it is read.
@@ -60,11 +62,10 @@ def judge_value(
     else:
         found = _bounded(name, sums, declared.policy.margin, bool(differing))
     cause, sentence, next_step = found
-    verdict = {Cause.DIFFERENT: Verdict.FAIL, Cause.GOOD_ENOUGH: Verdict.PASS}.get(cause)
     remarks = [f"Accepted paths: {', '.join(sorted(accepted))}."] if accepted else []
     return general.model_copy(
         update={
-            "verdict": verdict or Verdict.INSUFFICIENT,
+            "verdict": _VERDICTS.get(cause, _UNDECIDED),
             "cause": cause,
             "why": [sentence, *remarks, next_step],
             "next_step": next_step,
@@ -72,6 +73,23 @@ def judge_value(
             "by_gain": False,
         }
     )
+
+
+def segment_verdicts(
+    db: Database, declared: Declaration, workspace: str | None, segments: Mapping[SegmentKey, Sums]
+) -> dict[SegmentKey, Verdict]:
+    """Each by the rule for the whole, on its own calls."""
+    where = (db, declared.scenario, declared.version)
+    differing, accepted = defaultdict[SegmentKey, list[Differing]](list), accepted_paths(*where)
+    for one in read_differing(*where, workspace):
+        for key in one.segments.items():
+            differing[key].append(one)
+    return {
+        key: Verdict.FAIL
+        if _standing(differing[key], accepted)
+        else _VERDICTS.get(_bounded("", sums, declared.policy.margin, False)[0], _UNDECIDED)
+        for key, sums in segments.items()
+    }
 
 
 def differences_of(db: Database, declared: Declaration, workspace: str | None) -> list[Difference]:

@@ -9,11 +9,12 @@ from decision.core.clock import HOUR_US, SYSTEM_CLOCK, from_micros
 from decision.core.questions import Choice, Question
 from decision.core.record import Declaration
 from decision.core.rewrite import PROVIDER
+from decision.core.value import Value
 from decision.core.vocabulary import Reason
 from decision.evidence.agreement import reviewers_of
 from decision.evidence.calibration import Curve, basis_of
 from decision.evidence.course import Course
-from decision.evidence.differences import differences_of
+from decision.evidence.differences import differences_of, segment_verdicts
 from decision.evidence.gain import gain_of, pooled, verdict_of
 from decision.evidence.model import (
     Cause,
@@ -35,7 +36,7 @@ from decision.evidence.notes import notes_of
 from decision.evidence.rollup import Tallies, read_history, read_window, tallies_of
 from decision.evidence.scope import Window, scope_of
 from decision.evidence.sources import steps_of, whys_of
-from decision.evidence.sums import counts_of
+from decision.evidence.sums import SegmentKey, counts_of
 from decision.evidence.timing import TIMES, timing_of
 from decision.evidence.verdict import judgment_of, segment_gains
 from decision.store import catalog
@@ -102,6 +103,9 @@ def build_report(
     reviewers = reviewers_of(db, declared, scope.workspace)
     if reviewers.warning:
         summary["why"] = [*judgment.why[:-1], reviewers.warning, judgment.next_step]
+    own_verdicts = {}
+    if history.segments and isinstance(declared.question, Value):
+        own_verdicts = segment_verdicts(db, declared, scope.workspace, history.segments)
     compares = declared.policy.provider == PROVIDER
     notes = notes_of(db, scope, declared.version, where.get("clock", SYSTEM_CLOCK))
     return Report(
@@ -110,7 +114,7 @@ def build_report(
         funnel=_funnel(summary),
         timeline=_timeline(history.course, judgment),
         matrix=_matrix(declared.question, window),
-        segments=_segments(judgment, history, counted),
+        segments=_segments(judgment, history, counted, own_verdicts),
         versions=versions,
         whys=whys_of(by_version[declared.version]),
         steps=steps_of(by_version[declared.version]),
@@ -192,9 +196,13 @@ def _in_order(question: Question[Any], codes: set[str]) -> list[str]:
         return sorted(codes)
 
 
-def _segments(judgment: Judgment, history: Tallies, counted: Tallies) -> list[Segment]:
-    def verdict_on(gain: Gain) -> Verdict:
-        verdict = verdict_of(gain, judgment.margin)
+def _segments(
+    judgment: Judgment, history: Tallies, counted: Tallies, verdicts: dict[SegmentKey, Verdict]
+) -> list[Segment]:
+    """`verdicts` are those that do not go by the gain."""
+
+    def verdict_on(key: SegmentKey, gain: Gain) -> Verdict:
+        verdict = verdicts.get(key) or verdict_of(gain, judgment.margin)
         # What rules out a PASS whatever the gain rules out a segment's too.
         ruled_out = judgment.cause in (
             Cause.CALLS_LOST,
@@ -210,7 +218,7 @@ def _segments(judgment: Judgment, history: Tallies, counted: Tallies) -> list[Se
             name=key[0],
             value=key[1],
             gain=gain,
-            verdict=verdict_on(gain),
+            verdict=verdict_on(key, gain),
         )
         for key, gain in segment_gains(history.segments).items()
     ]

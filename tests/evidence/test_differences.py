@@ -74,3 +74,19 @@ def test_both_sides_are_timed(make_layer):
     assert 1.5 < timing.baseline.p50_ms <= timing.baseline.p99_ms
     assert 8 < timing.candidate.p50_ms <= timing.candidate.p99_ms
     assert timing.speedup == timing.baseline.p50_ms / timing.candidate.p50_ms
+
+
+def test_a_segment_is_judged_by_its_own_differences_and_calls(make_layer):
+    layer = make_layer(margin=0.1, segments=["plan"])
+    compare = layer.compare(lambda n, plan: n + (n == 107), name="S", subject="n")
+    function = compare(lambda n, plan: n)
+    for plan, calls in (("free", range(40)), ("pro", range(100, 140)), ("rare", range(200, 205))):
+        for n in calls:
+            function(n, plan)
+
+    def verdicts():
+        return {one.value: one.verdict for one in judged(layer, function).segments}
+
+    assert verdicts() == {"free": "PASS", "pro": "FAIL", "rare": "INSUFFICIENT"}
+    function.scenario.label("candidate", subject=107)
+    assert verdicts()["pro"] == "PASS"

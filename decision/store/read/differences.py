@@ -21,7 +21,7 @@ class Differing(NamedTuple):
     """One tally of the records that differ at these paths. True marks a path as noise."""
 
     paths: dict[str, bool]
-    reason: str
+    segments: dict[str, str]
     tally: str
     n: int
     first_us: int
@@ -49,12 +49,19 @@ def read_differing(
         .group_by(count.c.cell_id, count.c.tally)
         .subquery()
     )
-    query = select(cell.c.differences, cell.c.reason, *[*sums.c][1:]).join_from(
+    query = select(cell.c.differences, cell.c.segments, *[*sums.c][1:]).join_from(
         sums, cell, cell.c.id == sums.c.cell_id
     )
     return [
-        Differing(json.loads(paths), reason, tally, int(n), first * HOUR_US, last * HOUR_US)
-        for paths, reason, tally, n, first, last in db.rows(query)
+        Differing(
+            json.loads(paths),
+            json.loads(segments or "{}"),
+            tally,
+            int(n),
+            first * HOUR_US,
+            last * HOUR_US,
+        )
+        for paths, segments, tally, n, first, last in db.rows(query)
         if n
     ]
 

@@ -51,7 +51,7 @@ def _reading(db: Database, declared: Declaration, size: int) -> Iterator[Line]:
     name, raw_ms = declared.scenario, _ms(lambda: _group_raw_rows(db, declared.scenario), rounds=2)
     rollout(db, name, 10, force=True)
     control = read_controls(db)[name]
-    whole_week = replace(control, changed_us=0)
+    whole_week = replace(control, rollouts=(replace(control.rollouts[0], since_us=0),))
     works: dict[str, Callable[[], object]] = {
         "Report": lambda: build_report(db, name),
         "Gate": lambda: gate(db, name),

@@ -19,7 +19,7 @@ StoredMode = Annotated[Mode, BeforeValidator(stored_mode)]
 
 
 class AuditEntry(Figures):
-    """One change, and the state that it left. `scenario` is `None` for the whole fleet."""
+    """One change, and what it left `version` with. `scenario` is `None` for the whole fleet."""
 
     id: int
     scenario: str | None
@@ -33,6 +33,8 @@ class AuditEntry(Figures):
     workspaces: list[str] | None
     evidence: dict[str, Any] | None
     """The gate's judgment at that moment."""
+    summary: str | None = None
+    """What changed, in a sentence. Release 0.1.0 wrote none."""
 
 
 def operator() -> str:

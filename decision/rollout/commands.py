@@ -1,9 +1,9 @@
 """Changes to the fleet's control state. Each is one transaction, with its audit entry."""
 
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
-from typing import TypedDict, Unpack
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import replace
+from typing import Unpack
 
 from decision.core.clock import SYSTEM_CLOCK, Clock
 from decision.core.differences import MORE
@@ -19,39 +19,34 @@ from decision.evidence.rollup import read_history
 from decision.evidence.scope import meant_version
 from decision.evidence.verdict import judgment_of
 from decision.evidence.workspaces import WAY_ROUND, failure, suspects
-from decision.rollout import audit
 from decision.rollout.audit import AuditEntry
 from decision.rollout.expectation import expectation_from
-from decision.rollout.state import Serving, revision_of, serving
+from decision.rollout.state import Serving, serving
+from decision.rollout.transitions import (
+    MAX_REASON_CHARS,
+    Author,
+    Change,
+    Move,
+    RolloutRefusedError,
+    StateChangedError,
+    changing,
+    share_of,
+    transition,
+)
 from decision.rollout.usual import usual_of
 from decision.store import catalog, control
-from decision.store.control import FLEET, Control
+from decision.store.control import FLEET, Control, Rollout
 from decision.store.db.database import Database
 from decision.store.read.differences import ACCEPT, UNACCEPT, accepted_paths, read_differing
 
-MAX_REASON_CHARS = 2000
+__all__ = ["RolloutRefusedError", "StateChangedError"]
+
 GUARDRAIL = "guardrail"
 """The `who` of an automatic rollback."""
 
 
-class RolloutRefusedError(DecisionError):
-    """The evidence, or a kill, does not allow this rollout."""
-
-
-class StateChangedError(RolloutRefusedError):
-    """What is served has changed since the author of this change looked at it."""
-
-
 class NotKilledError(StateChangedError):
     """There is no kill to end."""
-
-
-class Author(TypedDict, total=False):
-    """Why a change is made, by whom (by default this process's user), and by which clock."""
-
-    reason: str
-    who: str | None
-    clock: Clock
 
 
 def rollout(
@@ -90,9 +85,9 @@ def rollout(
         if not force:
             _require_known(wanted.workspaces, catalog.workspaces(db, scenario))
     usual = usual_of(db, declared, wanted.workspaces, now_us=clock.micros())
-    with _changing(db, **by) as change:
+
+    def move(change: Change) -> Move:
         change.refuse_if_killed(declared)
-        change.refuse_if_changed(scenario, revision)
         now = serving(scenario, declared.mode, declared.version, change.controls)
         widens = _reaches_more(wanted, now) or skip_legacy > now.skip_legacy
         forced = widens and judgment.verdict is not Verdict.PASS
@@ -110,19 +105,23 @@ def rollout(
                     )
         state = change.state_of(scenario)
         # Going down needs no evidence, so it must not bless a drift or a new model either.
-        kept = None if widens else state.expectation
-        state = replace(
-            state,
-            mode=Mode.ACTIVE,
-            percent=wanted.percent,
-            version=declared.candidate,
-            workspaces=wanted.workspaces,
-            skip_legacy=skip_legacy,
-            expectation=(state.workspaces == wanted.workspaces and kept)
+        before = state.rollout_of(declared.version)
+        kept = before and not widens and before.workspaces == wanted.workspaces
+        new = Rollout(
+            declared.candidate,
+            wanted.percent,
+            wanted.workspaces,
+            change.now_us,
+            (before.expectation if before and kept else None)
             or expectation_from(history.whole, declared.version, usual).model_dump(),
+            skip_legacy,
         )
+        state = replace(state, mode=Mode.ACTIVE, version=new.version, rollouts=(new,), ramp=None)
         evidence = judgment.model_dump(mode="json") | ({"skip_legacy": True} if skip_legacy else {})
-        return change.write("forced-rollout" if forced else "rollout", state, evidence)
+        summary = f"Version {new.version} is served to {share_of(new)}."
+        return Move("forced-rollout" if forced else "rollout", state, summary, None, evidence)
+
+    return transition(db, scenario, revision, move, **by)
 
 
 def accept(
@@ -144,9 +143,12 @@ def accept(
         advice = suggestion(path, list(seen))
         raise InputError(f"{scenario} has no difference at {path!r} to accept; {advice}")
     evidence = judgment_of(db, declared).model_dump(mode="json") | {"path": path}
-    with _changing(db, **by) as change:
-        state = replace(change.state_of(scenario), version=declared.version)
-        return change.note(UNACCEPT if undo else ACCEPT, state, evidence)
+    with changing(db, **by) as change:
+        summary = f"Its differences at {path} {'count again' if undo else 'are meant'}."
+        state = change.state_of(scenario)
+        return change.note(
+            Move(UNACCEPT if undo else ACCEPT, state, summary, declared.version, evidence)
+        )
 
 
 def rollback(db: Database, scenario: str, **by: Unpack[Author]) -> AuditEntry:
@@ -157,8 +159,10 @@ def rollback(db: Database, scenario: str, **by: Unpack[Author]) -> AuditEntry:
 def kill(db: Database, scenario: str | None = None, **by: Unpack[Author]) -> AuditEntry:
     """Turns a scenario OFF, or every one, until `resume`."""
     declared = None if scenario is None else catalog.current(db, scenario)
-    with _changing(db, **by) as change:
-        entry = change.write("kill", _stopped(change.state_of(scenario or FLEET), Mode.OFF))
+    name = scenario or FLEET
+    entry = transition(
+        db, name, None, lambda now: _stop("kill", now.state_of(name), Mode.OFF), **by
+    )
     return _with_evidence(db, entry, declared)
 
 
@@ -170,7 +174,7 @@ def resume(
     Raises `NotKilledError`, or `StateChangedError` after a change since `revision`.
     """
     declared = None if scenario is None else catalog.current(db, scenario)
-    with _changing(db, **by) as change:
+    with changing(db, **by) as change:
         state = change.state_of(scenario or FLEET)
         if state.mode is not Mode.OFF:
             if change.state_of(FLEET).mode is Mode.OFF:
@@ -181,8 +185,8 @@ def resume(
         change.refuse_if_changed(scenario or FLEET, revision)
         if scenario is None:
             for name in change.active_scenarios():
-                change.write("resume", _stopped(change.state_of(name), Mode.SHADOW))
-        entry = change.write("resume", _stopped(state, Mode.SHADOW))
+                change.write(_stop("resume", change.state_of(name), Mode.SHADOW))
+        entry = change.write(_stop("resume", state, Mode.SHADOW))
     return _with_evidence(db, entry, declared)
 
 
@@ -198,84 +202,41 @@ def not_stored(action: str, error: StoreError) -> str:
 def trip(
     db: Database, declared: Declaration, seen: Control | None, reason: str, clock: Clock
 ) -> bool:
-    """An automatic rollback, unless the state has changed since it was `seen`.
+    """An automatic rollback, unless the version's rollout has changed since it was `seen`.
 
     So of all the workers that notice one fault, one acts; and none undoes what a person did since.
     """
-    with _changing(db, reason[:MAX_REASON_CHARS], GUARDRAIL, clock) as change:
-        own = change.controls.get(declared.scenario)
-        if (own and own.revision) != (seen and seen.revision):
-            return False
-        entry = change.write("rollback", _stopped(change.state_of(declared.scenario), Mode.SHADOW))
+    name, version = declared.scenario, declared.version
+
+    def move(change: Change) -> Move:
+        own = change.controls.get(name)
+        if (own and [own.rollout_of(version)]) != (seen and [seen.rollout_of(version)]):
+            raise StateChangedError
+        return _stop("rollback", change.state_of(name), Mode.SHADOW)
+
+    try:
+        why = reason[:MAX_REASON_CHARS]
+        entry = transition(db, name, None, move, reason=why, who=GUARDRAIL, clock=clock)
+    except StateChangedError:
+        return False
     _with_evidence(db, entry, declared)
     return True
 
 
-@dataclass(frozen=True, slots=True)
-class _Change(control.Change):
-    who: str
-    reason: str
-    now_us: int
-
-    def state_of(self, scenario: str) -> Control:
-        """The scenario's row. Without one, SHADOW."""
-        blank = Control(scenario, Mode.SHADOW, 0.0, None, None, 0, 0, None)
-        return self.controls.get(scenario, blank)
-
-    def active_scenarios(self) -> list[str]:
-        """Those that are ACTIVE, or would be but for a kill of the fleet."""
-        rolled_out = [name for name, own in self.controls.items() if own.mode is Mode.ACTIVE]
-        return sorted(self.active_by_configuration().difference(self.controls)) + rolled_out
-
-    def refuse_if_killed(self, declared: Declaration) -> None:
-        name = declared.scenario
-        for row, who_is in ((FLEET, "the whole fleet is"), (name, f"{name} is")):
-            if self.state_of(row).mode is Mode.OFF:
-                raise RolloutRefusedError(
-                    f"{who_is} killed; first run: decision resume {row}".strip()
-                )
-        if declared.mode is Mode.OFF:
-            raise RolloutRefusedError(f"{name} is OFF in its configuration; set it to SHADOW first")
-
-    def refuse_if_changed(self, scenario: str, seen: int | None) -> None:
-        if seen not in (None, revision_of(scenario, self.controls)):
-            raise StateChangedError(
-                "The state has changed since you looked, so nothing was done. Check it again."
-            )
-
-    def write(self, action: str, state: Control, evidence: object = None) -> AuditEntry:
-        self.put(state, self.now_us)
-        return self.note(action, state, evidence)
-
-    def note(self, action: str, state: Control, evidence: object) -> AuditEntry:
-        columns = {"who": self.who, "reason": self.reason, "created_us": self.now_us}
-        return audit.entry_of(self.log(state, evidence, action=action, **columns))
-
-
-@contextmanager
-def _changing(
-    db: Database, reason: str = "", who: str | None = None, clock: Clock = SYSTEM_CLOCK
-) -> Iterator[_Change]:
-    who = (who or audit.operator())[:128]
-    if not isinstance(reason, str) or len(reason) > MAX_REASON_CHARS or not storable(reason + who):
-        raise InputError(f"the reason must be text of at most {MAX_REASON_CHARS:,} characters")
-    with control.changing(db) as change:
-        yield _Change(change.connection, change.controls, who, reason, clock.micros())
-
-
 def _hold_back(db: Database, scenario: str, action: str, by: Author) -> AuditEntry:
     declared = catalog.current(db, scenario)
-    with _changing(db, **by) as change:
+
+    def move(change: Change) -> Move:
         state = change.state_of(scenario)
-        mode = Mode.OFF if state.mode is Mode.OFF else Mode.SHADOW
-        entry = change.write(action, _stopped(state, mode))
-    return _with_evidence(db, entry, declared)
+        return _stop(action, state, Mode.OFF if state.mode is Mode.OFF else Mode.SHADOW)
+
+    return _with_evidence(db, transition(db, scenario, None, move, **by), declared)
 
 
-def _stopped(state: Control, mode: Mode) -> Control:
-    return replace(
-        state, mode=mode, percent=0.0, workspaces=None, expectation=None, skip_legacy=False
-    )
+def _stop(action: str, state: Control, mode: Mode) -> Move:
+    beside = "nothing is recorded" if mode is Mode.OFF else "the new logic runs beside it"
+    stopped = replace(state, mode=mode, rollouts=(), ramp=None)
+    return Move(action, stopped, f"Callers get the baseline, and {beside}.")
 
 
 def _with_evidence(db: Database, entry: AuditEntry, declared: Declaration | None) -> AuditEntry:

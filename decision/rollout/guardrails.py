@@ -52,9 +52,10 @@ def enforce(
     """Whether this call rolled back. `control` is `None` if ACTIVE by configuration alone."""
     if not declared.policy.guardrails.enabled:
         return False
-    if control and (control.mode is not Mode.ACTIVE or control.version != declared.candidate):
+    rollout = control.rollout_of(declared.version) if control else None
+    if control and not rollout:
         return False
-    watch = _Watch(db, declared, control, clock.micros())
+    watch = _Watch(db, declared, rollout, clock.micros())
     breach = next(filter(None, watch.checks()), None)
     return breach is not None and trip(db, declared, control, breach, clock)
 
@@ -78,7 +79,7 @@ class _Watch(Recent):
             yield self._faults(look)
             yield self._new_model(look.calls)
             yield self._share_of_changes(look)
-        if self.control and self.control.skip_legacy:
+        if self.rollout and self.rollout.skip_legacy:
             window = self.declared.policy.guardrails.window
             longer = cache(partial(self.compared_calls, LONG_WINDOWS * window))
             yield self._share_of_changes(_Look(self.compared_calls(window), longer, served=True))
@@ -137,7 +138,7 @@ class _Watch(Recent):
         if share_bounds(new, len(calls), _SHARE_RISK)[0] > _NEW_KINDS_OF_CHANGE:
             return True
         window = self.declared.policy.guardrails.window
-        served = self.control.percent / 100 if self.control and look.served else 1.0
+        served = self.rollout.percent / 100 if self.rollout and look.served else 1.0
         ranges = {window: limits, window * LONG_WINDOWS: limits} | usual.ranges
         # While it answers and agrees, the served get what the others get, so there is time.
         fewer = sum(call.changed for call in calls) < limits[0] * len(calls)
@@ -166,7 +167,7 @@ class _Watch(Recent):
         return self._has_moved(look, limits, lambda: own)
 
     def _comparable(self, calls: Sequence[Call]) -> list[Call]:
-        limited = self.control is not None and self.control.workspaces is not None
+        limited = self.rollout is not None and self.rollout.workspaces is not None
         calls = [call for call in calls if call.baseline != NOT_RUN]
         return [
             call for call in calls if not call.retried and (call.mode == Mode.ACTIVE or not limited)
@@ -192,7 +193,7 @@ class _Watch(Recent):
 
     @cached_property
     def _seen_by_gate(self) -> Expectation | None:
-        stored = self.control and self.control.expectation
+        stored = self.rollout and self.rollout.expectation
         seen = Expectation.model_validate(stored) if stored else None
         return seen if seen and seen.share is not None else None
 
@@ -202,13 +203,13 @@ class _Watch(Recent):
 
     @property
     def _is_partial(self) -> bool:
-        return bool(self.control and (self.control.percent < 100 or self.control.workspaces))
+        return bool(self.rollout and (self.rollout.percent < 100 or self.rollout.workspaces))
 
     @property
     def _against_other_legacy_code(self) -> bool:
-        if not (self.control and self._seen_by_gate):
+        if not (self.rollout and self._seen_by_gate):
             return False
-        return (self._seen_by_gate.version or self.control.version) != self.declared.version
+        return (self._seen_by_gate.version or self.rollout.version) != self.declared.version
 
     @cached_property
     def _usual(self) -> Usual | None:
@@ -216,22 +217,22 @@ class _Watch(Recent):
 
     def _own_past(self) -> Usual | None:
         """Up to the gate, if it saw this pair. Else up to the calls that are in question."""
-        declared, control, window = (
+        declared, rollout, window = (
             self.declared,
-            self.control,
+            self.rollout,
             self.declared.policy.guardrails.window,
         )
-        key = (self.db, declared.scenario, declared.version, control and control.revision)
+        key = (self.db, declared.scenario, declared.version, rollout and rollout.since_us)
         with no_fork:
             usual = _pasts.get(key)
         if usual is None:
-            gated = control and self._seen_by_gate and not self._against_other_legacy_code
+            gated = rollout and self._seen_by_gate and not self._against_other_legacy_code
             usual = usual_of(
                 self.db,
                 declared,
-                control.workspaces if control else None,
+                rollout.workspaces if rollout else None,
                 now_us=self.now_us,
-                until_us=control.changed_us if control and gated else None,
+                until_us=rollout.since_us if rollout and gated else None,
                 leaving_out=0 if gated else window,
             )
             if usual and usual.calls >= window:

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
-from decision.core.record import candidate_of
 from decision.core.vocabulary import Mode
 from decision.store.control import FLEET, Control
 
@@ -12,7 +12,8 @@ from decision.store.control import FLEET, Control
 class Serving:
     """What a process does with a scenario's calls. In ACTIVE, the units left out get SHADOW.
 
-    `revision` is the sum of the scenario's and the fleet's revisions that it follows from.
+    `revision` is the sum of the scenario's and the fleet's revisions that it follows from. Where
+    several versions cover a unit, that of the lowest `rank`, the latest rollout, serves it.
     """
 
     mode: Mode
@@ -20,6 +21,8 @@ class Serving:
     workspaces: frozenset[str] | None = None
     revision: int = 0
     skip_legacy: bool = False
+    rank: int = 0
+    trial: Mapping[str, Any] | None = None
 
 
 def revision_of(scenario: str, controls: Mapping[str, Control]) -> int:
@@ -43,6 +46,9 @@ def serving(
         return Serving(Mode.OFF, revision=revision)
     if own is None and configured is Mode.ACTIVE:
         return Serving(Mode.ACTIVE, 100.0, revision=revision)
-    if own and own.mode is Mode.ACTIVE and own.version == candidate_of(version) and own.percent > 0:
-        return Serving(Mode.ACTIVE, own.percent, own.workspaces, revision, own.skip_legacy)
+    if own and (one := own.rollout_of(version)):
+        rank = own.rollouts.index(one)
+        return Serving(
+            Mode.ACTIVE, one.percent, one.workspaces, revision, one.skip_legacy, rank, one.trial
+        )
     return Serving(Mode.SHADOW, revision=revision)

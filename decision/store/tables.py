@@ -321,7 +321,8 @@ control = Table(
     required("changed_us", BigInteger),
     # What the gate saw at the rollout, for the guardrails to compare with.
     Column("expectation", Text),
-    Column("skip_legacy", Boolean),
+    # JSON: every rollout, and the ramp. See `control.Change.put`.
+    Column("state", DOCUMENT),
 )
 
 audit = Table(
@@ -338,6 +339,7 @@ audit = Table(
     Column("workspaces", DOCUMENT),
     Column("evidence", DOCUMENT),
     required("created_us", BigInteger),
+    Column("summary", DOCUMENT),
     Index("decision_audit_by_scenario", "scenario", "id"),
 )
 

@@ -8,7 +8,7 @@ from sqlalchemy import Select, case, func, select
 
 from decision.core.record import Declaration
 from decision.core.vocabulary import SKIPS, Mode
-from decision.store.control import Control
+from decision.store.control import Rollout
 from decision.store.db.database import Database
 from decision.store.db.statements import unindexed
 from decision.store.read.counts import HAS_BASELINE, counting_cells
@@ -83,11 +83,11 @@ def _calls(records: Select[Any], declared: Declaration) -> Select[Any]:
 
 @dataclass
 class Recent:
-    """What a version has done since its rollout. `control` is `None` if there was none."""
+    """What a version has done since its rollout. `rollout` is `None` if there was none."""
 
     db: Database
     declared: Declaration
-    control: Control | None
+    rollout: Rollout | None
 
     def calls(self, most: int, searched: int, *, served: bool) -> Sequence[Call]:
         query = _calls(self.records(*_OWN).limit(searched), self.declared)
@@ -133,7 +133,7 @@ class Recent:
     def _changed(self) -> list[Any]:
         conditions = [cell.c.changed, cell.c.version == self.declared.version]
         # With no rollout to count from, what came before is known by its mode.
-        return conditions if self.control else [*conditions, cell.c.mode == Mode.ACTIVE]
+        return conditions if self.rollout else [*conditions, cell.c.mode == Mode.ACTIVE]
 
     def records(self, *columns: Any) -> Select[Any]:
         return (
@@ -145,4 +145,4 @@ class Recent:
 
     @property
     def _since_us(self) -> int:
-        return self.control.changed_us if self.control else 0
+        return self.rollout.since_us if self.rollout else 0

@@ -107,7 +107,7 @@ def _larger_facts(url: str) -> Iterator[Line]:
                 decide = partial(scenario.decide, "tech", facts={"order": value})
                 ours, copied = in_bursts(scenario, decide, partial(copy.deepcopy, value), calls=20)
             name = f"SHADOW, caller's thread, {kind} facts, {size} order lines"
-            yield Line(name, ours, "µs", "`copy.deepcopy`", copied)
+            yield Line(name, ours, "µs", "`copy.deepcopy`", copied, 3)
 
 
 def _total_cpu(url: str) -> Iterator[Line]:

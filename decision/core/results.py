@@ -5,7 +5,7 @@ from typing import Any
 
 from decision.core.differences import RAISED, WHOLE
 from decision.core.questions import NOT_RUN, RAISED_PREFIX, Question
-from decision.core.result_copies import copy_result, with_live_rows
+from decision.core.result_copies import ResultShape, with_live_rows
 from decision.core.snapshot import InvalidRequestError
 from decision.core.value import Value
 from decision.core.written import words_of
@@ -47,11 +47,12 @@ class Result:
 class Reading(Question[Result]):
     """A scenario's question, as it applies to the results of two functions."""
 
-    __slots__ = ("_words", "answer", "candidates", "legacy", "question", "raises", "value")
+    __slots__ = ("_words", "answer", "candidates", "legacy", "question", "raises", "shape", "value")
 
     def __init__(self, question: Question[Any], candidates: Mapping[str, Any]) -> None:
         super().__init__(question.prompt, question.version)
         self.question, self.candidates = question, candidates
+        self.shape = ResultShape()
         self.legacy: list[Callable[..., Any]] = []
         self.value = question if isinstance(question, Value) else None
         self.raises: tuple[Any, ...] = self.value.raises if self.value else ()
@@ -61,7 +62,7 @@ class Reading(Question[Result]):
     def read(self, returned: Any) -> Any:
         """What is compared. Raises for a result that cannot be copied, or is no legal answer."""
         if self.value is not None:
-            return copy_result(returned)
+            return self.shape.copy(returned)[0]
         answer = self.question.accept(returned if self.answer is None else self.answer(returned))
         if answer is None:
             raise InvalidRequestError("the result is not a legal answer to the question")

@@ -25,8 +25,9 @@ from decision.core.request import Guard, Override, Provider, Request
 from decision.core.result_copies import copy_result
 from decision.core.results import Reading, Result
 from decision.core.settings import MAIN
+from decision.core.shapes import FactsShape
 from decision.core.signatures import check_result, is_async
-from decision.core.snapshot import InvalidRequestError, snapshot
+from decision.core.snapshot import InvalidRequestError
 from decision.core.vocabulary import Reason
 
 PROVIDER = "candidate"
@@ -86,6 +87,7 @@ class Rewrite:
             )
         self.name, self.function = MAIN, plain[MAIN]
         self.inline, self.reading = inline, Reading(question, plain)
+        self._shape = FactsShape()
 
     def __reduce__(self) -> Any:
         return Rewrite, (self.reading.candidates, self.reading.question, self.inline)
@@ -166,7 +168,7 @@ class Rewrite:
 
     def _arguments(self, request: Request) -> Arguments:
         """A copy for each run, since the candidate may edit what it is given."""
-        facts = snapshot(dict(request.facts), "")
+        facts, _ = self._shape.copy(dict(request.facts), "")
         if request.baseline.call is None:  # From `decide`.
             return (), facts
         parameters, positional, named = request.baseline.call

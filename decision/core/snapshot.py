@@ -30,7 +30,6 @@ from decision.core.kinds import (
     per_class,
     slots_of,
 )
-from decision.core.plain import plain_copy
 from decision.core.questions import storable
 from decision.core.vocabulary import DEFAULT_WORKSPACE
 
@@ -42,7 +41,6 @@ MAX_REFS = 8
 
 SMALL = frozenset({int, float, bool, type(None), Decimal, date, datetime, UUID})
 VALUE_BYTES = 100
-_LONG = 8
 sizeof_text = str.__sizeof__
 NOT_FLAT = MAX_CHARS + 1
 # Under other names, since a legacy function may well have a parameter called `type`.
@@ -85,7 +83,7 @@ def isolate(facts: dict[str, Any], evidence: str) -> int:
             continue
         if type(value) is not str:
             copier = Copier(room := MAX_CHARS - len(evidence))
-            if copier.facts(facts) < 0 and Copier(room, exact=True).facts(facts) < 0:
+            if copier.facts(facts) < 0:
                 raise _too_large()
             size += copier.bytes_since(room)
             break
@@ -174,13 +172,12 @@ class Copier:
     An object is copied once, so references back to it are kept. Containers may not form a cycle.
     """
 
-    __slots__ = ("_array_bytes", "_copies", "_exact", "_rows", "_values", "room")
+    __slots__ = ("_rows", "array_bytes", "copies", "room", "values")
 
-    def __init__(self, room: int, exact: bool = False) -> None:
-        """Unless it is `exact`, it may count too many characters in a table."""
-        self.room, self._exact = room, exact
-        self._values = self._array_bytes = 0
-        self._copies: dict[int, Any] = {}
+    def __init__(self, room: int) -> None:
+        self.room = room
+        self.values = self.array_bytes = 0
+        self.copies: dict[int, Any] = {}
         self._rows: list[Callable[[orm.Fill], None]] = []
 
     def facts(self, facts: dict[str, Any]) -> int:
@@ -196,7 +193,7 @@ class Copier:
 
     def bytes_since(self, room: int) -> int:
         """About what was copied since it had that room. A character takes one to four."""
-        return VALUE_BYTES * self._values + 2 * (room - self.room) + self._array_bytes
+        return VALUE_BYTES * self.values + 2 * (room - self.room) + self.array_bytes
 
     def whole(self, value: Any, depth: int) -> Any:
         copied = _method_for(type(value))(self, value, depth)
@@ -214,10 +211,8 @@ class Copier:
         return self._attributes(source.copy(), None, depth)
 
     def _list(self, source: list[Any], depth: int) -> list[Any]:
-        if len(source) > _LONG and (table := self._table(source, depth)):
-            return table
-        self._values += len(source)
-        if self._values > MAX_CHARS or not depth:
+        self.values += len(source)
+        if self.values > MAX_CHARS or not depth:
             raise _over(depth)
         copied = []
         for item in source:
@@ -230,22 +225,10 @@ class Copier:
             copied.append(item)
         return copied
 
-    def _table(self, rows: list[Any], depth: int) -> list[Any] | None:
-        if self._exact or type(rows[0]) not in (dict, list, tuple):
-            return None
-        if (found := plain_copy(rows, self.room, depth)) is None:
-            self._exact = True
-            return None
-        self._values += found[1]
-        self.room -= found[2]
-        if self._values > MAX_CHARS:
-            raise _too_large()
-        return found[0]
-
     def _attributes(self, held: dict[Any, Any], owner: type | None, depth: int) -> dict[Any, Any]:
         """In place. Of an `owner`'s, a live one such as a lock or a session is left out."""
-        self._values += len(held)
-        if self._values > MAX_CHARS or not depth:
+        self.values += len(held)
+        if self.values > MAX_CHARS or not depth:
             raise _over(depth)
         for name, item in held.items():
             if (cls := type(item)) is str:
@@ -303,27 +286,27 @@ class Copier:
         if value.dtype.hasobject:
             raise _live(type(value))
         self.room -= value.size
-        self._array_bytes += value.nbytes
+        self.array_bytes += value.nbytes
         return value.copy() if self.room >= 0 else value
 
     def _model(self, model: Any, depth: int) -> Any:
-        if (clone := self._copies.get(id(model))) is None:
-            clone = self._copies[id(model)] = BaseModel.__copy__(model)
+        if (clone := self.copies.get(id(model))) is None:
+            clone = self.copies[id(model)] = BaseModel.__copy__(model)
             for part in (vars(clone), clone.__pydantic_extra__, clone.__pydantic_private__):
                 if part:
                     self._attributes(part, type(model), depth)
         return clone
 
     def _simple_object(self, value: Any, depth: int) -> Any:
-        if (clone := self._copies.get(id(value))) is None:
-            clone = self._copies[id(value)] = _new(type(value))
+        if (clone := self.copies.get(id(value))) is None:
+            clone = self.copies[id(value)] = _new(type(value))
             _set(clone, "__dict__", held := value.__dict__.copy())
             self._attributes(held, type(value), depth)
         return clone
 
     def _object(self, value: Any, depth: int) -> Any:
-        if (clone := self._copies.get(id(value))) is None:
-            clone = self._copies[id(value)] = blank(type(value))
+        if (clone := self.copies.get(id(value))) is None:
+            clone = self.copies[id(value)] = blank(type(value))
             self._state(value, clone, depth)
         return clone
 
@@ -345,9 +328,9 @@ class Copier:
         return self.row(row)
 
     def row(self, row: Any) -> Any:
-        if (clone := self._copies.get(id(row))) is None:
+        if (clone := self.copies.get(id(row))) is None:
             clone, finish = orm.blank_row(row)
-            self._copies[id(row)] = clone
+            self.copies[id(row)] = clone
             self._rows.append(finish)
         return clone
 

@@ -10,7 +10,6 @@ from typing import Any
 from decision.core.errors import ConfigError
 from decision.core.kinds import LeftOut
 from decision.core.pipeline import Failure, raised
-from decision.core.result_copies import sized_copy
 from decision.core.results import Result
 from decision.core.rewrite import Rewrite, attempt, awaited
 from decision.core.settings import MAIN
@@ -71,7 +70,7 @@ class Comparer:
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             if handle.off or (intake := handle.current()) is None:
                 if not whole:
-                    return function(*args, **kwargs)
+                    return function(*args, **kwargs) if kwargs else function(*args)
                 return decided_off(function(*args, **kwargs), hides_async)
             taken = intake.take(bind, args, kwargs)
             if (
@@ -83,13 +82,18 @@ class Comparer:
             else:  # What follows, for the usual call in SHADOW, with no steps between.
                 legacy = Result()
                 try:
-                    own = function(*args, **kwargs)
+                    own = function(*args, **kwargs) if kwargs else function(*args)
                 except Exception as error:
                     legacy.own, legacy.error = error, type(error)
                 else:
-                    legacy.call = (self._parameters, len(args), tuple(kwargs) if kwargs else ())
-                    if _queued(intake, taken, legacy, own):
+                    if copied := self._reading.shape.quickly(own, 0):
+                        legacy.answer, size = copied
+                        legacy.call = (self._parameters, len(args), tuple(kwargs) if kwargs else ())
+                        if size > _SMALL_BYTES:
+                            taken = intake.heavier(taken, size)
+                        intake.shadow(taken, legacy, False)
                         return own
+                    legacy.own = own
             own = legacy.own
             if type(own) is CoroutineType or (hides_async and inspect.isawaitable(own)):
                 return like_awaitable(own, self._later(intake, taken, legacy, args, kwargs, whole))
@@ -165,7 +169,7 @@ class Comparer:
                 if self._reading.value is None:
                     legacy.answer = self._reading.read(own)
                 else:
-                    legacy.answer, size = sized_copy(own)
+                    legacy.answer, size = self._reading.shape.copy(own)
                     if size > _SMALL_BYTES:
                         taken = intake.heavier(taken, size)
             except Exception as error:
@@ -211,16 +215,6 @@ def _arrived(handle: Handle, legacy: Any, answer: Any) -> Comparer | None:
     if rewrite is None:
         return None
     return Comparer(handle, rewrite, legacy, rewrite.reading.answer or answer)
-
-
-def _queued(intake: Intake, taken: Any, legacy: Result, own: Any) -> bool:
-    try:
-        legacy.answer, size = sized_copy(own)
-    except Exception:  # The longer way finds out why.
-        legacy.own = own
-        return False
-    intake.shadow(taken if size <= _SMALL_BYTES else intake.heavier(taken, size), legacy, False)
-    return True
 
 
 def _not_run() -> Result:

@@ -10,6 +10,7 @@ from decision.core import threads
 from decision.core.notes import NoteKind
 from decision.core.pipeline import USERS_ERRORS, pass_on_stop
 from decision.core.questions import Question
+from decision.core.shapes import FactsShape
 from decision.core.snapshot import (
     MAX_CHARS,
     NOT_FLAT,
@@ -17,8 +18,6 @@ from decision.core.snapshot import (
     as_facts,
     as_id,
     as_refs,
-    by_name,
-    isolate,
     sizeof_text,
 )
 from decision.core.vocabulary import DEFAULT_WORKSPACE, Mode, Reason
@@ -82,7 +81,7 @@ class Intake:
         self.here, self._warnings = recorder.here, recorder.warnings
         self._name, self._question = declared.scenario, plan.asked
         self._outcomes = Outcomes(self._name, recorder)
-        self._bucket = bucketer(self._name)
+        self._bucket, self._shape = bucketer(self._name), FactsShape()
         # Its own generator: drawing from the global one would change the host's seeded runs.
         self._random = Random().random
         self._now, self._numbers = setup.clock.time, recorder.ids.numbers
@@ -122,7 +121,7 @@ class Intake:
         try:
             if bind is None:
                 own, evidence, subject, workspace, unit, refs, question = args
-                facts = own.copy() if type(own) is dict else {} if own is None else as_facts(own)
+                facts = own if type(own) is dict else {} if own is None else as_facts(own)
                 size = NOT_FLAT
             else:
                 bound = bind(*args, **kwargs) if kwargs else bind(*args)
@@ -153,8 +152,8 @@ class Intake:
             if evidence:
                 size += sizeof_text(evidence)
             if size > MAX_CHARS:
-                facts = facts if type(facts) is dict else by_name(facts)
-                size = isolate(facts, evidence)
+                shape = self._shape
+                facts, size = shape.quickly(facts, len(evidence)) or shape.slowly(facts, evidence)
             return (facts, evidence, key, tenant, ids, asked, context, unit, chance, size)
         except USERS_ERRORS as error:
             asked = question if isinstance(question, type(self._question)) else self._question

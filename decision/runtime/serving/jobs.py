@@ -43,8 +43,6 @@ def shared_call(id_of: Callable[[int], str], place: int, job: Job) -> Call:
     number, at, baseline, given, server = job
     id_ = id_of(number) if place == (server or 0) else record_id(id_of(number), place)
     call = call_of(id_, at, copy(baseline) if type(baseline) is Result else baseline, given)
-    if type(given[0]) is not dict:  # Its values are immutable, and the dict is new.
-        return call
     try:
         return call._replace(facts=snapshot(call.facts.copy(), ""))
     except Exception:

@@ -1,0 +1,247 @@
+"""Copies values of a shape that was seen before, with code written for that shape.
+
+A function's arguments and results look much the same from call to call, and straight-line code
+copies them three times as fast as `Copier`, which asks about each value. The code checks every
+type, so a value of another shape just takes the slower way, and is learned from.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from itertools import count
+from typing import Any
+
+from pydantic import BaseModel
+
+from decision.core import threads
+from decision.core.kinds import Kind, kind_of
+from decision.core.snapshot import (
+    MAX_CHARS,
+    MAX_DEPTH,
+    MAX_FACTS,
+    SMALL,
+    VALUE_BYTES,
+    Copier,
+    Facts,
+    by_name,
+    is_simple,
+    isolate,
+)
+
+_FIRST_LESSON = 4
+_MOST_FIELDS = 64
+_MOST_LEVELS = 6
+_MOST_LINES = 500
+"""Compiling more would hold the caller up for milliseconds."""
+
+Copied = tuple[Any, int]
+"""A copy, and about how many bytes it takes."""
+
+
+class _Place:
+    """What was seen at one place in a value."""
+
+    def __init__(self) -> None:
+        self.leaves: dict[type, None] = {}
+        self.holders: dict[type, _Holder] = {}
+        self.other = False
+        """Whether it was something that only `Copier` can copy."""
+
+    def learn(self, value: Any, levels: int, objects: set[int]) -> None:
+        cls = type(value)
+        if cls is str or kind_of(cls) is Kind.IMMUTABLE:
+            self.leaves[cls] = None
+        elif levels and cls in (dict, list, tuple):
+            self.holders.setdefault(cls, _Holder()).learn(value, levels - 1, objects)
+        elif levels and id(value) not in objects and (is_simple(cls) or _is_plain_model(value)):
+            objects.add(id(value))
+            self.holders.setdefault(cls, _Holder()).learn(value.__dict__, levels - 1, objects)
+        else:
+            self.other = True
+
+
+class _Holder:
+    """A container has `fields` for as long as its keys were always the same, and then `each`."""
+
+    def __init__(self) -> None:
+        self.fields: dict[Any, _Place] | None = None
+        self.each: _Place | None = None
+
+    def learn(self, held: Any, levels: int, objects: set[int]) -> None:
+        items = held if type(held) is dict else dict(enumerate(held))
+        if self.each is None:
+            named = type(held) is tuple or all(type(key) is str for key in items)
+            fixed = named and type(held) is not list and len(items) <= _MOST_FIELDS
+            if fixed and self.fields is None:
+                self.fields = {key: _Place() for key in items}
+            elif not (fixed and self.fields is not None and self.fields.keys() == items.keys()):
+                self.fields, self.each = None, _Place()
+        for key, item in items.items():
+            (self.each or (self.fields or {})[key]).learn(item, levels, objects)
+
+
+class Shape:
+    """`quickly(value, chars)` gives `Copied`, or `None` for another shape or past a limit."""
+
+    def __init__(self, most_chars: int, depth: int, most_items: int = MAX_CHARS) -> None:
+        self.quickly: Callable[[Any, int], Copied | None] = lambda value, chars: None
+        self._limits, self._root = (most_chars, depth, most_items), _Place()
+        self._misses, self._learning, self._source = count(1), threads.Lock(), ""
+
+    def missed(self, copied: Any) -> None:
+        """Learns from a copy that was made the slower way, and less often as they add up."""
+        misses = next(self._misses)
+        if misses < _FIRST_LESSON or misses & (misses - 1) or not self._learning.acquire(False):
+            return
+        try:
+            for _ in range(2):  # A holder that turns to `each` forgets what it saw before.
+                self._root.learn(copied, _MOST_LEVELS, set())
+            writer = _Writer(*self._limits)
+            lines = writer.function(self._root)
+            if len(lines) <= _MOST_LINES and (source := "\n".join(lines)) != self._source:
+                exec(source, writer.scope)
+                self.quickly, self._source = writer.scope["copy"], source
+        finally:
+            self._learning.release()
+
+
+class FactsShape(Shape):
+    def __init__(self) -> None:
+        super().__init__(MAX_CHARS, MAX_DEPTH + 1, MAX_FACTS)
+
+    def copy(self, facts: Facts, evidence: str) -> Copied:
+        """Raises `InvalidRequestError`."""
+        return self.quickly(facts, len(evidence)) or self.slowly(facts, evidence)
+
+    def slowly(self, facts: Facts, evidence: str) -> Copied:
+        copied = by_name(facts).copy()
+        size = isolate(copied, evidence)
+        self.missed(copied if isinstance(facts, dict) else (*copied.values(), facts[-1]))
+        return copied, size
+
+
+class _Writer:
+    """Each piece of source replaces a variable by its copy. Keys and classes go in as constants."""
+
+    def __init__(self, most_chars: int, depth: int, most_items: int) -> None:
+        self._most_chars, self._depth, self._most_items = most_chars, depth, most_items
+        self._numbers, self._objects, self._other = count(), 0, False
+        self._leaves = set(SMALL)
+        self.scope: dict[str, Any] = {"new": object.__new__, "put": object.__setattr__}
+        self.scope |= {"Copier": Copier, "leaves": self._leaves}
+
+    def function(self, root: _Place) -> list[str]:
+        body = ["values = 0", *self._place(root, "x", self._depth)]
+        size = f"{VALUE_BYTES} * values + 2 * chars"
+        if self._other:
+            body[:0] = [f"copier = Copier({self._most_chars})", "seen = copier.copies"]
+            body.append(f"values += copier.values; chars += {self._most_chars} - copier.room")
+            size += " + copier.array_bytes"
+        elif self._objects:
+            body.insert(0, "seen = {}")
+        body.append(f"if values <= {MAX_CHARS} and chars <= {self._most_chars}: return x, {size}")
+        return ["def copy(x, chars):", " try:", *_in(_in(body)), " except Exception: return None"]
+
+    def _place(self, place: _Place, x: str, depth: int) -> Iterator[str]:
+        self._leaves.update(place.leaves.keys() - {str})
+        word = "if"
+        if str in place.leaves:
+            yield f"if type({x}) is str: chars += len({x})"
+            word = "elif"
+        for cls, holder in place.holders.items():
+            yield f"{word} type({x}) is {self._constant(cls)}:"
+            copy = self._container if cls in (dict, list, tuple) else self._object
+            yield from _in(copy(cls, holder, x, depth))
+            word = "elif"
+        usual = next((cls for cls in place.leaves if cls is not str), None)
+        unusual = f"type({x}) is not {self._constant(usual)} and " if usual else ""
+        yield f"{word} {unusual}type({x}) not in leaves:"
+        self._other |= place.other
+        yield f" {x} = copier.whole({x}, {depth})" if place.other else " return None"
+
+    def _container(self, cls: type, holder: _Holder, x: str, depth: int) -> Iterator[str]:
+        if holder.each is None:
+            yield from self._fields(cls, holder.fields or {}, x, depth)
+            return
+        most = self._most_items if depth == self._depth else MAX_CHARS
+        yield f"values += len({x})"
+        yield f"if values > {most}: return None"
+        key, item, copied = self._name(), self._name(), self._name()
+        copy_item = self._place(holder.each, item, depth - 1)
+        replaces = holder.each.holders or holder.each.other
+        if cls is dict:
+            yield f"{x} = {x}.copy()"
+            yield f"for {key}, {item} in {x}.items():"
+            yield f" if type({key}) is str: chars += len({key})"
+            yield f" elif type({key}) in leaves: values += 1"
+            yield " else: return None"
+            yield from _in([*copy_item, f"{x}[{key}] = {item}"] if replaces else copy_item)
+        elif replaces:
+            yield f"{copied} = []"
+            yield f"for {item} in {x}:"
+            yield from _in([*copy_item, f"{copied}.append({item})"])
+            yield f"{x} = {copied}" if cls is list else f"{x} = tuple({copied})"
+        else:
+            yield f"{x} = {x}[:]"
+            yield f"for {item} in {x}:"
+            yield from _in(copy_item)
+
+    def _fields(self, cls: type, fields: dict[Any, _Place], x: str, depth: int) -> Iterator[str]:
+        names = [self._name() for _ in fields]
+        yield f"values += {len(fields)}"
+        if cls is tuple:
+            yield f"[{', '.join(names)}] = {x}"
+            # What ends the tuple of `Facts` is their names, which are not copied.
+            kept = depth > MAX_DEPTH
+            for name, place in zip(names[: len(names) - kept], fields.values(), strict=False):
+                yield from self._place(place, name, depth - 1)
+            yield f"{x} = ({''.join(f'{name}, ' for name in names)})"
+            return
+        yield f"{x} = {x}.copy(); chars += {sum(map(len, fields))}"
+        yield f"if len({x}) != {len(fields)}: return None"
+        for name, (key, place) in zip(names, fields.items(), strict=True):
+            slot = f"{x}[{self._constant(key)}]"
+            yield f"{name} = {slot}"
+            yield from self._place(place, name, depth - 1)
+            if place.holders or place.other:
+                yield f"{slot} = {name}"
+
+    def _object(self, cls: Any, holder: _Holder, x: str, depth: int) -> Iterator[str]:
+        clone, held = self._name(), self._name()
+        lines = [f"{clone} = new({self._constant(cls)})", f"{held} = {x}.__dict__"]
+        if issubclass(cls, BaseModel):
+            for part in ("__pydantic_extra__", "__pydantic_private__"):
+                lines += [
+                    f"if {x}.{part} is not None: return None",
+                    f"put({clone}, '{part}', None)",
+                ]
+            part = "__pydantic_fields_set__"
+            lines.append(f"put({clone}, '{part}', {x}.{part}.copy())")
+        copy = [*self._container(dict, holder, held, depth)]
+        if cls.__setattr__ is object.__setattr__:
+            copy.append(f"{clone}.__dict__ = {held}; {x} = {clone}")
+        else:
+            copy.append(f"put({clone}, '__dict__', {held}); {x} = {clone}")
+        if depth == self._depth and not (self._objects or self._other):
+            yield from lines + copy
+            return
+        # As in `Copier`, an object that is met again is not copied again.
+        self._objects += 1
+        yield f"if id({x}) in seen: {x} = seen[id({x})]"
+        yield "else:"
+        yield from _in([*lines, f"seen[id({x})] = {clone}", *copy])
+
+    def _name(self) -> str:
+        return f"v{next(self._numbers)}"
+
+    def _constant(self, value: object) -> str:
+        self.scope[name := self._name()] = value
+        return name
+
+
+def _is_plain_model(value: Any) -> bool:
+    if kind_of(type(value)) is not Kind.MODEL or value.__pydantic_root_model__:
+        return False
+    return value.__pydantic_extra__ is None and value.__pydantic_private__ is None
+
+
+def _in(lines: Iterable[str]) -> list[str]:
+    return [f" {line}" for line in lines]

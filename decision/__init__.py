@@ -10,6 +10,7 @@ from decision.core.vocabulary import Mode, Outcome, Reason
 
 # These load pydantic and SQLAlchemy, which a provider package or `decision --help` does not need.
 _LAZY = {
+    "Case": "decision.core.case",
     "Decision": "decision.runtime.serving.decision",
     "DecisionLayer": "decision.runtime.api.layer",
     "Record": "decision.core.record",
@@ -19,6 +20,7 @@ _LAZY = {
 }
 
 if TYPE_CHECKING:
+    from decision.core.case import Case
     from decision.core.record import Record
     from decision.core.settings import Settings
     from decision.core.value import Value
@@ -35,6 +37,7 @@ else:
 
 __all__ = [
     "Boolean",
+    "Case",
     "Choice",
     "ConfigError",
     "Decision",

@@ -25,7 +25,7 @@ COMMANDS: dict[str, tuple[str, str]] = {
     "accept": ("decision.cli.accept:accept", "Accept a path at which a rewrite differs."),
     "calibrate": ("decision.cli.calibrate:calibrate", "Recommend a confidence threshold."),
     "dashboard": ("decision.cli.dashboard:dashboard", "Serve the evidence and the controls."),
-    "export": ("decision.cli.export:export", "Write records as CSV or JSON Lines."),
+    "export": ("decision.cli.export:export", "Write records or cases as CSV or JSON Lines."),
     # Roll out.
     "rollout": ("decision.cli.rollout:rollout", "Serve the new logic to a share of units."),
     "rollback": ("decision.cli.rollout:rollback", "Put a scenario back in SHADOW."),
@@ -40,6 +40,7 @@ COMMANDS: dict[str, tuple[str, str]] = {
         "Compare four ways of choosing a model on a task set.",
     ),
     # Operate.
+    "erase": ("decision.cli.erase:erase", "Remove a person's cases and ids."),
     "doctor": ("decision.cli.doctor.command:doctor", "Check the set-up, and say how to fix it."),
 }
 

@@ -9,6 +9,7 @@ from decision.core.vocabulary import Mode
 from decision.rollout.audit import AuditEntry, trail
 from decision.rollout.status import ScenarioStatus, WorkerStatus
 from decision.rollout.status import status as read_status
+from decision.store.write.erasures import ERASE
 
 
 @click.command()
@@ -53,6 +54,8 @@ def describe_state(state: ScenarioStatus | AuditEntry | WorkerStatus) -> str:
 
 def _describe_change(change: AuditEntry) -> str:
     reason = f": {change.reason}" if change.reason else ""
+    if change.action == ERASE:
+        return f"{change.action} by {change.who}{reason}"
     if path := (change.evidence or {}).get("path"):
         return f"{change.action} {path} by {change.who}{reason}"
     return f"{change.action} to {describe_state(change)} by {change.who}{reason}"

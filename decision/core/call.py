@@ -5,12 +5,15 @@ from typing import Any, NamedTuple
 
 from decision.core.questions import Question
 
+CALL_ID_CHARS = 25
+
 
 class Call(NamedTuple):
     """`at` is in seconds since 1970, and `baseline` is the legacy answer as the question takes it.
 
     `context` holds those of the host's variables that the layer was told to pass on. `unit` is the
-    rollout key as the host gave it. `chance` is the probability that the call was kept.
+    rollout key as the host gave it. `chance` is the probability that the call was kept, and
+    `size` about how many bytes its input takes.
     """
 
     id: str
@@ -25,6 +28,7 @@ class Call(NamedTuple):
     context: Context | None
     unit: object
     chance: float = 1.0
+    size: int = 0
 
 
 def record_id(call_id: str, place: int) -> str:

@@ -25,6 +25,7 @@ class NoteKind(StrEnum):
     WORKER_VANISHED = "worker_vanished"
     OVER_CPU_SHARE = "over_cpu_share"
     QUEUE_FULL = "queue_full"
+    CASE_LOST = "case_lost"
 
 
 _HEADINGS: dict[str, str] = {
@@ -36,6 +37,7 @@ _HEADINGS: dict[str, str] = {
     NoteKind.STEP_FAILED: "The cascade went on after a failure of",
     NoteKind.PARAMETER_CHANGED: "The server did not take",
     NoteKind.PARAMETER_REFUSED: "Calls failed, since the server refused",
+    NoteKind.CASE_LOST: "Some cases were not stored:",
     NoteKind.WORKER_VANISHED: "A worker vanished, and its last calls may be missing",
     NoteKind.OVER_CPU_SHARE: "Calls were sampled out at random, to spare the host's CPU; the "
     "verdict allows for that. To keep more, make the new logic cheaper, use `decision replay`, "

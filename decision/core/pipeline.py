@@ -72,8 +72,8 @@ class Pipeline:
         self.override = override
         self.threshold = threshold
         for guard in self.guards:
-            _check_hook(guard, "guard(request)", 1)
-        self._passes_proposal = override is not None and "proposal" in _check_hook(
+            check_hook(guard, "guard(request)", 1)
+        self._passes_proposal = override is not None and "proposal" in check_hook(
             override, "override(request, value)", 2
         )
 
@@ -190,7 +190,7 @@ def _name(function: object) -> str:
     return str(getattr(function, "__name__", type(function).__name__))[:_MAX_NAME_CHARS]
 
 
-def _check_hook(function: Any, form: str, arguments: int) -> set[str]:
+def check_hook(function: Any, form: str, arguments: int) -> set[str]:
     if not callable(function) or inspect.iscoroutinefunction(function):
         raise ConfigError(f"{_name(function)} must be a plain def, called as {form}")
     return check_call(function, form, arguments)

@@ -125,6 +125,32 @@ class Guardrails(Section):
     window: Annotated[Whole, Field(ge=20, le=10_000)] = 500
 
 
+class Capture(Section):
+    """Which inputs are stored. `rest` is the share of the decisions that did not change."""
+
+    rest: Share = 0.05
+    days: Annotated[Whole, Field(ge=1, le=36_500)] = 30
+    megabytes: Annotated[Number, Field(gt=0, le=1_000_000)] = 256
+    facts: tuple[str, ...] | None = None
+    evidence: bool = True
+    results: bool = True
+
+    @field_validator("facts", mode="before")
+    @classmethod
+    def _false_is_none_of_them(cls, facts: object) -> object:
+        return () if facts is False else facts
+
+    @property
+    def most_bytes(self) -> int:
+        return round(self.megabytes * 1e6)
+
+
+def _switch(value: object) -> object:
+    if not isinstance(value, bool | Mapping | Capture | None):
+        raise ValueError("should be true, false, or a mapping such as {rest: 0.1, days: 7}")
+    return {} if value is True else None if value is False else value
+
+
 class CandidatePolicy(Section):
     """What each of a scenario's candidates may set for itself."""
 
@@ -158,6 +184,7 @@ class Policy(CandidatePolicy):
     margin: Share = 0.0
     subject_url: Annotated[str, AfterValidator(_web_link)] | None = None
     guardrails: Guardrails = Field(default_factory=Guardrails)
+    capture: Annotated[Capture | None, BeforeValidator(_switch)] = None
 
 
 class Settings(Policy):
@@ -201,7 +228,8 @@ class Settings(Policy):
         written = self.model_dump(include=set(Policy.model_fields), exclude_unset=True)
         if own := self.scenario_policies.get(scenario):
             for key, value in own.model_dump(exclude_unset=True).items():
-                written[key] = written.get(key, {}) | value if isinstance(value, dict) else value
+                above = written.get(key) or {}
+                written[key] = above | value if isinstance(value, dict) else value
         return Policy.model_validate(written)
 
 

@@ -12,8 +12,9 @@ from pydantic import BeforeValidator
 from decision.core.clock import from_micros
 from decision.core.vocabulary import Mode, stored_mode
 from decision.evidence.model import Figures
-from decision.store.control import audit_rows
+from decision.store.control import FLEET, audit_rows
 from decision.store.db.database import Database
+from decision.store.write.erasures import NO_SCENARIO
 
 StoredMode = Annotated[Mode, BeforeValidator(stored_mode)]
 
@@ -53,5 +54,8 @@ def trail(db: Database, scenario: str | None = None, *, limit: int = 50) -> list
 
 def entry_of(row: Mapping[str, Any]) -> AuditEntry:
     documents = {name: json.loads(row[name] or "null") for name in ("workspaces", "evidence")}
-    named = {"scenario": row["scenario"] or None, "at": from_micros(row["created_us"])}
+    named = {
+        "scenario": None if row["scenario"] in (FLEET, NO_SCENARIO) else row["scenario"],
+        "at": from_micros(row["created_us"]),
+    }
     return AuditEntry.model_validate({**row, **documents, **named})

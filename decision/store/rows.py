@@ -101,6 +101,28 @@ class LabelRow(NamedTuple):
     created_us: int
 
 
+INPUT = ""
+"""The `part` of a case that holds the call's input."""
+
+
+class CaseRow(NamedTuple):
+    scenario: str
+    id: str
+    part: str
+    workspace: str
+    subject: str | None
+    unit_key: int | None
+    created_us: int
+    expires_us: int
+    chance: float
+    records: int
+    size: int
+    document: str
+
+    def __repr__(self) -> str:
+        return f"CaseRow(id={self.id!r})"  # Error trackers log the locals of a failing frame.
+
+
 class Recorded(NamedTuple):
     """A record, and the cell that counts it."""
 

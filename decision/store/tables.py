@@ -131,7 +131,7 @@ record = Table(
     Column("override_reason", String(128)),
     # Set where `retry_key` goes by the refs alone, as the call has an attempt.
     Column("input_key", Integer),
-    # Set for a change whose unit is not its subject.
+    # Set where the unit is not the subject. Negative once the unit was erased.
     Column("unit_key", Integer),
     # JSON: the codes of the options that the call brought. Empty if they were too many to keep.
     Column("options", Text),
@@ -298,6 +298,42 @@ review = Table(
     Index("decision_review_by_lease", "scenario", "until_us"),
     Index("decision_review_by_awaits", "scenario", "awaits"),
     Index("decision_review_by_agreed", "scenario", "agreed"),
+)
+
+case = Table(
+    "decision_case",
+    metadata,
+    # A call's input, where the scenario captures it. `id` is the call's.
+    Column("scenario", key(128), primary_key=True),
+    Column("id", key(32), primary_key=True),
+    # `rows.INPUT`, or the id of the record whose candidate's result it holds.
+    Column("part", key(32), primary_key=True),
+    required("workspace", key(128)),
+    Column("subject", key(128)),
+    Column("unit_key", Integer),
+    required("created_us", BigInteger),
+    required("expires_us", BigInteger),
+    # That of being stored, once the call was evaluated: the best that any of its records gave it.
+    required("chance", Double),
+    # How many candidates there were.
+    required("records", Integer),
+    required("size", Integer),
+    # Typed JSON.
+    required("document", DOCUMENT),
+    Index("decision_case_by_time", "scenario", "created_us", "expires_us", "size"),
+    Index("decision_case_by_subject", "subject", "scenario", "created_us"),
+)
+
+erasure = Table(
+    "decision_erasure",
+    metadata,
+    # Kept for as long as work from before it may be queued: see `write/erasures.py`.
+    Column("salt", key(32), primary_key=True),
+    Column("subject_key", Integer),
+    Column("unit_key", Integer),
+    Column("workspace", key(128)),
+    required("created_us", BigInteger),
+    Index("decision_erasure_by_time", "created_us"),
 )
 
 ended_session = Table(

@@ -118,6 +118,33 @@ def upgrade() -> None:
     add_index("decision_review_by_awaits", "decision_review", "scenario", "awaits")
     add_index("decision_review_by_agreed", "decision_review", "scenario", "agreed")
     create(
+        "decision_case",
+        Column("scenario", key(128), primary_key=True),
+        Column("id", key(32), primary_key=True),
+        Column("part", key(32), primary_key=True),
+        required("workspace", key(128)),
+        Column("subject", key(128)),
+        Column("unit_key", Integer),
+        required("created_us", BigInteger),
+        required("expires_us", BigInteger),
+        required("chance", Double),
+        required("records", Integer),
+        required("size", Integer),
+        required("document", DOCUMENT),
+    )
+    by_time = ("scenario", "created_us")
+    add_index("decision_case_by_time", "decision_case", *by_time, "expires_us", "size")
+    add_index("decision_case_by_subject", "decision_case", "subject", *by_time)
+    create(
+        "decision_erasure",
+        Column("salt", key(32), primary_key=True),
+        Column("subject_key", Integer),
+        Column("unit_key", Integer),
+        Column("workspace", key(128)),
+        required("created_us", BigInteger),
+    )
+    add_index("decision_erasure_by_time", "decision_erasure", "created_us")
+    create(
         "decision_ended_session",
         Column("id", key(32), primary_key=True),
         required("until_us", BigInteger),

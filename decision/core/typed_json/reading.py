@@ -25,23 +25,24 @@ _scan = json.JSONDecoder().raw_decode
 _set = object.__setattr__
 
 
-def loads(text: str, *, strict: bool = False) -> Any:
+def loads(text: str, *, strict: bool = False, classes: bool = True) -> Any:
     """The value that `dumps` wrote. See `decode`."""
     try:
         data = _scan(text)[0]
     except (ValueError, RecursionError):
         raise TypedJsonError("the text is not JSON") from None
-    return decode(data, strict=strict) if _TAGGED in text else data
+    return decode(data, strict=strict, classes=classes) if _TAGGED in text else data
 
 
-def decode(data: Any, *, strict: bool = False) -> Any:
+def decode(data: Any, *, strict: bool = False, classes: bool = True) -> Any:
     """The value that `encode` wrote. Raises `TypedJsonError`.
 
     Where a class is not loaded, an object comes back as an `Unloaded` with its attributes, and an
-    enum's member as its value. With `strict`, that is an error.
+    enum's member as its value. With `strict`, that is an error. With no `classes`, none counts as
+    loaded.
     """
     try:
-        return _Reader(strict).value(data)
+        return _Reader(strict, classes).value(data)
     except TypedJsonError:
         raise
     except Exception as error:
@@ -49,10 +50,10 @@ def decode(data: Any, *, strict: bool = False) -> Any:
 
 
 class _Reader:
-    __slots__ = ("_objects", "_strict")
+    __slots__ = ("_classes", "_objects", "_strict")
 
-    def __init__(self, strict: bool) -> None:
-        self._strict = strict
+    def __init__(self, strict: bool, classes: bool) -> None:
+        self._strict, self._classes = strict, classes
         self._objects: dict[int, Any] = {}
 
     def value(self, data: Any) -> Any:
@@ -67,7 +68,7 @@ class _Reader:
         return _METHODS[tag](self, data)
 
     def _find(self, name: str, fits: Callable[[Any], object]) -> Any:
-        cls = loaded_class(name)
+        cls = loaded_class(name) if self._classes else None
         if cls is not None and fits(cls):
             return cls
         if self._strict:

@@ -13,8 +13,10 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from prometheus_client import REGISTRY, CollectorRegistry
 
+from decision.core.case import Case, Redact
 from decision.core.clock import DAY_US, SYSTEM_CLOCK, Clock, to_micros
 from decision.core.errors import ConfigError
+from decision.core.pipeline import check_hook
 from decision.core.questions import Question
 from decision.core.record import Record
 from decision.core.request import Guard, Override, Provider
@@ -24,6 +26,7 @@ from decision.core.snapshot import MAX_ID_CHARS, as_workspace
 from decision.core.value import Value
 from decision.core.vocabulary import DEFAULT_WORKSPACE
 from decision.providers.services import Services
+from decision.rollout.erasing import erase_person
 from decision.runtime.api.binding import Source
 from decision.runtime.api.comparing import Comparer
 from decision.runtime.api.scenario import Id, Scenario
@@ -39,7 +42,9 @@ from decision.runtime.setup.plan import Definition, named_challengers
 from decision.runtime.setup.resolved import Hooks, Setup
 from decision.store import catalog
 from decision.store.db.database import Database
+from decision.store.read.cases import CaseFilter, iter_cases
 from decision.store.read.records import RecordFilter, iter_records
+from decision.store.write.erasures import Erased
 
 if TYPE_CHECKING:
     from decision.rollout.report import StatedReport
@@ -114,12 +119,14 @@ class DecisionLayer:
         candidate: Callable[..., Any] | None = None,
         inline: bool = False,
         challengers: Mapping[str, Callable[..., Any]] | None = None,
+        redact: Redact | None = None,
     ) -> Scenario[T]:
         """Declares a scenario. Raise `version` for a change that a hash of the code cannot see.
 
         `default_threshold` applies if the configuration writes no `confidence-threshold` for it.
         For `candidate` and `inline`, see `compare`. `challengers` are further candidates by name,
-        each in the form of `candidate` if that is given, and else of `rule`.
+        each in the form of `candidate` if that is given, and else of `rule`. Where inputs are
+        captured, `redact(request)` returns the facts and the evidence to store.
         """
         printable = isinstance(name, str) and name.strip() and name.isprintable()
         if not printable or len(name) > MAX_ID_CHARS:
@@ -131,6 +138,8 @@ class DecisionLayer:
             raise ConfigError(f"{name}: give it candidate=, with the legacy function's signature")
         if candidate is not None and rule is not None:
             raise ConfigError(f"{name}: give it either candidate= or rule=")
+        if redact is not None:
+            check_hook(redact, "redact(request)", 1)
         others = named_challengers(challengers)
         rewrite = None
         if candidate is not None:
@@ -139,7 +148,9 @@ class DecisionLayer:
         definition = Definition(
             str.__str__(name), question, rule, guard, override, version, now_us, default_threshold
         )
-        return self._declare(replace(definition, rewrite=rewrite, challengers=others))
+        return self._declare(
+            replace(definition, rewrite=rewrite, challengers=others, redact=redact)
+        )
 
     def _declare(self, definition: Definition) -> Scenario[Any]:
         with self._naming_the_file():
@@ -164,6 +175,7 @@ class DecisionLayer:
         override: Override | None = None,
         version: str | int | None = None,
         challengers: Mapping[str, Callable[..., Any]] | None = None,
+        redact: Redact | None = None,
     ) -> Decorator[Scenario[Any]]:
         """Decorates a legacy function, to compare it with a `candidate` of the same signature.
 
@@ -189,6 +201,7 @@ class DecisionLayer:
                 override=override,
                 version=version,
                 challengers=challengers,
+                redact=redact,
             )
             ids = {"evidence": evidence, "subject": subject, "workspace": workspace, "unit": unit}
             return scenario.wrap(facts=facts, answer=answer, **ids)(legacy)
@@ -223,8 +236,8 @@ class DecisionLayer:
         By default they are those of the 7 days up to `until`, or up to now.
         """
         name = _name_of(scenario)
-        own, file = self._scenarios.get(name), self.database.file
-        if own and not self._supervisor.started() and file and not file.exists():
+        own = self._scenarios.get(name)
+        if own and self._has_no_store():
             return iter(())
         db = self._supervisor.caught_up(name)
         catalog.current(db, name)
@@ -237,6 +250,48 @@ class DecisionLayer:
             until_us=until_us,
         )
         return iter_records(db, which, question=own.question if own else None)
+
+    def cases(
+        self,
+        scenario: str | Scenario[Any],
+        *,
+        workspace: Id | None = DEFAULT_WORKSPACE,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        candidate: str | None = None,
+    ) -> Iterator[Case]:
+        """The captured inputs, in constant memory. `workspace=None` is all of them.
+
+        By default they are those of every version, each with the answer of the main candidate, or
+        of the one that served it. `candidate` gives those that its latest version saw.
+        """
+        name = _name_of(scenario)
+        own = self._scenarios.get(name)
+        if own and self._has_no_store():
+            return iter(())
+        db = self._supervisor.caught_up(name)
+        catalog.current(db, name)
+        which = CaseFilter(
+            scenario=name,
+            now_us=self._setup.clock.micros(),
+            workspace=None if workspace is None else as_workspace(workspace),
+            version=None if candidate is None else catalog.named(db, name, candidate).version,
+            since_us=None if since is None else to_micros(since),
+            until_us=None if until is None else to_micros(until),
+        )
+        return iter_cases(db, which, own.question if own else None)
+
+    def erase(
+        self, *, subject: Id | None = None, unit: Id | None = None, workspace: Id | None = None
+    ) -> Erased:
+        """Removes a person's cases, and takes their ids off all else, in every scenario.
+
+        It covers all workspaces unless one is named. A workspace on its own is everyone in it.
+        Calls that are still queued, here or elsewhere, are erased as they are stored. Raises
+        `InputError`, and `StoreError`, after which it should be called again.
+        """
+        db = self._supervisor.caught_up("")
+        return erase_person(db, subject, unit, workspace, clock=self._setup.clock)
 
     def report(
         self,
@@ -283,6 +338,11 @@ class DecisionLayer:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _has_no_store(self) -> bool:
+        """Reading must not create one."""
+        file = self.database.file
+        return not self._supervisor.started() and file is not None and not file.exists()
 
     @contextmanager
     def _naming_the_file(self) -> Iterator[None]:

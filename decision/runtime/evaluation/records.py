@@ -33,11 +33,15 @@ _MAX_OPTIONS_CHARS = 1000
 
 _new = tuple.__new__
 
+Offer = Callable[[Call, Recorded, Evaluation], None]
+"""Is shown each record with its call, where the scenario captures cases."""
+
 
 class RecordMaker:
     def __init__(
         self, declared: Declaration, observer: Callable[[Recorded], None] | None, rule_rows: int
     ) -> None:
+        self.offer: Offer | None = None
         self._details, self._question = Details(rule_rows), declared.question
         self._scenario, self._version = declared.scenario, declared.version
         self._provider, self._observer = declared.policy.provider, observer
@@ -100,13 +104,15 @@ class RecordMaker:
                 evaluation.detail,
                 evaluation.override_reason,
                 given,
-                None if same else _unit_key(call.unit, subject),
+                None if call.unit is subject else _unit_key(call.unit, subject),
                 None if question is self._question else _options(question),
             ),
         )
         recorded = _new(Recorded, (row, cell))
         if self._observer is not None:
             self._observer(recorded)
+        if self.offer is not None:
+            self.offer(call, recorded, evaluation)
         return recorded
 
     def skipped(self, workspace: str, mode: Mode, reason: Reason) -> Cell:

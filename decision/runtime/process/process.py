@@ -19,6 +19,7 @@ from decision.runtime.recording.errors import tell_error
 from decision.runtime.recording.recorder import Recorder
 from decision.runtime.recording.writer import SKIP_COUNTS
 from decision.runtime.serving.active import Active
+from decision.runtime.serving.capture import Capturer
 from decision.runtime.serving.control import ControlPoller
 from decision.runtime.serving.dispatcher import Dispatcher
 from decision.runtime.serving.fanout import Fanout
@@ -45,6 +46,7 @@ class Process:
         self.control = ControlPoller(self._setup, recorder.warnings, self._obey)
         self.upkeep = Upkeep(recorder, self.control)
         self._loop, self._budget = EventLoop(), CpuBudget(self._setup.settings.shadow_cpu_share)
+        self._cases = Capturer(recorder, self._budget)
         self._breakers: dict[str, Breaker] = {}
         self._intakes: dict[str, Intake] = {}
         self._lock = threads.Lock()
@@ -83,6 +85,9 @@ class Process:
         with self._budget.lifted():
             self._dispatcher.hurry()
             done = _wait_until(evaluated, deadline) and self._writer.sync(deadline)
+            # Cases come last, so that none holds up a record. What they note needs another sync.
+            if done and self._cases.thread is not None:
+                done = _wait_until(self._cases.flushing(), deadline) and self._writer.sync(deadline)
         for lane in waited_for:
             lane.start_over()
         self._look_around()
@@ -98,6 +103,7 @@ class Process:
             flushed = self._writer.sync(monotonic() + (deadline - monotonic()) * 0.5)
         # The calls that were abandoned just now are among the skipped ones.
         abandoned += self._writer.stop() - Counter({SKIP_COUNTS: abandoned["calls"]})
+        abandoned["cases"] = self._cases.stop()
         if abandoned.total():
             what = ", ".join(f"{n} {kind}" for kind, n in abandoned.items() if n)
             log.warning("closed with unfinished work, and abandoned %s", what)
@@ -106,7 +112,7 @@ class Process:
         self._close_loop(deadline, self._setup.providers.built.values() if providers else ())
         # Nothing is lost from here on, so a store that hangs is not worth much waiting.
         deadline = min(deadline, monotonic() + _SIGN_OFF_S * flushed)
-        for thread in self._store_threads:
+        for thread in filter(None, (*self._store_threads, self._cases.thread)):
             thread.join(deadline - monotonic())
         self._setup.metrics.set_depth(self, 0)
 
@@ -118,9 +124,11 @@ class Process:
         def may_be_killed() -> bool:
             return forced.mode is None and self.control.untried
 
+        offer = self._cases.offer_for(plan)
         lanes, actives, alone = [], [], len(plan.candidates) == 1
         for place, candidate in enumerate(plan.candidates):
             evaluator, records = self._evaluator(plan, candidate), self._records(plan, candidate)
+            records.offer = offer
             parts = (evaluator, records, self.recorder, self._pool)
             call_of = partial(own_call, id_of) if alone else partial(shared_call, id_of, place)
             lanes.append(Lane(*parts, watch, self._budget, may_be_killed, call_of))

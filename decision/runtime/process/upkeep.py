@@ -16,7 +16,7 @@ from decision.store.catalog import HEARTBEAT_S
 from decision.store.db.database import read_limit_s
 from decision.store.db.statements import chunks
 from decision.store.read.vanished import worker_id
-from decision.store.write import retention
+from decision.store.write import cases, retention
 from decision.store.write.outcomes import count_outcomes
 
 _GUARDRAILS_S = 2
@@ -102,6 +102,11 @@ class Upkeep(Periodic):
 def purge_all(setup: Setup) -> Iterator[int]:
     """Applies retention to the scenarios declared here, and yields each batch's size."""
     now_us, size = setup.clock.micros(), setup.settings.retention_batch_size
+    # Cases expire even where their scenario is gone from the code, or no longer captures.
+    for name in catalog.scenarios(setup.db):
+        plan = setup.plans.get(name)
+        for _ in cases.expire(setup.db, name, plan.main.policy.capture if plan else None, now_us):
+            yield 0
     for name in list(setup.plans):
         yield from retention.purge(setup.db, name, now_us=now_us, batch_size=size)
     retention.tidy(setup.db, now_us=now_us)

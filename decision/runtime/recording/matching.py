@@ -1,8 +1,9 @@
-"""What follows a write: matching records with their labels, retries and outcomes."""
+"""What follows a write: matching records with their labels, retries, outcomes and erasures."""
 
 from collections.abc import Iterable, Sequence
 
 from decision.core import threads
+from decision.runtime.recording.sweeper import Sweeper
 from decision.store.db.database import Database
 from decision.store.write.labels import settle_labels
 from decision.store.write.outcomes import count_outcomes
@@ -13,13 +14,13 @@ class Unmatched:
     """The range of record ids, and the scenarios with new outcomes, that are yet to be matched."""
 
     def __init__(self, db: Database) -> None:
-        self._db = db
+        self._db, self.sweeper = db, Sweeper(db)
         self._lock = threads.Lock()
         self._ids: tuple[str, ...] = ()
         self._scenarios: set[str] = set()
 
     def __bool__(self) -> bool:
-        return bool(self._ids or self._scenarios)
+        return bool(self._ids or self._scenarios or self.sweeper)
 
     def add(self, ids: Sequence[str] = (), scenarios: Iterable[str] = ()) -> None:
         with self._lock:
@@ -28,6 +29,7 @@ class Unmatched:
             self._scenarios.update(scenarios)
 
     def match(self) -> None:
+        matched = self.sweeper.mark()
         with self._lock:
             ids, self._ids = self._ids, ()
             scenarios, self._scenarios = self._scenarios, set()
@@ -40,3 +42,4 @@ class Unmatched:
         except Exception:
             self.add(ids, scenarios)
             raise
+        self.sweeper.sweep(matched)  # Last, since labels and retries are found by the subject.

@@ -18,6 +18,7 @@ from decision.runtime.logs import Warnings, cause
 from decision.runtime.recording.batches import Batch, store_each
 from decision.runtime.recording.late_writes import LateWrites
 from decision.runtime.recording.matching import Unmatched
+from decision.runtime.recording.sweeper import Unrecorded
 from decision.runtime.setup.resolved import Setup
 from decision.store.db.bulk import yielding
 from decision.store.db.errors import RowsRejectedError
@@ -134,8 +135,10 @@ class Writer:
             self._haste.set()
 
     def note_stored(self, records: Sequence[Recorded]) -> None:
-        """These records may be retries, or have labels and outcomes waiting."""
-        self._unmatched.add([one.row.id for one in records])
+        """These records may be retries, have labels and outcomes waiting, or be erased."""
+        rows = [one.row for one in records]
+        self._unmatched.add([row.id for row in rows])
+        self._unmatched.sweeper.add(rows)
         self._alert()
 
     def note_outcome(self, scenario: str) -> None:
@@ -276,8 +279,10 @@ class Writer:
             self._store_outcomes(batch.rows)
         elif batch.kind == _UNRECORDED:
             store_unrecorded(self._db, batch.rows)
+            self._unmatched.sweeper.add([*map(Unrecorded._make, batch.rows)])
         elif batch.kind == _LABELS:
             store_early_labels(self._db, batch.rows)
+            self._unmatched.sweeper.add(batch.rows)
         else:
             retract(self._db, batch.rows)
 

@@ -12,7 +12,7 @@ from decision.core.results import Result
 from decision.core.snapshot import Facts, by_name, snapshot
 
 Input = tuple[Facts, str, str | None, str, Any, Question[Any], Context | None, object, float, int]
-"""A `Call` from its facts on, then its bytes. Plain tuples are the cheapest for a caller."""
+"""A `Call` from its facts on. Plain tuples are the cheapest for a caller."""
 
 Job = tuple[int, float, Any, Input, int | None]
 """A call's number, time, baseline and input, and the place of the candidate that served it."""
@@ -25,12 +25,7 @@ _new = tuple.__new__
 
 
 def call_of(id_: str, at: float, baseline: object, given: Input) -> Call:
-    facts, text, subject, workspace, refs, asked, context, unit, chance, _ = given
-    facts = by_name(facts)
-    return _new(
-        Call,
-        (id_, at, baseline, facts, text, subject, workspace, refs, asked, context, unit, chance),
-    )
+    return _new(Call, (id_, at, baseline, by_name(given[0])) + given[1:])  # noqa: RUF005 (slow)
 
 
 def own_call(id_of: Callable[[int], str], job: Job) -> Call:

@@ -6,6 +6,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from decision.core.case import Redact
 from decision.core.errors import ConfigError, DecisionError
 from decision.core.fingerprint import collecting, digest, fingerprint
 from decision.core.legacy import LegacyCode
@@ -45,6 +46,7 @@ class Definition:
     declared_us: int
     default_threshold: float | None = None
     rewrite: Rewrite | None = None
+    redact: Redact | None = None
     legacy: LegacyCode = field(default_factory=LegacyCode)
     challengers: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
     """Those that are functions. The configuration may add providers."""

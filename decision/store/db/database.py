@@ -101,6 +101,16 @@ class Database:
             self._doubt_schema()
             raise
 
+    def drop_old_pages(self) -> None:
+        """Empties SQLite's log, which still holds what was just removed, unless someone reads."""
+        if self.file is not None:
+            with self._turn(self._connect, None, writing=False) as connection:
+                connection.exec_driver_sql("PRAGMA busy_timeout=200")
+                try:
+                    connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").all()
+                finally:
+                    connection.exec_driver_sql(f"PRAGMA busy_timeout={engines.WAIT_S * 1000}")
+
     def close(self) -> None:
         """Closes the connections. A later use opens new ones; a store in memory is kept."""
         if self._pid != os.getpid():

@@ -107,6 +107,7 @@ def _prepare_sqlite(url: URL, connection: sqlite3.Connection, _: object) -> None
                 raise
             threads.sleep(0.01)
     connection.execute("PRAGMA synchronous=FULL")
+    connection.execute("PRAGMA secure_delete=ON")  # What is erased must not stay in free pages.
 
 
 def _prepare_postgresql(url: URL, connection: Any, _: object) -> None:

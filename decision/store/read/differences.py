@@ -84,7 +84,7 @@ def example_subjects(db: Database, cell_ids: Collection[int], most: int) -> list
     """Of the latest records in these cells."""
     query = (
         select(record.c.subject)
-        .where(record.c.cell_id.in_([*cell_ids][:_MOST_CELLS]), record.c.subject.is_not(None))
+        .where(record.c.cell_id.in_([*cell_ids][:_MOST_CELLS]), record.c.subject > "")
         .order_by(record.c.created_us.desc())
     )
     return [*dict.fromkeys(db.column(query.limit(most * 10)))][:most]

@@ -205,7 +205,7 @@ def _record(row: Any, versions: Mapping[str, Declaration], local: Question[Any] 
         scenario=scenario,
         mode=_WORDS.get(mode, mode),
         workspace=workspace,
-        subject=subject,
+        subject=subject or None,
         refs=_mapping(refs),
         baseline=decode(baseline),
         proposed=None if proposed is None else decode(proposed),

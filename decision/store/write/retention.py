@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from sqlalchemy import Connection, delete, exists, func, select
 
+from decision.core.call import CALL_ID_CHARS
 from decision.core.clock import DAY_US
 from decision.core.notes import NoteKind
 from decision.core.vocabulary import Mode
@@ -23,7 +24,8 @@ def purge(db: Database, scenario: str, *, now_us: int, batch_size: int) -> Itera
     """Removes one batch for each step, with its outcomes, and yields its size.
 
     The limit is the longest that any process declared in the last week. Labelled records stay,
-    and so do the changed records of a version that ran in that week: their labels may yet come.
+    and those with a case. So do the changed records of a version that ran in that week: their
+    labels may yet come.
     """
     declared, versions = tables.retention.c, tables.version.c
     lately = (declared.scenario == scenario) & (declared.declared_us >= now_us - _WEEK_US)
@@ -35,10 +37,12 @@ def purge(db: Database, scenario: str, *, now_us: int, batch_size: int) -> Itera
         versions.scenario == scenario, versions.seen_us >= now_us - _WEEK_US
     )
     awaited = matching_cells(scenario, changed=True).where(tables.cell.c.version.in_(running))
+    call = func.substr(record.c.id, 1, CALL_ID_CHARS)
+    has_case = exists().where(tables.case.c.scenario == scenario, tables.case.c.id == call)
     overdue = (
         select(record.c.id, record.c.created_us)
         .where(record.c.scenario == scenario, record.c.created_us < now_us - days * DAY_US)
-        .where(record.c.result.is_(None), record.c.cell_id.not_in(awaited))
+        .where(record.c.result.is_(None), record.c.cell_id.not_in(awaited), ~has_case)
         .order_by(record.c.created_us)
         .limit(batch_size)
     )
@@ -53,7 +57,7 @@ def purge(db: Database, scenario: str, *, now_us: int, batch_size: int) -> Itera
 
 
 def tidy(db: Database, *, now_us: int) -> None:
-    """Forgets workers that died, and outcomes whose record never came."""
+    """Forgets workers that died, old erasures, and outcomes whose record never came."""
     old = now_us - _WEEK_US
     orphans = select(outcome.c.record_id).where(
         outcome.c.uncounted_in > "",
@@ -63,6 +67,7 @@ def tidy(db: Database, *, now_us: int) -> None:
     with db.write() as connection:
         _forget_workers(connection, now_us - DAY_US)
         connection.execute(delete(tables.batch).where(tables.batch.c.written_us < old))
+        connection.execute(delete(tables.erasure).where(tables.erasure.c.created_us < old))
         for ids in chunks(connection.scalars(orphans).all()):
             connection.execute(delete(outcome).where(outcome.c.record_id.in_(ids)))
 

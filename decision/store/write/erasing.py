@@ -1,0 +1,171 @@
+"""Takes a person off every table, and leaves each count and verdict as it was.
+
+A record keeps its answers and its label. Its unit becomes a negative number that stands for
+nobody, so the unit's changes still count as one unit's.
+"""
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from hashlib import blake2b
+from types import SimpleNamespace
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, Table, delete, func, select, update
+
+from decision.store import catalog, tables
+from decision.store.db.bulk import fetch
+from decision.store.db.database import Database
+from decision.store.db.statements import IN_LIMIT, chunks, lock_scenarios, unindexed
+from decision.store.rows import unit_key
+from decision.store.tables import case, label, record, unrecorded
+from decision.store.write.cases import remove_cases
+from decision.store.write.counts import STANDING, Adjustments
+from decision.store.write.targets import NO_RECORD
+
+_ERASED = ""
+"""The subject of a record that a retry replaced, which is known by its having one."""
+
+_NAMES_SOMEONE = (
+    (record.c.subject > _ERASED) | record.c.refs.is_not(None) | (record.c.unit_key >= 0)
+)
+_Condition = ColumnElement[bool]
+
+
+@dataclass
+class Eraser:
+    """In one `workspace` or (`None`) all, and of all time or only the calls made `during` a range.
+
+    `removed` counts rows by kind and scenario.
+    """
+
+    db: Database
+    salt: str
+    workspace: str | None
+    during: tuple[int, int] | None = None
+    removed: Counter[tuple[str, str]] = field(default_factory=Counter)
+
+    def subjects(self, names: Sequence[str]) -> None:
+        for some in chunks(names):
+            self._cases(case.c.subject.in_(some))
+            self._records_of(some)
+            self._labels(some)
+
+    def unit(self, key: int, names: Sequence[str]) -> None:
+        """`names` are the unit's, since a call that gave none has its subject for one."""
+        self._cases(case.c.unit_key == key)
+        for subjects in self._scan(record.c.unit_key == key):
+            self._labels(self._without_records(subjects))
+        for some in chunks(names):
+            self._cases(case.c.subject.in_(some), case.c.unit_key.is_(None))
+            self._records_of(some, record.c.unit_key.is_(None))
+            self._labels(self._without_records(some))
+
+    def everyone(self, names: Sequence[str] | None = None) -> None:
+        """`names` are the subjects that may have labels, if they are known."""
+        self._cases()
+        for _ in self._scan(_NAMES_SOMEONE):
+            pass
+        for some in self._labelled_subjects() if names is None else chunks(names):
+            self._labels(some)
+
+    def _cases(self, *only: _Condition) -> None:
+        for scenario in catalog.scenarios(self.db):
+            found = remove_cases(self.db, scenario, *only, *self._within(case))
+            self.removed["cases", scenario] += sum(found)
+
+    def _records_of(self, subjects: Sequence[str], *only: _Condition) -> None:
+        which = [record.c.subject.in_(subjects), *only, *self._within(record)]
+        query = select(record.c.scenario, record.c.id).where(*which).limit(IN_LIMIT)
+        while rows := self.db.rows(query):
+            for scenario in sorted({row.scenario for row in rows}):
+                self._blank(scenario, [r.id for r in rows if r.scenario == scenario], False)
+
+    def _scan(self, which: _Condition) -> Iterator[list[str]]:
+        """For what no index finds. It holds no lock while it looks, and yields the subjects."""
+        time = record.c.created_us
+        query = select(record.c.id, record.c.subject, time).where(which, *self._within(record))
+        for scenario in catalog.scenarios(self.db):
+            own = query.where(record.c.scenario == scenario).order_by(time).limit(IN_LIMIT)
+            start_us = self.during[0] if self.during else 0
+            while rows := self.db.rows(own.where(time >= start_us)):
+                self._blank(scenario, [row.id for row in rows], True)
+                yield sorted({row.subject for row in rows if row.subject})
+                start_us = rows[-1].created_us
+
+    def _blank(self, scenario: str, ids: list[str], with_unit: bool) -> None:
+        """Unless `with_unit`, a unit that is not the subject stays: others' records share it."""
+        with self.db.write() as connection:
+            lock_scenarios(connection, [scenario])
+            adjustments, groups, old_keys = Adjustments(), dict[Any, list[str]](), set()
+            for row in fetch(connection, select(*STANDING).where(record.c.id.in_(ids))):
+                key = (
+                    unit_key(row.subject) if row.unit_key is None and row.subject else row.unit_key
+                )
+                if key is not None and key >= 0 and (with_unit or row.unit_key is None):
+                    old_keys.add(key)
+                    key = self._stand_in(key)
+                    _move_to_unit(adjustments, row, key)
+                groups.setdefault((_ERASED if row.retried else None, key), []).append(row.id)
+            blank = update(record).values(refs=None, retry_key=None, input_key=None)
+            for (subject, key), some in groups.items():
+                these = blank.where(record.c.id.in_(some)).values(subject=subject, unit_key=key)
+                self._count("records", scenario, connection, these)
+            named = update(label).where(label.c.record_id.in_(ids), label.c.subject.is_not(None))
+            self._count("labels", scenario, connection, named.values(subject=None))
+            adjustments.write(connection)
+            unit = tables.unit.c
+            emptied = (unit.scenario == scenario, unit.unit_key.in_(old_keys), unit.labels <= 0)
+            connection.execute(delete(tables.unit).where(*emptied))
+
+    def _labels(self, subjects: Sequence[str]) -> None:
+        """Those that no record holds any more, and the notes of calls that left none."""
+        has_record = func.coalesce(label.c.record_id, NO_RECORD) != NO_RECORD
+        for table in (label, unrecorded):
+            which = [table.c.subject.in_(subjects), *self._within(table)]
+            for scenario in self.db.column(select(table.c.scenario).where(*which).distinct()):
+                own = [*which, unindexed(table.c.scenario) == scenario]
+                with self.db.write() as connection:
+                    lock_scenarios(connection, [scenario])
+                    if table is label:
+                        kept = update(label).where(*own, has_record).values(subject=None)
+                        self._count("labels", scenario, connection, kept)
+                    kind = "labels" if table is label else "other"
+                    self._count(kind, scenario, connection, delete(table).where(*own))
+
+    def _without_records(self, subjects: Collection[str]) -> list[str]:
+        """A subject may have decisions of other units, whose labels must still find them."""
+        query = select(record.c.subject).where(record.c.subject.in_(subjects))
+        return sorted(
+            {*subjects} - {*self.db.column(query.where(*self._within(record)).distinct())}
+        )
+
+    def _labelled_subjects(self) -> Iterator[list[str]]:
+        for table in (label, unrecorded):
+            subject, after = table.c.subject, ""
+            query = select(subject).where(*self._within(table)).distinct().order_by(subject)
+            while some := self.db.column(query.where(subject > after).limit(IN_LIMIT)):
+                yield some
+                after = some[-1]
+
+    def _within(self, table: Table) -> list[_Condition]:
+        only = [] if self.workspace is None else [table.c.workspace == self.workspace]
+        if self.during is not None:
+            only.append(unindexed(table.c.created_us) <= self.during[1])
+        return only
+
+    def _stand_in(self, key: int) -> int:
+        digest = blake2b(f"{self.salt}{key}".encode(), digest_size=4).digest()
+        return -1 - (int.from_bytes(digest) >> 1)
+
+    def _count(self, kind: str, scenario: str, connection: Connection, statement: Any) -> None:
+        self.removed[kind, scenario] += connection.execute(statement).rowcount
+
+
+def _move_to_unit(adjustments: Adjustments, row: Any, key: int) -> None:
+    """Out of the tallies under the old key, and into the same ones under the new."""
+    if row.result is not None:
+        adjustments.move(row, None, None, False)
+        fields = {"unit_key": key, "result": None, "sampled": None, "retried": False}
+        moved = SimpleNamespace(**row._asdict() | fields)
+        adjustments.move(moved, row.result, row.sampled, row.retried)

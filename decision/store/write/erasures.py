@@ -1,0 +1,132 @@
+"""An erasure, and how it reaches work that was still queued somewhere.
+
+It is noted first, and then carried out. A process looks for notes after its own commits, so
+whichever of the two is last sees the other. A note holds 31 bits of a hash, too few to name anyone.
+"""
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from sqlalchemy import select
+
+from decision.core.vocabulary import Mode
+from decision.store.control import changing
+from decision.store.db.database import Database
+from decision.store.rows import compact, unit_key
+from decision.store.tables import audit, erasure
+from decision.store.write.erasing import Eraser
+
+ERASE, NO_SCENARIO = "erase", "(erasures)"
+"""Its action and its scenario in the audit trail. It is no change to any scenario, nor to all."""
+
+Trace = tuple[str | None, int | None, str, int]
+"""The subject, unit key, workspace and time of something that was stored."""
+
+
+@dataclass(frozen=True, slots=True)
+class Erased:
+    """How many `cases` were removed, and how many `records` and `labels` no longer name anyone.
+
+    `other` counts the rest, such as notes of calls that left no record.
+    """
+
+    cases: int
+    records: int
+    labels: int
+    other: int
+    scenarios: tuple[str, ...]
+
+    def __str__(self) -> str:
+        counts = {"case": self.cases, "record": self.records, "label": self.labels}
+        if self.other:
+            counts["other row"] = self.other
+        cases, *rest = (f"{n:,} {noun}{'s' * (n != 1)}" for noun, n in counts.items())
+        return f"Removed {cases}, and took the ids off {', '.join(rest[:-1])} and {rest[-1]}."
+
+
+def erase(
+    db: Database,
+    *,
+    subject: str | None,
+    unit: str | None,
+    workspace: str | None,
+    who: str,
+    now_us: int,
+) -> Erased:
+    """A subject, a unit or both, in one workspace or all; with neither, the whole workspace.
+
+    After a `StoreError`, running it again finishes the work.
+    """
+    assert subject or unit or workspace
+    eraser = Eraser(db, os.urandom(16).hex(), workspace)
+    keys = [None if name is None else unit_key(name) for name in (subject, unit)]
+    with db.write() as connection:
+        values = (eraser.salt, *keys, workspace, now_us)
+        connection.execute(erasure.insert(), dict(zip(erasure.c.keys(), values, strict=True)))
+    if unit is not None:
+        eraser.unit(unit_key(unit), [unit])
+    if subject is not None:
+        eraser.subjects([subject])
+    if subject is None and unit is None:
+        eraser.everyone()
+    done = _summed(eraser.removed)
+    named = [what for what, name in (("A subject", subject), ("A unit", unit)) if name]
+    what = " and ".join(named).capitalize() or "A workspace"
+    _log(db, f"{what}. {done}", workspace, who, now_us)
+    db.drop_old_pages()
+    return done
+
+
+def sweep(db: Database, since_us: int, traces: Callable[[], Iterable[Trace]]) -> None:
+    """Applies erasures to what was just stored, of which the oldest is of that time."""
+    notes = db.rows(select(erasure).where(erasure.c.created_us >= since_us))
+    if not notes:
+        return
+    by_subject, by_unit, by_workspace = (defaultdict[object, list[Trace]](list) for _ in range(3))
+    for trace in set(traces()):
+        key = None if trace[0] is None else unit_key(trace[0])
+        by_subject[key].append(trace)
+        by_unit[key if trace[1] is None else trace[1]].append(trace)
+        by_workspace[trace[2]].append(trace)
+    for note in notes:
+        eraser = Eraser(db, note.salt, note.workspace, (since_us, note.created_us))
+        if note.unit_key is not None and (found := _hit(by_unit[note.unit_key], eraser)):
+            eraser.unit(note.unit_key, _subjects(one for one in found if one[1] is None))
+        if note.subject_key is not None:
+            eraser.subjects(_subjects(_hit(by_subject[note.subject_key], eraser)))
+        elif note.unit_key is None and (found := _hit(by_workspace[note.workspace], eraser)):
+            eraser.everyone(_subjects(found))
+
+
+def _hit(traces: list[Trace], eraser: Eraser) -> list[Trace]:
+    assert eraser.during is not None
+    return [t for t in traces if t[3] <= eraser.during[1] and eraser.workspace in (None, t[2])]
+
+
+def _subjects(traces: Iterable[Trace]) -> list[str]:
+    return sorted({trace[0] for trace in traces if trace[0]})
+
+
+def _summed(removed: Counter[tuple[str, str]]) -> Erased:
+    kinds = Counter[str]()
+    for (kind, _), rows in removed.items():
+        kinds[kind] += rows
+    scenarios = tuple(sorted({scenario for _, scenario in +removed}))
+    return Erased(kinds["cases"], kinds["records"], kinds["labels"], kinds["other"], scenarios)
+
+
+def _log(db: Database, summary: str, workspace: str | None, who: str, now_us: int) -> None:
+    with changing(db) as change:
+        entry = {
+            "scenario": NO_SCENARIO,
+            "action": ERASE,
+            "who": who,
+            "reason": summary,
+            "mode": Mode.SHADOW.value,
+            "percent": 0,
+            "workspaces": workspace and compact([workspace]),
+            "created_us": now_us,
+        }
+        change.connection.execute(audit.insert(), entry)

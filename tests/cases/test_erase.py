@@ -1,0 +1,172 @@
+import json
+import threading
+from random import Random
+
+import pytest
+from click.testing import CliRunner
+from sqlalchemy import select
+
+from decision import InputError
+from decision.cli.main import main
+from decision.rollout.audit import trail
+from decision.store import tables
+from decision.store.rows import unit_key
+from tests.support.cases import by_word, desk, stored_cases, tables_with
+from tests.support.layers import TEAM, MovableClock, stored_records
+
+ALL = {"rest": 1}
+WHO = {"subject": "alice", "unit": "alice-co", "workspace": "wonderland"}
+
+
+def figures(layer, name="S"):
+    assert layer.flush()
+    report = layer.report(name, workspace=None)
+    return report.model_dump(exclude={"since", "until", "generated_at", "status"})
+
+
+def traffic(scenario):
+    """Hers and others': repeated, retried, labelled early and late, and with no record."""
+    rng = Random(0)
+    for n in range(120):
+        name = "alice" if n % 3 == 0 else f"bob-{n % 7}"
+        ids = WHO if name == "alice" else {"subject": name, "unit": f"{name}-co"}
+        ids = ids | ({"unit": None} if n % 2 and name != "alice" else {})
+        text = f"{name} {'crash' if n % 4 else 'bill'} {n}"
+        for _ in range(1 + (n % 5 == 0)):
+            made = scenario.decide("billing", evidence=text, refs={"order": f"{name}-{n}"}, **ids)
+        made.applied()
+        truth = "tech" if rng.random() < 0.85 else "billing"
+        scenario.label(truth, subject=name, workspace=ids.get("workspace"), sampled=n % 2 == 0)
+    scenario.decide("illegal", **WHO)
+    scenario.label("tech", subject="alice", workspace="wonderland")
+
+
+@pytest.mark.parametrize("by", list(WHO))
+def test_a_person_is_in_no_table_and_every_figure_is_as_it_was(make_layer, database_url, by):
+    layer = make_layer(capture=ALL, database_url=database_url)
+    second = {"v2": lambda request: "sales"}
+    traffic(layer.scenario("S", TEAM, rule=by_word, challengers=second))
+    traffic(layer.scenario("T", TEAM, rule=by_word))
+    before, others = figures(layer), stored_cases(layer)
+    assert len(tables_with(layer.database, "alice")) >= 4
+
+    done = layer.erase(**{by: WHO[by]})
+
+    assert not tables_with(layer.database, "alice")
+    assert (done.cases, done.records, done.scenarios) == (96, 144, ("S", "T"))
+    assert figures(layer) == before
+    assert stored_cases(layer, workspace=None) == others
+    records = stored_records(layer, workspace="wonderland")
+    assert {(one.subject, len(one.refs)) for one in records} == {(None, 0)}
+    assert any(one.label for one in records)
+    if by != "subject":
+        keys = [select(table.c.unit_key) for table in (tables.record, tables.unit)]
+        assert unit_key("alice-co") not in [
+            k for query in keys for k in layer.database.column(query)
+        ]
+    assert layer.erase(**{by: WHO[by]}).scenarios == ()
+
+
+def test_after_an_erasure_a_units_labels_still_count_as_one_units(make_layer):
+    layer, route = desk(make_layer, False)
+    ids = [route.decide("alice", f"crash {n}").id for n in range(60)]
+    for id_ in ids[:30]:
+        route.scenario.label("tech", id=id_)
+    assert layer.flush()
+    layer.erase(subject="alice")
+    for id_ in ids[30:]:
+        route.scenario.label("tech", id=id_)
+    assert figures(layer)["verdict"] == "INSUFFICIENT"
+    [(key, labels)] = layer.database.rows(select(*tables.unit.c["unit_key", "labels"]))
+    assert (key < 0, labels) == (True, 60)
+
+
+def test_a_unit_takes_all_of_its_subjects_and_no_one_elses(make_layer):
+    layer, route = desk(make_layer, ALL)
+    route("t-1", "crash", customer=7), route("t-2", "bill", customer=7)
+    route("t-3", "crash", customer=8), route(7, "crash"), route(7, "bill", customer=8)
+    assert layer.flush()
+    assert layer.erase(unit=7).records == 3
+    assert [one.subject for one in stored_records(layer)] == [None, None, "t-3", None, "7"]
+    assert [one.subject for one in stored_cases(layer)] == ["t-3", "7"]
+
+
+def test_a_subject_goes_from_every_workspace_unless_one_is_named(make_layer):
+    layer, route = desk(make_layer)
+    for tenant in "abc":
+        route(1, "crash", tenant=tenant)
+    assert layer.flush()
+    assert layer.erase(subject=1, workspace="a").cases == 1
+    assert layer.erase(subject=1).cases == 2
+
+
+@pytest.mark.parametrize("by", list(WHO))
+def test_work_that_is_queued_elsewhere_is_erased_and_later_calls_are_not(
+    make_layer, database_url, by
+):
+    go = threading.Event()
+    busy = make_layer(capture=ALL, database_url=database_url, timeout_ms=60_000)
+    scenario = busy.scenario("S", TEAM, rule=lambda request: go.wait(60) and "tech")
+    assert busy.ready()
+    for n in range(10):
+        scenario.decide("billing", evidence=f"alice {n}", refs={"order": "alice-1"}, **WHO)
+    scenario.decide("billing", subject="bob")
+    scenario.decide("illegal", **WHO | {"unit": None if by == "unit" else "alice-co"})
+    scenario.label("tech", subject="alice", workspace="wonderland")
+
+    make_layer(database_url=database_url).erase(**{by: WHO[by]})
+    go.set()
+
+    assert [one.subject for one in stored_cases(busy, workspace=None)] == ["bob"]
+    assert len(stored_records(busy, workspace=None)) == 11
+    assert not tables_with(busy.database, "alice")
+    scenario.decide("billing", **WHO)
+    assert [one.subject for one in stored_cases(busy, workspace="wonderland")] == ["alice"]
+
+
+def test_nothing_of_the_person_stays_in_a_sqlite_file(make_layer, tmp_path):
+    layer = make_layer(capture=ALL)
+    traffic(layer.scenario("S", TEAM, rule=by_word))
+    assert layer.flush()
+    layer.erase(subject="alice")
+    layer.close()
+    assert not [file for file in tmp_path.glob("decision.db*") if b"alice" in file.read_bytes()]
+
+
+def test_the_note_of_an_erasure_is_forgotten_after_a_week(make_layer):
+    time = MovableClock()
+    layer, _ = desk(make_layer, clock=time.clock)
+    layer.erase(subject="alice")
+    time.skip(days=8)
+    layer.purge()
+    assert not layer.database.rows(select(tables.erasure))
+
+
+@pytest.mark.parametrize(
+    "given", [{}, {"subject": "", "workspace": "a"}, {"unit": 1.5}, {"subject": "x" * 200}]
+)
+def test_a_blank_or_illegal_id_erases_nothing(make_layer, given):
+    layer, route = desk(make_layer)
+    route("t", "crash", tenant="a")
+    with pytest.raises(InputError):
+        layer.erase(**given)
+    assert len(stored_cases(layer, workspace="a")) == 1
+
+
+def test_the_command_says_what_it_removed_and_the_trail_names_nobody(make_layer):
+    layer, route = desk(make_layer)
+    route("alice", "crash")
+    route.scenario.label("tech", subject="alice")
+    assert layer.flush()
+    run = CliRunner().invoke
+    said = "Removed 1 case, and took the ids off 1 record and 1 label."
+    assert said in run(main, ["erase", "--subject", "alice"]).stdout
+    again = run(main, ["erase", "--subject", "alice", "--json"])
+    assert json.loads(again.stdout)["records"] == 0
+    assert run(main, ["erase"]).exit_code == 2
+    first = trail(layer.database)[-1]
+    assert (first.action, first.scenario, first.reason) == ("erase", None, f"A subject. {said}")
+    assert trail(layer.database, "S") == []
+    status = run(main, ["status"]).stdout
+    assert "erase by" in status
+    assert "alice" not in status

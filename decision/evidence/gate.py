@@ -8,8 +8,13 @@ from decision.store.db.database import Database
 
 
 def gate(
-    db: Database, scenario: str, *, version: str | None = None, clock: Clock = SYSTEM_CLOCK
+    db: Database,
+    scenario: str,
+    *,
+    version: str | None = None,
+    candidate: str | None = None,
+    clock: Clock = SYSTEM_CLOCK,
 ) -> Judgment:
     """Judges a version, by default the current one, over all workspaces and its whole history."""
-    declared = meant_version(db, scenario, version, clock)
+    declared = meant_version(db, scenario, version, clock, candidate)
     return judgment_of(db, declared)

@@ -1,12 +1,14 @@
 """Which calls, and which version, a question is about."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from datetime import datetime
 from typing import TypedDict
 
 from decision.core.clock import DAY_US, HOUR_US, SYSTEM_CLOCK, Clock, to_micros
 from decision.core.errors import InputError
 from decision.core.record import Declaration, candidate_of, pair_number
+from decision.core.settings import MAIN
 from decision.core.vocabulary import DEFAULT_WORKSPACE, Mode
 from decision.store import catalog
 from decision.store.db.database import Database
@@ -42,26 +44,33 @@ def scope_of(
 
 
 def meant_version(
-    db: Database, scenario: str, version: str | None, clock: Clock = SYSTEM_CLOCK
+    db: Database,
+    scenario: str,
+    version: str | None,
+    clock: Clock = SYSTEM_CLOCK,
+    candidate: str | None = None,
 ) -> Declaration:
-    """The named version, or else the current one. It never guesses among several that run.
+    """The named version or candidate, or else the main one. It never guesses among several.
 
     A candidate's own hash stands for it against the legacy code that runs now.
     """
-    declared = catalog.current(db, scenario, version)
+    declared = catalog.current(db, scenario, version, candidate)
     if version is not None and "." in version:
         return declared
     known = catalog.declarations(db, scenario)
     running = {one.version for one in catalog.workers(db, scenario, now_us=clock.micros())}
     # A process that has the scenario OFF by configuration runs no version of it.
     running -= {one.version for one in known if one.mode is Mode.OFF}
-    candidates = sorted(set(map(candidate_of, running)))
-    if version is None and len(candidates) > 1:
+    name = candidate or MAIN
+    namesakes = {one.version for one in known if one.candidate_name == name}
+    rivals = sorted(set(map(candidate_of, running & namesakes)))
+    if version is None and len(rivals) > 1:
         raise InputError(
-            f"{len(candidates)} versions of {scenario} are running ({', '.join(candidates)}; "
+            f"{len(rivals)} versions of {declared.title} are running ({', '.join(rivals)}; "
             f"{declared.candidate} was declared last); name one with --version"
         )
-    return current_pair(known, declared.candidate, running)
+    pair = current_pair(known, declared.candidate, running)
+    return replace(pair, candidate_name=declared.candidate_name)
 
 
 def current_pair(

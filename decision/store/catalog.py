@@ -77,8 +77,14 @@ def declarations(db: Database, scenario: str) -> list[Declaration]:
     ]
 
 
-def current(db: Database, scenario: str, version: str | None = None) -> Declaration:
-    """The named version, or else the one last declared. Raises `InputError`."""
+def current(
+    db: Database, scenario: str, version: str | None = None, candidate: str | None = None
+) -> Declaration:
+    """The named version or candidate, or else the main one last declared. Raises `InputError`."""
+    if candidate is not None:
+        if version is not None:
+            raise InputError("name either a candidate or a version, not both")
+        return named(db, scenario, candidate)
     known = {one.version: one for one in declarations(db, scenario)}
     if version is None:
         return next(iter(known.values()))
@@ -104,6 +110,31 @@ def candidates(known: Sequence[Declaration], main: Declaration) -> dict[str, Dec
             latest = max(pairs, key=lambda one: pair_number(one.version))
             found[name] = replace(latest, candidate_name=name)
     return found
+
+
+def beside(db: Database, declared: Declaration) -> list[Declaration]:
+    """The candidates that it last ran with, itself included, the main one first."""
+    known = declarations(db, declared.scenario)
+    # Of a main one, each pair with other legacy code has its own challengers.
+    for main in sorted(known, key=lambda one: one.version != declared.version):
+        if declared.candidate in (main.candidate, *main.challengers.values()) and (
+            main.candidate_name == MAIN
+        ):
+            return [
+                replace(declared, candidate_name=name)
+                if one.candidate == declared.candidate
+                else one
+                for name, one in candidates(known, main).items()
+            ]
+    return [declared]
+
+
+def with_challengers(connection: Connection, scenario: str | None = None) -> set[str]:
+    """The scenarios, of all or of one, whose calls may have several records."""
+    query = select(_version.scenario).where(_version.challengers.is_not(None))
+    if scenario is not None:
+        query = query.where(_version.scenario == scenario)
+    return set(connection.scalars(query))
 
 
 def named(db: Database, scenario: str, candidate: str) -> Declaration:
@@ -145,9 +176,9 @@ def announce(db: Database, views: Sequence[Worker]) -> None:
         connection.execute(statement, [view._asdict() for view in sorted(views)])
 
 
-def sign_off(db: Database, worker_id: str) -> None:
+def sign_off(db: Database, worker_ids: Sequence[str]) -> None:
     with db.write() as connection:
-        connection.execute(delete(tables.worker).where(tables.worker.c.id == worker_id))
+        connection.execute(delete(tables.worker).where(tables.worker.c.id.in_(worker_ids)))
 
 
 @lru_cache(maxsize=1024)

@@ -152,7 +152,7 @@ class Comparer:
         self, intake: Intake, taken: Any, args: Any, kwargs: Any, timed: bool, may_skip: bool
     ) -> Result:
         """Calls the legacy function, unless the rollout skips it."""
-        if intake.serving.skip_legacy and may_skip and intake.goes_without_legacy(taken):
+        if intake.served and may_skip and intake.goes_without_legacy(taken):
             return _not_run()
         return attempt(self._legacy, args, kwargs, timed, Exception)
 

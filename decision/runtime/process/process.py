@@ -176,7 +176,7 @@ class Process:
     def _obey(self) -> None:
         with self._lock:
             for name, intake in self._intakes.items():
-                intake.follow(self.control.serving(self._setup.plans[name]))
+                intake.follow(self.control.servings(self._setup.plans[name]))
         self.upkeep.announce()
 
     def _look_around(self) -> None:

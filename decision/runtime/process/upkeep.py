@@ -5,6 +5,7 @@ import socket
 from collections.abc import Iterator
 from time import monotonic
 
+from decision.core.settings import MAX_CHALLENGERS
 from decision.core.vocabulary import Mode
 from decision.runtime.logs import cause, log
 from decision.runtime.process.periodic import Job, Periodic
@@ -47,28 +48,31 @@ class Upkeep(Periodic):
         read_limit_s.set(_READ_LIMIT_S)
         super().run()
         try:
-            catalog.sign_off(self._setup.db, worker_id(self._recorder.ids.prefix))
+            catalog.sign_off(self._setup.db, self._worker_ids())
         except Exception as error:
             log.debug("could not sign off: %s", cause(error))
+
+    def _worker_ids(self) -> list[str]:
+        """One for each place that a candidate can have."""
+        places = ["", *range(1, MAX_CHALLENGERS + 1)]
+        own = worker_id(self._recorder.ids.prefix)
+        return [f"{place}{own}" for place in places]
 
     def _heartbeat(self) -> Iterator[None]:
         self._recorder.register()
         if self._control.untried:
             return
-        db, me = self._setup.db, worker_id(self._recorder.ids.prefix)
+        db, ids = self._setup.db, self._worker_ids()
         host, pid, now_us = socket.gethostname()[:255], os.getpid(), self._setup.clock.micros()
         views, plans, versions = [], self._setup.plans.copy(), self._setup.versions
         # A process that wraps other functions, or none, may have brought newer legacy code.
         versions.look_up(plans.values())
         for name, plan in plans.items():
-            told = self._control.serving(plan)
-            state = (
-                versions.stored(plan.main).version,
-                told.mode.value,
-                told.percent,
-                told.revision,
-            )
-            views.append(catalog.Worker(me, name, host, pid, *state, now_us))
+            servings = self._control.servings(plan)
+            for me, one, told in zip(ids, plan.candidates, servings, strict=False):
+                version = versions.stored(one.declaration).version
+                state = (version, told.mode.value, told.percent, told.revision)
+                views.append(catalog.Worker(me, name, host, pid, *state, now_us))
         for part in chunks(views):
             catalog.announce(db, part)
             # Outcomes that came before their records, or from a process that has died since.
@@ -79,15 +83,16 @@ class Upkeep(Periodic):
     def _guardrails(self) -> Iterator[None]:
         setup, control = self._setup, self._control
         for name, plan in setup.plans.copy().items():
-            if plan.forced.mode is None and control.serving(plan).mode is Mode.ACTIVE:
-                from decision.rollout.guardrails import enforce
+            for one, told in zip(plan.candidates, control.servings(plan), strict=True):
+                if plan.forced.mode is None and told.mode is Mode.ACTIVE:
+                    from decision.rollout.guardrails import enforce
 
-                declared = setup.versions.stored(plan.main)
-                if enforce(setup.db, declared, control.controls.get(name), clock=setup.clock):
-                    message = "%s was rolled back by a guardrail; `decision status` says why"
-                    log.warning(message, name)
-                    control.refresh()
-                yield
+                    declared = setup.versions.stored(one.declaration)
+                    if enforce(setup.db, declared, control.controls.get(name), clock=setup.clock):
+                        message = "%s was rolled back by a guardrail; `decision status` says why"
+                        log.warning(message, declared.title)
+                        control.refresh()
+                    yield
 
     def _retention(self) -> Iterator[int]:
         self._recorder.register()

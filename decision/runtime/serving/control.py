@@ -4,6 +4,7 @@ from collections.abc import Callable
 from os.path import exists
 
 from decision.core import threads
+from decision.core.record import Declaration
 from decision.core.vocabulary import Mode
 from decision.rollout.state import Serving, serving
 from decision.runtime.logs import Warnings, cause
@@ -17,7 +18,7 @@ STALE_S = 60
 
 
 class ControlPoller:
-    """`changed` is called, on any thread, whenever `serving` may have another answer."""
+    """`changed` is called, on any thread, whenever `servings` may have another answer."""
 
     def __init__(self, setup: Setup, warnings: Warnings, changed: Callable[[], None]) -> None:
         self._db, self._kill_file, self._now = setup.db, setup.kill_file, setup.clock.time
@@ -46,8 +47,12 @@ class ControlPoller:
     def is_fresh(self) -> bool:
         return self._read_at is not None and abs(self._now() - self._read_at) <= STALE_S
 
-    def serving(self, plan: Plan) -> Serving:
-        declared = self._versions.stored(plan.main)
+    def servings(self, plan: Plan) -> list[Serving]:
+        """For each of its candidates."""
+        return [self._serving(plan, one.declaration) for one in plan.candidates]
+
+    def _serving(self, plan: Plan, own: Declaration) -> Serving:
+        declared = self._versions.stored(own)
         if plan.forced.mode is not None:
             return serving(declared.scenario, declared.mode, declared.version, {})
         told = serving(declared.scenario, declared.mode, declared.version, self.controls)

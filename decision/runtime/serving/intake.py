@@ -93,13 +93,18 @@ class Intake:
         self._sample_rate = max(plan.sample_rates)
         # With no room of its own, a lossless caller always looks whether to wait.
         self._pacer, self._capacity = lane.pacer, 0 if self._lossless else lane.capacity
-        expected = control.expects(self._name) == declared.version
+        rolled_out = control.expects(self._name) or ""
+        expected = any(one.declaration.version in rolled_out for one in plan.candidates)
         self._waits_for_control = (declared.mode is _ACTIVE or expected) and not pinned
         self._control_deadline = monotonic() + declared.policy.store_timeout_ms / 1000
-        self.follow(control.serving(plan))
+        self.follow(control.servings(plan))
 
-    def follow(self, serving: Serving) -> None:
-        self.serving = serving
+    def follow(self, servings: Sequence[Serving]) -> None:
+        """`servings` has one for each candidate."""
+        served = [pair for pair in enumerate(servings) if pair[1].mode is _ACTIVE]
+        self.served = sorted(served, key=lambda pair: pair[1].rank)
+        """The places of the candidates that are rolled out, each with its share, latest first."""
+        serving = (served or [(0, servings[0])])[0][1]
         lane = self.lane
         self.off = lane.off = serving.mode is _OFF
         if self.off:  # Else a backlog would keep the provider at work long after a kill.
@@ -175,9 +180,10 @@ class Intake:
 
     def goes_without_legacy(self, taken: Any) -> bool:
         """Under `skip_legacy`, whether this call is served by the candidate alone."""
-        if type(taken) is not tuple or self._server(self.serving, taken[3], taken[7]) is None:
+        if type(taken) is not tuple or not any(one.skip_legacy for _, one in self.served):
             return False
-        return self._random() >= _STILL_COMPARED
+        server = self._server(taken[3], taken[7])
+        return server is not None and server[1].skip_legacy and self._random() >= _STILL_COMPARED
 
     def spoil(self, taken: Any, error: Exception) -> Refused:
         """Refuses a call that was taken, for its result."""
@@ -224,14 +230,13 @@ class Intake:
         control = self._control
         if self._waits_for_control and control.untried and monotonic() < self._control_deadline:
             yield control.first_read(self._control_deadline)
-        serving = self.serving
-        if serving.mode is _OFF:
+        if self.off:
             return Decision(None, baseline, _OFF)
         valid = type(taken) is tuple
         workspace, given, unit = (taken[3], taken, taken[7]) if valid else taken[1:4]
         pinned = self._forced.mode is not None
-        place = self._server(serving, workspace, unit)
-        if place is None or not (pinned or control.is_fresh()):
+        server = self._server(workspace, unit)
+        if server is None or not (pinned or control.is_fresh()):
             if valid and (chance := self._draw()) < 1:
                 if chance:
                     taken = (*taken[:8], chance * taken[8], *taken[9:])
@@ -251,6 +256,7 @@ class Intake:
             1.0,
             0,
         )
+        place, serving = server
         number, at, active = next(self._numbers), self._now(), self._actives[place]
         lane = self.lane
         if not valid or legal is None:
@@ -313,25 +319,28 @@ class Intake:
         self._warnings.warn(("invalid", self._name, why), message, self._name, why)
         return Refused(Reason.INVALID_REQUEST, workspace, None, None, subject)
 
-    def _server(self, serving: Serving, workspace: str, unit: object) -> int | None:
-        """The place of the candidate that serves this unit, or `None` for the legacy code."""
-        return 0 if self._covers(serving, workspace, unit) else None
+    def _server(self, workspace: str, unit: object) -> tuple[int, Serving] | None:
+        """The one of `served` that serves this unit, or `None` for the legacy code."""
+        bucket = None
+        for pair in self.served:
+            serving = pair[1]
+            if serving.workspaces is not None and workspace not in serving.workspaces:
+                continue
+            if serving.percent >= 100:
+                return pair
+            bucket = self._bucket_of(unit) if bucket is None else bucket
+            if bucket < round(serving.percent * BUCKETS / 100):
+                return pair
+        return None
 
-    def _covers(self, serving: Serving, workspace: str, unit: object) -> bool:
-        if serving.mode is not _ACTIVE:
-            return False
-        if serving.workspaces is not None and workspace not in serving.workspaces:
-            return False
-        if serving.percent >= 100:
-            return True
+    def _bucket_of(self, unit: object) -> float:
         try:
             key = "" if unit is None else as_id(unit)
         except InvalidRequestError as error:
             message = "%s: a call was left out of the rollout: %s"
             self._warnings.warn(("unit", self._name), message, self._name, error)
-            return False
-        bucket = self._bucket(key) if key else self._random() * BUCKETS
-        return bucket < round(serving.percent * BUCKETS / 100)
+            return BUCKETS
+        return self._bucket(key) if key else self._random() * BUCKETS
 
     def _wait_for_room(self) -> bool:
         while self._lossless and self.lane.is_half_full():

@@ -115,11 +115,12 @@ def make_candidates(
 ) -> tuple[Candidate, ...]:
     """The main one, which `stand_in` answers for if it is given, and then the challengers."""
     mode, policies = settings.mode_of(definition.name), _policies(definition, settings)
-    made = [
-        _hashed(definition, name, mode, policy, providers, stand_in if name == MAIN else None)
-        for name, policy in policies.items()
-        if name == MAIN or mode is not Mode.OFF
-    ]
+    made = [_hashed(definition, MAIN, mode, policies.pop(MAIN), providers, stand_in)]
+    if mode is not Mode.OFF:  # Only a rollout serves a challenger.
+        made += [
+            _hashed(definition, name, Mode.SHADOW, policy, providers, None)
+            for name, policy in policies.items()
+        ]
     # Two objects may differ in nothing that a hash can see, and must not share their evidence.
     alike = Counter(one.declaration.version for one in made)
     for place, one in enumerate(made):

@@ -93,10 +93,10 @@ def _names(
             yield {"challenger": row.challenger, "challengers": row.challengers}
         else:
             others = {name: hashes[one.scenario, code] for name, code in one.challengers.items()}
-            yield {
-                "challenger": None if one.candidate_name == MAIN else one.candidate_name,
-                "challengers": compact(others) if others else None,
-            }
+            name = None if one.candidate_name == MAIN else one.candidate_name
+            # Never null again: labels may yet come for the calls that it shared.
+            shared = others or name or (row is not None and row.challengers is not None)
+            yield {"challenger": name, "challengers": compact(others) if shared else None}
 
 
 def _row(code: str, placed: Placed, declared_us: int, now_us: int) -> dict[str, Any]:

@@ -6,9 +6,11 @@ import pytest
 
 from decision import ConfigError, Proposal
 from decision.core import threads
+from decision.rollout import commands
 from decision.store import catalog
 from decision.store.read.counts import read_counts
 from tests.support.layers import TEAM, stored_records
+from tests.support.needs import eventually
 
 
 def billing(request):
@@ -198,3 +200,20 @@ def test_challengers_that_a_hash_cannot_tell_apart_share_no_version(make_layer):
 def test_a_mistake_in_the_challengers_is_named(make_layer, config, options, message):
     with pytest.raises(ConfigError, match=message):
         make_layer(config).scenario("S", TEAM, **options)
+
+
+def test_the_candidate_that_serves_a_call_has_its_id_and_the_others_still_see_it(make_layer):
+    layer = make_layer()
+    scenario = layer.scenario("S", TEAM, rule=tech, challengers={"v2": sales})
+    layer.ready()
+    version = catalog.named(layer.database, "S", "v2").version
+    commands.rollout(layer.database, "S", percent=100, force=True, version=version, reason="try")
+    eventually(lambda: scenario.mode == "ACTIVE")
+
+    made = scenario.decide("billing")
+
+    assert made.value == "sales"
+    assert {(one.id, one.mode, one.effective) for one in stored_records(layer)} == {
+        (made.id, "ACTIVE", "sales"),
+        (f"{made.id}.0", "SHADOW", "tech"),
+    }

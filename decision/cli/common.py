@@ -118,7 +118,7 @@ def serve_options(command: Command) -> Command:
     return with_serve
 
 
-def _moment(text: str) -> datetime:
+def moment(text: str) -> datetime:
     try:
         return parse_moment(text)
     except ValueError as error:  # Some releases of click would show only the text.
@@ -130,10 +130,8 @@ def range_options(command: Command) -> Command:
 
     @click.option("--workspace", metavar="NAME", help=f"[default: {DEFAULT_WORKSPACE}]")
     @click.option("--all-workspaces", is_flag=True, help="Cover every workspace.")
-    @click.option(
-        "--since", type=_moment, metavar="WHEN", help="A UTC date or time, or an age: 7d."
-    )
-    @click.option("--until", type=_moment, metavar="WHEN", help="The same; now by default.")
+    @click.option("--since", type=moment, metavar="WHEN", help="A UTC date or time, or an age: 7d.")
+    @click.option("--until", type=moment, metavar="WHEN", help="The same; now by default.")
     @wraps(command)
     def with_range(*args: Any, workspace: str | None, all_workspaces: bool, **rest: Any) -> Any:
         if workspace and all_workspaces:

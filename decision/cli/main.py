@@ -21,6 +21,7 @@ COMMANDS: dict[str, tuple[str, str]] = {
     # Judge.
     "report": ("decision.cli.report:report", "Show what was compared, and who was right."),
     "label": ("decision.cli.label:label", "Store what was right, from a file."),
+    "track": ("decision.cli.track:track", "Store the events of KPIs, from a file."),
     "gate": ("decision.cli.gate:gate", "Exit 0 on PASS, 1 on FAIL, 3 on INSUFFICIENT."),
     "accept": ("decision.cli.accept:accept", "Accept a path at which a rewrite differs."),
     "calibrate": ("decision.cli.calibrate:calibrate", "Recommend a confidence threshold."),

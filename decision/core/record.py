@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any
 
 from decision.core.legacy import Legacy
-from decision.core.questions import Question
+from decision.core.questions import Boolean, Choice, Question
 from decision.core.settings import MAIN, Policy
 from decision.core.vocabulary import Mode, Outcome, Reason
 
@@ -74,6 +74,15 @@ class Declaration:
         """For messages."""
         name = self.candidate_name
         return self.scenario if name == MAIN else f"{self.scenario} ({name})"
+
+    @property
+    def labelled_code(self) -> str | None:
+        """Of the answer in `labelled-when`, if that is one of the question's."""
+        question, written = self.question, self.policy.labelled_when
+        if written is None or not isinstance(question, Boolean | Choice):
+            return None
+        answer: Any = question.accept_label(written)
+        return None if answer is None else question.encode(answer)
 
     @property
     def candidate(self) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from os.path import expanduser
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 from urllib.parse import urlsplit
 
 from pydantic import (
@@ -24,6 +24,8 @@ from decision.core.errors import ConfigError
 from decision.core.vocabulary import Mode
 
 MAX_SEGMENTS = 8
+MAX_KPIS = 16
+MAX_KPI_VALUE = 1e15
 MAX_CHALLENGERS = 8
 MAIN = "main"
 """The name of a scenario's own candidate."""
@@ -85,6 +87,12 @@ def _distinct(listed: "tuple[Challenger, ...]") -> "tuple[Challenger, ...]":
     if twice := [name for name in names if names.count(name) > 1]:
         raise ValueError(f"{twice[0]!r} is listed twice")
     return listed
+
+
+def kpi_name(name: object) -> str:
+    if not isinstance(name, str) or not re.fullmatch(r"[^\W\d][\w.-]{0,63}", name):
+        raise ValueError("a KPI's name should be one word of up to 64 letters, digits, _ . or -")
+    return name
 
 
 Whole = Annotated[int, BeforeValidator(_not_boolean)]
@@ -151,6 +159,22 @@ def _switch(value: object) -> object:
     return {} if value is True else None if value is False else value
 
 
+class Kpi(Section):
+    """A unit's value is the sum of its events within the window, clipped to the range."""
+
+    low: Annotated[Number, Field(ge=-MAX_KPI_VALUE)] = 0
+    high: Annotated[Number, Field(le=MAX_KPI_VALUE)]
+    better: Literal["higher", "lower"] = "higher"
+    within_days: Annotated[Number, Field(ge=0, le=3650)] = 7
+    """With 0 the window has no end, and a unit counts at once."""
+
+    @model_validator(mode="after")
+    def _has_a_range(self) -> "Kpi":
+        if self.low >= self.high:
+            raise ValueError("low should be less than high")
+        return self
+
+
 class CandidatePolicy(Section):
     """What each of a scenario's candidates may set for itself."""
 
@@ -184,6 +208,12 @@ class Policy(CandidatePolicy):
     margin: Share = 0.0
     subject_url: Annotated[str, AfterValidator(_web_link)] | None = None
     guardrails: Guardrails = Field(default_factory=Guardrails)
+    kpis: Annotated[
+        dict[Annotated[str, BeforeValidator(kpi_name)], Kpi], Field(max_length=MAX_KPIS)
+    ] = Field(default_factory=dict)
+    """The first is the one that a trial must improve."""
+    labelled_when: bool | int | str | None = None
+    """The only answer after which a label can come."""
     capture: Annotated[Capture | None, BeforeValidator(_switch)] = None
 
 
@@ -228,7 +258,8 @@ class Settings(Policy):
         written = self.model_dump(include=set(Policy.model_fields), exclude_unset=True)
         if own := self.scenario_policies.get(scenario):
             for key, value in own.model_dump(exclude_unset=True).items():
-                above = written.get(key) or {}
+                # Its own KPIs stand alone, since the first has a part of its own.
+                above = {} if key == "kpis" else written.get(key) or {}
                 written[key] = above | value if isinstance(value, dict) else value
         return Policy.model_validate(written)
 

@@ -30,6 +30,11 @@ _HEADLINES = {
     Cause.FEW_UNITS: "Needs labels of more units",
     Cause.STALE: "The PASS is stale",
     Cause.TOO_NEW: "Needs a later release",
+    Cause.NO_TRIAL: "Needs a trial",
+    Cause.TRIAL_OPEN: "The trial has not decided",
+    Cause.UNEQUAL_GROUPS: "The trial's groups are unequal",
+    Cause.KPI_BETTER: "Better in the trial",
+    Cause.KPI_WORSE: "Worse in the trial",
 }
 
 MEANINGS = {

@@ -36,6 +36,11 @@ class Cause(StrEnum):
     FEW_UNITS = "FEW_UNITS"
     STALE = "STALE"
     TOO_NEW = "TOO_NEW"
+    NO_TRIAL = "NO_TRIAL"
+    TRIAL_OPEN = "TRIAL_OPEN"
+    UNEQUAL_GROUPS = "UNEQUAL_GROUPS"
+    KPI_BETTER = "KPI_BETTER"
+    KPI_WORSE = "KPI_WORSE"
 
 
 class Gain(Figures):
@@ -96,6 +101,76 @@ class Evidence(Figures):
     models: list[str]
 
 
+class Sides(Figures):
+    """A count in each of a trial's groups."""
+
+    served: int
+    control: int
+
+    @property
+    def both(self) -> int:
+        return self.served + self.control
+
+
+class Groups(Figures):
+    """A trial's units. One is touched once a decision has changed for it, or would have."""
+
+    units: Sides
+    touched: Sides
+    lost: Sides
+    """Those that are untouched, but had a call that was lost, failed, or is still waiting."""
+    unequal: str | None
+    """How the groups differ by more than chance, and what may be the cause."""
+
+
+class Lift(Figures):
+    """A KPI's mean where the new logic is served, less the control group's; 95% anytime-valid."""
+
+    estimate: float
+    low: float
+    high: float
+
+
+class LiftPoint(Lift):
+    """Among the units that were touched before `at`."""
+
+    at: datetime
+    touched: int
+
+
+class KpiResult(Figures):
+    """One KPI among the touched units whose windows have closed."""
+
+    name: str
+    low: float
+    high: float
+    better: Literal["higher", "lower"]
+    within_days: float
+    lift: Lift
+    overall: Lift
+    """The same for each unit of the two groups, touched or not."""
+    served: float | None
+    control: float | None
+    """The two groups' means."""
+    touched: int
+    with_events: int
+    waiting: int
+    """More touched units, whose windows are open or reach beyond the latest file."""
+    next_at: datetime | None
+    """When the windows of the next of those close."""
+    exported_until: datetime | None
+    """Where the files end, if units are waiting for a later one."""
+    verdict: Verdict
+    sentence: str
+    timeline: list[LiftPoint]
+    """Only in a report."""
+
+    @property
+    def is_share(self) -> bool:
+        """Whether people read it in points."""
+        return (self.low, self.high) == (0, 1)
+
+
 class Judgment(Figures):
     """A verdict on one version."""
 
@@ -117,6 +192,9 @@ class Judgment(Figures):
     """False for a `Value`, whose verdict rests on its differences."""
     failing_workspaces: list[str] = []
     """In a verdict on all workspaces, the worst of those that are FAIL on their own."""
+    groups: Groups | None = None
+    """Only with `kpis` or `labelled-when`."""
+    kpis: dict[str, KpiResult] = {}
 
 
 class Summary(Judgment, Counts):

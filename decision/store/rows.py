@@ -42,6 +42,7 @@ class Cell(NamedTuple):
     chance: float | None = None
     detail: str | None = None
     differences: str | None = None
+    trial: bool | None = None
 
 
 class RecordRow(NamedTuple):
@@ -123,6 +124,59 @@ class CaseRow(NamedTuple):
         return f"CaseRow(id={self.id!r})"  # Error trackers log the locals of a failing frame.
 
 
+class TrialCall(NamedTuple):
+    """A call in one of a trial's groups. `opened` is 1 as it comes in, and -1 with its answer."""
+
+    scenario: str
+    version: str
+    unit: str
+    workspace: str
+    served: bool
+    at_us: int
+    opened: int
+    changed: bool
+
+
+class UnitRow(NamedTuple):
+    """It is touched from its first change on, served or not. `open_calls` have had no answer."""
+
+    scenario: str
+    unit: int
+    version: str
+    workspace: str
+    served: bool
+    seen_us: int
+    touched_us: int | None
+    open_calls: int
+
+
+class Tracked(NamedTuple):
+    """An event that the host has told of."""
+
+    scenario: str
+    unit: str
+    kpi: str
+    at_us: int
+    value: float
+
+
+UNDATED = 0
+"""The time of a unit's total, which a file gave with none."""
+
+
+class EventRow(NamedTuple):
+    """It happened up to `leeway_us` after `at_us`, since a file may name only the day."""
+
+    scenario: str
+    unit: int
+    kpi: str
+    at_us: int
+    exported: bool
+    leeway_us: int
+    value: float
+    stored_us: int
+
+
 class Recorded(NamedTuple):
     """A record, and the cell that counts it."""
 
@@ -158,6 +212,11 @@ def retry_key(scenario: str, version: str, refs: Mapping[str, str] | None) -> in
 def unit_key(unit: str) -> int:
     """Too short to name a unit. Two that share one count as one, which errs on the safe side."""
     return zlib.crc32(unit.encode()) >> 1
+
+
+def wide_unit_key(unit: str) -> int:
+    """For trials, where two units that shared a key would mix their groups and their events."""
+    return int.from_bytes(hashlib.blake2b(unit.encode(), digest_size=8).digest()) >> 1
 
 
 def compact(data: object) -> str:

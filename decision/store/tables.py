@@ -173,6 +173,8 @@ cell = Table(
     Column("detail", String(128)),
     # JSON: the paths at which a candidate's result differed, each with whether it was noise.
     Column("differences", Text),
+    # Set for the calls of a trial's two groups, under `labelled-when`.
+    Column("trial", Boolean),
     Index("decision_cell_by_scenario", "scenario", "workspace"),
 )
 
@@ -334,6 +336,76 @@ erasure = Table(
     Column("workspace", key(128)),
     required("created_us", BigInteger),
     Index("decision_erasure_by_time", "created_us"),
+)
+
+trial_unit = Table(
+    "decision_trial_unit",
+    metadata,
+    # A unit in one of a trial's two groups. See `rows.UnitRow`.
+    Column("scenario", key(128), primary_key=True),
+    Column("unit", BigInteger, primary_key=True, autoincrement=False),
+    Column("version", key(16), primary_key=True),
+    required("workspace", key(128)),
+    required("served", Boolean),
+    required("seen_us", BigInteger),
+    Column("touched_us", BigInteger),
+    required("open_calls", BigInteger),
+    Index("decision_trial_unit_by_time", "scenario", "version", "seen_us"),
+    sqlite_with_rowid=False,
+)
+
+event = Table(
+    "decision_event",
+    metadata,
+    # What followed for a unit. See `rows.EventRow`.
+    Column("scenario", key(128), primary_key=True),
+    Column("unit", BigInteger, primary_key=True, autoincrement=False),
+    Column("kpi", key(64), primary_key=True),
+    Column("at_us", BigInteger, primary_key=True, autoincrement=False),
+    Column("exported", Boolean, primary_key=True),
+    required("leeway_us", BigInteger),
+    required("value", Double),
+    required("stored_us", BigInteger),
+    Index("decision_event_by_time", "scenario", "stored_us"),
+    sqlite_with_rowid=False,
+)
+
+event_source = Table(
+    "decision_event_source",
+    metadata,
+    # Up to when files hold a KPI's events, and when `track` last gave one.
+    Column("scenario", key(128), primary_key=True),
+    Column("kpi", key(64), primary_key=True),
+    required("exported_us", BigInteger),
+    required("tracked_us", BigInteger),
+)
+
+trial_kpi = Table(
+    "decision_trial_kpi",
+    metadata,
+    # The terms under which a KPI is in `decision_trial_sum`, for the units up to `counted_to`.
+    Column("scenario", key(128), primary_key=True),
+    Column("version", key(16), primary_key=True),
+    Column("kpi", key(64), primary_key=True),
+    required("terms", Text),
+    required("counted_to", BigInteger),
+)
+
+trial_sum = Table(
+    "decision_trial_sum",
+    metadata,
+    # A group's units by the hour in which they were touched, or else seen. See `trials.Sum`.
+    Column("scenario", key(128), primary_key=True),
+    Column("version", key(16), primary_key=True),
+    Column("workspace", key(128), primary_key=True),
+    Column("measure", key(64), primary_key=True),
+    Column("hour", Integer, primary_key=True, autoincrement=False),
+    Column("served", Boolean, primary_key=True),
+    required("n", BigInteger),
+    required("total", BigInteger),
+    required("squares", BigInteger),
+    required("latest_us", BigInteger),
+    sqlite_with_rowid=False,
 )
 
 ended_session = Table(

@@ -145,6 +145,64 @@ def upgrade() -> None:
     )
     add_index("decision_erasure_by_time", "decision_erasure", "created_us")
     create(
+        "decision_trial_unit",
+        Column("scenario", key(128), primary_key=True),
+        Column("unit", BigInteger, primary_key=True, autoincrement=False),
+        Column("version", key(16), primary_key=True),
+        required("workspace", key(128)),
+        required("served", Boolean),
+        required("seen_us", BigInteger),
+        Column("touched_us", BigInteger),
+        required("open_calls", BigInteger),
+        sqlite_with_rowid=False,
+    )
+    add_index(
+        "decision_trial_unit_by_time", "decision_trial_unit", "scenario", "version", "seen_us"
+    )
+    create(
+        "decision_event",
+        Column("scenario", key(128), primary_key=True),
+        Column("unit", BigInteger, primary_key=True, autoincrement=False),
+        Column("kpi", key(64), primary_key=True),
+        Column("at_us", BigInteger, primary_key=True, autoincrement=False),
+        Column("exported", Boolean, primary_key=True),
+        required("leeway_us", BigInteger),
+        required("value", Double),
+        required("stored_us", BigInteger),
+        sqlite_with_rowid=False,
+    )
+    add_index("decision_event_by_time", "decision_event", "scenario", "stored_us")
+    create(
+        "decision_event_source",
+        Column("scenario", key(128), primary_key=True),
+        Column("kpi", key(64), primary_key=True),
+        required("exported_us", BigInteger),
+        required("tracked_us", BigInteger),
+    )
+    create(
+        "decision_trial_kpi",
+        Column("scenario", key(128), primary_key=True),
+        Column("version", key(16), primary_key=True),
+        Column("kpi", key(64), primary_key=True),
+        required("terms", Text),
+        required("counted_to", BigInteger),
+    )
+    create(
+        "decision_trial_sum",
+        Column("scenario", key(128), primary_key=True),
+        Column("version", key(16), primary_key=True),
+        Column("workspace", key(128), primary_key=True),
+        Column("measure", key(64), primary_key=True),
+        Column("hour", Integer, primary_key=True, autoincrement=False),
+        Column("served", Boolean, primary_key=True),
+        required("n", BigInteger),
+        required("total", BigInteger),
+        required("squares", BigInteger),
+        required("latest_us", BigInteger),
+        sqlite_with_rowid=False,
+    )
+    add_column("decision_cell", Column("trial", Boolean))
+    create(
         "decision_ended_session",
         Column("id", key(32), primary_key=True),
         required("until_us", BigInteger),

@@ -22,11 +22,21 @@ from decision.runtime.recording.sweeper import Unrecorded
 from decision.runtime.setup.resolved import Setup
 from decision.store.db.bulk import yielding
 from decision.store.db.errors import RowsRejectedError
-from decision.store.rows import Cell, LabelRow, OutcomeRow, Recorded, RecordRow, UnrecordedRow
+from decision.store.rows import (
+    Cell,
+    LabelRow,
+    OutcomeRow,
+    Recorded,
+    RecordRow,
+    Tracked,
+    TrialCall,
+    UnrecordedRow,
+)
 from decision.store.write.labels import store_early_labels, store_unrecorded
 from decision.store.write.notes import NoteInserter, Seen, add_seen
 from decision.store.write.outcomes import store_outcomes
 from decision.store.write.records import Inserter, Receipt, retract
+from decision.store.write.trials import store_calls, store_tracked
 
 HELD = 20_000
 """How many records are held, and a fifth of how many outcomes and labels."""
@@ -34,8 +44,11 @@ HELD = 20_000
 RECORDS, SKIP_COUNTS = "records", "counts of skipped calls"
 _OUTCOMES, _LABELS, _RETRACTIONS = "outcomes", "labels", "retractions"
 _NOTES, _UNRECORDED = "notes", "subjects of skipped calls"
-_STAGES = {_OUTCOMES: "outcome", _LABELS: "label", _RETRACTIONS: "store"}
+_TRIAL_CALLS, _EVENTS = "calls of trials", "events"
+_STAGES = {_EVENTS: "event", _OUTCOMES: "outcome", _LABELS: "label", _RETRACTIONS: "store"}
 
+# Their callers are never slowed, so there is room for a burst.
+_HELD_OF_TRIALS = 25 * HELD
 _BATCH = 1024
 _RECEIPTS_KEPT = 100
 _LINGER_S = 0.2
@@ -53,6 +66,8 @@ class Writer:
         self._records: deque[Recorded] = deque()
         self._outcomes: deque[OutcomeRow] = deque()
         self.labels: deque[LabelRow] = deque()
+        self._trial_calls: deque[TrialCall] = deque()
+        self._events: deque[Tracked] = deque()
         self._retractions: deque[RecordRow] = deque()
         self._unrecorded: deque[UnrecordedRow] = deque()
         self._lock = threads.Lock()
@@ -123,6 +138,19 @@ class Writer:
         self._alert()
         return True
 
+    def add_trial_call(self, call: TrialCall) -> None:
+        if len(self._trial_calls) < _HELD_OF_TRIALS:
+            self._trial_calls.append(call)
+            self._alert()
+
+    def add_event(self, event: Tracked) -> bool:
+        """False if there is no room."""
+        if len(self._events) >= _HELD_OF_TRIALS or self._stopped:
+            return False
+        self._events.append(event)
+        self._alert()
+        return True
+
     def retract(self, row: RecordRow, *, in_doubt: bool = False) -> None:
         """Takes back an ACTIVE record that may have been stored after its caller gave up."""
         if in_doubt:
@@ -167,7 +195,11 @@ class Writer:
         with self._lock:
             skipped = self._skips.total() + sum(calls for _, calls in self._in_hand(SKIP_COUNTS))
         left = Counter({RECORDS: len(self), SKIP_COUNTS: skipped})
-        for kind, queue in ((_OUTCOMES, self._outcomes), (_LABELS, self.labels)):
+        for kind, queue in (
+            (_OUTCOMES, self._outcomes),
+            (_LABELS, self.labels),
+            (_EVENTS, self._events),
+        ):
             left[kind] = len(queue) + len(self._in_hand(kind))
         return +left
 
@@ -226,6 +258,8 @@ class Writer:
         self._drain(_OUTCOMES, self._outcomes)
         self._drain(_UNRECORDED, self._unrecorded)
         self._drain(_LABELS, self.labels)
+        self._drain(_TRIAL_CALLS, self._trial_calls)
+        self._drain(_EVENTS, self._events)
         if match:
             self._unmatched.match()
             self._matched_at = monotonic()
@@ -275,6 +309,10 @@ class Writer:
         elif batch.kind == _NOTES:
             notes = [(renamed(topic), seen) for topic, seen in batch.rows]
             self._insert_once(batch, partial(self._note_inserter.insert, notes))
+        elif batch.kind == _TRIAL_CALLS:
+            self._insert_once(batch, partial(store_calls, self._db, [*map(renamed, batch.rows)]))
+        elif batch.kind == _EVENTS:
+            self._insert_once(batch, partial(store_tracked, self._db, batch.rows))
         elif batch.kind == _OUTCOMES:
             self._store_outcomes(batch.rows)
         elif batch.kind == _UNRECORDED:

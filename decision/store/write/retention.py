@@ -16,6 +16,7 @@ from decision.store.read.counts import matching_cells
 from decision.store.tables import outcome, record, unrecorded
 from decision.store.write.counts import Adjustments
 from decision.store.write.outcomes import uncounted
+from decision.store.write.trials import purge_trials
 
 _WEEK_US = 7 * DAY_US
 
@@ -36,6 +37,7 @@ def purge(db: Database, scenario: str, *, now_us: int, batch_size: int) -> Itera
     running = select(versions.version).where(
         versions.scenario == scenario, versions.seen_us >= now_us - _WEEK_US
     )
+    yield from purge_trials(db, scenario, db.column(running), now_us - days * DAY_US, batch_size)
     awaited = matching_cells(scenario, changed=True).where(tables.cell.c.version.in_(running))
     call = func.substr(record.c.id, 1, CALL_ID_CHARS)
     has_case = exists().where(tables.case.c.scenario == scenario, tables.case.c.id == call)

@@ -1,0 +1,210 @@
+"""Stores a trial's units and the events of KPIs, and keeps the hourly sums in step with both.
+
+Whatever changes for a unit, its part of the sums is worked out before and after. So it does not
+matter whether an event comes before or after the decision that it follows.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from sqlalchemy import Connection, delete, exists, select, update
+
+from decision.core.record import Declaration
+from decision.store import tables
+from decision.store.db.bulk import Bulk
+from decision.store.db.database import Database
+from decision.store.db.statements import chunks, lock_scenarios, upsert
+from decision.store.read.trials import (
+    ALL_UNITS,
+    Key,
+    Sum,
+    measures_of,
+    same_terms,
+    sums_of,
+    touched_after,
+    units_among,
+)
+from decision.store.rows import EventRow, Tracked, TrialCall, UnitRow, wide_unit_key
+from decision.store.tables import event, event_source, trial_kpi, trial_sum, trial_unit
+from decision.store.write.records import Receipt
+
+_UNITS = Bulk(lambda db: upsert(db, trial_unit, replace=UnitRow._fields[-3:]))
+_TRACKED = Bulk(lambda db: upsert(db, event, add=["value"]))
+_EXPORTED = Bulk(lambda db: upsert(db, event, replace=EventRow._fields[-3:]))
+_SOURCES = Bulk(lambda db: upsert(db, event_source, greatest=["exported_us", "tracked_us"]))
+_SUMS = Bulk(lambda db: upsert(db, trial_sum, add=Sum._fields[:3], greatest=["latest_us"]))
+
+
+def store_calls(db: Database, calls: Sequence[TrialCall], receipt: Receipt) -> None:
+    """Stores all or none. A receipt that is already stored is a `RowsRejectedError`."""
+    with _once(db, calls, receipt) as (connection, by_scenario):
+        for scenario, own in by_scenario.items():
+            keys = [wide_unit_key(call.unit) for call in own]
+            stored = {
+                (row.unit, row.version): row for row in units_among(connection, scenario, keys)
+            }
+            rows: dict[tuple[int, str], UnitRow] = {}
+            for unit, call in zip(keys, own, strict=True):
+                key = (unit, call.version)
+                rows[key] = _after(rows.get(key) or stored.get(key), unit, call)
+            new = {key: row for key, row in sorted(rows.items()) if row != stored.get(key)}
+            _UNITS.insert(connection, [*new.values()])
+            old, measures = (
+                [stored[k] for k in new if k in stored],
+                measures_of(connection, scenario),
+            )
+            before = sums_of(connection, scenario, old, measures)
+            after = sums_of(connection, scenario, [*new.values()], measures)
+            _move(connection, scenario, before, after)
+
+
+def _after(row: UnitRow | None, unit: int, call: TrialCall) -> UnitRow:
+    scenario, version, _, workspace, served, at_us, opened, changed = call
+    if row is None:
+        row = UnitRow(scenario, unit, version, workspace, served, at_us, None, 0)
+    touched_us = min(at_us, row.touched_us or at_us) if changed else row.touched_us
+    return UnitRow(*row[:5], min(at_us, row.seen_us), touched_us, row.open_calls + opened)
+
+
+def store_tracked(db: Database, events: Sequence[Tracked], receipt: Receipt) -> None:
+    """As `store_calls`."""
+    with _once(db, events, receipt) as (connection, by_scenario):
+        for scenario, own in by_scenario.items():
+            values: defaultdict[tuple[int, str, int], float] = defaultdict(float)
+            latest: dict[str, int] = {}
+            for _, unit, kpi, at_us, value in own:
+                values[wide_unit_key(unit), kpi, at_us] += value
+                latest[kpi] = max(at_us, latest.get(kpi, 0))
+            rows = [
+                EventRow(scenario, *key, False, 0, value, key[2])
+                for key, value in sorted(values.items())
+            ]
+            with _recounting(connection, scenario, [row.unit for row in rows]):
+                _TRACKED.insert(connection, rows)
+            _SOURCES.insert(connection, [(scenario, kpi, 0, us) for kpi, us in latest.items()])
+
+
+def store_exported(db: Database, rows: Sequence[EventRow]) -> int:
+    """Each replaces what an earlier file said of that unit and time. Gives those in a trial."""
+    scenario = rows[0].scenario
+    with db.write() as connection:
+        lock_scenarios(connection, [scenario])
+        with _recounting(connection, scenario, [row.unit for row in rows]) as touched:
+            _EXPORTED.insert(connection, rows)
+    return sum(row.unit in touched for row in rows)
+
+
+def note_export(db: Database, scenario: str, kpis: Iterable[str], until_us: int) -> None:
+    with db.write() as connection:
+        _SOURCES.insert(connection, [(scenario, kpi, until_us, 0) for kpi in sorted(kpis)])
+
+
+def erase_unit(connection: Connection, scenario: str, unit: str) -> int:
+    """In a transaction that holds the scenario's lock. Gives the number of rows removed."""
+    key = wide_unit_key(unit)
+    rows, measures = units_among(connection, scenario, [key]), measures_of(connection, scenario)
+    _move(connection, scenario, sums_of(connection, scenario, rows, measures), {})
+    return sum(
+        connection.execute(
+            delete(table).where(table.c.scenario == scenario, table.c.unit == key)
+        ).rowcount
+        for table in (trial_unit, event)
+    )
+
+
+def count_kpis(db: Database, declared: Declaration) -> Iterator[None]:
+    """Starts the sums of KPIs that are new or have new terms, a page of units for each step."""
+    scenario, version = declared.scenario, declared.version
+    for name, kpi in declared.policy.kpis.items():
+        with db.read() as connection:
+            terms, last = measures_of(connection, scenario).get(version, {}).get(name, (kpi, -1))
+        if not same_terms(terms, kpi):
+            last = -1
+        while last < ALL_UNITS:
+            with db.write() as connection:
+                lock_scenarios(connection, [scenario])
+                last = _count_further(connection, declared, name)
+            yield
+
+
+def _count_further(connection: Connection, declared: Declaration, name: str) -> int:
+    scenario, version, kpi = declared.scenario, declared.version, declared.policy.kpis[name]
+    own = {"scenario": scenario, "version": version}
+    terms, last = measures_of(connection, scenario).get(version, {}).get(name, (None, -1))
+    if terms is None or not same_terms(terms, kpi):
+        connection.execute(delete(trial_sum).filter_by(**own, measure=name))
+        connection.execute(delete(trial_kpi).filter_by(**own, kpi=name))
+        row = {**own, "kpi": name, "terms": kpi.model_dump_json(), "counted_to": (last := -1)}
+        connection.execute(trial_kpi.insert(), row)
+    units = next(touched_after(connection, scenario, version, last), [])
+    sums = sums_of(connection, scenario, units, {version: {name: (kpi, ALL_UNITS)}})
+    _move(connection, scenario, {}, {key: one for key, one in sums.items() if key[2] == name})
+    last = max((row.unit for row in units), default=ALL_UNITS)
+    connection.execute(update(trial_kpi).filter_by(**own, kpi=name).values(counted_to=last))
+    return last
+
+
+def purge_trials(
+    db: Database, scenario: str, running: Collection[str], before_us: int, most: int
+) -> Iterator[int]:
+    """Yields 0 after each batch. The sums stay, and so does all that a running version's need."""
+    unit, versions = trial_unit.c, tables.version.c
+    for version in db.column(select(versions.version).where(versions.scenario == scenario)):
+        if version not in running:
+            old = (unit.scenario == scenario) & (unit.version == version)
+            yield from _remove(db, trial_unit, old, unit.seen_us, before_us, most)
+    needed = exists().where(unit.scenario == scenario, unit.unit == event.c.unit)
+    old = (event.c.scenario == scenario) & ~needed.where(unit.touched_us.is_not(None))
+    yield from _remove(db, event, old, event.c.stored_us, before_us, most)
+
+
+def _remove(
+    db: Database, table: Any, which: Any, time: Any, before_us: int, most: int
+) -> Iterator[int]:
+    """By unit, since all rows of a file have the same time."""
+    oldest = select(table.c.unit, time).where(which, time < before_us).order_by(time).limit(most)
+    start_us = 0
+    while rows := db.rows(oldest.where(time >= start_us)):
+        with db.write() as connection:
+            for units in chunks([row[0] for row in rows]):
+                old = table.c.unit.in_(units) & (time + 0 < before_us)
+                connection.execute(delete(table).where(which, old))
+        start_us = rows[-1][1]
+        yield 0
+
+
+@contextmanager
+def _once(
+    db: Database, rows: Sequence[Any], receipt: Receipt
+) -> Iterator[tuple[Connection, dict[str, list[Any]]]]:
+    by_scenario = defaultdict(list)
+    for row in rows:
+        by_scenario[row[0]].append(row)
+    with db.write() as connection:
+        lock_scenarios(connection, by_scenario)
+        connection.execute(tables.batch.insert(), receipt._asdict())
+        yield connection, by_scenario
+
+
+@contextmanager
+def _recounting(connection: Connection, scenario: str, units: Iterable[int]) -> Iterator[set[int]]:
+    """Around a change to the events of these units. Gives those that a trial has touched."""
+    rows = [row for row in units_among(connection, scenario, units) if row.touched_us]
+    measures = measures_of(connection, scenario) if rows else {}
+    before = sums_of(connection, scenario, rows, measures)
+    yield {row.unit for row in rows}
+    _move(connection, scenario, before, sums_of(connection, scenario, rows, measures))
+
+
+def _move(
+    connection: Connection, scenario: str, before: dict[Key, Sum], after: dict[Key, Sum]
+) -> None:
+    rows = []
+    for key in sorted(before.keys() | after.keys()):
+        old, new = before.get(key, Sum()), after.get(key, Sum())
+        if old != new:
+            steps = (now - then for now, then in zip(new[:3], old[:3], strict=True))
+            rows.append((scenario, *key, *steps, new.latest_us))
+    _SUMS.insert(connection, rows)

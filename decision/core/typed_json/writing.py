@@ -4,6 +4,7 @@ import json
 from collections import defaultdict, deque
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import is_dataclass
 from enum import Enum
 from math import isfinite
 from typing import Any
@@ -99,11 +100,14 @@ class _Writer:
         self._numbers[id(value)] = number, value
         parts = _PARTS[kind_of(cls)](value)
         written = {name: self.value(part) for name, part in parts.items()}
+        if is_dataclass(cls):
+            written["dataclass"] = 1
         return {TAG: "object", "class": name_of(cls), "n": number, **written}
 
     def _enum(self, member: Enum) -> Any:
         name = name_of(type(member))
-        return {TAG: "enum", "class": name, "name": member._name_, "v": self.value(member._value_)}
+        data = {TAG: "enum", "class": name, "name": member._name_, "v": self.value(member._value_)}
+        return data | {"int": True} if isinstance(member, int) else data
 
     def _class(self, cls: type) -> Any:
         return {TAG: "error" if issubclass(cls, BaseException) else "class", "v": name_of(cls)}

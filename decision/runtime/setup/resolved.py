@@ -45,6 +45,8 @@ class Setup:
     ) -> None:
         self._forced = in_force()
         self.settings = self._forced.apply(settings)
+        self.own_database_url = (self._forced.settings or settings).database_url
+        """The one that is configured, whatever store is `Forced` on it."""
         self.metrics, self.context, self.clock, self.hooks = metrics, context, clock, hooks
         self.kill_file = self.settings.kill_file and self.settings.kill_file.absolute()
         self.db = Database(self.settings.database_url, prepare=schema.prepare)

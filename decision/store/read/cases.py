@@ -1,5 +1,6 @@
 """Reads cases page by page, in constant memory and with no connection held between pages."""
 
+import json
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
@@ -69,6 +70,13 @@ class StoredCase(NamedTuple):
     label: str | None
     result: str | None
     sampled: bool | None
+    proposed: str | None
+    written_differences: str | None
+
+    @property
+    def differences(self) -> Collection[str]:
+        """The paths at which a compared function's results differed."""
+        return json.loads(self.written_differences) if self.written_differences else ()
 
     def __repr__(self) -> str:
         return f"StoredCase(id={self.id!r})"
@@ -169,7 +177,8 @@ def _with_records(number: int, has_results: bool) -> Select[Any]:
         *case.c["subject", "workspace"],
         *record.c["version", "created_us", "unit_key", "reason", "baseline", "effective"],
         cell.c.changed,
-        *record.c["label", "result", "sampled"],
+        *record.c["label", "result", "sampled", "proposed"],
+        cell.c.differences,
     ]
     query = select(*columns).select_from(joined).order_by(case.c.id)
     return query.where(case.c.part == INPUT, func.coalesce(record.c.id, "") != "")

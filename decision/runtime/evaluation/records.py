@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from enum import Enum
 from functools import lru_cache
-from typing import Any
+from typing import Any, Protocol
 
 from decision.core.call import Call
 from decision.core.codes import is_category, is_model_name
@@ -35,6 +35,12 @@ _new = tuple.__new__
 
 Offer = Callable[[Call, Recorded, Evaluation], None]
 """Is shown each record with its call, where the scenario captures cases."""
+
+
+class Records(Protocol):
+    def make(self, call: Call, mode: str, evaluation: Evaluation, seconds: float) -> Recorded: ...
+
+    def skipped(self, workspace: str, mode: Mode, reason: Reason) -> Cell: ...
 
 
 class RecordMaker:

@@ -27,6 +27,7 @@ from decision.runtime.serving.intake import Intake
 from decision.runtime.serving.jobs import own_call, shared_call
 from decision.runtime.serving.pacing import CpuBudget, Pacer
 from decision.runtime.serving.shadow import Lane
+from decision.runtime.serving.trial import Groups, TrialRecords, Trials
 from decision.runtime.setup.plan import Candidate, Plan
 from decision.runtime.threads.event_loop import EventLoop
 from decision.runtime.threads.pool import Pool
@@ -75,7 +76,7 @@ class Process:
 
     def flush(self, deadline: float) -> bool:
         mark, rounds = next(self.recorder.ids.numbers), self._committer.rounds
-        lanes = [intake.lane for intake in self._intakes.copy().values()]
+        lanes = self._lanes()
         waited_for = lanes.copy()
 
         def evaluated() -> bool:
@@ -95,10 +96,9 @@ class Process:
 
     def close(self, deadline: float, *, providers: bool = True) -> None:
         """Leaves a part of the time for storing the count of what had to be abandoned."""
-        intakes = self._intakes.copy().values()
         self._budget.ends_at = monotonic() + (deadline - monotonic()) * 0.8
         flushed = self.flush(self._budget.ends_at)
-        abandoned = Counter(calls=sum(intake.lane.abandon() for intake in intakes))
+        abandoned = Counter(calls=sum(lane.abandon() for lane in self._lanes()))
         if abandoned.total() or not flushed:
             flushed = self._writer.sync(monotonic() + (deadline - monotonic()) * 0.5)
         # The calls that were abandoned just now are among the skipped ones.
@@ -116,6 +116,9 @@ class Process:
             thread.join(deadline - monotonic())
         self._setup.metrics.set_depth(self, 0)
 
+    def _lanes(self) -> list[Lane | Fanout]:
+        return [lane for intake in self._intakes.copy().values() for lane in intake.lanes]
+
     def _new_intake(self, plan: Plan) -> Intake:
         forced, watch, id_of = plan.forced, self._dispatcher.watch, self.recorder.ids.of
         if forced.lossless or forced.inline:  # A replay or a test has no host to spare.
@@ -125,7 +128,7 @@ class Process:
             return forced.mode is None and self.control.untried
 
         offer = self._cases.offer_for(plan)
-        lanes, actives, alone = [], [], len(plan.candidates) == 1
+        lanes, actives, makers, alone = [], [], [], len(plan.candidates) == 1
         for place, candidate in enumerate(plan.candidates):
             evaluator, records = self._evaluator(plan, candidate), self._records(plan, candidate)
             records.offer = offer
@@ -133,11 +136,21 @@ class Process:
             call_of = partial(own_call, id_of) if alone else partial(shared_call, id_of, place)
             lanes.append(Lane(*parts, watch, self._budget, may_be_killed, call_of))
             actives.append(Active(*parts))
+            makers.append((evaluator, records, call_of))
+
+        def groups(place: int) -> Groups:
+            evaluator, own, call_of = makers[place]
+            records = TrialRecords(own, evaluator.declared, self.recorder)
+            parts = (evaluator, records, self.recorder, self._pool)
+            # The control group gets as much CPU time as it needs, as the served one does.
+            lane = Lane(*parts, watch, CpuBudget(1), may_be_killed, call_of)
+            return Groups(records, Active(*parts), lane)
+
         lane: Lane | Fanout = lanes[0]
         if not alone:
             pacer, now = Pacer(self._budget, 0), self._setup.clock.time
             lane = Fanout(lanes, plan.sample_rates, pacer, watch, now, may_be_killed)
-        return Intake(plan, lane, actives, self.recorder, self.control, self.flush)
+        return Intake(plan, lane, actives, Trials(groups), self.recorder, self.control, self.flush)
 
     def _evaluator(self, plan: Plan, candidate: Candidate) -> Evaluator:
         declared, breaker = candidate.declaration, None
@@ -181,7 +194,7 @@ class Process:
 
     def _look_around(self) -> None:
         self.control.look_around()
-        waiting = sum(len(intake.lane) for intake in self._intakes.copy().values())
+        waiting = sum(map(len, self._lanes()))
         self._setup.metrics.set_depth(self, waiting + len(self._writer))
 
 

@@ -19,6 +19,7 @@ from decision.store.db.statements import chunks
 from decision.store.read.vanished import worker_id
 from decision.store.write import cases, retention
 from decision.store.write.outcomes import count_outcomes
+from decision.store.write.trials import count_kpis
 
 _GUARDRAILS_S = 2
 _RENEW_S = 3600
@@ -36,6 +37,7 @@ class Upkeep(Periodic):
         jobs = [
             self._beat,
             Job("check guardrails", self._guardrails, _GUARDRAILS_S, now + _GUARDRAILS_S),
+            Job("count KPIs", self._count_kpis, HEARTBEAT_S, now + _GUARDRAILS_S),
             Job("apply retention", self._retention, purge_s, now + min(purge_s, _FIRST_PURGE_S)),
             Job("renew declarations", self._renew, _RENEW_S, now + _RENEW_S),
         ]
@@ -93,6 +95,13 @@ class Upkeep(Periodic):
                         log.warning(message, declared.title)
                         control.refresh()
                     yield
+
+    def _count_kpis(self) -> Iterator[None]:
+        setup = self._setup
+        for plan in setup.plans.copy().values():
+            for one in plan.candidates:
+                if (declared := setup.versions.stored(one.declaration)).policy.kpis:
+                    yield from count_kpis(setup.db, declared)
 
     def _retention(self) -> Iterator[int]:
         self._recorder.register()

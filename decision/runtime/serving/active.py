@@ -9,7 +9,7 @@ from decision.core.pipeline import USERS_ERRORS, Evaluation
 from decision.core.request import Request
 from decision.core.vocabulary import Mode, Reason
 from decision.runtime.evaluation.evaluator import SATURATED, TIMED_OUT, Evaluator
-from decision.runtime.evaluation.records import RecordMaker
+from decision.runtime.evaluation.records import Records
 from decision.runtime.recording.outcomes import Outcomes
 from decision.runtime.recording.recorder import Recorder
 from decision.runtime.serving.decision import Decision
@@ -22,7 +22,7 @@ class Active:
     """`baseline` is the host's own object, of which `call.baseline` is the question's reading."""
 
     def __init__(
-        self, evaluator: Evaluator, records: RecordMaker, recorder: Recorder, pool: Pool
+        self, evaluator: Evaluator, records: Records, recorder: Recorder, pool: Pool
     ) -> None:
         self._evaluator, self._records, self._recorder = evaluator, records, recorder
         self._slots = Slots(evaluator.policy.provider_threads, pool)

@@ -39,6 +39,7 @@ from decision.runtime.serving.jobs import (
     with_chance,
 )
 from decision.runtime.serving.shadow import Lane
+from decision.runtime.serving.trial import Trial, Trials
 from decision.runtime.setup.plan import Plan
 from decision.runtime.threads.waiting import Steps
 
@@ -72,12 +73,14 @@ class Intake:
         plan: Plan,
         lane: Lane | Fanout,
         actives: Sequence[Active],
+        trials: Trials,
         recorder: Recorder,
         control: ControlPoller,
         flush: Callable[[float], object],
     ) -> None:
         setup, declared, forced = recorder.setup, plan.main, plan.forced
         self.lane, self._actives, self._control = lane, actives, control
+        self.trials = trials
         self.here, self._warnings = recorder.here, recorder.warnings
         self._name, self._question = declared.scenario, plan.asked
         self._outcomes = Outcomes(self._name, recorder)
@@ -99,6 +102,10 @@ class Intake:
         self._control_deadline = monotonic() + declared.policy.store_timeout_ms / 1000
         self.follow(control.servings(plan))
 
+    @property
+    def lanes(self) -> list[Lane | Fanout]:
+        return [self.lane, *self.trials.lanes]
+
     def follow(self, servings: Sequence[Serving]) -> None:
         """`servings` has one for each candidate."""
         served = [pair for pair in enumerate(servings) if pair[1].mode is _ACTIVE]
@@ -107,6 +114,7 @@ class Intake:
         serving = (served or [(0, servings[0])])[0][1]
         lane = self.lane
         self.off = lane.off = serving.mode is _OFF
+        self.trials.follow(served, off=self.off)
         if self.off:  # Else a backlog would keep the provider at work long after a kill.
             lane.abandon(begun=False)
         elif self._control.is_fresh() or not self._control.untried:
@@ -234,15 +242,16 @@ class Intake:
             return Decision(None, baseline, _OFF)
         valid = type(taken) is tuple
         workspace, given, unit = (taken[3], taken, taken[7]) if valid else taken[1:4]
-        pinned = self._forced.mode is not None
-        server = self._server(workspace, unit)
-        if server is None or not (pinned or control.is_fresh()):
-            if valid and (chance := self._draw()) < 1:
-                if chance:
-                    taken = (*taken[:8], chance * taken[8], *taken[9:])
-                else:
-                    taken = Refused(Reason.SAMPLED_OUT, workspace, None, None, taken[2])
-            return self.shadow(taken, baseline, True)
+        if not (self._forced.mode is not None or control.is_fresh()):
+            return self._unserved(taken, baseline)
+        if (trial := self.trials.current) is None:
+            server = self._server(workspace, unit)
+        elif (served := trial.serves(self._bucket_of(unit))) is False:
+            return self._hold_out(trial, taken, baseline)
+        else:
+            server = trial.server if served else None
+        if server is None:
+            return self._unserved(taken, baseline)
         legal = given and _legal(given[5], baseline)
         given = given or (
             {},
@@ -265,6 +274,9 @@ class Intake:
             if type(lane) is Fanout:
                 lane.skip(workspace, Reason.INVALID_REQUEST, given[2], place)
             return active.refuse(call_of(self._id_of(number), at, legal, given), baseline)
+        if trial is not None:
+            trial.groups.records.open(unit, workspace, at, served=True)
+            active = trial.groups.active
         if type(lane) is not Fanout:
             call = call_of(self._id_of(number), at, legal, given)
             return (yield from active.decide(call, baseline, self._outcomes))
@@ -274,6 +286,29 @@ class Intake:
             return (yield from active.decide(call, baseline, self._outcomes))
         finally:
             self._queue_for_others(lane, job, serving)
+
+    def _unserved(self, taken: Any, baseline: Any) -> Decision[Any] | None:
+        if type(taken) is tuple and (chance := self._draw()) < 1:
+            if chance:
+                taken = (*taken[:8], chance * taken[8], *taken[9:])
+            else:
+                taken = Refused(Reason.SAMPLED_OUT, taken[3], None, None, taken[2])
+        return self.shadow(taken, baseline, True)
+
+    def _hold_out(self, trial: Trial, taken: Any, baseline: Any) -> Decision[Any] | None:
+        """A call of the control group: SHADOW, but never left out."""
+        if type(taken) is not tuple or (legal := _legal(taken[5], baseline)) is None:
+            return self.shadow(taken, baseline, True)
+        place, serving = trial.server
+        job: Job = (next(self._numbers), self._now(), legal, taken, place)
+        queued, id_ = trial.groups.hold_out(job), self._id_of(job[0])
+        if type(lane := self.lane) is Fanout:
+            self._queue_for_others(lane, job, serving)
+        elif self._flush is not None:
+            self._flush(monotonic() + _INLINE_WAIT_S)
+        if not queued:
+            return Decision(id_, baseline, _SHADOW, Reason.DROPPED)
+        return Decision(id_, baseline, _SHADOW, None, None, self._outcomes, taken[5])
 
     def _queue_for_others(self, lane: Fanout, job: Job, serving: Serving) -> None:
         """The candidates that did not serve a call get it in the background."""

@@ -22,7 +22,7 @@ from decision.runtime.evaluation.evaluator import (
     TIMED_OUT,
     Evaluator,
 )
-from decision.runtime.evaluation.records import RecordMaker
+from decision.runtime.evaluation.records import Records
 from decision.runtime.recording.recorder import Recorder
 from decision.runtime.serving.jobs import CALL_BYTES, Job, with_chance
 from decision.runtime.serving.notices import Notices
@@ -46,7 +46,7 @@ class Lane:
     def __init__(
         self,
         evaluator: Evaluator,
-        records: RecordMaker,
+        records: Records,
         recorder: Recorder,
         pool: Pool,
         watch: Callable[["Lane"], None],

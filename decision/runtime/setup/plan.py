@@ -234,6 +234,11 @@ def _candidate(
     shown = provider_version and provider_version[:_MAX_VERSION_CHARS]
     called = None if definition.version is None else str(definition.version)[:_MAX_VERSION_CHARS]
     declaration = Declaration(name, version, definition.question, policy, mode, shown, name=called)
+    if policy.labelled_when is not None and declaration.labelled_code is None:
+        raise ConfigError(
+            f"{name}: labelled-when should be one of the answers of a Boolean or a Choice, "
+            f"not {policy.labelled_when!r}"
+        )
     return Candidate(replace(declaration, candidate_name=role), pipeline, provider)
 
 

@@ -30,7 +30,6 @@ from decision.store.rows import (
     RecordRow,
     Tracked,
     TrialCall,
-    UnrecordedRow,
 )
 from decision.store.write.labels import store_early_labels, store_unrecorded
 from decision.store.write.notes import NoteInserter, Seen, add_seen
@@ -66,10 +65,10 @@ class Writer:
         self._records: deque[Recorded] = deque()
         self._outcomes: deque[OutcomeRow] = deque()
         self.labels: deque[LabelRow] = deque()
-        self._trial_calls: deque[TrialCall] = deque()
-        self._events: deque[Tracked] = deque()
         self._retractions: deque[RecordRow] = deque()
-        self._unrecorded: deque[UnrecordedRow] = deque()
+        self._queues: dict[str, deque[Any]] = {
+            kind: deque() for kind in (_UNRECORDED, _TRIAL_CALLS, _EVENTS)
+        }
         self._lock = threads.Lock()
         self._skips: Counter[tuple[Cell, int]] = Counter()
         self._notes: dict[Topic, Seen] = {}
@@ -105,9 +104,10 @@ class Writer:
         """Counts a call that left no record, and was made `at` that time or just now."""
         now_us = self._setup.clock.micros()
         hour = now_us // HOUR_US
-        if subject is not None and len(self._unrecorded) < (HELD if self.failing else 5 * HELD):
+        unrecorded = self._queues[_UNRECORDED]
+        if subject is not None and len(unrecorded) < (HELD if self.failing else 5 * HELD):
             made_us = now_us if at is None else round(at * 1e6)
-            self._unrecorded.append((subject, cell.workspace, cell.scenario, made_us))
+            unrecorded.append((subject, cell.workspace, cell.scenario, made_us))
         with self._lock:
             if len(self._skips) >= HELD and (cell, hour) not in self._skips:
                 cell = cell._replace(workspace=DEFAULT_WORKSPACE)
@@ -139,15 +139,15 @@ class Writer:
         return True
 
     def add_trial_call(self, call: TrialCall) -> None:
-        if len(self._trial_calls) < _HELD_OF_TRIALS:
-            self._trial_calls.append(call)
+        if len(self._queues[_TRIAL_CALLS]) < _HELD_OF_TRIALS:
+            self._queues[_TRIAL_CALLS].append(call)
             self._alert()
 
     def add_event(self, event: Tracked) -> bool:
         """False if there is no room."""
-        if len(self._events) >= _HELD_OF_TRIALS or self._stopped:
+        if len(self._queues[_EVENTS]) >= _HELD_OF_TRIALS or self._stopped:
             return False
-        self._events.append(event)
+        self._queues[_EVENTS].append(event)
         self._alert()
         return True
 
@@ -198,7 +198,7 @@ class Writer:
         for kind, queue in (
             (_OUTCOMES, self._outcomes),
             (_LABELS, self.labels),
-            (_EVENTS, self._events),
+            (_EVENTS, self._queues[_EVENTS]),
         ):
             left[kind] = len(queue) + len(self._in_hand(kind))
         return +left
@@ -256,10 +256,10 @@ class Writer:
                     self._notes = {}
             self._store_held()
         self._drain(_OUTCOMES, self._outcomes)
-        self._drain(_UNRECORDED, self._unrecorded)
+        self._drain(_UNRECORDED, self._queues[_UNRECORDED])
         self._drain(_LABELS, self.labels)
-        self._drain(_TRIAL_CALLS, self._trial_calls)
-        self._drain(_EVENTS, self._events)
+        self._drain(_TRIAL_CALLS, self._queues[_TRIAL_CALLS])
+        self._drain(_EVENTS, self._queues[_EVENTS])
         if match:
             self._unmatched.match()
             self._matched_at = monotonic()

@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from decision.core.errors import ConfigError, DecisionError, InputError, StoreError
+from decision.core.events import Event
 from decision.core.questions import Boolean, Choice, Question, Score
 from decision.core.request import Decline, Proposal, Request, Usage
 from decision.core.vocabulary import Mode, Outcome, Reason
@@ -44,6 +45,7 @@ __all__ = [
     "DecisionError",
     "DecisionLayer",
     "Decline",
+    "Event",
     "InputError",
     "Mode",
     "Outcome",

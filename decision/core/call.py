@@ -1,9 +1,12 @@
 """One call of a scenario. Each candidate that evaluates it leaves a record of its own."""
 
-from contextvars import Context
+from contextvars import Context, ContextVar
 from typing import Any, NamedTuple
 
 from decision.core.questions import Question
+
+TRACE: ContextVar[tuple[int, int]] = ContextVar("trace")
+"""In a call's `context`: the ids of the trace and the span of the request that made it."""
 
 CALL_ID_CHARS = 25
 

@@ -44,6 +44,8 @@ class Record:
     cost_micros: int | None
     differences: tuple[str, ...] = ()
     """The paths at which a `candidate`'s result differs from the legacy one."""
+    trace_id: str | None = None
+    """That of the request, where the host uses OpenTelemetry and kept the trace."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,6 +4,7 @@ import difflib
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from os.path import expanduser
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
@@ -51,11 +52,23 @@ def _file(value: object) -> object:
     return (expanduser(value) if value.strip() else None) if isinstance(value, str) else value
 
 
-def _web_link(template: str) -> str:
+def _web_link(needed: str, template: str) -> str:
     parts = urlsplit(template)
-    if parts.scheme not in ("http", "https") or not parts.netloc or "{subject}" not in template:
-        raise ValueError("should be an http or https address that contains {subject}")
+    if parts.scheme not in ("http", "https") or not parts.netloc or needed not in template:
+        containing = needed and f" that contains {needed}"
+        raise ValueError(f"should be an http or https address{containing}")
     return template
+
+
+def _urls(value: object) -> object:
+    # A URL may hold commas, so a variable parts them with spaces.
+    return value.split() if isinstance(value, str) else () if value is None else value
+
+
+def _receiver(url: str) -> str:
+    if not re.match(r"[A-Za-z0-9]{1,32}://", url):
+        raise ValueError("should be an Apprise URL, such as slack://... or json://host/path")
+    return url
 
 
 def challenger_name(name: object) -> str:
@@ -206,7 +219,8 @@ class Policy(CandidatePolicy):
     retention_days: Annotated[Whole, Field(ge=1, le=36_500)] = 30
     segments: Annotated[tuple[str, ...], Field(max_length=MAX_SEGMENTS)] = ()
     margin: Share = 0.0
-    subject_url: Annotated[str, AfterValidator(_web_link)] | None = None
+    subject_url: Annotated[str, AfterValidator(partial(_web_link, "{subject}"))] | None = None
+    trace_url: Annotated[str, AfterValidator(partial(_web_link, "{trace_id}"))] | None = None
     guardrails: Guardrails = Field(default_factory=Guardrails)
     kpis: Annotated[
         dict[Annotated[str, BeforeValidator(kpi_name)], Kpi], Field(max_length=MAX_KPIS)
@@ -224,6 +238,10 @@ class Settings(Policy):
     shared_database: bool = False
     mode: AnyCaseMode = Mode.SHADOW
     kill_file: Annotated[Path | None, BeforeValidator(_file)] = None
+    notify: Annotated[
+        tuple[Annotated[str, AfterValidator(_receiver)], ...], BeforeValidator(_urls)
+    ] = Field((), repr=False)
+    dashboard_url: Annotated[str, AfterValidator(partial(_web_link, ""))] | None = None
     shadow_threads: Annotated[Whole, Field(ge=1, le=64)] = 2
     shadow_cpu_share: Annotated[Share, Field(gt=0)] = 0.02
     retention_batch_size: Annotated[Whole, Field(ge=1, le=10_000)] = 500

@@ -1,17 +1,13 @@
 """Addresses of the dashboard's own pages, under any prefix, and of subjects in the host."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from urllib.parse import quote, urlencode
 
+from decision.core.slug import slug
+
 PICKERS = ("workspace", "since", "until")
 _PLACE_IN_REVIEW = ("after", "last", "again", "correct", "settling", "done")
-
-
-def slug(name: str) -> str:
-    """A name as one part of a path. Servers decode `%2F` before routing, so a slash is `~2F`."""
-    return re.sub(r"[~/\\]|^\.", lambda found: f"~{ord(found[0]):02X}", name)
 
 
 def subject_link(template: str | None, subject: str | None, workspace: str) -> str | None:

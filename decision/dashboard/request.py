@@ -10,10 +10,11 @@ from starlette.exceptions import HTTPException
 from decision.core.clock import HOUR_US, Clock, from_micros, parse_moment, to_micros
 from decision.core.record import Declaration
 from decision.core.settings import Section, suggestion
+from decision.core.slug import slug
 from decision.core.vocabulary import DEFAULT_WORKSPACE
 from decision.dashboard.access import Viewer
 from decision.dashboard.inputs import Range
-from decision.dashboard.links import Links, slug
+from decision.dashboard.links import Links
 from decision.evidence.model import Judgment, Summary
 from decision.evidence.report import build_report, build_summary
 from decision.evidence.scope import Window

@@ -135,6 +135,7 @@ record = Table(
     Column("unit_key", Integer),
     # JSON: the codes of the options that the call brought. Empty if they were too many to keep.
     Column("options", Text),
+    Column("trace_id", String(32)),
     Column("label", String(80)),
     # Who was right by that label: see `tallies.Result`.
     Column("result", String(8)),
@@ -451,6 +452,40 @@ audit = Table(
     Index("decision_audit_by_scenario", "scenario", "id"),
 )
 
+watch = Table(
+    "decision_watch",
+    metadata,
+    # What was last seen or told of one topic, such as a version's verdict.
+    Column("scenario", key(128), primary_key=True),
+    Column("topic", key(64), primary_key=True),
+    required("state", String(500)),
+)
+
+receiver = Table(
+    "decision_receiver",
+    metadata,
+    # Who is told of a scenario's events. `receiver` is a short hash, and never a URL.
+    Column("scenario", key(128), primary_key=True),
+    Column("receiver", key(16), primary_key=True),
+    required("seen_us", BigInteger),
+)
+
+message = Table(
+    "decision_message",
+    metadata,
+    # An event for one receiver, until it is sent: see `outbox.Message`.
+    Column("id", SERIAL, primary_key=True),
+    required("receiver", key(16)),
+    required("scenario", key(128)),
+    required("kind", String(32)),
+    required("text", Text),
+    required("created_us", BigInteger),
+    required("attempts", Integer),
+    required("due_us", BigInteger),
+    required("leased_us", BigInteger),
+    # Else SQLite would give a sent message's id to the next one.
+    sqlite_autoincrement=True,
+)
 
 account = Table(
     "decision_budget",
@@ -465,6 +500,8 @@ account = Table(
     required("calls", BigInteger),
     required("blocked", Boolean),
     required("used_us", BigInteger),
+    # When a claim last did not fit.
+    Column("denied_us", BigInteger),
 )
 
 reservation = Table(

@@ -208,3 +208,30 @@ def upgrade() -> None:
         required("until_us", BigInteger),
     )
     add_column("decision_reservation", Column("price_tiers", Text))
+    add_column("decision_record", Column("trace_id", String(32)))
+    add_column("decision_budget", Column("denied_us", BigInteger))
+    create(
+        "decision_watch",
+        Column("scenario", key(128), primary_key=True),
+        Column("topic", key(64), primary_key=True),
+        required("state", String(500)),
+    )
+    create(
+        "decision_receiver",
+        Column("scenario", key(128), primary_key=True),
+        Column("receiver", key(16), primary_key=True),
+        required("seen_us", BigInteger),
+    )
+    create(
+        "decision_message",
+        Column("id", BigInteger().with_variant(Integer(), "sqlite"), primary_key=True),
+        required("receiver", key(16)),
+        required("scenario", key(128)),
+        required("kind", String(32)),
+        required("text", Text),
+        required("created_us", BigInteger),
+        required("attempts", Integer),
+        required("due_us", BigInteger),
+        required("leased_us", BigInteger),
+        sqlite_autoincrement=True,
+    )

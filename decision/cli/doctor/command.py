@@ -7,6 +7,7 @@ import click
 
 from decision.cli.common import StoreOptions, json_option, print_json, store_options
 from decision.cli.doctor import setup
+from decision.cli.doctor.notifications import notifications
 from decision.cli.doctor.refusals import refusals
 from decision.core.errors import ConfigError
 from decision.store.health import Finding, examine_store
@@ -15,16 +16,17 @@ _COLOURS = {"ok": "green", "warn": "yellow", "fail": "red"}
 
 
 @click.command()
+@click.option("--notify", is_flag=True, help="Send a test to each URL of notify.")
 @store_options
 @json_option
-def doctor(store: StoreOptions, as_json: bool) -> None:
+def doctor(store: StoreOptions, as_json: bool, notify: bool) -> None:
     """Check the configuration, providers, store and metrics folder, and say how to fix each.
 
     It changes nothing and calls no provider. Run it as the backend's user, with its environment.
     The exit status is 1 if a check failed, else 0.
     """
     findings = []
-    for finding in _findings(store):
+    for finding in _findings(store, notify):
         findings.append(finding)
         if not as_json:
             status = click.style(f"{finding.status:4}", fg=_COLOURS[finding.status])
@@ -38,7 +40,7 @@ def doctor(store: StoreOptions, as_json: bool) -> None:
         sys.exit(1)
 
 
-def _findings(store: StoreOptions) -> Iterator[Finding]:
+def _findings(store: StoreOptions, notify: bool) -> Iterator[Finding]:
     try:
         settings = store.settings()
     except ConfigError as error:
@@ -50,4 +52,5 @@ def _findings(store: StoreOptions) -> Iterator[Finding]:
     if declared is not None:
         yield from refusals(settings.database_url, declared)
         yield from setup.scenarios(settings, declared)
+    yield from notifications(settings, send=notify)
     yield setup.metrics_folder()

@@ -16,7 +16,8 @@ from prometheus_client import REGISTRY, CollectorRegistry
 from decision.core.case import Case, Redact
 from decision.core.clock import DAY_US, SYSTEM_CLOCK, Clock, to_micros
 from decision.core.errors import ConfigError
-from decision.core.pipeline import check_hook
+from decision.core.events import Event
+from decision.core.pipeline import check_call, check_hook
 from decision.core.questions import Question
 from decision.core.record import Record
 from decision.core.request import Guard, Override, Provider
@@ -50,6 +51,7 @@ if TYPE_CHECKING:
     from decision.rollout.report import StatedReport
 
 T = TypeVar("T")
+Listener = TypeVar("Listener", bound=Callable[[Event], object])
 
 _DEFAULT_RANGE_US = 7 * DAY_US
 
@@ -207,6 +209,20 @@ class DecisionLayer:
             return scenario.wrap(facts=facts, answer=answer, **ids)(legacy)
 
         return decorate
+
+    def on_event(self, function: Listener) -> Listener:
+        """Has a function, plain or async, called with each `Event`. It can be used as a decorator.
+
+        Of the processes that give the same function, one calls it, on a thread of its own. If it
+        raises, it is called again later.
+        """
+        if not callable(function):
+            raise ConfigError("on_event needs a function that takes an event")
+        check_call(function, "on_event(event)", 1)
+        self._setup.hooks.listeners.append(function)
+        if process := self._supervisor.started():
+            process.start_notifier()
+        return function
 
     def ready(self, timeout: float = 10) -> bool:
         """Waits until the schema and the control state are read. `False` at the timeout."""

@@ -2,7 +2,7 @@
 
 The receiver uses its own scenario if it has that one, as after a fork or an import, and else
 declares it. New logic travels as bytes of its own, so that what cannot be sent only turns the
-scenario OFF over there. A pickle may be saved, so it never holds the database's password.
+scenario OFF over there. A pickle may be saved, so it holds no password and no `notify` URL.
 """
 
 import functools
@@ -100,7 +100,8 @@ class SentScenario(NamedTuple):
 def sent_layer(layer: Any, supervisor: Supervisor) -> SentLayer:
     setup = supervisor.setup
     url = setup.db.url._replace(password=None).difference_update_query(_SECRET_OPTIONS)
-    settings = setup.settings.model_dump(exclude_unset=True) | {"database_url": str(url)}
+    settings = setup.settings.model_dump(exclude_unset=True, exclude={"notify"})
+    settings["database_url"] = str(url)
     providers = {} if setup.settings.all_off else dict(setup.providers.given)
     # Not a subclass, which may be built from other arguments.
     kind = next(one for one in type(layer).__mro__ if "_declare" in vars(one))

@@ -58,7 +58,7 @@ class Forced:
         changes: dict[str, object] = {}
         if self.database_url is not None:
             changes |= {"database_url": self.database_url, "shared_database": False}
-            changes |= {"kill_file": None}
+            changes |= {"kill_file": None, "notify": ()}
         if self.mode is not None:
             changes |= {
                 "mode": self.mode,

@@ -2,10 +2,13 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from importlib.util import find_spec
 from typing import Any
 
 from decision.core.clock import Clock
+from decision.core.errors import missing_extra
+from decision.core.events import Event
 from decision.core.request import Provider
 from decision.core.settings import Settings, suggestion
 from decision.providers.registry import Providers
@@ -32,6 +35,9 @@ class Hooks:
     starting: Callable[[], None] = lambda: None
     """Called before the layer's threads are looked for, and started."""
 
+    listeners: list[Callable[[Event], object]] = field(default_factory=list)
+    """What `on_event` was given. These alone run on threads of the layer's."""
+
 
 class Setup:
     def __init__(
@@ -47,6 +53,8 @@ class Setup:
         self.settings = self._forced.apply(settings)
         self.own_database_url = (self._forced.settings or settings).database_url
         """The one that is configured, whatever store is `Forced` on it."""
+        if self.settings.notify and not self.settings.all_off and not find_spec("apprise"):
+            raise missing_extra("notify", "notify")
         self.metrics, self.context, self.clock, self.hooks = metrics, context, clock, hooks
         self.kill_file = self.settings.kill_file and self.settings.kill_file.absolute()
         self.db = Database(self.settings.database_url, prepare=schema.prepare)
@@ -58,6 +66,12 @@ class Setup:
         self.changes: list[str] = []
         """A scenario's name for each time that it was added, or wrapped another function."""
         self._reported: set[str] = set()
+
+    @property
+    def notifies(self) -> bool:
+        """A replay or a test tells nobody."""
+        is_real = self._forced.database_url is None
+        return is_real and bool(self.settings.notify or self.hooks.listeners)
 
     def add(self, definition: Definition) -> Plan:
         stand_in = self._forced.providers.get(definition.name)

@@ -7,7 +7,7 @@ locks several rows takes reservations before budgets, each in key order, so none
 import json
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import fields, replace
 from functools import lru_cache
 from typing import Any
@@ -157,9 +157,17 @@ class Ledger:
         if name is not None:
             query = query.where(account.c.name == name)
         if not past:
-            now = self._clock.now()
-            query = query.where(account.c.period.in_(map(now.strftime, PERIOD_FORMATS.values())))
+            query = query.where(self._is_current())
         return [Balance(*row) for row in self._db.rows(query)]
+
+    def denied(self, names: Collection[str], since_us: int) -> list[Balance]:
+        """Those that have refused a claim since then, and are named or renew."""
+        wanted = account.c.name.in_(names) | (account.c.period != "")
+        query = _BALANCES.where(wanted, self._is_current(), account.c.denied_us >= since_us)
+        return [Balance(*row) for row in self._db.rows(query)]
+
+    def _is_current(self) -> Any:
+        return account.c.period.in_(map(self._clock.now().strftime, PERIOD_FORMATS.values()))
 
     def find(self, ids: Sequence[str]) -> dict[str, Reservation]:
         return {row.id: _reservation(row) for row in self._db.rows(_FIND, {"ids": ids})}
@@ -222,8 +230,9 @@ def _grant(
         rows.append(row | _price_columns(claim.price) | {"created_us": now_us})
     if rows:
         connection.execute(_ADD_RESERVATION, rows)
-    if balance != stored:
-        connection.execute(_SET_BALANCE, _key(balance) | _sums(balance, now_us))
+    denied = {"denied_us": now_us} if len(rows) < len(claims) else {}
+    if denied or balance != stored:
+        connection.execute(_SET_BALANCE, _key(balance) | _sums(balance, now_us) | denied)
     return results
 
 

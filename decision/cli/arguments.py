@@ -48,6 +48,13 @@ class Parameters:
                 is_built = fields and not set(fields.names()).isdisjoint(columns)
                 yield from fields.unfilled(columns) if fields and is_built else [name]
 
+    def model_of(self, name: str) -> Callable[..., Any] | None:
+        return self._models[name].function if name in self._models else None
+
+    def cell_reader(self, name: str, table: Table, column: str) -> Callable[[Row], Any]:
+        kind = self._types[name]
+        return table.guessing_reader(column) if kind is _EMPTY else table.reader(column, kind)
+
     def reader(self, table: Table, withheld: str) -> Callable[[Row], Arguments]:
         """Raises `InputError` now for a missing column, and later for a cell of the wrong type."""
         columns = [name for name in table.columns if name != withheld]
@@ -86,7 +93,7 @@ class Parameters:
             if table.format == "csv" or name == withheld or _is_factory(default):
                 return None
         try:
-            read = table.guessing_reader(name) if kind is _EMPTY else table.reader(name, kind)
+            read = self.cell_reader(name, table, name)
         except InputError as error:
             if name not in table.columns:
                 return None

@@ -26,16 +26,23 @@ _LOOPBACK = "127.0.0.1"
     multiple=True,
     help="A name that it is reached under, such as ops.example.com. May be repeated.",
 )
+@click.option(
+    "--show-inputs", is_flag=True, help="Show captured inputs to those who come in by the token."
+)
 @store_options
 def dashboard(
-    port: int | None, host: str, allowed_hosts: tuple[str, ...], store: StoreOptions
+    port: int | None,
+    host: str,
+    allowed_hosts: tuple[str, ...],
+    show_inputs: bool,
+    store: StoreOptions,
 ) -> None:
     """Serve the dashboard until Ctrl-C.
 
     On any address but loopback it needs a token in DECISION_DASHBOARD_TOKEN.
     """
     with store.open() as db:
-        serve(db, port=port, host=host, allowed_hosts=allowed_hosts)
+        serve(db, port=port, host=host, allowed_hosts=allowed_hosts, show_inputs=show_inputs)
 
 
 def require_dashboard() -> None:
@@ -51,12 +58,13 @@ def serve(
     port: int | None = None,
     host: str = _LOOPBACK,
     allowed_hosts: Iterable[str] = (),
+    show_inputs: bool = False,
 ) -> None:
     """Prints the address, of the scenario's page if one is named, and serves until stopped."""
     require_dashboard()
     from decision.dashboard.server import Server
 
-    server = Server(db, host, port, allowed_hosts)
+    server = Server(db, host, port, allowed_hosts, show_inputs)
     path = Links("", "", {}).scenario(scenario) if scenario else "/"
     note(f"The dashboard of {db.shown_url} is at {server.url}{path}\nPress Ctrl-C to stop it.")
     server.run()

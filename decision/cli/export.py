@@ -9,9 +9,13 @@ import click
 
 from decision.cli.common import StoreOptions, note, progress, range_options, store_options
 from decision.core.clock import DAY_US, SYSTEM_CLOCK, to_micros
+from decision.core.errors import InputError
 from decision.core.vocabulary import Mode
+from decision.evidence import case_files
 from decision.evidence.export import COLUMNS, export_row
 from decision.store.catalog import current
+from decision.store.db.database import Database
+from decision.store.read.cases import CaseFilter, has_cases
 from decision.store.read.records import RecordFilter, iter_records
 from decision.tabular.table import Format, write_table
 
@@ -29,6 +33,9 @@ from decision.tabular.table import Format, write_table
     is_flag=True,
     help="Only where callers got something other than the baseline: what a rollback cannot undo.",
 )
+@click.option(
+    "--cases", is_flag=True, help="Instead, the captured inputs, as a file that replay reads."
+)
 @click.option("--version", metavar="HASH", help="Only this version's records.")
 @range_options
 @store_options
@@ -38,6 +45,7 @@ def export(
     format: Format | None,
     changed: bool,
     served_changes: bool,
+    cases: bool,
     version: str | None,
     workspace: str | None,
     since: datetime | None,
@@ -46,11 +54,13 @@ def export(
 ) -> None:
     """Write a scenario's records as CSV or JSON Lines, oldest first.
 
-    It covers the last 7 days by default; with --served-changes, all time. Fill in the `label`
-    column and `decision label` reads the file back.
+    It covers the last 7 days by default; with --served-changes or --cases, all time. Fill in the
+    `label` column and `decision label` reads the file back.
     """
+    if cases and served_changes:
+        raise click.UsageError("Give --cases or --served-changes, not both.")
     until_us = to_micros(until) if until else SYSTEM_CLOCK.micros()
-    earliest_us = 0 if served_changes else until_us - 7 * DAY_US
+    earliest_us = 0 if served_changes or cases else until_us - 7 * DAY_US
     which = RecordFilter(
         scenario=scenario,
         workspace=workspace,
@@ -67,13 +77,24 @@ def export(
     ):
         current(db, scenario, version)  # Raises for a name that is unknown.
 
+        found = _cases(db, which) if cases else map(export_row, iter_records(db, which))
+
         def rows() -> Iterator[Any]:
             nonlocal count
-            for count, record in enumerate(iter_records(db, which), 1):
+            for count, row in enumerate(found, 1):
                 if count % 1000 == 0:
                     show(count, None)
-                yield export_row(record)
+                yield row
 
-        write_table(out, COLUMNS, rows(), format)
+        write_table(out, case_files.COLUMNS if cases else COLUMNS, rows(), format)
     where = "all workspaces" if workspace is None else f"workspace {workspace}"
-    note(f"Exported {count:,} records of {where}{'' if out == '-' else f' to {out}'}.")
+    what = "cases" if cases else "records"
+    note(f"Exported {count:,} {what} of {where}{'' if out == '-' else f' to {out}'}.")
+
+
+def _cases(db: Database, like: RecordFilter) -> Iterator[list[Any]]:
+    if not has_cases(db, like.scenario):
+        raise InputError(f"{like.scenario} has no cases; set `capture: true` in its policy")
+    names = ("scenario", "workspace", "version", "changed", "since_us", "until_us")
+    which = CaseFilter(now_us=SYSTEM_CLOCK.micros(), **{n: getattr(like, n) for n in names})
+    return case_files.case_rows(db, which)

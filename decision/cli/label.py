@@ -18,7 +18,8 @@ from decision.cli.main import USER_MISTAKE
 from decision.core.clock import SYSTEM_CLOCK
 from decision.core.record import Declaration
 from decision.core.vocabulary import DEFAULT_WORKSPACE
-from decision.evidence.label_files import draw_file, label_file
+from decision.evidence.draw_files import draw_file
+from decision.evidence.label_files import label_file
 from decision.evidence.scope import meant_version
 from decision.rollout.audit import operator
 from decision.store import catalog

@@ -63,8 +63,9 @@ def replay(
 ) -> None:
     """Send a CSV or JSON Lines file through a wrapped function in SHADOW, and print the report.
 
-    Columns fill the parameters of the same name, and a `label` column is the truth. The function
-    really runs, once for each row. Records go to a throwaway store, unless --database-url is given.
+    Columns fill the parameters of the same name, and a `label` column is the truth. It also reads
+    what `decision export --cases` wrote. The function really runs, once for each row. Records go to
+    a throwaway store, unless --database-url is given.
     """
     settings = store.settings() if store.config or store.section else None
     cap = Budget(f"replay:{uuid4().hex[:12]}", to_micro_usd(max_usd or 0))

@@ -8,6 +8,7 @@ from time import monotonic
 from typing import Any
 
 from decision.cli.arguments import Arguments, Parameters
+from decision.cli.case_arguments import CaseArguments, holds_cases
 from decision.core.clock import SYSTEM_CLOCK
 from decision.core.errors import InputError
 from decision.core.vocabulary import Reason
@@ -19,6 +20,10 @@ BATCH_ROWS = 2000
 """Sent between flushes, after which their labels are stored."""
 
 _PROBLEMS_KEPT = 100
+_UNWEIGHED = (
+    "Each case counts once here, so changes weigh more than they did in traffic. "
+    "`decision backtest` uses the weights."
+)
 
 
 @dataclass(slots=True)
@@ -61,9 +66,7 @@ class Replay:
             Table(file, required=self._required, optional=names, on_bad_row=self._refuse) as table,
             asyncio.Runner() as runner,
         ):
-            read = parameters.reader(table, withheld=self._label_column)
-            for name in parameters.unfilled(table.columns):
-                self._report(f"{table.name}: no column named {name}, so its default is used")
+            read = self._reader(parameters, table)
             label = table.reader(self._label_column, self._scenario.question)
             decide = self._function.decide
             if inspect.iscoroutinefunction(self._function):
@@ -78,6 +81,15 @@ class Replay:
                     show(number, table.share_read())
                     show_at = monotonic() + 0.1
             self._store()
+
+    def _reader(self, parameters: Parameters, table: Table) -> Callable[[Row], Arguments]:
+        if holds_cases(table.columns, parameters):
+            self._report(_UNWEIGHED)
+            return CaseArguments(parameters, table)
+        read = parameters.reader(table, withheld=self._label_column)
+        for name in parameters.unfilled(table.columns):
+            self._report(f"{table.name}: no column named {name}, so its default is used")
+        return read
 
     def _send(
         self, table: Table, row: Row, read: Callable[[Row], Arguments], decide: Callable[..., Any]

@@ -25,12 +25,14 @@ class Viewer:
     It may be a user's id. One that is `None` or blank is written as `dashboard`.
 
     With `workspaces`, they see and label only those, one at a time, and nothing that belongs to
-    the whole fleet: no controls, workers or audit trail.
+    the whole fleet: no controls, workers or audit trail. Only with `sees_inputs` are they shown
+    the inputs that a scenario captures.
     """
 
     name: str | int | None = _UNNAMED
     workspaces: Collection[str] | Collection[int] | None = None
     read_only: bool = False
+    sees_inputs: bool = False
 
     @property
     def who(self) -> str:
@@ -81,4 +83,4 @@ def this_machine(request: Request) -> Viewer:
     """For a server on loopback with no token. A proxy in front would open it to the network."""
     if any(name in request.headers for name in _PROXY_HEADERS):
         raise HTTPException(403, f"Behind a proxy the dashboard needs {TOKEN_VARIABLE}.")
-    return Viewer(operator())
+    return Viewer(operator(), sees_inputs=True)

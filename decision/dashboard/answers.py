@@ -9,6 +9,7 @@ from typing import Any
 from decision.core.errors import InputError
 from decision.core.questions import Choice, Question, Score
 from decision.core.record import Record
+from decision.evidence.case_views import ShownCase
 
 
 @dataclass(frozen=True)
@@ -18,12 +19,18 @@ class Answers:
     record: Record
     question: Question[Any]
     own: list[str] | None = None
+    case: ShownCase | None = None
+
+    @property
+    def results(self) -> dict[str, Any]:
+        """A `Value`'s two, by side, if the reviewer is shown them."""
+        return self.case.results if self.case else {}
 
     @cached_property
     def sides(self) -> list[str]:
         """The codes of the baseline and the effective value, in an order that tells nothing."""
-        if self.question.kind == "value":  # No result is stored, so the reviewer names the side.
-            return ["baseline", "candidate"]
+        if self.question.kind == "value":  # With no results to show, the reviewer names the side.
+            return list(self.results) or ["baseline", "candidate"]
         codes = set(map(self.question.encode, (self.record.baseline, self.record.effective)))
         return sorted(codes, key=float if isinstance(self.question, Score) else str)
 
@@ -59,6 +66,8 @@ class Answers:
 
     def shown(self, code: str) -> str:
         """Two scores get the same few decimals, or the model's would be known by its tail."""
+        if code in self.results:
+            return f"Result {self.sides.index(code) + 1}"
         if not isinstance(self.question, Score) or code not in self.sides:
             return code
         scores = [Decimal(side) for side in self.sides]

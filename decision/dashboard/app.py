@@ -17,7 +17,7 @@ from starlette.routing import Route
 from decision.core.clock import Clock
 from decision.core.errors import ConfigError, DecisionError, StoreError
 from decision.core.settings import Section
-from decision.dashboard import api, controls, inputs, pages, records, review
+from decision.dashboard import api, controls, inputs, pages, record, records, review
 from decision.dashboard.access import TOKEN_VARIABLE, Authorize, Viewer, admit, this_machine
 from decision.dashboard.errors import error_response, links_of
 from decision.dashboard.outage import Outage
@@ -42,6 +42,7 @@ _ROUTES: list[tuple[str, str, type[Section], Handler]] = [
     ("GET", _ONE, inputs.ScenarioQuery, pages.scenario),
     ("GET", f"{_ONE}/matrix", inputs.ScenarioQuery, pages.matrix),
     ("GET", f"{_ONE}/records", inputs.RecordsQuery, records.page),
+    ("GET", f"{_ONE}/records/{{id}}", inputs.ScenarioQuery, record.page),
     ("GET", f"{_ONE}/export", inputs.ExportQuery, records.export),
     ("GET", f"{_ONE}/review", inputs.ReviewQuery, review.page),
     ("POST", f"{_ONE}/review", inputs.ReviewQuery, review.step),
@@ -75,22 +76,28 @@ def create_app(
     token: str | None = None,
     authorize: Authorize | None = None,
     allowed_hosts: Iterable[str] = (),
+    show_inputs: bool = False,
 ) -> Starlette:
     """The dashboard on a layer's store, to be mounted under any prefix. Raises `ConfigError`.
 
     It needs a `token` (by default `DECISION_DASHBOARD_TOKEN`), or else `authorize(request)`, which
     returns a `Viewer`, `True`, `False`, or a response such as a redirect to the host's login page.
     It answers under loopback names, IP addresses and `allowed_hosts`, such as `*.example.com`.
+    `show_inputs` lets those who have the token see captured inputs.
     """
     if authorize is not None and token is not None:
         raise ConfigError("give the dashboard a token or an authorize callback, not both")
+    if authorize is not None and show_inputs:
+        raise ConfigError(
+            "show_inputs is for a token; have authorize give Viewer(sees_inputs=True)"
+        )
     clock = layer.services.clock
     if authorize is None:
         if not (secret := token or os.environ.get(TOKEN_VARIABLE)):
             raise ConfigError(
                 f"a mounted dashboard needs a token ({TOKEN_VARIABLE}) or an authorize callback"
             )
-        authorize = Token(secret, lambda: layer.database, clock)
+        authorize = Token(secret, lambda: layer.database, clock, show_inputs)
     return build_app(lambda: layer.database, clock, authorize, allowed_hosts)
 
 

@@ -52,7 +52,7 @@ def _lines(value: object) -> object:
 
 Name = Annotated[str, Field(max_length=128), AfterValidator(_text)]
 Moment = Annotated[Name, AfterValidator(_moment)]
-Cursor = Annotated[str, Field(pattern=r"^[0-9]{1,18}-[\w-]{1,32}$")]
+Cursor = Annotated[str, Field(pattern=r"^[0-9]{1,18}-[\w.-]{1,32}$")]
 
 
 class Range(Section):

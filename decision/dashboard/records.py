@@ -5,16 +5,19 @@ from codecs import BOM_UTF8
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain, islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from starlette.exceptions import HTTPException
 from starlette.responses import Response, StreamingResponse
 
 from decision.core.clock import to_micros
 from decision.core.errors import InputError
+from decision.core.questions import storable
 from decision.core.record import Record
 from decision.dashboard.inputs import ExportQuery, RecordsQuery
 from decision.dashboard.request import PageRequest
 from decision.dashboard.responses import page_for
+from decision.evidence.case_views import ShownCase, shown_cases
 from decision.evidence.export import COLUMNS, export_row
 from decision.evidence.scope import scope_of
 from decision.store import catalog
@@ -100,6 +103,20 @@ def export(request: PageRequest[ExportQuery]) -> Response:
         media_type=_MEDIA_TYPES[format],
         headers={"Content-Disposition": f'attachment; filename="{name}.{format}"'},
     )
+
+
+def one_record(request: PageRequest[Any], id_: str) -> Record:
+    which = RecordFilter(scenario=request.scenario, workspace=request.viewer.allowed, id=id_)
+    for record in iter_records(request.db, which) if storable(id_) else ():
+        return record
+    raise HTTPException(404, f"There is no record {id_[:200]!r}.")
+
+
+def case_of(request: PageRequest[Any], record: Record) -> ShownCase | None:
+    """Only on a page, and for a viewer with that permission."""
+    if request.is_api or not request.viewer.sees_inputs:
+        return None
+    return shown_cases(request.db, record.scenario, [record.id], request.clock).get(record.id)
 
 
 def shown(request: PageRequest[RecordsQuery], records: list[Record]) -> Iterator[Shown]:

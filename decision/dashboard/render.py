@@ -9,6 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from decision.core.vocabulary import SKIPS, Reason
 from decision.dashboard import charts, formats
+from decision.dashboard.case_lines import fact_lines, result_lines
 from decision.dashboard.grid import grid
 from decision.dashboard.links import subject_link
 from decision.evidence.sums import LOST
@@ -19,7 +20,7 @@ _FILTERS = (
     *("moment", "field_time", "ago", "band", "answers", "step", "headline", "wrappable"),
 )
 _ASSETS = {
-    "app.css": ("text/css", ["base.css", "evidence.css", "pages.css"]),
+    "app.css": ("text/css", ["base.css", "evidence.css", "pages.css", "cases.css"]),
     "app.js": ("text/javascript", ["app.js"]),
     "icon.svg": ("image/svg+xml", ["icon.svg"]),
 }
@@ -61,6 +62,8 @@ def _environment() -> Environment:
         "assets": assets(),
         "charts": charts,
         "grid": grid,
+        "fact_lines": fact_lines,
+        "result_lines": result_lines,
         "subject_link": subject_link,
         "MEANINGS": formats.MEANINGS,
         "LOST": LOST,

@@ -3,21 +3,21 @@
 from hashlib import blake2b
 from typing import Any, NamedTuple
 
-from starlette.exceptions import HTTPException
 from starlette.responses import RedirectResponse, Response
 
 from decision.core.errors import InputError
 from decision.dashboard.answers import Answers
 from decision.dashboard.inputs import ReviewQuery, ReviewStep, read
+from decision.dashboard.records import case_of, one_record
 from decision.dashboard.request import PageRequest
 from decision.dashboard.responses import page_for, status_of
 from decision.evidence.agreement import reviewers_of
+from decision.evidence.case_views import blind_sides
 from decision.evidence.model import Verdict
 from decision.evidence.review import Review
 from decision.evidence.reviewers import Lease, ReviewQueue, give_answer
 from decision.store import catalog
 from decision.store.read import reviews
-from decision.store.read.records import RecordFilter, iter_records
 from decision.store.write.reviews import LabelChangedError, Reviewer, correct
 
 _CONFLICTS_SHOWN = 10
@@ -128,7 +128,10 @@ def _after_a_correction(request: PageRequest[ReviewQuery], id_: str) -> Response
 def _chosen(request: PageRequest[Any], id_: str, form: ReviewStep) -> str:
     if form.side is None:
         return form.label or form.other or ""
-    return _answers(request, id_).sides[-1 if form.side == 2 else 0]
+    answers = _answers(request, id_)
+    # The results may have expired since they were shown, and the sides must not swap then.
+    sides = blind_sides(id_) if answers.question.kind == "value" else answers.sides
+    return sides[-1 if form.side == 2 else 0]
 
 
 def _is_undecided(request: PageRequest[Any]) -> bool:
@@ -152,11 +155,9 @@ def _reviewer(request: PageRequest[Any]) -> Reviewer:
 
 
 def _answers(request: PageRequest[Any], id_: str) -> Answers:
-    which = RecordFilter(scenario=request.scenario, workspace=request.viewer.allowed, id=id_)
-    for record in iter_records(request.db, which):
-        question = catalog.current(request.db, request.scenario, record.version).question
-        return Answers(record, question, reviews.own_options(request.db, id_))
-    raise HTTPException(404, f"There is no record {id_!r}.")
+    record = one_record(request, id_)
+    question = catalog.current(request.db, request.scenario, record.version).question
+    return Answers(record, question, reviews.own_options(request.db, id_), case_of(request, record))
 
 
 def _opinions(request: PageRequest[Any], id_: str, *, own: bool = False) -> Opinions:

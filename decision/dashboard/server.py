@@ -24,12 +24,17 @@ class Server:
     """Listens from the moment it is built, so its `url` can be printed before it runs."""
 
     def __init__(
-        self, db: Database, host: str, port: int | None, allowed_hosts: Iterable[str] = ()
+        self,
+        db: Database,
+        host: str,
+        port: int | None,
+        allowed_hosts: Iterable[str] = (),
+        show_inputs: bool = False,
     ) -> None:
         hosts = list(allowed_hosts)
         authorize: Authorize = this_machine
         if token := os.environ.get(TOKEN_VARIABLE):
-            authorize = Token(token, lambda: db, SYSTEM_CLOCK)
+            authorize = Token(token, lambda: db, SYSTEM_CLOCK, show_inputs)
         elif outside := [name for name in (host, *hosts) if not is_loopback(name)]:
             raise ConfigError(
                 f"under {outside[0]!r} others can reach the dashboard, so it needs a token; set "

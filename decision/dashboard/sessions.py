@@ -3,6 +3,7 @@
 import hmac
 import secrets
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 from urllib.parse import quote, unquote
 
@@ -35,7 +36,10 @@ class _Session(NamedTuple):
 class Token:
     """Admits a bearer of the token, and a browser whose cookie was signed with it."""
 
-    def __init__(self, secret: str, store: Callable[[], Database], clock: Clock) -> None:
+    def __init__(
+        self, secret: str, store: Callable[[], Database], clock: Clock, sees_inputs: bool = False
+    ) -> None:
+        self._viewer = partial(Viewer, sees_inputs=sees_inputs)
         self._secret, self._store, self._clock = secret.strip().encode(), store, clock
         if len(self._secret) < _MIN_TOKEN_CHARS:
             raise ConfigError(
@@ -46,11 +50,11 @@ class Token:
     def __call__(self, request: Request) -> Viewer:
         scheme, _, given = request.headers.get("authorization", "").partition(" ")
         if scheme.lower() == "bearer" and self._matches(given):
-            return Viewer("token")
+            return self._viewer("token")
         be_impatient()
         if (session := self._session(request)) and not has_ended(self._store(), session.id):
             # The name is the person's own word, so the trail says how they came in.
-            return Viewer(f"{session.name} (token)")
+            return self._viewer(f"{session.name} (token)")
         message = "Sign in, or send the token in the header Authorization: Bearer."
         raise HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
 

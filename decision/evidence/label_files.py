@@ -1,8 +1,8 @@
-"""Labels from a file, and a file of changes to label."""
+"""Labels from a file."""
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import islice
@@ -13,22 +13,20 @@ from decision.core.errors import InputError
 from decision.core.questions import storable
 from decision.core.record import Declaration
 from decision.core.vocabulary import DEFAULT_WORKSPACE
+from decision.evidence.draw_files import side_named
 from decision.evidence.model import Figures
-from decision.evidence.review import review_queue
 from decision.store.db.database import Database
-from decision.store.read.reviews import Queue, passed_over
 from decision.store.rows import LabelRow
 from decision.store.write.labels import record_ids, store_labels
 from decision.store.write.spool import Spool, Spooled
 from decision.store.write.targets import NO_RECORD
-from decision.tabular.table import Row, Table, write_table
+from decision.tabular.table import Row, Table
 from decision.tabular.values import without_zero_fraction
 
 _BATCH_ROWS = 2000
 _READING = 0.25
 """The part of the work that is done once the file is read."""
 _REWRITTEN_NUMBER = re.compile(r"\d+[.,]0+|\d([.,]\d+)?[eE]\+?\d+|\d{1,3}([.,\s]\d{3})+")
-_DRAW_COLUMNS = ["id", "workspace", "subject", "refs", "created_at", "one", "other", "label"]
 
 
 class LabelledFile(Figures):
@@ -107,7 +105,9 @@ class _Job:
                 self.refuse(table.error(row.line, "has no usable subject or id"))
                 continue
             try:
-                code = question.encode(read(row)) if row.text("label") else None
+                code = side_named(question, id_, row.text("label"))
+                if code is None and row.text("label"):
+                    code = question.encode(read(row))
                 self.totals["blank"] += code is None
             except InputError as problem:
                 self.refuse(problem)
@@ -189,31 +189,3 @@ def _unknown(label: LabelRow, is_unrecorded: bool) -> str:
     if _REWRITTEN_NUMBER.fullmatch(label.subject or ""):
         return f"{cause}; a spreadsheet may have rewritten the number, so save that column as text"
     return cause
-
-
-def draw_file(
-    db: Database,
-    declared: Declaration,
-    path: str | Path,
-    size: int,
-    *,
-    workspace: str | None = None,
-    who: str | None = None,
-    clock: Clock = SYSTEM_CLOCK,
-) -> int:
-    """Writes the review queue's next changes with an empty `label`, and returns how many."""
-    if Path(path).is_file():
-        raise InputError(f"{path} exists and may hold labels; name a new file to draw into")
-    scope = Queue(declared.scenario, declared.version, workspace)
-    written, held = 0, passed_over(db, scope, clock.micros())
-
-    def rows() -> Iterable[list[object]]:
-        nonlocal written
-        queue = review_queue(db, declared, workspace=workspace, who=who, clock=clock)
-        for one in islice((one for one in queue if one.id not in held), size):
-            written += 1
-            known = (one.id, one.workspace, one.subject, one.refs, one.created_at)
-            yield [*known, *one.answers, None]
-
-    write_table(path, _DRAW_COLUMNS, rows())
-    return written

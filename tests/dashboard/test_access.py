@@ -18,7 +18,7 @@ def every_route(layer, method):
     """So that a route added later is covered too."""
     routes = create_app(layer, authorize=lambda request: True).routes
     paths = [r.path for r in routes if method in r.methods and "static" not in r.path]
-    return [path.format(scenario=NAME, action="kill") for path in paths]
+    return [path.format(scenario=NAME, action="kill", id="0") for path in paths]
 
 
 def signed_in(layer, name="ada", **form):

@@ -46,9 +46,10 @@ def crawl(client, start="/", most=400):
             response = seen[address] = client.get(address)
             assert len(seen) <= most
             links = [link.get("href", "") for link in elements(response, "a")]
-            links = [link for link in links if "correct=" not in link] + [
-                link for link in links if "correct=" in link
-            ][:1]
+            for of_one in ("correct=", "/records/"):  # One record's page stands for the rest.
+                own = [link for link in links if of_one in link]
+                is_first = not any(of_one in known for known in (*seen, *waiting))
+                links = [link for link in links if link not in own] + own[:is_first]
             # Each time range would double the pages and show nothing new.
             waiting += [f"http://localhost{a}" for a in links if a[:1] == "/" and "since" not in a]
     return seen

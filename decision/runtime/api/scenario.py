@@ -126,7 +126,8 @@ class Scenario(Generic[T]):
                 check_result(legacy, self.question)
             self._unchecked_facts = ()  # This function may have them, so later ones need not.
             options = {"facts": facts, "answer": answer, **ids}
-            return sendable(wrap(self._handle, legacy, bind, self, comparer), options)
+            sources = {option: name for option, name in options.items() if isinstance(name, str)}
+            return sendable(wrap(self._handle, legacy, bind, self, sources, comparer), options)
 
         return decorate if function is None else decorate(function)
 

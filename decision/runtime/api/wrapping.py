@@ -59,9 +59,17 @@ class Decorator(Protocol[S_co]):
 
 
 def wrap(
-    handle: Handle, function: Callable[..., Any], bind: Binder, scenario: object, maker: Any = None
+    handle: Handle,
+    function: Callable[..., Any],
+    bind: Binder,
+    scenario: object,
+    sources: dict[str, str],
+    maker: Any = None,
 ) -> Any:
-    """`maker` has a `blocking` and an `awaiting` of its own."""
+    """`sources` are the options that name a parameter, for a replay of cases.
+
+    `maker` has a `blocking` and an `awaiting` of its own.
+    """
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         name = handle.plan.main.scenario
         raise ConfigError(f"{name}: wrap a function that returns its answer, not a generator")
@@ -69,7 +77,9 @@ def wrap(
     blocking, awaiting = (maker.blocking, maker.awaiting) if maker else (_blocking, _awaiting)
     make = awaiting if inspect.iscoroutinefunction(function) else blocking
     wrapper = functools.update_wrapper(make(handle, function, bind, False), function)
-    vars(wrapper).update(decide=make(handle, function, bind, True), scenario=scenario)
+    vars(wrapper).update(
+        decide=make(handle, function, bind, True), scenario=scenario, sources=sources
+    )
     return functools.update_wrapper(_Method(wrapper), wrapper) if is_method(function) else wrapper
 
 

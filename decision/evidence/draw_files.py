@@ -1,0 +1,78 @@
+"""A file of changes for someone to label, with their inputs where those are captured."""
+
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from decision.core.clock import SYSTEM_CLOCK, Clock
+from decision.core.errors import InputError
+from decision.core.questions import Question
+from decision.core.record import Declaration
+from decision.core.value import Value
+from decision.evidence.case_views import ShownCase, as_text, blind_sides, shown_cases
+from decision.evidence.review import Review, review_queue
+from decision.store.db.database import Database
+from decision.store.read.cases import has_cases
+from decision.store.read.reviews import Queue, passed_over
+from decision.tabular.table import write_table
+
+_KNOWN = ("id", "workspace", "subject", "refs", "created_at")
+_INPUT, _ANSWERS = ("evidence", "facts"), ("one", "other")
+_AT_ONCE = 100
+_CELL_CHARS = 32_000
+"""A spreadsheet spills a longer cell into the rows below."""
+
+
+def draw_file(
+    db: Database,
+    declared: Declaration,
+    path: str | Path,
+    size: int,
+    *,
+    workspace: str | None = None,
+    who: str | None = None,
+    clock: Clock = SYSTEM_CLOCK,
+) -> int:
+    """Writes the review queue's next changes with an empty `label`, and returns how many."""
+    if Path(path).is_file():
+        raise InputError(f"{path} exists and may hold labels; name a new file to draw into")
+    scope = Queue(declared.scenario, declared.version, workspace)
+    written, held = 0, passed_over(db, scope, clock.micros())
+    is_value = isinstance(declared.question, Value)
+    inputs = _INPUT if has_cases(db, declared.scenario) else ()
+
+    def rows() -> Iterator[list[object]]:
+        nonlocal written
+        queue = review_queue(db, declared, workspace=workspace, who=who, clock=clock)
+        drawn = islice((one for one in queue if one.id not in held), size)
+        while some := list(islice(drawn, _AT_ONCE)):
+            written += len(some)
+            ids = [one.id for one in some if inputs]
+            cases = shown_cases(db, declared.scenario, ids, clock)
+            yield from (_row(one, cases.get(one.id), inputs, is_value) for one in some)
+
+    write_table(path, [*_KNOWN, *inputs, *_ANSWERS, "label"], rows())
+    return written
+
+
+def side_named(question: Question[Any], record_id: str, label: str) -> str | None:
+    """A `Value`'s label, where it names the column of the result that is right."""
+    if isinstance(question, Value) and record_id and label.casefold() in _ANSWERS:
+        return blind_sides(record_id)[_ANSWERS.index(label.casefold())]
+    return None
+
+
+def _row(
+    one: Review, case: ShownCase | None, inputs: tuple[str, ...], is_value: bool
+) -> list[object]:
+    given = [_cell(getattr(case, name)) if case else None for name in inputs]
+    answers = blind_sides(one.id) if is_value else one.answers
+    if case and case.results:
+        answers = [_cell(case.results[side]) for side in answers]
+    return [*(getattr(one, name) for name in _KNOWN), *given, *answers, None]
+
+
+def _cell(value: Any) -> str:
+    text = as_text(value)
+    return text if len(text) <= _CELL_CHARS else f"{text[:_CELL_CHARS]}… (cut)"

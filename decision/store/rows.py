@@ -68,6 +68,7 @@ class RecordRow(NamedTuple):
     input_key: int | None = None
     unit_key: int | None = None
     options: str | None = None
+    trace_id: str | None = None
 
 
 UnrecordedRow = tuple[str, str, str, int]

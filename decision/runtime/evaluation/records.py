@@ -5,7 +5,7 @@ from enum import Enum
 from functools import lru_cache
 from typing import Any, Protocol
 
-from decision.core.call import Call
+from decision.core.call import TRACE, Call
 from decision.core.codes import is_category, is_model_name
 from decision.core.pipeline import Evaluation
 from decision.core.questions import Choice, Question, finite_number
@@ -87,6 +87,7 @@ class RecordMaker:
             retries = input_key((of_refs, old, facts, evidence))
             if refs and ATTEMPT in refs:
                 retries, given = of_refs, retries
+        trace = call.context and call.context.get(TRACE)
         row = _new(
             RecordRow,
             (
@@ -112,6 +113,7 @@ class RecordMaker:
                 given,
                 None if call.unit is subject else _unit_key(call.unit, subject),
                 None if question is self._question else _options(question),
+                f"{trace[0]:032x}" if trace else None,
             ),
         )
         recorded = _new(Recorded, (row, cell))

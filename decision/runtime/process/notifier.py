@@ -1,12 +1,12 @@
 """Looks for events, and sends those that wait. Each receiver has a thread while it has messages."""
 
 from collections.abc import Iterator, Sequence
-from functools import partial
+from functools import cached_property, partial
 from time import monotonic
+from typing import TYPE_CHECKING
 
 from decision.core import threads
 from decision.core.clock import SECOND_US
-from decision.rollout.watching import Watcher
 from decision.runtime.logs import cause, log
 from decision.runtime.process.periodic import Job, Periodic
 from decision.runtime.receivers import Receiver, of_functions, of_urls
@@ -14,6 +14,9 @@ from decision.runtime.recording.recorder import Recorder
 from decision.store import outbox
 from decision.store.control import FLEET
 from decision.store.outbox import Message
+
+if TYPE_CHECKING:
+    from decision.rollout.watching import Watcher
 
 POLL_S = 2.0
 WATCH_S = 30.0
@@ -29,7 +32,6 @@ class Notifier(Periodic):
         self._recorder, self._setup = recorder, recorder.setup
         setup, now = recorder.setup, monotonic()
         self._db, self._now = setup.db, setup.clock.micros
-        self._watcher = Watcher(setup.db, setup.clock, setup.settings.dashboard_url, WATCH_S)
         self._subscribed: object = None
         self._senders: dict[str, threads.Thread] = {}
         self._busy: set[str] = set()
@@ -47,6 +49,14 @@ class Notifier(Periodic):
         deadline = monotonic() + _LAST_WORDS_S
         for sender in self._senders.values():  # Else a message on its way would be sent again.
             sender.join(deadline - monotonic())
+
+    @cached_property
+    def _watcher(self) -> "Watcher":
+        """Imported on this thread, and not on that of the host's first call."""
+        from decision.rollout.watching import Watcher
+
+        setup = self._setup
+        return Watcher(setup.db, setup.clock, setup.settings.dashboard_url, WATCH_S)
 
     def _receivers(self) -> dict[str, Receiver]:
         found = of_urls(self._setup.settings.notify) + of_functions(self._setup.hooks.listeners)

@@ -10,10 +10,12 @@ from time import monotonic
 
 from decision.core import threads
 from decision.core.breaker import Breaker, needs_breaker
+from decision.runtime import traces
 from decision.runtime.evaluation.evaluator import Evaluator
 from decision.runtime.evaluation.records import RecordMaker
 from decision.runtime.evaluation.rewrites import RewriteRecordMaker
 from decision.runtime.logs import cause, log
+from decision.runtime.process.notifier import Notifier
 from decision.runtime.process.upkeep import Upkeep
 from decision.runtime.recording.errors import tell_error
 from decision.runtime.recording.recorder import Recorder
@@ -51,6 +53,8 @@ class Process:
         self._breakers: dict[str, Breaker] = {}
         self._intakes: dict[str, Intake] = {}
         self._lock = threads.Lock()
+        self.notifier: Notifier | None = None
+        self._traced = False
         self._store_threads: list[threads.Thread] = []
 
     def start(self) -> None:
@@ -63,6 +67,14 @@ class Process:
         for part in (self._writer, self._committer, self.upkeep, self.control):
             name = type(part).__name__.lower()
             self._store_threads.append(threads.Thread(name, partial(_impatiently, part.run)))
+        self.start_notifier()
+
+    def start_notifier(self) -> None:
+        with self._lock:
+            if self.notifier is None and self._setup.notifies:
+                self.notifier = Notifier(self.recorder)
+                run = partial(_impatiently, self.notifier.run)
+                self._store_threads.append(threads.Thread("notifier", run))
 
     def intake(self, name: str) -> Intake:
         with self._lock:
@@ -109,6 +121,8 @@ class Process:
             log.warning("closed with unfinished work, and abandoned %s", what)
         for part in (self._dispatcher, self._committer, self.control, self.upkeep, self._pool):
             part.stop()
+        if self.notifier is not None:
+            self.notifier.stop()
         self._close_loop(deadline, self._setup.providers.built.values() if providers else ())
         # Nothing is lost from here on, so a store that hangs is not worth much waiting.
         deadline = min(deadline, monotonic() + _SIGN_OFF_S * flushed)
@@ -194,6 +208,11 @@ class Process:
 
     def _look_around(self) -> None:
         self.control.look_around()
+        if not self._traced and traces.in_use():  # A host may set it up after its first call.
+            with self._lock:
+                self._traced = True
+                for intake in self._intakes.values():
+                    intake.context = traces.carrier(self._setup.context)
         waiting = sum(map(len, self._lanes()))
         self._setup.metrics.set_depth(self, waiting + len(self._writer))
 

@@ -8,6 +8,7 @@ from decision.core.call import Call
 from decision.core.pipeline import USERS_ERRORS, Evaluation
 from decision.core.request import Request
 from decision.core.vocabulary import Mode, Reason
+from decision.runtime import traces
 from decision.runtime.evaluation.evaluator import SATURATED, TIMED_OUT, Evaluator
 from decision.runtime.evaluation.records import Records
 from decision.runtime.recording.outcomes import Outcomes
@@ -29,7 +30,7 @@ class Active:
         self._store_timeout_s = evaluator.policy.store_timeout_ms / 1000
 
     def decide(self, call: Call, baseline: Any, outcomes: Outcomes) -> Steps[Decision[Any]]:
-        started = monotonic()
+        started, call = monotonic(), traces.in_request(call)
         try:
             made = self._evaluator.evaluate(call, USERS_ERRORS)
             if isinstance(made, Request):
@@ -43,11 +44,13 @@ class Active:
         if not stored:
             return self._skip(call, Reason.STORE_FAILED, made, baseline)
         self._recorder.setup.metrics.recorded([recorded])
+        traces.served(call, self._evaluator.declared, made.reason, made)
         value = _served(made, call, baseline)
         return Decision(call.id, value, Mode.ACTIVE, made.reason, made, outcomes, call.question)
 
     def refuse(self, call: Call, baseline: Any) -> Decision[Any]:
         """An invalid request. The guards still run, so that a padded input gets round none."""
+        call = traces.in_request(call)
         guarded = None if call.baseline is None else self._evaluator.guard(call, USERS_ERRORS)
         return self._skip(call, Reason.INVALID_REQUEST, guarded, baseline)
 
@@ -67,7 +70,9 @@ class Active:
         self._recorder.skip(
             self._records.skipped(call.workspace, Mode.ACTIVE, reason), call.subject, call.at
         )
-        value = _served(made, call, baseline) if made and made.reason is Reason.GUARD else baseline
+        made = made if made and made.reason is Reason.GUARD else None
+        traces.served(call, self._evaluator.declared, reason, made)
+        value = _served(made, call, baseline) if made else baseline
         return Decision(call.id, value, Mode.ACTIVE, reason)
 
 

@@ -1,7 +1,6 @@
 """Where a scenario's calls come in: the snapshot, and the choice between SHADOW and ACTIVE."""
 
 from collections.abc import Callable, Sequence
-from contextvars import Context
 from random import Random
 from time import monotonic
 from typing import Any, NamedTuple
@@ -23,6 +22,7 @@ from decision.core.snapshot import (
 from decision.core.vocabulary import DEFAULT_WORKSPACE, Mode, Reason
 from decision.rollout.buckets import BUCKETS, bucketer
 from decision.rollout.state import Serving
+from decision.runtime import traces
 from decision.runtime.recording.outcomes import Outcomes
 from decision.runtime.recording.recorder import Recorder
 from decision.runtime.serving.active import Active
@@ -89,7 +89,7 @@ class Intake:
         self._random = Random().random
         self._now, self._numbers = setup.clock.time, recorder.ids.numbers
         self._id_of = recorder.ids.of
-        self._context, self._hooks = setup.context, setup.hooks
+        self.context, self._hooks = traces.carrier(setup.context), setup.hooks
         setup.metrics.expect(self._name)
         self._forced, self._flush = forced, flush if forced.inline else None
         self._lossless, pinned = forced.lossless or forced.inline, forced.mode is not None
@@ -143,7 +143,7 @@ class Intake:
         except USERS_ERRORS as error:
             return self._refuse(error, _id(workspace) or DEFAULT_WORKSPACE, _id(subject))
         tenant, key, ids = DEFAULT_WORKSPACE, None, None
-        context = self._chosen_context() if self._context else None
+        context = self.context() if self.context else None
         unit = subject if unit is None else unit
         try:
             if workspace is not None:
@@ -386,13 +386,6 @@ class Intake:
         if not isinstance(question, type(self._question)):
             raise InvalidRequestError(f"question= must be a {type(self._question).__name__}")
         return question
-
-    def _chosen_context(self) -> Context:
-        context, unset = Context(), object()
-        for variable in self._context:
-            if (value := variable.get(unset)) is not unset:
-                context.run(variable.set, value)
-        return context
 
 
 def _id(value: object) -> str | None:

@@ -17,6 +17,7 @@ from decision.core.notes import NoteKind
 from decision.core.pipeline import Evaluation
 from decision.core.request import Request
 from decision.core.vocabulary import Mode, Reason
+from decision.runtime import traces
 from decision.runtime.evaluation.evaluator import (
     SATURATED,
     TIMED_OUT,
@@ -247,6 +248,8 @@ class Lane:
             self.room += given[9] + CALL_BYTES
             self._taken += 1
         call = self._call_of(job)
+        if call.context is not None:
+            call = traces.in_background(call, self._evaluator.declared)
         made: Any = self._evaluator.evaluate(call, BaseException)
         if type(made) is Request:
             answer: object = SATURATED
@@ -273,6 +276,8 @@ class Lane:
         self, number: int, call: Call, started: float, made: Evaluation, runner: Meter | None
     ) -> None:
         seconds = monotonic() - started
+        if call.context is not None:
+            traces.ended(call, made)
         recorded = None
         try:
             recorded = self._records.make(call, "SHADOW", made, seconds)

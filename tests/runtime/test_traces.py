@@ -10,6 +10,7 @@ from decision import Boolean, Event
 from decision.core.clock import SYSTEM_CLOCK
 from decision.runtime.receivers import of_urls
 from tests.support import needs
+from tests.support.dashboards import client_of
 from tests.support.layers import TEAM, raiser, stored_records
 from tests.support.needs import eventually
 from tests.support.receivers import webhook
@@ -110,6 +111,20 @@ def test_each_candidate_in_the_background_gets_a_span_linked_to_the_request(make
         None
     ] * 2
     assert seen == ["acme", "acme"]
+
+
+def test_the_dashboard_links_a_record_to_its_trace(make_layer, otel):
+    layer = make_layer(trace_url='https://traces.example.com/"{trace_id}')
+    scenario = layer.scenario("S", TEAM, rule=lambda request: "tech")
+    with otel.span("request") as span:
+        decision = scenario.decide("billing")
+    scenario.decide("billing")
+    assert layer.flush()
+
+    link = f'href="https://traces.example.com/&#34;{span.context.trace_id:032x}"'
+    for page in ("records", f"records/{decision.id}"):
+        text = client_of(layer).get(f"/scenarios/S/{page}").text
+        assert link in text and text.count("traces.example.com") == 1
 
 
 def test_a_trace_that_is_not_kept_is_not_stored(make_layer, otel):

@@ -98,6 +98,9 @@ def store_options(command: Command) -> Command:
 
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+candidate_option = click.option(
+    "--candidate", metavar="NAME", help="A challenger, instead of the main candidate."
+)
 
 
 def serve_options(command: Command) -> Command:

@@ -5,6 +5,7 @@ import sys
 import traceback
 from importlib import import_module
 from pathlib import PurePath
+from types import ModuleType
 from typing import Any
 
 from decision.core.errors import DecisionError, InputError
@@ -12,10 +13,20 @@ from decision.core.settings import suggestion
 
 
 def import_named(target: str) -> Any:
-    """The module, which may be spelt as a path, is looked for in the current folder first."""
     path, _, name = target.rpartition(":")
     if not path or not name:
         raise InputError(f"expected MODULE:FUNCTION, such as app.routing:route, not {target!r}")
+    found: Any = import_host(path)
+    for part in name.split("."):
+        if not hasattr(found, part):
+            public = [key for key in dir(found) if not key.startswith("_")]
+            raise InputError(f"{path} has no {name}; {suggestion(part, public)}")
+        found = getattr(found, part)
+    return found
+
+
+def import_host(path: str) -> ModuleType:
+    """The module, which may be spelt as a path, is looked for in the current folder first."""
     if path.endswith(".py"):
         parts = PurePath(os.path.relpath(path)).with_suffix("").parts
         if os.pardir in parts:
@@ -23,17 +34,11 @@ def import_named(target: str) -> Any:
         path = ".".join(parts)
     sys.path.insert(0, os.getcwd())
     try:
-        found: Any = import_module(path)
+        return import_module(path)
     except DecisionError:
         raise
     except (Exception, SystemExit) as error:
         raise InputError(f"cannot import {path} from {os.getcwd()}: {_cause(error)}") from None
-    for part in name.split("."):
-        if not hasattr(found, part):
-            public = [key for key in dir(found) if not key.startswith("_")]
-            raise InputError(f"{path} has no {name}; {suggestion(part, public)}")
-        found = getattr(found, part)
-    return found
 
 
 def _cause(error: BaseException) -> str:

@@ -24,14 +24,16 @@ reason_option = click.option("--reason", default="", help="Why, for the audit tr
 @click.argument("scenario")
 @click.option("--percent", type=float, required=True, help="The share of units to serve, 0 to 100.")
 @click.option("--only-workspace", multiple=True, metavar="NAME", help="Serve only these tenants.")
+@click.option("--auto", is_flag=True, help="Wait for a PASS, then climb there step by step.")
 @click.option("--force", is_flag=True, help="Go up without a PASS.")
 @click.option("--skip-legacy", is_flag=True, help="At 100%, run the legacy code in 1% of calls.")
+@click.option("--candidate", metavar="NAME", help="A challenger, and not the main one.")
 @reason_option
 @version_option
 @store_options
 @json_option
 def rollout(only_workspace: list[str], store: StoreOptions, as_json: bool, **asked: Any) -> None:
-    """Serve the new logic to a share of units; the rest stay in SHADOW. Going up needs a PASS."""
+    """Serve a candidate to a share of units; the rest keep what they get. Going up needs a PASS."""
     with store.open() as db:
         entry = commands.rollout(db, workspaces=only_workspace or None, **asked)
         _print(db, entry, as_json)
@@ -39,13 +41,15 @@ def rollout(only_workspace: list[str], store: StoreOptions, as_json: bool, **ask
 
 @click.command()
 @click.argument("scenario")
+@click.option("--all", is_flag=True, help="Undo every rollout: back to the legacy code.")
+@click.option("--candidate", metavar="NAME", help="Undo this one's rollout, and not the latest.")
 @reason_option
 @store_options
 @json_option
-def rollback(scenario: str, reason: str, store: StoreOptions, as_json: bool) -> None:
-    """Put a scenario back in SHADOW on every worker."""
+def rollback(scenario: str, store: StoreOptions, as_json: bool, **asked: Any) -> None:
+    """Undo the latest rollout on every worker: back to the champion, or else to SHADOW."""
     with _storing("rollback", store) as db:
-        _print(db, commands.rollback(db, scenario, reason=reason), as_json)
+        _print(db, commands.rollback(db, scenario, **asked), as_json)
     if not as_json:
         export = f"decision export {shlex.quote(scenario)} --served-changes --all-workspaces"
         click.echo(f"To list the changes that were already served: {export}")
@@ -90,19 +94,28 @@ def _storing(action: str, store: StoreOptions) -> Iterator[Database]:
 
 
 def _print(db: Database, entry: AuditEntry, as_json: bool) -> None:
-    killed = []
+    controls = {}
     with suppress(StoreError):  # The change itself is stored by now.
-        killed = [name for name, row in read_controls(db).items() if row.mode is Mode.OFF]
+        controls = read_controls(db)
+    killed = [name for name, row in controls.items() if row.mode is Mode.OFF]
+    own = controls.get(entry.scenario or FLEET)
     if as_json:
         print_json({"database": db.shown_url, **dict(entry)})
         return
     if entry.scenario is None and entry.action == "resume":
         click.echo(f"The fleet is not killed. Database: {db.shown_url}")
+    elif own and (own.ramp or any(one.version != entry.version for one in own.rollouts)):
+        click.echo(f"{entry.scenario}: {entry.summary} Database: {db.shown_url}")
+        if own.ramp:
+            click.echo(f"To see what it waits for: decision status {shlex.quote(own.scenario)}")
+        elif entry.action == "rollback":
+            command = f"decision rollback {shlex.quote(own.scenario)} --all"
+            click.echo(f"To go back to the legacy code: {command}")
     else:
         state = "OFF" if FLEET in killed else describe_state(entry)
         click.echo(f"{entry.scenario or 'Every scenario'} is {state}. Database: {db.shown_url}")
-    if (entry.evidence or {}).get("skip_legacy"):
-        click.echo("The legacy function now runs only as the fallback, and in 1% of calls.")
+        if (entry.evidence or {}).get("skip_legacy"):
+            click.echo("The legacy function now runs only as the fallback, and in 1% of calls.")
     for name in killed:
         if entry.action != "kill" and (entry.scenario is None or name in (FLEET, entry.scenario)):
             command = shlex.join(["decision", "resume", *filter(None, [name])])

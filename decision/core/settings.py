@@ -108,6 +108,12 @@ def kpi_name(name: object) -> str:
     return name
 
 
+def _rising(percents: tuple[float, ...]) -> tuple[float, ...]:
+    if list(percents) != sorted({round(percent, 2) for percent in percents}):
+        raise ValueError("should be rising percents with at most two decimals, as in [1, 10, 100]")
+    return percents
+
+
 Whole = Annotated[int, BeforeValidator(_not_boolean)]
 Number = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_not_boolean)]
 Share = Annotated[Number, Field(ge=0, le=1)]
@@ -188,6 +194,18 @@ class Kpi(Section):
         return self
 
 
+class RampPolicy(Section):
+    """How a rollout with `auto` climbs."""
+
+    steps: Annotated[
+        tuple[Annotated[Number, Field(gt=0, le=100)], ...],
+        Field(min_length=1, max_length=100),
+        AfterValidator(_rising),
+    ] = (1, 10, 50, 100)
+    hold_seconds: Annotated[Number, Field(ge=0, le=365 * 86_400)] = 3600
+    min_calls: Annotated[Whole, Field(ge=1)] = 500
+
+
 class CandidatePolicy(Section):
     """What each of a scenario's candidates may set for itself."""
 
@@ -222,6 +240,7 @@ class Policy(CandidatePolicy):
     subject_url: Annotated[str, AfterValidator(partial(_web_link, "{subject}"))] | None = None
     trace_url: Annotated[str, AfterValidator(partial(_web_link, "{trace_id}"))] | None = None
     guardrails: Guardrails = Field(default_factory=Guardrails)
+    ramp: RampPolicy = Field(default_factory=RampPolicy)
     kpis: Annotated[
         dict[Annotated[str, BeforeValidator(kpi_name)], Kpi], Field(max_length=MAX_KPIS)
     ] = Field(default_factory=dict)

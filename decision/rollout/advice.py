@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
 
+from decision.core.settings import MAIN
 from decision.core.vocabulary import Mode
 from decision.evidence.model import Cause, Judgment, Verdict
 from decision.evidence.verdict import FIRST_PERCENT
@@ -58,6 +59,14 @@ class Situation:
     """All that advice depends on. `judgment` is over all workspaces that the audience may see."""
 
     judgment: Judgment
+    candidate: str | None
+    """Its name, where a command without one might act on another."""
+    successor: str | None
+    """The candidate that was rolled out over it."""
+    objection: str | None
+    """Why it may not take the units of a champion."""
+    ramp: str | None
+    """What its ramp waits for."""
     told: Serving
     fleet_killed: bool
     killed: bool
@@ -76,8 +85,12 @@ class Situation:
             return Step(f"This is for someone with more rights: {words[0].lower()}{words[1:-1]}.")
         if command and not audience.sees_fleet:
             return step._replace(sentence=f"{words[:-1]}.")
-        if command and self.ambiguous and command.startswith(_TAKES_VERSION):
+        if not command or not command.startswith(_TAKES_VERSION) or " --candidate " in command:
+            return step
+        if self.ambiguous:
             return step._replace(sentence=f"{step.sentence} --version {self.judgment.version}")
+        if self.candidate not in (None, MAIN):
+            return step._replace(sentence=f"{step.sentence} --candidate {self.candidate}")
         return step
 
     @property
@@ -97,6 +110,7 @@ class Situation:
     def _rollout(self) -> Step:
         served, verdict = self.told.mode is Mode.ACTIVE, self.judgment.verdict
         back = f"decision rollback {self._name}"
+        back += f" --candidate {self.candidate}" if self.candidate else ""
         if served and verdict is Verdict.FAIL:
             return Step(f"Roll it back, since it fails: {back}", Action.ROLL_BACK)
         if self.kill_files:
@@ -104,6 +118,10 @@ class Situation:
             return Step(f"When it is safe, remove the kill file.{first}")
         if served and self.replaced:
             return Step("Deploy this version again, or go on with the one that runs.")
+        if self.successor:
+            return Step(f"Keep it until {self.successor} has held: a rollback returns to it.")
+        if self.ramp and verdict is Verdict.PASS:
+            return Step(f"Leave it to the ramp. {self.ramp}")
         mend = "Remove the cause of the rollback before another rollout."
         if verdict is Verdict.PASS:
             return Step(mend) if self.rolled_back else self._go_on()
@@ -114,11 +132,13 @@ class Situation:
 
     def _go_on(self) -> Step:
         told, failing = self.told, self.judgment.failing_workspaces
-        higher = next((percent for percent in _PERCENTS if percent > told.percent), None)
+        higher = next_percent(told)
         if failing and higher and told.workspaces and told.workspaces.isdisjoint(failing):
             return self._roll_out("Go further where it is served", higher, only=told.workspaces)
         if failing:
             return Step(self.judgment.next_step, Action.SEE_LOSSES)
+        if self.objection:
+            return Step(self.objection)
         if told.mode is not Mode.ACTIVE:
             return self._roll_out("Roll it out step by step", FIRST_PERCENT)
         if told.workspaces is not None:
@@ -127,7 +147,8 @@ class Situation:
             return step._replace(action=Action.OPEN_TO_ALL)
         if higher:
             return self._roll_out("Go further", higher)
-        return Step("It is fully rolled out. Once it has held, delete the legacy code.")
+        promote = "make it the main candidate and " * (self.candidate not in (None, MAIN))
+        return Step(f"It is fully rolled out. Once it has held, {promote}delete the legacy code.")
 
     def _own_part(self) -> Step:
         """One workspace's verdict says nothing of what to serve, and the others' is not theirs."""
@@ -152,6 +173,13 @@ class Situation:
         limit = "".join(f" --only-workspace {shlex.quote(name)}" for name in sorted(only))
         command = f"decision rollout {self._name} --percent {percent:g}{limit}"
         return Step(f"{words}: {command}", Action.ROLL_OUT, percent)
+
+
+def next_percent(told: Serving) -> float | None:
+    """The step up that is advised, if there is any."""
+    if told.mode is not Mode.ACTIVE:
+        return FIRST_PERCENT
+    return next((percent for percent in _PERCENTS if percent > told.percent), None)
 
 
 def split_command(sentence: str) -> tuple[str, str | None]:

@@ -1,52 +1,49 @@
-"""Changes to the fleet's control state. Each is one transaction, with its audit entry."""
+"""What people tell the fleet to do. Each command is one transaction, with its audit entry."""
 
-from collections.abc import Collection
-from contextlib import suppress
+from collections.abc import Collection, Mapping
 from dataclasses import replace
-from typing import Unpack
+from typing import Any, Unpack
 
-from decision.core.clock import SYSTEM_CLOCK, Clock
+from decision.core.clock import SYSTEM_CLOCK
 from decision.core.differences import MORE
-from decision.core.errors import DecisionError, InputError, StoreError
+from decision.core.errors import InputError
 from decision.core.questions import finite_number, storable
-from decision.core.record import Declaration, candidate_of
+from decision.core.record import candidate_of
 from decision.core.rewrite import PROVIDER
 from decision.core.settings import suggestion
 from decision.core.value import Value
-from decision.core.vocabulary import Mode
-from decision.evidence.model import Judgment, Verdict
-from decision.evidence.rollup import read_history
 from decision.evidence.scope import meant_version
 from decision.evidence.verdict import judgment_of
-from decision.evidence.workspaces import WAY_ROUND, failure, suspects
+from decision.rollout import ramp
+from decision.rollout.admission import Admission
 from decision.rollout.audit import AuditEntry
-from decision.rollout.expectation import expectation_from
-from decision.rollout.state import Serving, serving
+from decision.rollout.lineup import Lineup
+from decision.rollout.stopping import NotKilledError, kill, not_stored, resume, rollback, withdraw
 from decision.rollout.transitions import (
-    MAX_REASON_CHARS,
     Author,
     Change,
     Move,
     RolloutRefusedError,
     StateChangedError,
     changing,
-    share_of,
     transition,
 )
-from decision.rollout.usual import usual_of
-from decision.store import catalog, control
-from decision.store.control import FLEET, Control, Rollout
+from decision.store import catalog
+from decision.store.control import Rollout, read_controls
 from decision.store.db.database import Database
 from decision.store.read.differences import ACCEPT, UNACCEPT, accepted_paths, read_differing
 
-__all__ = ["RolloutRefusedError", "StateChangedError"]
-
-GUARDRAIL = "guardrail"
-"""The `who` of an automatic rollback."""
-
-
-class NotKilledError(StateChangedError):
-    """There is no kill to end."""
+__all__ = [
+    "NotKilledError",
+    "RolloutRefusedError",
+    "StateChangedError",
+    "accept",
+    "kill",
+    "not_stored",
+    "resume",
+    "rollback",
+    "rollout",
+]
 
 
 def rollout(
@@ -54,72 +51,56 @@ def rollout(
     scenario: str,
     percent: float,
     *,
+    auto: bool = False,
     force: bool = False,
+    candidate: str | None = None,
     version: str | None = None,
     workspaces: Collection[str] | None = None,
     revision: int | None = None,
     skip_legacy: bool = False,
+    trial: Mapping[str, Any] | None = None,
     **by: Unpack[Author],
 ) -> AuditEntry:
     """Serves a version to `percent` of the units, in the named workspaces or in all.
 
-    To reach anyone who is not served now takes a PASS over all workspaces and no FAIL in theirs,
-    or `force`. Nothing overrides a kill, nor a change since the `revision` that the author saw.
-    With `skip_legacy`, the legacy function runs only as the fallback and in 1% of calls. Raises
-    `RolloutRefusedError`.
+    The other units keep what they get. To reach anyone who is not served now takes a PASS over all
+    workspaces, no FAIL in theirs and a PASS against each version that it displaces, or `force`.
+    Nothing overrides a kill, nor a change since the `revision` that the author saw. With
+    `skip_legacy`, the legacy function runs only as the fallback and in 1% of calls. With `auto`,
+    a ramp goes there step by step. Raises `RolloutRefusedError`.
     """
-    wanted = Serving(Mode.ACTIVE, _checked_percent(percent), _checked_workspaces(workspaces))
-    if skip_legacy and wanted.percent < 100:
+    percent, only = _checked_percent(percent), _checked_workspaces(workspaces)
+    if skip_legacy and percent < 100:
         raise InputError("--skip-legacy needs --percent 100")
-    if not wanted.percent:
-        return _hold_back(db, scenario, "rollout", by)
+    if auto and (force or not percent):
+        raise InputError("a ramp never forces" if force else "a ramp needs a percent above 0")
+    if not percent:
+        return withdraw(db, scenario, candidate, version, **by)
     clock = by.get("clock", SYSTEM_CLOCK)
-    declared = meant_version(db, scenario, version and candidate_of(version), clock)
+    declared = meant_version(db, scenario, version and candidate_of(version), clock, candidate)
     if skip_legacy and declared.policy.provider != PROVIDER:
         raise InputError(f"--skip-legacy needs a candidate=, and {scenario} has a provider")
-    history = read_history(db, declared)
-    judgment = judgment_of(db, declared, history=history)
-    failing = {} if judgment.verdict is not Verdict.PASS else _failing(db, declared, wanted)
-    if wanted.workspaces is not None:
-        history = read_history(db, declared, wanted.workspaces)
-        if not force:
-            _require_known(wanted.workspaces, catalog.workspaces(db, scenario))
-    usual = usual_of(db, declared, wanted.workspaces, now_us=clock.micros())
+    if only is not None and not force:
+        _require_known(only, catalog.workspaces(db, scenario))
+    lineup = Lineup(catalog.declarations(db, scenario))
+    wanted = Rollout(declared.candidate, percent, only, skip_legacy=skip_legacy, trial=trial)
+    if auto:
+        return ramp.start(db, lineup, declared, wanted, revision, **by)
+    admission = Admission(db, lineup, declared, wanted, read_controls(db), clock)
+    seen = admission.expectation
 
     def move(change: Change) -> Move:
         change.refuse_if_killed(declared)
-        now = serving(scenario, declared.mode, declared.version, change.controls)
-        widens = _reaches_more(wanted, now) or skip_legacy > now.skip_legacy
-        forced = widens and judgment.verdict is not Verdict.PASS
-        if forced and not force:
-            raise RolloutRefusedError(
-                f"{scenario} is {judgment.verdict}, and going up needs a PASS or --force. "
-                f"{judgment.why[0]} {judgment.next_step}"
-            )
-        for name, own in failing.items():
-            if _reaches_more(replace(wanted, workspaces=frozenset([name])), now):
-                forced = True
-                if not force:
-                    raise RolloutRefusedError(
-                        f"{failure(name, own)} Serving it needs --force. {WAY_ROUND}"
-                    )
-        state = change.state_of(scenario)
+        change.refuse_if_changed(scenario, revision)
+        if (objection := admission.objection(change.controls)) and not force:
+            raise RolloutRefusedError(objection.refusal)
+        before = change.state_of(scenario).rollout_of(wanted.version)
         # Going down needs no evidence, so it must not bless a drift or a new model either.
-        before = state.rollout_of(declared.version)
-        kept = before and not widens and before.workspaces == wanted.workspaces
-        new = Rollout(
-            declared.candidate,
-            wanted.percent,
-            wanted.workspaces,
-            change.now_us,
-            (before.expectation if before and kept else None)
-            or expectation_from(history.whole, declared.version, usual).model_dump(),
-            skip_legacy,
-        )
-        state = replace(state, mode=Mode.ACTIVE, version=new.version, rollouts=(new,), ramp=None)
-        evidence = judgment.model_dump(mode="json") | ({"skip_legacy": True} if skip_legacy else {})
-        summary = f"Version {new.version} is served to {share_of(new)}."
-        return Move("forced-rollout" if forced else "rollout", state, summary, None, evidence)
+        is_down = before and before.workspaces == only and not admission.widens(change.controls)
+        expectation = (before.expectation if before and is_down else None) or seen
+        new = replace(wanted, since_us=change.now_us, expectation=expectation)
+        action = "rollout" if trial is None else "trial"
+        return admission.move(change, f"forced-{action}" if objection else action, new)
 
     return transition(db, scenario, revision, move, **by)
 
@@ -149,120 +130,6 @@ def accept(
         return change.note(
             Move(UNACCEPT if undo else ACCEPT, state, summary, declared.version, evidence)
         )
-
-
-def rollback(db: Database, scenario: str, **by: Unpack[Author]) -> AuditEntry:
-    """Back to SHADOW, whatever the configuration says. A scenario that is killed stays OFF."""
-    return _hold_back(db, scenario, "rollback", by)
-
-
-def kill(db: Database, scenario: str | None = None, **by: Unpack[Author]) -> AuditEntry:
-    """Turns a scenario OFF, or every one, until `resume`."""
-    declared = None if scenario is None else catalog.current(db, scenario)
-    name = scenario or FLEET
-    entry = transition(
-        db, name, None, lambda now: _stop("kill", now.state_of(name), Mode.OFF), **by
-    )
-    return _with_evidence(db, entry, declared)
-
-
-def resume(
-    db: Database, scenario: str | None = None, *, revision: int | None = None, **by: Unpack[Author]
-) -> AuditEntry:
-    """Ends a kill in SHADOW. A scenario's own kill and the fleet's are ended separately.
-
-    Raises `NotKilledError`, or `StateChangedError` after a change since `revision`.
-    """
-    declared = None if scenario is None else catalog.current(db, scenario)
-    with changing(db, **by) as change:
-        state = change.state_of(scenario or FLEET)
-        if state.mode is not Mode.OFF:
-            if change.state_of(FLEET).mode is Mode.OFF:
-                raise InputError("the whole fleet is killed; end that with: decision resume")
-            raise NotKilledError(
-                f"{scenario or 'The fleet'} is not killed, so nothing was changed."
-            )
-        change.refuse_if_changed(scenario or FLEET, revision)
-        if scenario is None:
-            for name in change.active_scenarios():
-                change.write(_stop("resume", change.state_of(name), Mode.SHADOW))
-        entry = change.write(_stop("resume", state, Mode.SHADOW))
-    return _with_evidence(db, entry, declared)
-
-
-def not_stored(action: str, error: StoreError) -> str:
-    """What to tell someone whose change the store did not take."""
-    other_way = " To stop without the store, create the kill-file or set DECISION_MODE=OFF."
-    return (
-        f"The {action} could not be stored, so take it that nothing has changed: {error}."
-        f"{other_way if action in ('kill', 'rollback') else ''}"
-    )
-
-
-def trip(
-    db: Database, declared: Declaration, seen: Control | None, reason: str, clock: Clock
-) -> bool:
-    """An automatic rollback, unless the version's rollout has changed since it was `seen`.
-
-    So of all the workers that notice one fault, one acts; and none undoes what a person did since.
-    """
-    name, version = declared.scenario, declared.version
-
-    def move(change: Change) -> Move:
-        own = change.controls.get(name)
-        if (own and [own.rollout_of(version)]) != (seen and [seen.rollout_of(version)]):
-            raise StateChangedError
-        return _stop("rollback", change.state_of(name), Mode.SHADOW)
-
-    try:
-        why = reason[:MAX_REASON_CHARS]
-        entry = transition(db, name, None, move, reason=why, who=GUARDRAIL, clock=clock)
-    except StateChangedError:
-        return False
-    _with_evidence(db, entry, declared)
-    return True
-
-
-def _hold_back(db: Database, scenario: str, action: str, by: Author) -> AuditEntry:
-    declared = catalog.current(db, scenario)
-
-    def move(change: Change) -> Move:
-        state = change.state_of(scenario)
-        return _stop(action, state, Mode.OFF if state.mode is Mode.OFF else Mode.SHADOW)
-
-    return _with_evidence(db, transition(db, scenario, None, move, **by), declared)
-
-
-def _stop(action: str, state: Control, mode: Mode) -> Move:
-    beside = "nothing is recorded" if mode is Mode.OFF else "the new logic runs beside it"
-    stopped = replace(state, mode=mode, rollouts=(), ramp=None)
-    return Move(action, stopped, f"Callers get the baseline, and {beside}.")
-
-
-def _with_evidence(db: Database, entry: AuditEntry, declared: Declaration | None) -> AuditEntry:
-    """Runs after the commit: going down never waits for a report, or fails with one."""
-    if declared is not None:
-        with suppress(DecisionError):
-            if entry.version not in (None, declared.candidate):
-                declared = meant_version(db, declared.scenario, entry.version)
-            evidence = judgment_of(db, declared).model_dump(mode="json")
-            control.attach_evidence(db, entry.id, evidence)
-            return entry.model_copy(update={"evidence": evidence})
-    return entry
-
-
-def _failing(db: Database, declared: Declaration, wanted: Serving) -> dict[str, Judgment]:
-    names = suspects(db, declared) if wanted.workspaces is None else sorted(wanted.workspaces)
-    judged = {name: judgment_of(db, declared, name) for name in names}
-    return {name: one for name, one in judged.items() if one.verdict is Verdict.FAIL}
-
-
-def _reaches_more(wanted: Serving, now: Serving) -> bool:
-    if wanted.percent > now.percent:
-        return True
-    if now.workspaces is None:
-        return False
-    return wanted.workspaces is None or not wanted.workspaces <= now.workspaces
 
 
 def _checked_percent(percent: float) -> float:

@@ -1,7 +1,7 @@
 """Rolls a scenario back with no person. Every worker that serves it ACTIVE checks now and then."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from typing import NamedTuple
@@ -16,10 +16,10 @@ from decision.evidence.bounds import cusum_fires, share_bounds
 from decision.evidence.gain import RISK
 from decision.evidence.rollup import read_history
 from decision.evidence.sums import models_of
-from decision.rollout.commands import trip
 from decision.rollout.expectation import Expectation, expectation_from
+from decision.rollout.stopping import trip
 from decision.rollout.usual import LONG_WINDOWS, Usual, is_fault, usual_of
-from decision.store.control import Control
+from decision.store.control import Control, Rollout
 from decision.store.db.database import Database
 from decision.store.db.forks import no_fork
 from decision.store.read.recent import Call, Recent
@@ -36,6 +36,8 @@ _UNSEEN_ODDS_FACTOR = 8
 """Against legacy code that is unlike the gate's, no night or weekend may have been seen yet."""
 
 _SHARE_RISK = 1e-6
+_DOUBTED_SHARE_RISK = 0.01
+_DOUBTED_LABELS = 50
 _NEW_KINDS_OF_CHANGE = 0.02
 _FAULT_SURPRISE = math.log(1e8)
 
@@ -50,14 +52,16 @@ def enforce(
     db: Database, declared: Declaration, control: Control | None, *, clock: Clock = SYSTEM_CLOCK
 ) -> bool:
     """Whether this call rolled back. `control` is `None` if ACTIVE by configuration alone."""
-    if not declared.policy.guardrails.enabled:
-        return False
     rollout = control.rollout_of(declared.version) if control else None
     if control and not rollout:
         return False
-    watch = _Watch(db, declared, rollout, clock.micros())
-    breach = next(filter(None, watch.checks()), None)
+    breach = _Watch(db, declared, rollout, clock.micros()).finding()
     return breach is not None and trip(db, declared, control, breach, clock)
+
+
+def doubt(db: Database, declared: Declaration, rollout: Rollout, clock: Clock) -> str | None:
+    """What a guardrail sees, even if it is too early to tell that from chance."""
+    return _Watch(db, declared, rollout, clock.micros(), wary=True).finding()
 
 
 class _Look(NamedTuple):
@@ -70,11 +74,16 @@ class _Look(NamedTuple):
 
 @dataclass
 class _Watch(Recent):
-    """Each check gives the reason for a rollback, or `None`."""
+    """Each check gives the reason for a rollback, or `None`. A `wary` one asks for less proof."""
 
     now_us: int
+    wary: bool = False
 
-    def checks(self) -> Iterator[str | None]:
+    def finding(self) -> str | None:
+        enabled = self.declared.policy.guardrails.enabled
+        return next(filter(None, self._checks()), None) if enabled else None
+
+    def _checks(self) -> Iterator[str | None]:
         for look in self._looks():
             yield self._faults(look)
             yield self._new_model(look.calls)
@@ -88,16 +97,18 @@ class _Watch(Recent):
     def _faults(self, look: _Look) -> str | None:
         limits, calls = self.declared.policy.guardrails, look.calls
         faults = [call.reason for call in calls if is_fault(call)]
-        if len(faults) <= limits.max_fault_rate * limits.window:
+        out_of = len(calls) if self.wary else limits.window
+        if len(faults) <= limits.max_fault_rate * out_of:
             return None
         # At a rate just under the limit, which the gate accepts, many windows are over it.
         accepted = min(self._usual.fault_rate if self._usual else 0, limits.max_fault_rate)
-        if accepted and not (_above(calls, accepted) or _above(look.longer(), accepted)):
+        needs_proof = accepted and not self.wary
+        if needs_proof and not (_above(calls, accepted) or _above(look.longer(), accepted)):
             return None
         return (
             f"Faults: {len(faults)} of the last {len(calls)} calls failed, mostly with "
             f"{max(set(faults), key=faults.count)}; the limit is "
-            f"{limits.max_fault_rate * 100:g}% of {limits.window}."
+            f"{limits.max_fault_rate * 100:g}% of {out_of}."
         )
 
     def _new_model(self, calls: Sequence[Call]) -> str | None:
@@ -129,7 +140,7 @@ class _Watch(Recent):
     ) -> bool:
         """Whether the share of changes is outside the limits, and the traffic is not the cause."""
         calls = self._comparable(look.calls)
-        if not _outside(calls, limits):
+        if not self._outside(calls, limits):
             return False
         if (usual := usual_now()) is None:
             return True
@@ -153,7 +164,7 @@ class _Watch(Recent):
                     break
             other = usual.other_traffic(calls[:size], served)
             low, high = min(low, limits[0]), max(high, limits[1])
-            if _outside(calls[:size], (low * (1 - other), high * (1 - other) + other)):
+            if self._outside(calls[:size], (low * (1 - other), high * (1 - other) + other)):
                 return True
         return False
 
@@ -165,6 +176,11 @@ class _Watch(Recent):
         alike = low <= gates[1] and gates[0] <= high
         limits = _limits(low, high, SHARE_ODDS_FACTOR if alike else _UNSEEN_ODDS_FACTOR)
         return self._has_moved(look, limits, lambda: own)
+
+    def _outside(self, calls: Sequence[Call], limits: _Range) -> bool:
+        risk = _DOUBTED_SHARE_RISK if self.wary else _SHARE_RISK
+        low, high = share_bounds(sum(call.changed for call in calls), len(calls), risk)
+        return high < limits[0] or low > limits[1]
 
     def _comparable(self, calls: Sequence[Call]) -> list[Call]:
         limited = self.rollout is not None and self.rollout.workspaces is not None
@@ -178,18 +194,25 @@ class _Watch(Recent):
         allowance = self.declared.policy.margin / (
             self._expected.share or self._expected.share_high
         )
-        labelled = self.labelled_changes()
+        labelled, alarm = self.labelled_changes(), _leans_down if self.wary else cusum_fires
         drawn = [_SCORES.get(row.result, 1) for row in labelled if row.sampled]
-        if cusum_fires(drawn, allowance):
-            return _losing("changes drawn at random", drawn)
+        if alarm(drawn, allowance):
+            return self._losing("changes drawn at random", drawn)
         labelled.sort(key=lambda row: row.created_us)
         # Unlabelled changes only lower the alarm, so they are read only when it would sound.
-        if cusum_fires((_SCORES.get(row.result, 1) for row in labelled), allowance):
+        if alarm((_SCORES.get(row.result, 1) for row in labelled), allowance):
             results = self.results_between(labelled[0].created_us, labelled[-1].created_us)
             every = [_SCORES.get(result, 1) for result in results]
-            if cusum_fires(every, allowance):
-                return _losing("changes", every)
+            if alarm(every, allowance):
+                return self._losing("changes", every)
         return None
+
+    def _losing(self, what: str, scores: list[int]) -> str:
+        finding = "show that it has turned worse than the baseline: the change detector fired"
+        return (
+            f"New labels {'lean against it' if self.wary else finding}, "
+            f"with {scores.count(-1)} losses in {len(scores)} recent {what}."
+        )
 
     @cached_property
     def _seen_by_gate(self) -> Expectation | None:
@@ -275,9 +298,9 @@ def _above(calls: Sequence[Call], rate: float) -> bool:
     return False
 
 
-def _outside(calls: Sequence[Call], limits: _Range) -> bool:
-    low, high = share_bounds(sum(call.changed for call in calls), len(calls), _SHARE_RISK)
-    return high < limits[0] or low > limits[1]
+def _leans_down(scores: Iterable[int], allowance: float) -> bool:
+    latest = list(scores)[-_DOUBTED_LABELS:]
+    return sum(latest) + allowance * len(latest) < -2 * math.sqrt(len(latest))
 
 
 def _limits(low: float, high: float, factor: float) -> _Range:
@@ -286,10 +309,3 @@ def _limits(low: float, high: float, factor: float) -> _Range:
 
 def _with_odds(share: float, factor: float) -> float:
     return share * factor / (1 - share + share * factor)
-
-
-def _losing(what: str, scores: list[int]) -> str:
-    return (
-        "New labels show that it has turned worse than the baseline: the change detector fired, "
-        f"with {scores.count(-1)} losses in {len(scores)} recent {what}."
-    )

@@ -6,16 +6,20 @@ from functools import cached_property
 
 from decision.core.clock import SYSTEM_CLOCK, Clock, from_micros, to_micros
 from decision.core.record import Declaration, candidate_of
+from decision.core.settings import MAIN
 from decision.core.vocabulary import Mode
 from decision.evidence.model import Figures, Gain, Judgment, Verdict
 from decision.evidence.scope import current_pair
 from decision.evidence.verdict import judgment_of
-from decision.rollout.advice import OPERATOR, Action, Audience, Situation
+from decision.rollout.admission import Admission, Objection
+from decision.rollout.advice import OPERATOR, Action, Audience, Situation, next_percent
 from decision.rollout.audit import AuditEntry, StoredMode, entry_of, trail
-from decision.rollout.commands import GUARDRAIL
+from decision.rollout.lineup import Lineup, share_of
+from decision.rollout.ramp import Climb, RampStatus
 from decision.rollout.state import Serving, is_killed, serving
+from decision.rollout.stopping import GUARDRAIL
 from decision.store import catalog
-from decision.store.control import FLEET, Control, read_controls, rollbacks_since_rollout
+from decision.store.control import FLEET, Control, Rollout, read_controls, rollbacks_since_rollout
 from decision.store.db.database import Database
 
 
@@ -33,11 +37,22 @@ class WorkerStatus(Figures):
     """Whether a kill file keeps it OFF, whatever it is told."""
 
 
+class Share(Figures):
+    """One rollout. A unit gets the latest of those that cover it."""
+
+    candidate: str
+    version: str
+    percent: float
+    workspaces: list[str] | None
+    skip_legacy: bool
+
+
 class State(Figures):
     """What the callers in view get from one version, and what a person should do next."""
 
     scenario: str
     version: str
+    candidate: str
     mode: Mode
     percent: float
     workspaces: list[str] | None
@@ -62,6 +77,10 @@ class ScenarioStatus(State):
     """Over all workspaces, for those who see them all."""
     gain: Gain
     workers: list[WorkerStatus]
+    rollouts: list[Share]
+    """Of this version and those that run beside it, the latest first."""
+    ramp: RampStatus | None
+    """The scenario's, whichever version it is of."""
 
 
 class Status(Figures):
@@ -86,7 +105,7 @@ class Fleet:
     def __init__(
         self, db: Database, scenario: str | None = None, *, clock: Clock = SYSTEM_CLOCK
     ) -> None:
-        self._db, self.controls = db, read_controls(db)
+        self._db, self._clock, self.controls = db, clock, read_controls(db)
         self._workers: defaultdict[str, list[catalog.Worker]] = defaultdict(list)
         for worker in catalog.workers(db, scenario, now_us=clock.micros()):
             self._workers[worker.scenario].append(worker)
@@ -100,12 +119,12 @@ class Fleet:
         return self._versions[name]
 
     def declared(self, name: str) -> Declaration:
-        """The version that is rolled out if a worker runs it, else the current one."""
+        """The version last rolled out of those that a worker runs, else the current one."""
         own, running = self.controls.get(name), {one.version for one in self._workers[name]}
-        served = own.version if own and own.mode is Mode.ACTIVE else None
-        versions = self.versions(name)
-        runs = served is not None and served in map(candidate_of, running)
-        return current_pair(versions, served if served and runs else versions[0].candidate, running)
+        versions, runs = self.versions(name), set(map(candidate_of, running))
+        runs = runs or set(Lineup(versions).deployed)
+        served = [one.version for one in (own.rollouts if own else ()) if one.version in runs]
+        return current_pair(versions, served[0] if served else versions[0].candidate, running)
 
     def status(
         self, declared: Declaration, seen: Judgment | None = None, audience: Audience = OPERATOR
@@ -117,7 +136,8 @@ class Fleet:
         if audience.sees_fleet and audience.workspace is not None:
             whole = judgment_of(self._db, declared)
         workers = self._workers[name]
-        version = _Version(self._db, declared, self.versions(name), self.controls, workers)
+        lineup = Lineup(self.versions(name))
+        version = _Version(self._db, declared, lineup, self.controls, workers, self._clock)
         return version.status(whole, judgment.verdict, audience)
 
 
@@ -126,16 +146,27 @@ class _Version:
         self,
         db: Database,
         declared: Declaration,
-        versions: list[Declaration],
+        lineup: Lineup,
         controls: dict[str, Control],
         workers: list[catalog.Worker],
+        clock: Clock,
     ) -> None:
         self._db, self._declared, self._controls = db, declared, controls
-        self._name, self._latest = declared.scenario, versions[0].candidate
+        self._name, self._lineup, self._clock = declared.scenario, lineup, clock
+        self._control = controls.get(self._name, Control(self._name))
+        self._beside = lineup.deployed
+        if declared.candidate not in self._beside:
+            self._beside = {one.candidate: one for one in catalog.beside(db, declared)}
+        self._role = self._beside[declared.candidate].candidate_name
+        self._rollouts = [one for one in lineup.rollouts(controls) if one.version in self._beside]
         self._told = serving(self._name, declared.mode, declared.version, controls)
         self._fleet_killed = is_killed(FLEET, controls)
         self._killed = self._fleet_killed or is_killed(self._name, controls)
-        off = {one.version for one in versions if one.mode is Mode.OFF}
+        off = {one.version for one in lineup.known if one.mode is Mode.OFF}
+        # A process reports each of its candidates. One that lacks this one is shown by its main.
+        mains = {one.candidate for one in lineup.known if one.candidate_name == MAIN}
+        shown = mains.difference(self._beside) | {declared.candidate}
+        workers = [one for one in workers if candidate_of(one.version) in shown]
         self._workers = [self._worker(one, one.version in off) for one in workers]
         self._running = {candidate_of(one.version) for one in workers if one.version not in off}
         self._own = [
@@ -144,7 +175,8 @@ class _Version:
 
     def status(self, judgment: Judgment, in_view: Verdict, audience: Audience) -> ScenarioStatus:
         rollback = self._rollback() if audience.sees_fleet else None
-        step = self._situation(judgment, rollback).step_for(audience)
+        ramp = self._ramp(judgment) if audience.sees_fleet else None
+        step = self._situation(judgment, rollback, ramp, audience).step_for(audience)
         overall = f"Over all workspaces it is {judgment.verdict}. "
         got, served = self._served(audience)
         failing = self._told.mode is Mode.ACTIVE and judgment.verdict is Verdict.FAIL
@@ -152,6 +184,7 @@ class _Version:
         return ScenarioStatus(
             scenario=self._name,
             version=self._declared.version,
+            candidate=self._role,
             mode=got.mode,
             percent=got.percent,
             workspaces=sorted(got.workspaces) if got.workspaces else None,
@@ -168,7 +201,37 @@ class _Version:
             verdict=judgment.verdict,
             gain=judgment.gain,
             workers=self._workers if audience.sees_fleet else [],
+            rollouts=list(map(self._share, self._rollouts)) if audience.sees_fleet else [],
+            ramp=ramp,
         )
+
+    def _share(self, rollout: Rollout) -> Share:
+        return Share(
+            candidate=self._beside[rollout.version].candidate_name,
+            version=rollout.version,
+            percent=rollout.percent,
+            workspaces=sorted(rollout.workspaces) if rollout.workspaces else None,
+            skip_legacy=rollout.skip_legacy,
+        )
+
+    def _ramp(self, judgment: Judgment) -> RampStatus | None:
+        if (ramp := self._control.ramp) is None:
+            return None
+        return Climb(self._db, self._lineup, ramp, self._controls, self._clock, judgment).status()
+
+    def _objection(self, judgment: Judgment) -> Objection | None:
+        """To the next step up, from a champion that it would displace."""
+        told, declared = self._told, self._declared
+        higher = next_percent(told)
+        if not (higher and self._others) or judgment.verdict is not Verdict.PASS:
+            return None
+        wanted = Rollout(declared.candidate, higher, told.workspaces)
+        parts = (self._lineup, declared, wanted, self._controls, self._clock, judgment)
+        return Admission(self._db, *parts).objection(self._controls)
+
+    @property
+    def _others(self) -> list[Rollout]:
+        return [one for one in self._rollouts if one.version != self._declared.candidate]
 
     def _worker(self, worker: catalog.Worker, off_in_configuration: bool) -> WorkerStatus:
         obeyed = worker.revision >= self._told.revision
@@ -189,9 +252,24 @@ class _Version:
     def _replaced(self) -> bool:
         return bool(self._running) and not self._own
 
-    def _situation(self, judgment: Judgment, rollback: AuditEntry | None) -> Situation:
+    def _situation(
+        self,
+        judgment: Judgment,
+        rollback: AuditEntry | None,
+        ramp: RampStatus | None,
+        audience: Audience,
+    ) -> Situation:
+        latest = self._share(self._rollouts[0]) if self._others else None
+        overtaken = latest and self._told.mode is Mode.ACTIVE and latest.candidate != self._role
+        own_ramp = ramp and ramp.version == self._declared.candidate
+        asks = audience.sees_fleet and not (overtaken or own_ramp)
+        objection = self._objection(judgment) if asks else None
         return Situation(
             judgment=judgment,
+            candidate=self._role if self._role != MAIN or self._others else None,
+            successor=latest.candidate if latest and overtaken else None,
+            objection=objection and f"{objection.fact} {objection.next_step}",
+            ramp=ramp.waiting if ramp and own_ramp else None,
             told=self._told,
             fleet_killed=self._fleet_killed,
             killed=self._killed,
@@ -199,7 +277,8 @@ class _Version:
             kill_files=self._kill_files > 0,
             replaced=self._replaced,
             rolled_back=rollback is not None,
-            ambiguous=self._declared.candidate != self._latest or len(self._running) > 1,
+            ambiguous=self._declared.candidate not in self._lineup.deployed
+            or len(self._running) > 1,
         )
 
     def _served(self, audience: Audience) -> tuple[Serving, str]:
@@ -222,20 +301,26 @@ class _Version:
             sentence = "Callers get the baseline. The new logic runs beside it."
             if self._replaced:
                 sentence = "This version is not served: no worker runs it."
-            own = self._controls.get(self._name)
-            if audience.sees_fleet and own and own.mode is Mode.ACTIVE:
+            own = self._control
+            if self._others:
+                sentence = "This version is not served."
+                if audience.sees_fleet:
+                    sentence += f" {self._lineup.describe(self._rollouts)}"
+            elif audience.sees_fleet and own.mode is Mode.ACTIVE:
                 sentence += f" The rollout to {own.percent:g}% is of version {own.version}."
             return shadow, sentence
         if not audience.sees_fleet:
             told = Serving(Mode.ACTIVE, told.percent)
-        where = f", only in {', '.join(sorted(told.workspaces))}" if told.workspaces else ""
-        share = f"{told.percent:g}% of units{where}"
+        share = share_of(told.percent, told.workspaces)
         if self._replaced:
             return shadow, f"This version is rolled out to {share}, but no worker runs it."
         if left_out:
             return shadow, f"It is not served here. It is served to {share}."
         skipped = " The legacy function runs only as the fallback, and in 1% of calls."
-        return told, f"It is served to {share}.{skipped if self._told.skip_legacy else ''}"
+        sentence = f"It is served to {share}."
+        if self._others and audience.sees_fleet:
+            sentence = self._lineup.describe(self._rollouts)
+        return told, sentence + skipped * self._told.skip_legacy
 
     def _rollback(self) -> AuditEntry | None:
         """This version's, since its last rollout. A person's does not hide a guardrail's."""

@@ -12,12 +12,13 @@ from decision.core.record import Declaration
 from decision.core.vocabulary import Mode
 from decision.rollout import audit
 from decision.rollout.audit import AuditEntry
-from decision.rollout.state import Serving, revision_of
+from decision.rollout.state import revision_of
 from decision.store import control
-from decision.store.control import FLEET, Control, Rollout
+from decision.store.control import FLEET, Control
 from decision.store.db.database import Database
 
 MAX_REASON_CHARS = 2000
+CHANGED = "The state has changed since you looked, so nothing was done. Check it again."
 
 
 class RolloutRefusedError(DecisionError):
@@ -73,9 +74,7 @@ class Change(control.Change):
 
     def refuse_if_changed(self, scenario: str, seen: int | None) -> None:
         if seen not in (None, revision_of(scenario, self.controls)):
-            raise StateChangedError(
-                "The state has changed since you looked, so nothing was done. Check it again."
-            )
+            raise StateChangedError(CHANGED)
 
     def write(self, move: Move) -> AuditEntry:
         self.put(move.state, self.now_us)
@@ -126,8 +125,3 @@ def changing(
         raise InputError(f"the reason must be text of at most {MAX_REASON_CHARS:,} characters")
     with control.changing(db) as change:
         yield Change(change.connection, change.controls, who, reason, clock.micros())
-
-
-def share_of(rollout: Rollout | Serving) -> str:
-    where = f", only in {', '.join(sorted(rollout.workspaces))}" if rollout.workspaces else ""
-    return f"{rollout.percent:g}% of units{where}"

@@ -57,6 +57,8 @@ class Ramp:
     since_us: int = 0
     calls: int = 0
     taken: int = 0
+    known: Sequence[str] = ()
+    """The candidates that had been declared when it began."""
 
 
 @dataclass(frozen=True, slots=True)

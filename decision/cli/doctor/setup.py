@@ -25,8 +25,10 @@ from decision.store.ledger import Ledger
 _VARIABLE = "PROMETHEUS_MULTIPROC_DIR"
 
 
-def configuration(settings: Settings, store: StoreOptions) -> Iterator[Finding]:
-    if not store.config and click.get_current_context().obj:
+def configuration(settings: Settings, store: StoreOptions, module: str | None) -> Iterator[Finding]:
+    if module and not store.config:
+        source = f"the layer of {module}"
+    elif not store.config and click.get_current_context().obj:
         source = "the project's settings"
     else:
         source = str(config_file(store.config) or "the defaults, since no file is named")

@@ -11,6 +11,7 @@ from weakref import WeakSet
 from decision.core.errors import ConfigError, InputError
 from decision.core.questions import Question
 from decision.core.record import candidate_of
+from decision.core.settings import MAIN, suggestion
 from decision.core.signatures import check_result
 from decision.core.snapshot import InvalidRequestError, as_id, as_workspace
 from decision.core.vocabulary import DEFAULT_WORKSPACE, Mode
@@ -23,6 +24,7 @@ from decision.runtime.process.handle import Handle
 from decision.runtime.process.supervisor import Supervisor
 from decision.runtime.serving.decision import Decision
 from decision.runtime.threads.waiting import run_awaiting, run_blocking
+from decision.store import catalog
 from decision.store.rows import LabelRow
 
 T = TypeVar("T")
@@ -220,24 +222,29 @@ class Scenario(Generic[T]):
         force: bool = False,
         workspaces: Sequence[str] | None = None,
         skip_legacy: bool = False,
+        candidate: str = MAIN,
+        auto: bool = False,
     ) -> None:
-        """Serves this version to that share of units. Going up needs a PASS, or `force`.
+        """Moves that share of units to a candidate. The others keep what they are served now.
 
-        At 100%, `skip_legacy` runs the legacy function only as the fallback, and in 1% of calls.
+        Going up needs a PASS against all that it displaces, or `force`. With `auto`, a ramp waits
+        for that PASS and then climbs to `percent` by itself. At 100%, `skip_legacy` runs the legacy
+        function only as the fallback, and in 1% of calls.
         """
         from decision.rollout.commands import rollout
 
-        version = None if self._handle.plan.main.mode is Mode.OFF else self.version
-        asked = partial(
-            rollout, percent=percent, force=force, version=version, workspaces=workspaces
-        )
-        self._change(partial(asked, skip_legacy=skip_legacy), reason)
+        how = partial(rollout, force=force, auto=auto, skip_legacy=skip_legacy)
+        version = self._version_of(candidate)
+        self._change(partial(how, percent=percent, version=version, workspaces=workspaces), reason)
 
-    def rollback(self, *, reason: str) -> None:
-        """Back to SHADOW, fleet-wide."""
+    def rollback(self, *, reason: str, all: bool = False, candidate: str | None = None) -> None:
+        """Undoes the latest rollout or a `candidate`'s, fleet-wide: back to the champion, if any.
+
+        With `all`, every unit gets the legacy code, and the scenario is in SHADOW.
+        """
         from decision.rollout.commands import rollback
 
-        self._change(rollback, reason)
+        self._change(partial(rollback, all=all, candidate=candidate), reason)
 
     def kill(self, *, reason: str) -> None:
         """OFF, fleet-wide, until `resume`."""
@@ -251,6 +258,19 @@ class Scenario(Generic[T]):
 
         with suppress(NotKilledError):
             self._change(resume, reason)
+
+    def _version_of(self, candidate: str) -> str | None:
+        """A process that has the scenario OFF does not know it."""
+        plan, setup = self._handle.plan, self._supervisor.setup
+        if plan.main.mode is Mode.OFF:
+            return (
+                catalog.named(setup.db, self.name, candidate).version if candidate != MAIN else None
+            )
+        own = {one.declaration.candidate_name: one.declaration.version for one in plan.candidates}
+        if candidate not in own:
+            advice = suggestion(str(candidate), list(own))
+            raise InputError(f"{self.name} has no candidate {candidate!r}; {advice}")
+        return own[candidate]
 
     def _change(self, command: Callable[..., object], reason: str) -> None:
         """This process obeys before the call returns; the others at their next poll."""

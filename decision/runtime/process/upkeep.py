@@ -1,4 +1,4 @@
-"""A running process's periodic jobs: heartbeats, guardrails, retention and declarations."""
+"""A running process's periodic jobs: heartbeats, guardrails, ramps, retention and declarations."""
 
 import os
 import socket
@@ -8,6 +8,7 @@ from time import monotonic
 from decision.core.settings import MAX_CHALLENGERS
 from decision.core.vocabulary import Mode
 from decision.runtime.logs import cause, log
+from decision.runtime.process.autopilot import LOOK_S, Autopilot
 from decision.runtime.process.periodic import Job, Periodic
 from decision.runtime.recording.recorder import Recorder
 from decision.runtime.serving.control import POLL_S, ControlPoller
@@ -38,6 +39,7 @@ class Upkeep(Periodic):
             self._beat,
             Job("check guardrails", self._guardrails, _GUARDRAILS_S, now + _GUARDRAILS_S),
             Job("count KPIs", self._count_kpis, HEARTBEAT_S, now + _GUARDRAILS_S),
+            Job("drive ramps", Autopilot(self._setup, control).drive, LOOK_S, now + LOOK_S),
             Job("apply retention", self._retention, purge_s, now + min(purge_s, _FIRST_PURGE_S)),
             Job("renew declarations", self._renew, _RENEW_S, now + _RENEW_S),
         ]

@@ -29,7 +29,7 @@ class ControlPoller:
         self._names = setup.versions.names
         self._revision = -1
         self._read_at: float | None = None
-        self._killed = setup.kill_file is not None and exists(setup.kill_file)
+        self.has_kill_file = setup.kill_file is not None and exists(setup.kill_file)
         self._was_fresh = False
         self._stopping = threads.Event()
         self.controls: dict[str, Control] = {}
@@ -56,7 +56,7 @@ class ControlPoller:
         if plan.forced.mode is not None:
             return serving(declared.scenario, declared.mode, declared.version, {})
         told = serving(declared.scenario, declared.mode, declared.version, self.controls)
-        if self._killed:
+        if self.has_kill_file:
             return Serving(Mode.OFF, revision=told.revision)
         if told.mode is Mode.ACTIVE and not self.is_fresh():
             return Serving(Mode.SHADOW, revision=told.revision)
@@ -75,8 +75,8 @@ class ControlPoller:
     def look_around(self) -> None:
         """The checks that must go on while the database hangs."""
         state = (self._kill_file is not None and exists(self._kill_file), self.is_fresh())
-        if state != (self._killed, self._was_fresh):
-            self._killed, self._was_fresh = state
+        if state != (self.has_kill_file, self._was_fresh):
+            self.has_kill_file, self._was_fresh = state
             self._changed()
 
     def refresh(self) -> None:

@@ -69,6 +69,7 @@ class Forced:
 
 class Supervised(Protocol):
     layer: Any
+    setup: Any
 
     def rebuild(self) -> None: ...
 

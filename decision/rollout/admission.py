@@ -1,0 +1,128 @@
+"""Whether the evidence allows a rollout, and the state that it leads to. For people and ramps."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from decision.core.clock import Clock
+from decision.core.record import Declaration
+from decision.core.vocabulary import Mode
+from decision.evidence.model import Judgment, Verdict
+from decision.evidence.rollup import read_history
+from decision.evidence.verdict import judgment_of
+from decision.evidence.workspaces import WAY_ROUND, failure, suspects
+from decision.rollout.expectation import expectation_from
+from decision.rollout.lineup import Lineup, displaced
+from decision.rollout.transitions import Change, Move
+from decision.rollout.usual import usual_of
+from decision.store import catalog
+from decision.store.control import Control, Rollout
+from decision.store.db.database import Database
+
+
+class Objection(NamedTuple):
+    """What stands in the way, and what would remove it."""
+
+    fact: str
+    refusal: str
+    next_step: str
+
+
+class Admission:
+    """The evidence for serving `wanted`. It is read here, so that no change waits for a report."""
+
+    def __init__(
+        self,
+        db: Database,
+        lineup: Lineup,
+        declared: Declaration,
+        wanted: Rollout,
+        controls: Mapping[str, Control],
+        clock: Clock,
+        judgment: Judgment | None = None,
+    ) -> None:
+        self._db, self._lineup, self._declared = db, lineup, declared
+        self._wanted, self._clock = wanted, clock
+        self._beside = {one.candidate: one for one in catalog.beside(db, declared)}
+        self.judgment = judgment or judgment_of(db, declared)
+        self._failing: dict[str, Judgment] = {}
+        self._against: dict[str, Judgment] = {}
+        if self.judgment.verdict is Verdict.PASS:
+            names = sorted(wanted.workspaces) if wanted.workspaces else suspects(db, declared)
+            judged = {name: judgment_of(db, declared, name) for name in names}
+            self._failing = {k: one for k, one in judged.items() if one.verdict is Verdict.FAIL}
+
+    @cached_property
+    def expectation(self) -> dict[str, Any]:
+        db, declared, workspaces = self._db, self._declared, self._wanted.workspaces
+        usual = usual_of(db, declared, workspaces, now_us=self._clock.micros())
+        sums = read_history(db, declared, workspaces).whole
+        return expectation_from(sums, declared.version, usual).model_dump()
+
+    def objection(self, controls: Mapping[str, Control]) -> Objection | None:
+        """Going down needs no evidence."""
+        if not self.widens(controls):
+            return None
+        title, own = self._declared.title, self.judgment
+        if own.verdict is not Verdict.PASS:
+            return _no_pass(f"{title} is {own.verdict}", own)
+        for name, there in self._failing.items():
+            here = replace(self._wanted, workspaces=frozenset([name]))
+            if displaced(here, self._served(controls)):
+                fact = failure(name, there)
+                return Objection(fact, f"{fact} Serving it needs --force. {WAY_ROUND}", WAY_ROUND)
+        for version in self._champions(controls):
+            if (duel := self._against.get(version)) is None:
+                fact = "It would take the units of another candidate."
+                return Objection(fact, f"{fact} That needs --force.", "Roll that one back first.")
+            if duel.verdict is not Verdict.PASS:
+                champion = self._beside[version].candidate_name
+                fact = f"{title} is {duel.verdict} against {champion}, whose units it would take"
+                return _no_pass(fact, duel)
+        return None
+
+    def widens(self, controls: Mapping[str, Control]) -> bool:
+        """Whether it reaches units that get something else now, or stops the legacy function."""
+        wanted, served = self._wanted, self._served(controls)
+        own = [one for one in served if one.version == wanted.version]
+        if not own or wanted.skip_legacy > own[0].skip_legacy or displaced(wanted, own):
+            return True
+        # Asked for as it stands, it takes back the units that later rollouts have taken.
+        return _extent(wanted) == _extent(own[0]) and bool(displaced(wanted, served))
+
+    def move(self, change: Change, action: str, new: Rollout) -> Move:
+        """`new` is `wanted`, with what its guardrails go by."""
+        served = self._served(change.controls)
+        if self.widens(change.controls):
+            rollouts = (new, *(one for one in served if one.version != new.version))
+        else:
+            rollouts = tuple(new if one.version == new.version else one for one in served)
+        state = change.state_of(self._declared.scenario)
+        state = replace(state, mode=Mode.ACTIVE, version=rollouts[0].version, rollouts=rollouts)
+        evidence = self.judgment.model_dump(mode="json")
+        summary = self._lineup.describe(rollouts)
+        if new.skip_legacy:
+            evidence["skip_legacy"] = True
+            summary += " The legacy function runs only as the fallback, and in 1% of calls."
+        if self._against:
+            evidence["against"] = {k: v.model_dump(mode="json") for k, v in self._against.items()}
+        return Move(action, replace(state, ramp=None), summary, new.version, evidence)
+
+    def _served(self, controls: Mapping[str, Control]) -> list[Rollout]:
+        """A version that is not in the same code serves nobody where this one runs."""
+        return [one for one in self._lineup.rollouts(controls) if one.version in self._beside]
+
+    def _champions(self, controls: Mapping[str, Control]) -> list[str]:
+        taken_from = displaced(self._wanted, self._served(controls))
+        return sorted(filter(None, taken_from)) if self.widens(controls) else []
+
+
+def _no_pass(fact: str, judgment: Judgment) -> Objection:
+    why, step = judgment.why[0], judgment.next_step
+    refusal = f"{fact}, and going up needs a PASS or --force. {why} {step}"
+    return Objection(f"{fact}.", refusal, step)
+
+
+def _extent(rollout: Rollout) -> object:
+    return rollout.percent, rollout.workspaces, rollout.skip_legacy

@@ -24,6 +24,7 @@ KINDS = {
     "rollout": EventKind.ROLLOUT,
     "forced-rollout": EventKind.ROLLOUT,
     "trial": EventKind.ROLLOUT,
+    "forced-trial": EventKind.ROLLOUT,
     "ramp": EventKind.ROLLOUT,
     "ramp-ended": EventKind.ROLLOUT_ENDED,
     "rollback": EventKind.ROLLBACK,
@@ -44,7 +45,7 @@ class Messages:
 
     def change(self, entry: AuditEntry) -> Event:
         name, kind = entry.scenario, KINDS[entry.action]
-        to = f" to {entry.percent:g}%" if entry.percent else ""
+        to = f" to {entry.percent:g}%" if entry.percent and not entry.summary else ""
         what = f"{name or 'All scenarios'}: {entry.action}{to} by {_one_line(entry.who)}."
         why = f'"{_one_line(entry.reason)}"' if entry.reason.strip() else "No reason was given."
         step = "When it is safe, end the kill: decision resume"
@@ -54,7 +55,7 @@ class Messages:
 
     def verdict(self, declared: Declaration, judgment: Judgment, before: str) -> Event:
         name = declared.scenario
-        what = f"{name}: version {declared.version} is now {judgment.verdict}. It was {before}."
+        what = f"{declared.title}: version {declared.version} is now {judgment.verdict}. It was {before}."
         why = _IN_A_SEGMENT if judgment.cause is Cause.SEGMENT_WORSE else judgment.why[0]
         step = self._next_step(name, declared, judgment)
         return self._event(EventKind.VERDICT, name, what, why, step)
@@ -74,8 +75,8 @@ class Messages:
         return self._event(
             EventKind.CALLS_LOST,
             name,
-            f"{name}: version {declared.version} has lost {counts['lost']:,} of {attempted:,} "
-            f"calls since {from_micros(since_us):%H:%M} UTC.",
+            f"{declared.title}: version {declared.version} has lost {counts['lost']:,} of "
+            f"{attempted:,} calls since {from_micros(since_us):%H:%M} UTC.",
             f"{', '.join(f'{calls[reason]:,} {reason}' for reason in causes)}.",
             f"See where they fail: decision report {shlex.quote(name)} "
             f"--version {declared.version}",
@@ -83,14 +84,13 @@ class Messages:
 
     def budget(self, balance: Balance) -> Event:
         name, during = shlex.quote(balance.name), balance.period and f" for {balance.period}"
-        spent, held, limit = map(
-            to_usd, (balance.spent_micros, balance.held_micros, balance.limit_micros or 0)
-        )
+        micros = (balance.spent_micros, balance.held_micros, balance.limit_micros or 0)
+        spent, held, limit = (to_usd(one).normalize() for one in micros)
         why = f"Of ${limit:f}, ${spent:f} is spent and ${held:f} is held: a call no longer fits."
         if balance.blocked:
             why = "A call cost more than was reserved for it, which blocks the budget."
         what = f"The budget {name}{during} is spent, so its providers are not asked."
-        return self._event(EventKind.BUDGET_SPENT, None, what, why, "See it: decision budget")
+        return self._event(EventKind.BUDGET_SPENT, None, what, why, "See more: decision budget")
 
     def _next_step(
         self, name: str | None, declared: Declaration | None = None, seen: Judgment | None = None

@@ -33,6 +33,7 @@ class Watcher:
 
     def __init__(self, db: Database, clock: Clock, dashboard: str | None, every_s: float) -> None:
         self._db, self._now, self._every_us = db, clock.micros, every_s * SECOND_US
+        self._ledger = Ledger(db, clock)
         self._messages = Messages(db, clock, dashboard)
         self._cursors: dict[str, Watch] = {}
 
@@ -71,7 +72,7 @@ class Watcher:
     def check_budgets(self, providers: Mapping[str, Mapping[str, Any]], since_us: int) -> None:
         """Once for each period and limit. The budgets of single tasks are spent all the time."""
         named = {(one.get("budget") or {}).get("name") or name for name, one in providers.items()}
-        for balance in Ledger(self._db).denied(named, since_us):
+        for balance in self._ledger.denied(named, since_us):
             seen = outbox.read_watch(self._db, FLEET, f"budget {digest(balance.name)}")
             state = f"{balance.period} {balance.limit_micros} {balance.blocked}"
             if seen.state != state:
@@ -114,8 +115,12 @@ class Watcher:
         own, ended = read_controls(self._db).get(name), ""
         workers = catalog.workers(self._db, name, now_us=self._now())
         running = {candidate_of(one.version) for one in workers} | {declared.candidate}
-        if own and own.mode is Mode.ACTIVE:
-            ended = next((one.version for one in own.rollouts if one.version not in running), "")
+        for one in own.rollouts if own and own.mode is Mode.ACTIVE else ():
+            if one.version not in running:
+                ended = one.version
+            # One that serves everyone has left nothing to those before it.
+            if ended or (one.percent >= 100 and one.workspaces is None):
+                break
         self._settle(
             outbox.read_watch(self._db, name, "deploy"),
             "" if is_new else ended,

@@ -71,6 +71,7 @@ class Notifier(Periodic):
         if wanted != self._subscribed:
             outbox.subscribe(self._db, wanted[1], since, self._now())
             self._subscribed = wanted
+            vars(self).pop("_watcher", None)  # The store may be a new one.
         return since
 
     def _tidy(self) -> Iterator[None]:

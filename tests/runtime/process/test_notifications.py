@@ -84,7 +84,7 @@ def test_a_verdict_a_step_a_rollback_and_a_kill_say_what_why_and_the_next_comman
     step = told(desk, "rollout")
     desk.scenario.rollback(reason="complaints")
     back = told(desk, "rollback")
-    desk.cli("kill", "--all", "--reason", "outage")
+    desk.cli("kill", "--reason", "outage")
     killed = told(desk, "kill")
 
     assert (passed.scenario, killed.scenario) == (NAME, None)
@@ -106,6 +106,20 @@ def test_a_guardrail_that_rolls_back_tells_a_webhook_why(make_layer, hook):
     [sent] = eventually(lambda: [one for one in hook.taken if one["type"] == "failure"])
     assert sent["title"] == f"decision: {NAME} rollback"
     assert "by guardrail" in sent["message"] and "Faults:" in sent["message"]
+
+
+def test_each_step_of_a_ramp_is_told(make_layer):
+    desk = listening(make_layer, ramp={"steps": [50, 100], "hold-seconds": 0, "min-calls": 1})
+    desk.earn_a_pass()
+
+    desk.scenario.rollout(100, auto=True, reason="unattended")
+
+    def steps():
+        desk.send(5)
+        return [one.text for one in desk.events if "rollout by autopilot" in one.text]
+
+    eventually(lambda: len(steps()) == 2)
+    assert ["50% of units" in text for text in steps()] == [True, False]
 
 
 def test_of_many_workers_one_sends_each_and_in_order(make_layer, database_url):
@@ -262,7 +276,7 @@ def test_a_spent_budget_is_told_once_in_a_period_and_that_of_a_task_never(make_l
     ledger.reserve_many(budget, [Claim(200_000)])
 
     [text] = watched.news()
-    assert "budget paid for" in text and "$0.90 is spent" in text
+    assert "budget paid for" in text and "$0.9 is spent" in text
     ledger.reserve_many(budget, [Claim(200_000)])
     assert watched.news() == []
     watched.time.skip(days=1)
@@ -323,7 +337,9 @@ def test_the_hosts_own_use_of_urllib3_is_still_logged(hook, caplog):
 
     logging.getLogger("urllib3.connectionpool").debug("the host's own")
 
-    assert [one.getMessage() for one in caplog.records] == ["the host's own"]
+    assert [one.getMessage() for one in caplog.records if "urllib3" in one.name] == [
+        "the host's own"
+    ]
 
 
 def test_the_urls_are_in_no_store_pickle_repr_or_error(make_layer, hook, tmp_path):

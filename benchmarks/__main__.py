@@ -6,6 +6,7 @@ import sys
 TITLES = {
     "request_path": "The request path",
     "compare": "Comparing two functions",
+    "cases": "Capture, cases and erasing",
     "rules": "Rule tables",
     "throughput": "Into the store",
     "active_profile": "Inside an ACTIVE call, and several processes",

@@ -18,12 +18,11 @@ from decision.store.read.cases import CaseFilter, stored_cases
 
 TEXT = "The battery will not charge since the update, and I was billed twice for the repair."
 CASES = 30_000
-_ROUNDS = 60
 
 
 def run() -> Iterator[Line]:
-    for mode, calls in (("SHADOW", 1000), ("ACTIVE", 200)):
-        yield from _callers_cost(mode, calls)
+    yield from _callers_cost("SHADOW", 1000, 60)
+    yield from _callers_cost("ACTIVE", 4000, 13)
     for kind, title in DATABASES.items():
         yield from _store(kind, title)
     yield from _codec()
@@ -41,19 +40,23 @@ def _caller(scenario: Scenario[str]) -> Callable[[], object]:
     return call
 
 
-def _callers_cost(mode: str, calls: int) -> Iterator[Line]:
-    """Bursts take turns, and each round's are compared, since the machine's speed drifts."""
+def _callers_cost(mode: str, calls: int, turns: int) -> Iterator[Line]:
+    """Bursts take turns, and each round's are compared, since the machine's speed drifts.
+
+    An ACTIVE burst is long enough for its cases to be stored while it is timed.
+    """
     with new_store() as url, ExitStack() as stack:
         scenarios = [
             stack.enter_context(running(url, mode=mode, capture=capture, timeout_ms=10_000))
             for capture in (False, True)
         ]
-        callers, rounds = [*map(_caller, scenarios)], []
-        for _ in range(_ROUNDS):
-            rounds.append(per_call(*callers, calls=calls, rounds=1))
-            if mode == "SHADOW":
-                for scenario in scenarios:
-                    scenario.layer.flush()
+        callers = [*map(_caller, scenarios)]
+        rounds: list[list[float]] = []
+        for _ in range(turns):
+            rounds.append([])
+            for scenario, call in zip(scenarios, callers, strict=True):
+                rounds[-1] += per_call(call, calls=calls, rounds=1)
+                scenario.layer.flush()
     off = median(one[0] for one in rounds) * 1e6
     on = off * median(one[1] / one[0] for one in rounds)
     yield Line(f"{mode}, the caller's cost with capture", on, "µs", "without", off, 1 / 1.05)

@@ -54,7 +54,7 @@ class CaseWriter:
         except StoreError as error:  # Waiting for that to pass would hold up every flush.
             while self._held:
                 self._lose(self._held.popleft(), error)
-            return
+            self._since_trim.clear()
         self._sweeper.sweep()
         for scenario, most in self._caps.items():
             if self._since_trim[scenario] * _TRIMS >= most:

@@ -11,12 +11,11 @@ from decision.store.write.erasures import Trace, sweep
 _time = attrgetter("created_us")
 
 
-class Unrecorded(NamedTuple):
-    """An `UnrecordedRow`, which a caller's thread makes as a plain tuple."""
+class Named(NamedTuple):
+    """For rows that have these under other names."""
 
     subject: str
-    workspace: str
-    scenario: str
+    workspace: str | None
     created_us: int
 
 

@@ -18,7 +18,7 @@ from decision.runtime.logs import Warnings, cause
 from decision.runtime.recording.batches import Batch, store_each
 from decision.runtime.recording.late_writes import LateWrites
 from decision.runtime.recording.matching import Unmatched
-from decision.runtime.recording.sweeper import Unrecorded
+from decision.runtime.recording.sweeper import Named
 from decision.runtime.setup.resolved import Setup
 from decision.store.db.bulk import yielding
 from decision.store.db.errors import RowsRejectedError
@@ -311,13 +311,15 @@ class Writer:
             self._insert_once(batch, partial(self._note_inserter.insert, notes))
         elif batch.kind == _TRIAL_CALLS:
             self._insert_once(batch, partial(store_calls, self._db, [*map(renamed, batch.rows)]))
+            self._unmatched.sweeper.add([Named(c.unit, c.workspace, c.at_us) for c in batch.rows])
         elif batch.kind == _EVENTS:
             self._insert_once(batch, partial(store_tracked, self._db, batch.rows))
+            self._unmatched.sweeper.add([Named(one.unit, None, one.at_us) for one in batch.rows])
         elif batch.kind == _OUTCOMES:
             self._store_outcomes(batch.rows)
         elif batch.kind == _UNRECORDED:
             store_unrecorded(self._db, batch.rows)
-            self._unmatched.sweeper.add([*map(Unrecorded._make, batch.rows)])
+            self._unmatched.sweeper.add([Named(who, at, us) for who, at, _, us in batch.rows])
         elif batch.kind == _LABELS:
             store_early_labels(self._db, batch.rows)
             self._unmatched.sweeper.add(batch.rows)

@@ -1,5 +1,6 @@
 """Stores cases, and removes those that are too old or too many."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from sqlalchemy import ColumnElement, delete, func, select
@@ -13,6 +14,8 @@ from decision.store.rows import CaseRow
 from decision.store.tables import case
 
 _CASES = Bulk(lambda db: upsert(db, case, greatest=["chance"]))
+_REMOVED_BYTES = 1_000_000
+"""At once, since on SQLite an ACTIVE caller waits meanwhile."""
 _time = case.c.created_us
 
 
@@ -57,10 +60,12 @@ def _oldest(db: Database, scenario: str, *only: ColumnElement[bool]) -> Iterator
             rows = fetch(connection, query.where(_time >= start_us).order_by(_time).limit(IN_LIMIT))
         if not rows:
             return
-        start_us = max(row.created_us for row in rows)
-        sizes: dict[str, int] = {}
+        sizes, room = Counter[str](), _REMOVED_BYTES
         for row in sorted(rows, key=lambda row: (row.created_us, row.id)):
-            sizes[row.id] = sizes.get(row.id, 0) + row.size
+            sizes[row.id] += row.size
+            start_us, room = row.created_us, room - row.size
+            if room <= 0:
+                break
         yield sizes
 
 

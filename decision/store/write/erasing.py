@@ -11,23 +11,27 @@ from hashlib import blake2b
 from types import SimpleNamespace
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Table, delete, func, select, update
+from sqlalchemy import ColumnElement, Connection, Table, delete, func, or_, select, update
 
 from decision.store import catalog, tables
 from decision.store.db.bulk import fetch
 from decision.store.db.database import Database
 from decision.store.db.statements import IN_LIMIT, chunks, lock_scenarios, unindexed
-from decision.store.rows import unit_key
+from decision.store.rows import unit_key, wide_unit_key
 from decision.store.tables import case, label, record, unrecorded
 from decision.store.write.cases import remove_cases
 from decision.store.write.counts import STANDING, Adjustments
 from decision.store.write.targets import NO_RECORD
+from decision.store.write.trials import rename_units
 
 _ERASED = ""
 """The subject of a record that a retry replaced, which is known by its having one."""
 
-_NAMES_SOMEONE = (
-    (record.c.subject > _ERASED) | record.c.refs.is_not(None) | (record.c.unit_key >= 0)
+_CLEARED = ("refs", "trace_id", "retry_key", "input_key")
+_NAMES_SOMEONE = or_(
+    record.c.subject > _ERASED,
+    record.c.unit_key >= 0,
+    *(record.c[name].is_not(None) for name in _CLEARED),
 )
 _Condition = ColumnElement[bool]
 
@@ -50,6 +54,7 @@ class Eraser:
             self._cases(case.c.subject.in_(some))
             self._records_of(some)
             self._labels(some)
+            self._trials(some)
 
     def unit(self, key: int, names: Sequence[str]) -> None:
         """`names` are the unit's, since a call that gave none has its subject for one."""
@@ -60,12 +65,14 @@ class Eraser:
             self._cases(case.c.subject.in_(some), case.c.unit_key.is_(None))
             self._records_of(some, record.c.unit_key.is_(None))
             self._labels(self._without_records(some))
+            self._trials(some)
 
     def everyone(self, names: Sequence[str] | None = None) -> None:
         """`names` are the subjects that may have labels, if they are known."""
         self._cases()
-        for _ in self._scan(_NAMES_SOMEONE):
-            pass
+        self._trials(names)
+        for subjects in self._scan(_NAMES_SOMEONE):
+            self._trials(subjects)  # An event has no workspace, and its unit may be in no trial.
         for some in self._labelled_subjects() if names is None else chunks(names):
             self._labels(some)
 
@@ -98,16 +105,18 @@ class Eraser:
         with self.db.write() as connection:
             lock_scenarios(connection, [scenario])
             adjustments, groups, old_keys = Adjustments(), dict[Any, list[str]](), set()
-            for row in fetch(connection, select(*STANDING).where(record.c.id.in_(ids))):
-                key = (
-                    unit_key(row.subject) if row.unit_key is None and row.subject else row.unit_key
-                )
+            query = select(*STANDING, (record.c.baseline != record.c.effective).label("differs"))
+            for row in fetch(connection, query.where(record.c.id.in_(ids))):
+                key = row.unit_key
+                if key is None and row.subject:
+                    key = unit_key(row.subject)
                 if key is not None and key >= 0 and (with_unit or row.unit_key is None):
                     old_keys.add(key)
-                    key = self._stand_in(key)
+                    # Only changes are counted by unit.
+                    key = -1 - self._stand_in(key, 4) if row.differs else None
                     _move_to_unit(adjustments, row, key)
                 groups.setdefault((_ERASED if row.retried else None, key), []).append(row.id)
-            blank = update(record).values(refs=None, retry_key=None, input_key=None)
+            blank = update(record).values(dict.fromkeys(_CLEARED))
             for (subject, key), some in groups.items():
                 these = blank.where(record.c.id.in_(some)).values(subject=subject, unit_key=key)
                 self._count("records", scenario, connection, these)
@@ -133,6 +142,28 @@ class Eraser:
                     kind = "labels" if table is label else "other"
                     self._count(kind, scenario, connection, delete(table).where(*own))
 
+    def _trials(self, units: Sequence[str] | None) -> None:
+        """With no `units`, all that a trial has seen in the workspace."""
+        seen = tables.trial_unit.c
+        sources = (seen.scenario, tables.event_source.c.scenario)
+        for scenario in catalog.scenarios(self.db):
+            if not any(
+                self.db.rows(select(one).where(one == scenario).limit(1)) for one in sources
+            ):
+                continue
+            own = select(seen.unit).where(seen.scenario == scenario)
+            if units is None:
+                keys = self.db.column(own.where(seen.workspace == self.workspace).distinct())
+            else:
+                keys = [*map(wide_unit_key, units)]
+            for some in chunks(keys):
+                others = own.where(seen.unit.in_(some), seen.workspace != self.workspace)
+                spared = self.db.column(others) if self.workspace else ()
+                names = {key: self._stand_in(key, 8) for key in {*some}.difference(spared)}
+                with self.db.write() as connection:
+                    lock_scenarios(connection, [scenario])
+                    self.removed["other", scenario] += rename_units(connection, scenario, names)
+
     def _without_records(self, subjects: Collection[str]) -> list[str]:
         """A subject may have decisions of other units, whose labels must still find them."""
         query = select(record.c.subject).where(record.c.subject.in_(subjects))
@@ -154,15 +185,16 @@ class Eraser:
             only.append(unindexed(table.c.created_us) <= self.during[1])
         return only
 
-    def _stand_in(self, key: int) -> int:
-        digest = blake2b(f"{self.salt}{key}".encode(), digest_size=4).digest()
-        return -1 - (int.from_bytes(digest) >> 1)
+    def _stand_in(self, key: int, size: int) -> int:
+        """The same for as long as the erasure's note is kept, and then beyond anyone's finding."""
+        digest = blake2b(f"{self.salt}{key}".encode(), digest_size=size).digest()
+        return int.from_bytes(digest) >> 1
 
     def _count(self, kind: str, scenario: str, connection: Connection, statement: Any) -> None:
         self.removed[kind, scenario] += connection.execute(statement).rowcount
 
 
-def _move_to_unit(adjustments: Adjustments, row: Any, key: int) -> None:
+def _move_to_unit(adjustments: Adjustments, row: Any, key: int | None) -> None:
     """Out of the tallies under the old key, and into the same ones under the new."""
     if row.result is not None:
         adjustments.move(row, None, None, False)

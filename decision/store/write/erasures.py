@@ -21,15 +21,15 @@ from decision.store.write.erasing import Eraser
 ERASE, NO_SCENARIO = "erase", "(erasures)"
 """Its action and its scenario in the audit trail. It is no change to any scenario, nor to all."""
 
-Trace = tuple[str | None, int | None, str, int]
-"""The subject, unit key, workspace and time of something that was stored."""
+Trace = tuple[str | None, int | None, str | None, int]
+"""The subject, unit key, workspace and time of what was stored. An event has no workspace."""
 
 
 @dataclass(frozen=True, slots=True)
 class Erased:
     """How many `cases` were removed, and how many `records` and `labels` no longer name anyone.
 
-    `other` counts the rest, such as notes of calls that left no record.
+    `other` counts the rest, such as a trial's units and events.
     """
 
     cases: int
@@ -102,7 +102,8 @@ def sweep(db: Database, since_us: int, traces: Callable[[], Iterable[Trace]]) ->
 
 def _hit(traces: list[Trace], eraser: Eraser) -> list[Trace]:
     assert eraser.during is not None
-    return [t for t in traces if t[3] <= eraser.during[1] and eraser.workspace in (None, t[2])]
+    before = (trace for trace in traces if trace[3] <= eraser.during[1])
+    return [t for t in before if None in (t[2], eraser.workspace) or t[2] == eraser.workspace]
 
 
 def _subjects(traces: Iterable[Trace]) -> list[str]:

@@ -5,7 +5,7 @@ matter whether an event comes before or after the decision that it follows.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -101,17 +101,34 @@ def note_export(db: Database, scenario: str, kpis: Iterable[str], until_us: int)
         _SOURCES.insert(connection, [(scenario, kpi, until_us, 0) for kpi in sorted(kpis)])
 
 
-def erase_unit(connection: Connection, scenario: str, unit: str) -> int:
-    """In a transaction that holds the scenario's lock. Gives the number of rows removed."""
-    key = wide_unit_key(unit)
-    rows, measures = units_among(connection, scenario, [key]), measures_of(connection, scenario)
-    _move(connection, scenario, sums_of(connection, scenario, rows, measures), {})
-    return sum(
+def rename_units(connection: Connection, scenario: str, names: Mapping[int, int]) -> int:
+    """For an erasure: each unit still counts, under a key that stands for nobody.
+
+    In a transaction that holds the scenario's lock. Gives the number of rows that were renamed.
+    """
+    rows = units_among(connection, scenario, [*names, *names.values()])
+    own = select(event).where(event.c.scenario == scenario, event.c.unit.in_(names))
+    events = [EventRow(*row)._replace(unit=names[row.unit]) for row in connection.execute(own)]
+    if not (moved := len(events) + sum(row.unit in names for row in rows)):
+        return 0
+    measures = measures_of(connection, scenario)
+    before = sums_of(connection, scenario, rows, measures)
+    merged: dict[tuple[int, str], UnitRow] = {}
+    for row in rows:  # What was still queued joins what was renamed before.
+        row = row._replace(unit=names.get(row.unit, row.unit), served=bool(row.served))
+        if twin := merged.get(row[1:3]):
+            touches = [us for us in (row.touched_us, twin.touched_us) if us]
+            times = min(row.seen_us, twin.seen_us), min(touches, default=None)
+            row = UnitRow(*row[:5], *times, row.open_calls + twin.open_calls)
+        merged[row[1:3]] = row
+    for table in (trial_unit, event):
         connection.execute(
-            delete(table).where(table.c.scenario == scenario, table.c.unit == key)
-        ).rowcount
-        for table in (trial_unit, event)
-    )
+            delete(table).where(table.c.scenario == scenario, table.c.unit.in_(names))
+        )
+    _UNITS.insert(connection, [*merged.values()])
+    _TRACKED.insert(connection, events)
+    _move(connection, scenario, before, sums_of(connection, scenario, [*merged.values()], measures))
+    return moved
 
 
 def count_kpis(db: Database, declared: Declaration) -> Iterator[None]:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
-from itertools import islice
+from itertools import count, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -52,12 +52,13 @@ def _reading(db: Database, declared: Declaration, size: int) -> Iterator[Line]:
     rollout(db, name, 10, force=True)
     control = read_controls(db)[name]
     whole_week = replace(control, rollouts=(replace(control.rollouts[0], since_us=0),))
+    left_open = count(gate(db, name).evidence.unanswered)
     works: dict[str, Callable[[], object]] = {
         "Report": lambda: build_report(db, name),
         "Gate": lambda: gate(db, name),
         "Calibrate": lambda: calibrate(db, name),
         "Guardrail check": lambda: enforce(db, declared, whole_week),
-        "Draw for review": lambda: list(islice(review_queue(db, declared, after=2**31), 1)),
+        "Draw for review": lambda: next(islice(review_queue(db, declared), next(left_open), None)),
     }
     for title, work in works.items():
         target = 100 if title == "Report" and size >= LARGE else None

@@ -5,9 +5,10 @@ from typing import Any
 import click
 
 from decision.cli.common import StoreOptions, json_option, print_json, store_options
-from decision.cli.report import version_option
+from decision.cli.report import candidate_option, version_option
 from decision.cli.rollout import reason_option
 from decision.evidence.gate import gate
+from decision.evidence.scope import meant_version
 from decision.rollout import commands
 
 
@@ -17,14 +18,18 @@ from decision.rollout import commands
 @click.option("--undo", is_flag=True, help="Take an acceptance back.")
 @reason_option
 @version_option
+@candidate_option
 @store_options
 @json_option
-def accept(store: StoreOptions, as_json: bool, **asked: Any) -> None:
+def accept(store: StoreOptions, as_json: bool, candidate: str | None, **asked: Any) -> None:
     """Say that a candidate is meant to differ at PATH, such as 'lines.*.tax'.
 
     It holds for this version's differences there, past and future, and is kept in the audit trail.
     """
     with store.open() as db:
+        if candidate is not None:
+            meant = meant_version(db, asked["scenario"], asked["version"], candidate=candidate)
+            asked["version"] = meant.version
         entry = commands.accept(db, **asked)
         if as_json:
             print_json({"database": db.shown_url, **dict(entry)})

@@ -13,7 +13,7 @@ from decision.cli.common import (
     range_options,
     store_options,
 )
-from decision.cli.report import table, version_option
+from decision.cli.report import candidate_option, table, version_option
 from decision.evidence import thresholds
 from decision.evidence.verdict import points
 
@@ -26,6 +26,7 @@ from decision.evidence.verdict import points
 @click.option("--assume-random", is_flag=True, help="Take the labels to stand for all proposals.")
 @range_options
 @version_option
+@candidate_option
 @store_options
 @json_option
 def calibrate(scenario: str, store: StoreOptions, as_json: bool, **asked: Any) -> None:

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
@@ -37,6 +38,7 @@ from decision.tabular.table import Format, write_table
     "--cases", is_flag=True, help="Instead, the captured inputs, as a file that replay reads."
 )
 @click.option("--version", metavar="HASH", help="Only this version's records.")
+@click.option("--candidate", metavar="NAME", help="Only this candidate's records.")
 @range_options
 @store_options
 def export(
@@ -47,6 +49,7 @@ def export(
     served_changes: bool,
     cases: bool,
     version: str | None,
+    candidate: str | None,
     workspace: str | None,
     since: datetime | None,
     until: datetime | None,
@@ -75,8 +78,8 @@ def export(
         store.open() as db,
         progress("Exporting", hidden=out == "-" and sys.stdout.isatty()) as show,
     ):
-        current(db, scenario, version)  # Raises for a name that is unknown.
-
+        declared = current(db, scenario, version, candidate)  # Raises for an unknown name.
+        which = replace(which, version=declared.version) if candidate else which
         found = _cases(db, which) if cases else map(export_row, iter_records(db, which))
 
         def rows() -> Iterator[Any]:

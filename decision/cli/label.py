@@ -42,6 +42,7 @@ from decision.store.db.database import Database
     help="Instead, write N changes drawn at random to a new FILE, for someone to fill in.",
 )
 @click.option("--version", metavar="HASH", help="The version whose question and changes to use.")
+@click.option("--candidate", metavar="NAME", help="With --draw, draw for this candidate alone.")
 @store_options
 @json_option
 def label(
@@ -51,6 +52,7 @@ def label(
     sampled: bool,
     draw: int | None,
     version: str | None,
+    candidate: str | None,
     store: StoreOptions,
     as_json: bool,
 ) -> None:
@@ -61,10 +63,10 @@ def label(
     """
     with store.open() as db:
         if draw:
-            declared = meant_version(db, scenario, version, SYSTEM_CLOCK)
-            _draw(db, declared, file, draw, workspace, as_json)
+            declared = meant_version(db, scenario, version, SYSTEM_CLOCK, candidate)
+            _draw(db, declared, file, draw, workspace, candidate is not None, as_json)
         else:
-            declared = catalog.current(db, scenario, version)
+            declared = catalog.current(db, scenario, version, candidate)
             _store(db, declared, file, workspace or DEFAULT_WORKSPACE, sampled, as_json)
 
 
@@ -93,9 +95,15 @@ def _store(
 
 
 def _draw(
-    db: Database, declared: Declaration, file: str, size: int, workspace: str | None, as_json: bool
+    db: Database,
+    declared: Declaration,
+    file: str,
+    size: int,
+    workspace: str | None,
+    alone: bool,
+    as_json: bool,
 ) -> None:
-    drawn = draw_file(db, declared, file, size, workspace=workspace, who=operator())
+    drawn = draw_file(db, declared, file, size, workspace=workspace, alone=alone, who=operator())
     if as_json and file != "-":
         print_json({"database": db.shown_url, "drawn": drawn})
         return

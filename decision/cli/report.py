@@ -43,18 +43,23 @@ _LONGEST_WORD = 32
 version_option = click.option(
     "--version", metavar="HASH", help="Needed while several versions are running."
 )
+candidate_option = click.option(
+    "--candidate", metavar="NAME", help="A challenger's name. By default it is the main one."
+)
 
 
 @click.command()
 @click.argument("scenario")
 @range_options
 @version_option
+@candidate_option
 @click.option("--html", metavar="FILE", help="Also write it as one self-contained page.")
 @store_options
 @json_option
 def report(
     scenario: str,
     version: str | None,
+    candidate: str | None,
     html: str | None,
     store: StoreOptions,
     as_json: bool,
@@ -65,7 +70,7 @@ def report(
     Counts cover the last 7 days by default; gain and verdict, the version's whole history.
     """
     with store.open() as db:
-        meant = meant_version(db, scenario, version).version
+        meant = meant_version(db, scenario, version, candidate=candidate).version
         build = partial(build_report, db, scenario, version=meant, **where)
         # A person sees one version's counts beside its verdict; a program gets all versions'.
         found = stated(db, build(only_version=bool(version) or not as_json))

@@ -1,5 +1,6 @@
 """A record's answers as a reviewer sees them, with nothing that tells which side gave which."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
@@ -20,6 +21,8 @@ class Answers:
     question: Question[Any]
     own: list[str] | None = None
     case: ShownCase | None = None
+    rivals: Sequence[str] = ()
+    """What the other candidates made of the call."""
 
     @property
     def results(self) -> dict[str, Any]:
@@ -28,11 +31,13 @@ class Answers:
 
     @cached_property
     def sides(self) -> list[str]:
-        """The codes of the baseline and the effective value, in an order that tells nothing."""
+        """The codes of the baseline and each effective value, in an order that tells nothing."""
         if self.question.kind == "value":  # With no results to show, the reviewer names the side.
             return list(self.results) or ["baseline", "candidate"]
         codes = set(map(self.question.encode, (self.record.baseline, self.record.effective)))
-        return sorted(codes, key=float if isinstance(self.question, Score) else str)
+        return sorted(
+            codes.union(self.rivals), key=float if isinstance(self.question, Score) else str
+        )
 
     @cached_property
     def options(self) -> dict[str, str]:
@@ -65,7 +70,7 @@ class Answers:
         return question.open or not self.options.keys() <= question.options.keys()
 
     def shown(self, code: str) -> str:
-        """Two scores get the same few decimals, or the model's would be known by its tail."""
+        """All scores get the same few decimals, or the model's would be known by its tail."""
         if code in self.results:
             return f"Result {self.sides.index(code) + 1}"
         if not isinstance(self.question, Score) or code not in self.sides:

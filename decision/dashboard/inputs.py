@@ -12,7 +12,7 @@ from starlette.requests import Request
 from decision.core.clock import parse_moment
 from decision.core.errors import InputError
 from decision.core.questions import storable
-from decision.core.settings import Number, Section, validated
+from decision.core.settings import MAX_CHALLENGERS, Number, Section, validated
 from decision.core.vocabulary import Mode, Reason
 from decision.evidence.model import Verdict
 from decision.store.tallies import Result
@@ -71,6 +71,7 @@ class OverviewQuery(Range):
 
 class ScenarioQuery(Range):
     version: Name | None = None
+    candidate: Name | None = None
 
 
 class RecordsQuery(ScenarioQuery):
@@ -157,8 +158,8 @@ class ReviewStep(Section):
     id: Name | None = None
     label: Name | None = None
     other: Name | None = None
-    side: Annotated[int, Field(ge=1, le=2)] | None = None
-    """The first or the second answer, where the page does not hold them exactly."""
+    side: Annotated[int, Field(ge=1, le=2 + MAX_CHALLENGERS)] | None = None
+    """The number of an answer, where the page does not hold them exactly."""
     replaces: Name | None = None
     skip: Annotated[int, Field(gt=-(2**31), lt=2**62)] | None = None
     stop: bool = False

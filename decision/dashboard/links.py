@@ -31,7 +31,8 @@ class Links:
         return _address(f"{self.root}/{path}", kept | params)
 
     def scenario(self, name: str, page: str = "", /, **params: object) -> str:
-        version = {"version": self.query.get("version")}
+        names = () if "version" in params or "candidate" in params else ("version", "candidate")
+        version = {name: self.query.get(name) for name in names}
         return self.to(f"scenarios/{slug(name)}{page and '/'}{page}", **version | params)
 
     def here(self, **params: object) -> str:

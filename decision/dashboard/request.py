@@ -100,9 +100,11 @@ class PageRequest(Generic[Q]):
     def fleet(self) -> Fleet:
         return Fleet(self.db, self.scenario_if_any, clock=self.clock)
 
-    @property
+    @cached_property
     def version(self) -> str | None:
-        return getattr(self.query, "version", None)
+        """The one that was asked for, by its hash or by its candidate's name."""
+        version, name = (getattr(self.query, key, None) for key in ("version", "candidate"))
+        return version or (name and catalog.named(self.db, self.scenario, name).version)
 
     @cached_property
     def declared(self) -> Declaration:

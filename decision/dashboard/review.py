@@ -13,14 +13,20 @@ from decision.dashboard.request import PageRequest
 from decision.dashboard.responses import page_for, status_of
 from decision.evidence.agreement import reviewers_of
 from decision.evidence.case_views import blind_sides
-from decision.evidence.model import Verdict
-from decision.evidence.review import Review
+from decision.evidence.model import Judgment, Verdict
+from decision.evidence.review import Review, reviewed_with
 from decision.evidence.reviewers import Lease, ReviewQueue, give_answer
+from decision.evidence.verdict import judgment_of
 from decision.store import catalog
 from decision.store.read import reviews
 from decision.store.write.reviews import LabelChangedError, Reviewer, correct
 
 _CONFLICTS_SHOWN = 10
+
+
+class Leased(Review):
+    cursor: int
+    """Pass it as `after`, from now on, to skip this change."""
 
 
 class Opinions(NamedTuple):
@@ -30,7 +36,7 @@ class Opinions(NamedTuple):
     given: list[tuple[str, str]]
 
 
-def next_change(request: PageRequest[ReviewQuery], *, draw: bool) -> Review | None:
+def next_change(request: PageRequest[ReviewQuery], *, draw: bool) -> Leased | None:
     """The change that this reviewer holds."""
     after = request.query.after
     lease = _take(request, after) if draw else _queue(request).held(after)
@@ -38,7 +44,7 @@ def next_change(request: PageRequest[ReviewQuery], *, draw: bool) -> Review | No
         return None
     answers = _answers(request, lease.id)
     record = answers.record
-    return Review(
+    return Leased(
         id=record.id,
         workspace=record.workspace,
         subject=record.subject,
@@ -83,7 +89,7 @@ def page(request: PageRequest[ReviewQuery], error: Exception | None = None) -> R
         author=query.correct
         and reviews.label_authors(request.db, request.scenario, [query.correct]).get(query.correct),
         # The counts alone: a verdict, a gain or a forecast would move with each label's side.
-        evidence=request.judgment().evidence,
+        evidence=max((one.evidence for one in _judgments(request)), key=lambda e: e.unlabelled),
         reviewers=reviewers_of(request.db, request.declared, request.workspace),
         second_reviews=reviews.awaiting_second(request.db, queue.scope, queue.reviewer.who),
         conflicts=[_opinions(request, id_) for id_ in conflicts],
@@ -98,7 +104,7 @@ def step(request: PageRequest[ReviewQuery]) -> Response:
     after = query.after if form.skip is None else form.skip
     last, done = None, "stopped" if form.stop else None
     if form.id and form.skip is None:
-        undecided = _is_undecided(request)
+        before = _undecided(request)
         try:
             replaces = (form.replaces or "") if query.correct else None
             give_label(request, form.id, _chosen(request, form.id, form), replaces)
@@ -107,8 +113,10 @@ def step(request: PageRequest[ReviewQuery]) -> Response:
         if query.correct:
             return _after_a_correction(request, form.id)
         last = form.id
-        if undecided and not query.again and not _is_undecided(request):
-            done = "enough"
+        if before and not query.again:
+            left = _undecided(request)
+            if len(left) < len(before) and not any(one.evidence.unlabelled for one in left):
+                done = "enough"
     if done or query.again:
         _queue(request).skip(after)
     elif _take(request, after) is None:
@@ -131,11 +139,18 @@ def _chosen(request: PageRequest[Any], id_: str, form: ReviewStep) -> str:
     answers = _answers(request, id_)
     # The results may have expired since they were shown, and the sides must not swap then.
     sides = blind_sides(id_) if answers.question.kind == "value" else answers.sides
-    return sides[-1 if form.side == 2 else 0]
+    return sides[min(form.side, len(sides)) - 1]
 
 
-def _is_undecided(request: PageRequest[Any]) -> bool:
-    return request.judgment().verdict is Verdict.INSUFFICIENT
+def _judgments(request: PageRequest[Any]) -> list[Judgment]:
+    """Of the candidates that the queue serves."""
+    db, declared = request.db, request.declared
+    versions = [declared] if request.query.candidate else reviewed_with(db, declared)
+    return [judgment_of(db, one, request.workspace) for one in versions]
+
+
+def _undecided(request: PageRequest[Any]) -> list[Judgment]:
+    return [one for one in _judgments(request) if one.verdict is Verdict.INSUFFICIENT]
 
 
 def _take(request: PageRequest[Any], after: int) -> Lease | None:
@@ -145,8 +160,8 @@ def _take(request: PageRequest[Any], after: int) -> Lease | None:
 
 
 def _queue(request: PageRequest[Any]) -> ReviewQueue:
-    by = _reviewer(request)
-    return ReviewQueue(request.db, request.declared, request.workspace, by, request.clock)
+    by, alone = _reviewer(request), request.query.candidate is not None
+    return ReviewQueue(request.db, request.declared, request.workspace, by, request.clock, alone)
 
 
 def _reviewer(request: PageRequest[Any]) -> Reviewer:
@@ -157,7 +172,8 @@ def _reviewer(request: PageRequest[Any]) -> Reviewer:
 def _answers(request: PageRequest[Any], id_: str) -> Answers:
     record = one_record(request, id_)
     question = catalog.current(request.db, request.scenario, record.version).question
-    return Answers(record, question, reviews.own_options(request.db, id_), case_of(request, record))
+    own, rivals = reviews.own_options(request.db, id_), reviews.other_answers(request.db, id_)
+    return Answers(record, question, own, case_of(request, record), rivals)
 
 
 def _opinions(request: PageRequest[Any], id_: str, *, own: bool = False) -> Opinions:

@@ -2,6 +2,7 @@
 
 from decision.core.record import Declaration
 from decision.evidence.model import Reviewers
+from decision.evidence.review import queue_of, reviewed_with
 from decision.store.db.database import Database
 from decision.store.read import reviews
 
@@ -10,7 +11,7 @@ _FEWEST_PAIRS = 5
 
 
 def reviewers_of(db: Database, declared: Declaration, workspace: str | None) -> Reviewers:
-    queue = reviews.Queue(declared.scenario, declared.version, workspace)
+    queue = queue_of(reviewed_with(db, declared), workspace)
     counts = reviews.agreement(db, queue)
     pairs, agreed, warning = sum(counts.values()), counts.get(True, 0), None
     if pairs >= _FEWEST_PAIRS and agreed < _LOW * pairs:

@@ -11,10 +11,10 @@ from decision.core.questions import Question
 from decision.core.record import Declaration
 from decision.core.value import Value
 from decision.evidence.case_views import ShownCase, as_text, blind_sides, shown_cases
-from decision.evidence.review import Review, review_queue
+from decision.evidence.review import Review, queue_of, review_queue, reviewed_with
 from decision.store.db.database import Database
 from decision.store.read.cases import has_cases
-from decision.store.read.reviews import Queue, passed_over
+from decision.store.read.reviews import passed_over
 from decision.tabular.table import write_table
 
 _KNOWN = ("id", "workspace", "subject", "refs", "created_at")
@@ -31,28 +31,32 @@ def draw_file(
     size: int,
     *,
     workspace: str | None = None,
+    alone: bool = False,
     who: str | None = None,
     clock: Clock = SYSTEM_CLOCK,
 ) -> int:
     """Writes the review queue's next changes with an empty `label`, and returns how many."""
     if Path(path).is_file():
         raise InputError(f"{path} exists and may hold labels; name a new file to draw into")
-    scope = Queue(declared.scenario, declared.version, workspace)
+    scope = queue_of(reviewed_with(db, declared), workspace)
+    more = ("more",) if scope.versions[1:] else ()
     written, held = 0, passed_over(db, scope, clock.micros())
     is_value = isinstance(declared.question, Value)
     inputs = _INPUT if has_cases(db, declared.scenario) else ()
 
     def rows() -> Iterator[list[object]]:
         nonlocal written
-        queue = review_queue(db, declared, workspace=workspace, who=who, clock=clock)
+        queue = review_queue(db, declared, workspace=workspace, alone=alone, who=who, clock=clock)
         drawn = islice((one for one in queue if one.id not in held), size)
         while some := list(islice(drawn, _AT_ONCE)):
             written += len(some)
             ids = [one.id for one in some if inputs]
             cases = shown_cases(db, declared.scenario, ids, clock)
-            yield from (_row(one, cases.get(one.id), inputs, is_value) for one in some)
+            for one in some:
+                rest = [" | ".join(one.answers[2:]) for _ in more]
+                yield [*_row(one, cases.get(one.id), inputs, is_value), *rest, None]
 
-    write_table(path, [*_KNOWN, *inputs, *_ANSWERS, "label"], rows())
+    write_table(path, [*_KNOWN, *inputs, *_ANSWERS, *more, "label"], rows())
     return written
 
 
@@ -67,10 +71,10 @@ def _row(
     one: Review, case: ShownCase | None, inputs: tuple[str, ...], is_value: bool
 ) -> list[object]:
     given = [_cell(getattr(case, name)) if case else None for name in inputs]
-    answers = blind_sides(one.id) if is_value else one.answers
+    answers = blind_sides(one.id) if is_value else one.answers[:2]
     if case and case.results:
         answers = [_cell(case.results[side]) for side in answers]
-    return [*(getattr(one, name) for name in _KNOWN), *given, *answers, None]
+    return [*(getattr(one, name) for name in _KNOWN), *given, *answers]
 
 
 def _cell(value: Any) -> str:

@@ -8,14 +8,18 @@ from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
+from decision.core.call import call_id
 from decision.core.clock import SYSTEM_CLOCK, Clock
 from decision.core.errors import InputError
 from decision.core.questions import storable
 from decision.core.record import Declaration
+from decision.core.settings import MAIN
+from decision.core.value import Value
 from decision.core.vocabulary import DEFAULT_WORKSPACE
 from decision.evidence.draw_files import side_named
 from decision.evidence.model import Figures
 from decision.store.db.database import Database
+from decision.store.read.calls import ids_of_version
 from decision.store.rows import LabelRow
 from decision.store.write.labels import record_ids, store_labels
 from decision.store.write.spool import Spool, Spooled
@@ -115,7 +119,20 @@ class _Job:
                 about = (id_, "", "") if id_ else ("", place, subject)
                 parsed.append(Spooled(*about, row.line, code))
         parsed = self._as_meant(parsed)
-        return self._by_id(parsed) if "id" in table.columns else parsed
+        if isinstance(question, Value) and self.declared.candidate_name != MAIN:
+            return self._of_challenger(self._by_id(parsed))
+        if "id" not in table.columns:
+            return parsed
+        if not (self.sampled or isinstance(question, Value)):  # So that a call's rows meet.
+            parsed = [row._replace(id=call_id(row.id)) for row in parsed]
+        return self._by_id(parsed)
+
+    def _of_challenger(self, rows: list[Spooled]) -> list[Spooled]:
+        """A `Value`'s label is about one result, so a call's id stands for this one's record."""
+        calls = [row.id for row in rows if row.id and row.id == call_id(row.id)]
+        own = ids_of_version(self.db, calls, self.declared.version)
+        unseen = dict.fromkeys(calls, NO_RECORD)
+        return [row._replace(id=own.get(row.id) or unseen.get(row.id, row.id)) for row in rows]
 
     def _as_meant(self, rows: list[Spooled]) -> list[Spooled]:
         """`7.0` is the subject or workspace 7, unless a call had that very name."""

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import chain
+from functools import cached_property
 from typing import Any, NamedTuple
 from zlib import crc32
 
 from decision.core.clock import SECOND_US, Clock
 from decision.core.questions import Question
 from decision.core.record import Declaration, Record
-from decision.evidence.review import new_draws, open_draws, unlabelled
+from decision.evidence.review import queue_of, review_queue, reviewed_with
 from decision.store.db.database import Database
 from decision.store.read import reviews
 from decision.store.tallies import Result, result_of
@@ -26,19 +26,23 @@ class Lease(NamedTuple):
     """Pass it as `after`, from now on, to skip this change."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class ReviewQueue:
-    """One reviewer's view of a version's changes, in one workspace or in all."""
+    """One reviewer's view of a version's changes, in one workspace or in all.
+
+    For `alone`, see `review_queue`.
+    """
 
     db: Database
     declared: Declaration
     workspace: str | None
     reviewer: Reviewer
     clock: Clock
+    alone: bool = False
 
-    @property
+    @cached_property
     def scope(self) -> reviews.Queue:
-        return reviews.Queue(self.declared.scenario, self.declared.version, self.workspace)
+        return queue_of(reviewed_with(self.db, self.declared), self.workspace)
 
     def held(self, after: int = 0) -> Lease | None:
         """The change that waits for this reviewer's label. Nothing is written."""
@@ -68,9 +72,10 @@ class ReviewQueue:
         """Lazily, since taking a new draw draws it."""
         db, declared, who = self.db, self.declared, self.reviewer.who
         yield from reviews.awaiting_second(db, self.scope, who)
-        yield from (one.id for one in open_draws(db, declared, self.workspace))
-        fresh = new_draws(db, declared, self.workspace, who=who, clock=self.clock)
-        yield from (one.id for one in chain(fresh, unlabelled(db, declared, self.workspace, 0)))
+        queue = review_queue(
+            db, declared, workspace=self.workspace, alone=self.alone, who=who, clock=self.clock
+        )
+        yield from (one.id for one in queue)
 
 
 def give_answer(

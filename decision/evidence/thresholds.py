@@ -34,6 +34,7 @@ def calibrate(
     accuracy: float = 0.95,
     assume_random: bool = False,
     version: str | None = None,
+    candidate: str | None = None,
     **where: Unpack[Window],
 ) -> Recommendation:
     """Finds the lowest threshold at which proposals are right at least `accuracy` of the time.
@@ -42,7 +43,7 @@ def calibrate(
     """
     if not 0 < accuracy < 1:
         raise InputError("the accuracy must be a share between 0 and 1, such as 0.95")
-    declared = meant_version(db, scenario, version, where.get("clock", SYSTEM_CLOCK))
+    declared = meant_version(db, scenario, version, where.get("clock", SYSTEM_CLOCK), candidate)
     version, scope = declared.version, scope_of(scenario, **where)
     # Beyond retention only changed and labelled records are left, which would skew the coverage.
     kept_from_us = scope.until_us - declared.policy.retention_days * DAY_US

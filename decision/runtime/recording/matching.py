@@ -4,10 +4,12 @@ from collections.abc import Iterable, Sequence
 
 from decision.core import threads
 from decision.runtime.recording.sweeper import Sweeper
+from decision.store.catalog import with_challengers
 from decision.store.db.database import Database
 from decision.store.write.labels import settle_labels
 from decision.store.write.outcomes import count_outcomes
 from decision.store.write.retries import settle_retries
+from decision.store.write.shared_outcomes import share_with_new_records
 
 
 class Unmatched:
@@ -35,7 +37,11 @@ class Unmatched:
             scenarios, self._scenarios = self._scenarios, set()
         try:
             if ids:
-                settle_labels(self._db, *ids)
+                with self._db.read() as connection:
+                    shared = with_challengers(connection)
+                if shared:
+                    scenarios |= share_with_new_records(self._db, shared, *ids)
+                settle_labels(self._db, *ids, shared=shared)
                 settle_retries(self._db, *ids)
             if scenarios:
                 count_outcomes(self._db, scenarios)

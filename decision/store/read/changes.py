@@ -6,9 +6,9 @@ from typing import Any
 from sqlalchemy import BigInteger, cast, func, select
 
 from decision.core.clock import HOUR_US
-from decision.core.record import Declaration
 from decision.store.db.database import Database
 from decision.store.read.counts import matching_cells
+from decision.store.read.reviews import Queue
 from decision.store.tables import RETRIED_RECORD, count, label, record
 from decision.store.tallies import LabelTally, Result
 
@@ -22,22 +22,21 @@ _draw = select(func.min(label.c.id)).where(label.c.record_id == record.c.id).sca
 _DRAWN = _UNLABELLED.add_columns(_draw.label("draw")).where(record.c.sampled.is_not(None))
 
 
-def unlabelled_changes(
-    db: Database, declared: Declaration, workspace: str | None, skipped: int
-) -> Iterator[Any]:
-    query = _UNLABELLED.where(record.c.cell_id.in_(_cells(declared, workspace)))
+def unlabelled_changes(db: Database, queue: Queue) -> Iterator[Any]:
+    query = _UNLABELLED.where(record.c.cell_id.in_(_cells(queue)))
     # The order of an index, so that nothing is sorted.
     query = query.order_by(record.c.cell_id, record.c.created_us, record.c.id)
+    skipped = 0
     while rows := db.rows(query.offset(skipped).limit(_PAGE)):
         skipped += len(rows)
         yield from rows
 
 
-def unanswered_draws(db: Database, declared: Declaration, workspace: str | None) -> list[Any]:
+def unanswered_draws(db: Database, queue: Queue) -> list[Any]:
     """In the order of `draw`, the number of each one's draw."""
     start_us = cast(count.c.hour, BigInteger) * HOUR_US
     query = _DRAWN.where(
-        count.c.cell_id.in_(_cells(declared, workspace)),
+        count.c.cell_id.in_(_cells(queue)),
         count.c.tally == _UNANSWERED,
         count.c.n > 0,
         record.c.cell_id == count.c.cell_id,
@@ -52,6 +51,6 @@ def unanswered_draw(db: Database, record_id: str) -> Any:
     return next(iter(db.rows(_DRAWN.where(record.c.id == record_id))), None)
 
 
-def _cells(declared: Declaration, workspace: str | None = None) -> Any:
-    version = declared.version
-    return matching_cells(declared.scenario, workspace=workspace, version=version, changed=True)
+def _cells(queue: Queue) -> Any:
+    scenario, versions, workspace = queue
+    return matching_cells(scenario, workspace=workspace, version=list(versions), changed=True)

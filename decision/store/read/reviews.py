@@ -7,8 +7,10 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, func, select
 
+from decision.core.call import call_id
 from decision.store.db.database import Database
-from decision.store.db.statements import chunks, unindexed
+from decision.store.db.statements import unindexed
+from decision.store.read.calls import by_call, ids_of_calls
 from decision.store.tables import label, record, review
 
 
@@ -20,15 +22,15 @@ class Awaits(StrEnum):
 
 
 class Queue(NamedTuple):
-    """The changes of one version, in one workspace or in all."""
+    """The changes of the versions that are reviewed together, in one workspace or in all."""
 
     scenario: str
-    version: str
+    versions: Sequence[str]
     workspace: str | None
 
     @property
     def turns(self) -> ColumnElement[bool]:
-        own = (review.c.scenario == self.scenario) & (review.c.version == self.version)
+        own = (review.c.scenario == self.scenario) & review.c.version.in_(self.versions)
         return own if self.workspace is None else own & (review.c.workspace == self.workspace)
 
 
@@ -53,7 +55,8 @@ def passed_over(
     if after_us:
         skipped = (review.c.seat == seat) & review.c.value.is_(None)
         found += db.column(_IDS.where(queue.turns, skipped, review.c.taken_us <= after_us))
-    return {*found, *conflicts(db, queue)}
+    found += conflicts(db, queue)
+    return set(ids_of_calls(found) if queue.versions[1:] else found)
 
 
 def awaiting_second(db: Database, queue: Queue, who: str) -> list[str]:
@@ -95,12 +98,16 @@ def own_options(db: Database, id_: str) -> list[str] | None:
 
 
 def label_authors(db: Database, scenario: str, ids: Sequence[str]) -> dict[str, str | None]:
-    """Who gave each record its latest label. `None` is the host's own code."""
-    query = select(label.c.record_id, label.c.who).where(
+    """Who gave each record's call its latest label. `None` is the host's own code."""
+    query = select(*label.c["id", "record_id", "who"]).where(
         label.c.value.is_not(None), unindexed(label.c.scenario) == scenario
     )
-    return {
-        row.record_id: row.who
-        for part in chunks(ids)
-        for row in db.rows(query.where(label.c.record_id.in_(part)).order_by(label.c.id))
-    }
+    with db.read() as connection:
+        given = by_call(connection, query, label.c.record_id, ids)
+    return {id_: max(given[call_id(id_)]).who for id_ in ids if call_id(id_) in given}
+
+
+def other_answers(db: Database, id_: str) -> list[str]:
+    """The codes that the other candidates made of the record's call."""
+    others = [one for one in ids_of_calls([id_]) if one != id_]
+    return db.column(select(record.c.effective).where(record.c.id.in_(others)))

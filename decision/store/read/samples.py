@@ -1,13 +1,16 @@
 """Reads the records that the rollup cannot stand in for: durations and confidences."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 from sqlalchemy import ColumnElement, select
 
 from decision.core.clock import HOUR_US
+from decision.store.catalog import with_challengers
 from decision.store.db.database import Database
+from decision.store.db.statements import chunks, unindexed
+from decision.store.read.calls import ids_of_calls
 from decision.store.read.counts import Hourly, Scope, matching_cells
 from decision.store.tables import RETRIED_RECORD, label, record
 from decision.store.tallies import CALLS
@@ -66,10 +69,17 @@ def labelled_proposals(
             given = given.where(label.c.sampled)
         if most is not None:
             given = select(given.order_by(label.c.id.desc()).limit(most).subquery())
-        query = query.where(record.c.id.in_(given), record.c.version == version, _during(scope))
+        query = query.where(unindexed(record.c.version) == version, _during(scope))
     with db.read() as connection:
-        for rows in connection.execute(query).partitions(5000):
-            yield from rows
+        queries = [query]
+        if recorded > _FEW_RECORDS:
+            wanted: Iterable[Any] = [given]
+            if with_challengers(connection, scope.scenario):  # A label may name another record.
+                wanted = chunks(ids_of_calls(filter(None, connection.scalars(given))))
+            queries = [query.where(record.c.id.in_(ids)) for ids in wanted]
+        for one in queries:
+            for rows in connection.execute(one).partitions(5000):
+                yield from rows
 
 
 def _records_in(db: Database, scope: Scope, version: str, records: int) -> list[Any]:

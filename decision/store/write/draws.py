@@ -1,70 +1,130 @@
 """Draws changed records at random, for labels that speak for the rest."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from math import inf
 from random import Random
 from typing import Any
 
-from sqlalchemy import case, func, select
+from sqlalchemy import Connection, case, func, select
 
 from decision.core.clock import HOUR_US
 from decision.core.record import Declaration
 from decision.store import tables
+from decision.store.db.bulk import fetch
 from decision.store.db.database import Database
 from decision.store.db.statements import lock_scenarios
+from decision.store.read.calls import ids_of_calls
 from decision.store.read.counts import matching_cells
 from decision.store.rows import LabelRow
 from decision.store.tables import RETRIED_RECORD, count, record
 from decision.store.tallies import CALLS, RETRIED, LabelTally, Result
 from decision.store.write.counts import DRAWS
 from decision.store.write.labels import put_labels
+from decision.store.write.targets import TARGET
 
 _TAKEN = [RETRIED, *(LabelTally(result, sampled=True, retried=False).name for result in Result)]
 
+_Place = tuple[int, int]
+"""A cell and an hour."""
+
+
+class Pile:
+    """One version's changes from `since_us` on that were not drawn before. It takes `most` draws.
+
+    A record that has an ordinary label is among them: leaving those out would bias the sample.
+    """
+
+    def __init__(
+        self,
+        db: Database,
+        declared: Declaration,
+        workspace: str | None,
+        since_us: int = 0,
+        most: float = inf,
+    ) -> None:
+        self.scenario, self.version, self.workspace = declared.scenario, declared.version, workspace
+        self._db, self._since_us, self._most = db, since_us, most
+        cells = matching_cells(
+            self.scenario, workspace=workspace, version=self.version, changed=True
+        )
+        self._sizes = _undrawn_by_hour(db, cells, since_us)
+        kept = cells.add_columns(tables.cell.c.chance).where(tables.cell.c.chance > 0)
+        self._chances = {row.id: row.chance for row in db.rows(kept)}
+
+    def __bool__(self) -> bool:
+        return bool(self._sizes) and self._most > 0
+
+    def weights(self, by_chance: bool) -> dict[_Place, float]:
+        """`by_chance`, a record that was kept from a sample counts for each call it stands for."""
+        chances = self._chances if by_chance else {}
+        return {place: n / chances.get(place[0], 1) for place, n in self._sizes.items()}
+
+    def pick(self, place: _Place, random: Random) -> str | None:
+        position = random.randrange(self._sizes[place])
+        undrawn = select(record.c.id).where(
+            record.c.cell_id == place[0], *_undrawn(max(self._since_us, place[1] * HOUR_US))
+        )
+        ids = self._db.column(undrawn.order_by(record.c.created_us).offset(position).limit(1))
+        if not ids:  # Retention removed records that the rollup still counts.
+            self._resize(place, position)
+        return next(iter(ids), None)
+
+    def holds(self, row: Any) -> bool:
+        is_free = not (row.sampled or row.retried) and row.created_us >= self._since_us
+        return is_free and _place(row) in self._sizes
+
+    def remove(self, row: Any) -> None:
+        self._resize(_place(row), self._sizes[_place(row)] - 1)
+        self._most -= 1
+
+    def _resize(self, place: _Place, size: int) -> None:
+        self._sizes[place] = size
+        if not size:
+            del self._sizes[place]
+
 
 def draw_changes(
-    db: Database,
-    declared: Declaration,
-    *,
-    workspace: str | None,
-    since_us: int,
-    who: str | None,
-    now_us: int,
-    random: Random,
+    db: Database, piles: Sequence[Pile], *, who: str | None, now_us: int, random: Random
 ) -> Iterator[str]:
-    """The ids of changes from `since_us` on that were not drawn before, with equal chances.
+    """The id of one record for each call that is drawn, from the piles of one scenario.
 
-    A record that was kept from a sample counts for each call that it stands for. Each is marked as
-    drawn as it is taken, and counts as skipped until it has a label. A record that has an ordinary
-    label can be drawn too: leaving those out would bias the sample.
+    Every call that is in any pile has the same chance, so each pile gets an even sample. Its
+    records there are marked as drawn as it is taken, and count as skipped until they have a label.
     """
-    scenario, version = declared.scenario, declared.version
-    cells = matching_cells(scenario, workspace=workspace, version=version, changed=True)
-    sizes = _undrawn_by_hour(db, cells, since_us)
-    kept = cells.add_columns(tables.cell.c.chance).where(tables.cell.c.chance > 0)
-    chances = {row.id: row.chance for row in db.rows(kept)}
-    while sizes:
-        calls = [n / chances.get(cell, 1) for (cell, _), n in sizes.items()] if chances else None
-        cell, hour = random.choices(list(sizes), calls or list(sizes.values()))[0]
-        undrawn = select(record.c.id, record.c.workspace).where(
-            record.c.cell_id == cell, *_undrawn(max(since_us, hour * HOUR_US))
-        )
-        position = random.randrange(sizes[cell, hour])
-        if rows := db.rows(undrawn.order_by(record.c.created_us).offset(position).limit(1)):
-            [row] = rows
-            mark = LabelRow(scenario, row.workspace, None, row.id, None, True, who, now_us)
-            sizes[cell, hour] -= 1
-            with db.write() as connection:
-                lock_scenarios(connection, [scenario])
-                taken = put_labels(connection, [mark]).stored
-                if taken and workspace is not None:
-                    DRAWS.insert(connection, [(scenario, version, workspace, 0, 1)])
-            if taken:
-                yield str(row.id)
-        else:
-            # Retention removed records that the rollup still counts.
-            sizes[cell, hour] = position
-        if not sizes[cell, hour]:
-            del sizes[cell, hour]
+    alone = len(piles) == 1
+    while piles := [pile for pile in piles if pile]:
+        weights = {(pile, at): n for pile in piles for at, n in pile.weights(alone).items()}
+        [(pile, place)] = random.choices(list(weights), list(weights.values()))
+        if (id_ := pile.pick(place, random)) is None:
+            continue
+        with db.write() as connection:
+            lock_scenarios(connection, [pile.scenario])
+            own = record.c.id.in_([id_] if alone else ids_of_calls([id_]))
+            rows = fetch(connection, select(*TARGET).where(own))
+            hits = [(one, row) for one in piles for row in rows if one.holds(row)]
+            # A call that is in three piles comes up three times as often.
+            if not hits or (hits[1:] and random.randrange(len(hits))):
+                continue
+            _mark(connection, hits, who, now_us)
+        yield id_
+
+
+def _mark(
+    connection: Connection, hits: Sequence[tuple[Pile, Any]], who: str | None, now_us: int
+) -> None:
+    marks = [
+        LabelRow(pile.scenario, row.workspace, None, row.id, None, True, who, now_us)
+        for pile, row in hits
+    ]
+    put_labels(connection, marks)
+    for pile, row in hits:
+        pile.remove(row)
+        if pile.workspace is not None:
+            DRAWS.insert(connection, [(pile.scenario, pile.version, pile.workspace, 0, 1)])
+
+
+def _place(row: Any) -> _Place:
+    return row.cell_id, row.created_us // HOUR_US
 
 
 def _undrawn(since_us: int) -> list[Any]:
@@ -73,7 +133,7 @@ def _undrawn(since_us: int) -> list[Any]:
     return [during, record.c.sampled.is_(None), ~RETRIED_RECORD]
 
 
-def _undrawn_by_hour(db: Database, cells: Any, since_us: int) -> dict[tuple[int, int], int]:
+def _undrawn_by_hour(db: Database, cells: Any, since_us: int) -> dict[_Place, int]:
     left = func.sum(case((count.c.tally == CALLS, count.c.n), else_=-count.c.n))
     found = db.rows(
         select(count.c.cell_id, count.c.hour, left)

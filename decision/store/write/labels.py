@@ -1,21 +1,23 @@
 """Stores labels, and keeps each record's label and the rollup in step with their history."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, bindparam, case, func, select, update
 
-from decision.store.catalog import questions
+from decision.store.catalog import questions, with_challengers
 from decision.store.db.bulk import Bulk, fetch
 from decision.store.db.database import Database
 from decision.store.db.statements import chunks, insert_ignoring, lock_scenarios, unindexed
+from decision.store.read.calls import by_call, id_range
 from decision.store.rows import LabelRow, UnrecordedRow
 from decision.store.tables import label, record, unrecorded
 from decision.store.tallies import result_of
 from decision.store.write.counts import Adjustments
+from decision.store.write.shared_labels import standings_of_calls
 from decision.store.write.targets import NO_RECORD, TARGET, targets_of
 
 _LABELS = Bulk(lambda _: label.insert(), LabelRow._fields)
@@ -67,11 +69,17 @@ def store_labels(db: Database, labels: Sequence[LabelRow]) -> Labelled:
         return Labelled()
     with db.write() as connection:
         lock_scenarios(connection, [labels[0].scenario])
-        return put_labels(connection, labels)
+        return put_labels(connection, labels, blanks_for_all=True)
 
 
-def put_labels(connection: Connection, labels: Sequence[LabelRow]) -> Labelled:
-    """As `store_labels`, in a transaction that holds the scenario's lock."""
+def put_labels(
+    connection: Connection, labels: Sequence[LabelRow], *, blanks_for_all: bool = False
+) -> Labelled:
+    """As `store_labels`, in a transaction that holds the scenario's lock.
+
+    A draw with no label marks the record that it names, or with `blanks_for_all` its whole call.
+    """
+    scenario = labels[0].scenario
     done = Labelled()
     latest: dict[str, tuple[LabelRow, Any]] = {}
     for position, (row, target) in enumerate(
@@ -89,11 +97,28 @@ def put_labels(connection: Connection, labels: Sequence[LabelRow]) -> Labelled:
         if _value_after(row, target.label) != target.label or (row.sampled and not target.sampled)
     ]
     _LABELS.insert(connection, [_aimed(*pair) for pair in fresh])
-    standings = [(t, _value_after(row, t.label), row.sampled or t.sampled) for row, t in fresh]
-    _apply(connection, labels[0].scenario, standings)
+    if with_challengers(connection, scenario):
+        if blanks_for_all:
+            _mark_the_others(connection, fresh)
+        _relabel(connection, scenario, [target for _, target in fresh])
+    else:
+        standings = [(t, _value_after(row, t.label), row.sampled or t.sampled) for row, t in fresh]
+        _apply(connection, scenario, standings)
     done.stored = len(fresh)
     done.unchanged = len(labels) - done.stored - len(done.unknown)
     return done
+
+
+def _mark_the_others(connection: Connection, pairs: Iterable[tuple[LabelRow, Any]]) -> None:
+    blank = {target.id: row for row, target in pairs if row.value is None and row.sampled}
+    found = by_call(connection, select(*record.c["id", "workspace"]), record.c.id, blank)
+    marks = [
+        _aimed(row._replace(subject=None), other)
+        for id_, row in blank.items()
+        for other in found.get(id_, ())
+        if other.id != id_
+    ]
+    _LABELS.insert(connection, marks)
 
 
 def record_ids(db: Database, labels: Sequence[LabelRow]) -> list[str | None]:
@@ -118,18 +143,26 @@ def store_early_labels(db: Database, labels: Sequence[LabelRow]) -> None:
             targets = targets_of(connection, own)
             _LABELS.insert(connection, list(map(_aimed, own, targets)))
             _relabel(connection, scenario, filter(None, targets))
-        if record_ids(db, own) != [one and one.id for one in targets]:
+            shared = with_challengers(connection, scenario)
+        if shared or record_ids(db, own) != [one and one.id for one in targets]:
             _attach(db, [(label.c.scenario == scenario) & (label.c.id > before)])
 
 
-def settle_labels(db: Database, first_id: str, last_id: str) -> None:
-    """Applies the labels that came before the records with ids in this range."""
+def settle_labels(
+    db: Database, first_id: str, last_id: str, *, shared: Collection[str] = ()
+) -> None:
+    """Applies the labels that came before the records with ids in this range.
+
+    In the `shared` scenarios, those include the labels that other records of their calls have.
+    """
     with db.read() as connection:
         if connection.scalar(_ANY_LABEL) is None:
             return
         awaited = fetch(connection, _AWAITED, {"first": first_id, "last": last_id})
     by_id = label.c.record_id.between(first_id, last_id) & unindexed(label.c.subject).is_(None)
-    _attach(db, [by_id, *_given_after(awaited)])
+    of_calls = label.c.record_id.between(*id_range(first_id, last_id))
+    others = [of_calls & unindexed(label.c.scenario).in_(shared)] if shared else []
+    _attach(db, [by_id, *others, *_given_after(awaited)])
 
 
 def store_unrecorded(db: Database, calls: Sequence[UnrecordedRow]) -> None:
@@ -170,16 +203,16 @@ def _aimed(row: LabelRow, target: Any) -> tuple[Any, ...]:
 
 def _attach(db: Database, conditions: Iterable[ColumnElement[bool]]) -> None:
     """Points each of these labels at the record that it now belongs to."""
-    found: dict[str, list[int]] = defaultdict(list)
+    found: dict[str, set[int]] = defaultdict(set)
     with db.read() as connection:
         for which in conditions:
             for scenario, id_ in fetch(
                 connection, select(label.c.scenario, label.c.id).where(which)
             ):
-                found[scenario].append(id_)
+                found[scenario].add(id_)
     repoint = update(label).where(label.c.id == bindparam("label_id"))
     for scenario, all_ids in found.items():
-        for ids in chunks(all_ids):
+        for ids in chunks(sorted(all_ids)):
             with db.write() as connection:
                 lock_scenarios(connection, [scenario])
                 rows = fetch(connection, select(label).where(label.c.id.in_(ids)))
@@ -188,14 +221,21 @@ def _attach(db: Database, conditions: Iterable[ColumnElement[bool]]) -> None:
                 if moved:
                     changes = [{"label_id": r.id, "record_id": target.id} for r, target in moved]
                     connection.execute(repoint, changes)
-                left = record.c.id.in_([row.record_id for row, _ in moved if row.record_id])
-                touched = fetch(connection, select(*TARGET).where(left))
-                _relabel(connection, scenario, [*touched, *(target for _, target in pairs)])
+                left = [row.record_id for row, _ in moved if row.record_id]
+                _relabel(connection, scenario, [target for _, target in pairs], left)
 
 
-def _relabel(connection: Connection, scenario: str, targets: Iterable[Any]) -> None:
+def _relabel(
+    connection: Connection, scenario: str, targets: Iterable[Any], more_ids: Sequence[str] = ()
+) -> None:
     """Gives each record the latest label of its history. A record that was drawn stays drawn."""
     by_id = {target.id: target for target in targets if target.id != NO_RECORD}
+    if with_challengers(connection, scenario):
+        _apply(connection, scenario, standings_of_calls(connection, scenario, [*by_id, *more_ids]))
+        return
+    if more_ids:
+        more = fetch(connection, select(*TARGET).where(record.c.id.in_(more_ids)))
+        by_id |= {row.id: row for row in more}
     standings = []
     for ids in chunks(list(by_id)):
         values, drawn = _histories(connection, scenario, ids)

@@ -11,19 +11,20 @@ from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import URL, Select, select, update
 
-from decision.store.db.bulk import Bulk, fetch
+from decision.store.catalog import with_challengers
+from decision.store.db.bulk import fetch
 from decision.store.db.database import Database
 from decision.store.db.errors import TransactionLostError
 from decision.store.db.statements import chunks, insert_ignoring, lock_scenarios
 from decision.store.rows import OutcomeRow
 from decision.store.tables import outcome, record
 from decision.store.write.counts import Adjustments
+from decision.store.write.shared_outcomes import OUTCOMES, share_new_outcomes
 
 if TYPE_CHECKING:
     from sqlalchemy.orm import Session
 
 _COUNTED_AT_ONCE = 2000
-_OUTCOMES = Bulk(lambda db: insert_ignoring(db, outcome))
 
 
 def store_outcomes(db: Database, rows: Sequence[OutcomeRow]) -> list[OutcomeRow]:
@@ -31,7 +32,7 @@ def store_outcomes(db: Database, rows: Sequence[OutcomeRow]) -> list[OutcomeRow]
     stored: dict[str, tuple[str, str]] = {}
     query = select(outcome.c.record_id, outcome.c.outcome, outcome.c.value)
     with db.write() as connection:
-        if _OUTCOMES.insert(connection, rows) == len(rows):
+        if OUTCOMES.insert(connection, rows) == len(rows):
             return []
         for ids in chunks([row.record_id for row in rows]):
             found = fetch(connection, query.where(outcome.c.record_id.in_(ids)))
@@ -76,11 +77,23 @@ def uncounted(scenarios: Collection[str]) -> Select[str, int, int, str]:
 def count_outcomes(db: Database, scenarios: Collection[str]) -> None:
     """Adds these scenarios' uncounted outcomes to the rollup."""
     waiting = uncounted(scenarios).with_only_columns(outcome.c.uncounted_in).distinct()
-    names = db.column(waiting)
-    while names:
+    with db.read() as connection:
+        names = set(connection.scalars(waiting))
+        if shared := with_challengers(connection).intersection(scenarios):
+            name = outcome.c.uncounted_in
+            names.update(connection.scalars(select(name).where(name.in_(shared)).distinct()))
+    for scenario in sorted(names):
+        _count(db, scenario, scenario in shared)
+
+
+def _count(db: Database, scenario: str, shared: bool) -> None:
+    while True:
         with db.write() as connection:
-            lock_scenarios(connection, names)
-            rows = fetch(connection, uncounted(names).limit(_COUNTED_AT_ONCE))
+            lock_scenarios(connection, [scenario])
+            waiting = uncounted([scenario]).limit(_COUNTED_AT_ONCE)
+            rows = fetch(connection, waiting)
+            if shared:  # After that read, so that none is counted that was not shared.
+                share_new_outcomes(connection, scenario)
             adjustments = Adjustments()
             for part in chunks(rows):
                 counted = outcome.c.record_id.in_([row.id for row in part])
@@ -88,5 +101,5 @@ def count_outcomes(db: Database, scenarios: Collection[str]) -> None:
                 for row in part:
                     adjustments.add(row, row.outcome)
             adjustments.write(connection)
-        if len(rows) < _COUNTED_AT_ONCE:
-            return
+            if len(rows) < _COUNTED_AT_ONCE and not (shared and connection.scalar(waiting)):
+                return

@@ -16,6 +16,7 @@ from decision.store.read.counts import matching_cells
 from decision.store.tables import outcome, record, unrecorded
 from decision.store.write.counts import Adjustments
 from decision.store.write.outcomes import uncounted
+from decision.store.write.shared_outcomes import SET_ASIDE
 from decision.store.write.trials import purge_trials
 
 _WEEK_US = 7 * DAY_US
@@ -62,7 +63,7 @@ def tidy(db: Database, *, now_us: int) -> None:
     """Forgets workers that died, old erasures, and outcomes whose record never came."""
     old = now_us - _WEEK_US
     orphans = select(outcome.c.record_id).where(
-        outcome.c.uncounted_in > "",
+        outcome.c.uncounted_in >= SET_ASIDE,
         outcome.c.created_us < old,
         ~exists().where(record.c.id == outcome.c.record_id),
     )

@@ -7,8 +7,11 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, select, update
 
 from decision.core.errors import DecisionError
+from decision.core.value import Value
+from decision.store.catalog import questions, with_challengers
 from decision.store.db.database import Database
 from decision.store.db.statements import lock_scenarios, upsert
+from decision.store.read.calls import ids_of_calls
 from decision.store.read.reviews import Awaits, Queue
 from decision.store.rows import LabelRow
 from decision.store.tables import record, review
@@ -153,11 +156,22 @@ def correct(
         turns.label(value)
 
 
+def _first_reviewed(connection: Connection, scenario: str, id_: str) -> str:
+    """One label judges all the records of a call, so one of them holds all its turns."""
+    query = select(*review.c["record_id", "version"])
+    for row in connection.execute(query.where(review.c.record_id.in_(ids_of_calls([id_])))).all():
+        if not isinstance(questions(connection, scenario)[row.version], Value):
+            return str(row.record_id)
+    return id_
+
+
 @contextmanager
 def _turns(db: Database, scenario: str, id_: str, by: Reviewer, now_us: int) -> Iterator[_Turns]:
     columns = record.c["id", "scenario", "version", "workspace", "label", "sampled"]
     with db.write() as connection:
         lock_scenarios(connection, [scenario])
+        if with_challengers(connection, scenario):
+            id_ = _first_reviewed(connection, scenario, id_)
         found = connection.execute(select(*columns).where(record.c.id == id_)).first()
         query = select(review).where(review.c.record_id == id_).order_by(review.c.taken_us)
         rows = connection.execute(query).all()

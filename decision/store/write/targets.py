@@ -3,12 +3,16 @@
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 from sqlalchemy import Connection, Table, func, literal, select
 
+from decision.core.call import call_id
+from decision.store.catalog import with_challengers
 from decision.store.db.bulk import fetch
 from decision.store.db.statements import chunks, unindexed
+from decision.store.read.calls import by_call
 from decision.store.tables import record, unrecorded
 from decision.store.write.counts import STANDING
 
@@ -36,13 +40,19 @@ _COLUMNS: dict[Table, Any] = {
 def targets_of(connection: Connection, labels: Sequence[Any]) -> list[Any]:
     """For each label of one scenario: its record, a call with the id `NO_RECORD`, or `None`.
 
-    A label that came before every call of its subject is about the first.
+    A label that came before every call of its subject is about the first. Where a call has only
+    challengers' records, one of them stands in, under the call's id.
     """
     scenario = labels[0].scenario
     by_id: dict[str, Any] = {}
     for ids in chunks([row.record_id for row in labels if row.subject is None]):
         rows = fetch(connection, select(*TARGET).where(record.c.id.in_(ids)))
         by_id.update((row.id, row) for row in rows if row.scenario == scenario)
+    if shared := with_challengers(connection, scenario):
+        lacking = {row.record_id for row in labels if row.subject is None} - by_id.keys()
+        own = select(*TARGET).where(unindexed(record.c.scenario) == scenario)
+        for call, rows in by_call(connection, own, record.c.id, lacking).items():
+            by_id[call] = _as_call(rows[0])
     asked: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
     for row in labels:
         if row.subject is not None:
@@ -52,16 +62,34 @@ def targets_of(connection: Connection, labels: Sequence[Any]) -> list[Any]:
         finder = _Calls(connection, scenario, workspace)
         for part in chunks(list(subjects), _SUBJECTS_AT_ONCE):
             found = finder.around({name: subjects[name] for name in part})
-            for call in sorted(found, key=lambda call: (call.created_us, call.id)):
+            found.sort(key=lambda call: (call.created_us, call.id))
+            for call in _one_for_each_call(found) if shared else found:
                 calls[workspace, call.subject].append(call)
 
     def target(row: Any) -> Any:
         if row.subject is None:
             return by_id.get(row.record_id)
-        own = calls.get((row.workspace, row.subject))
-        return own and own[max(bisect_right(own, row.created_us, key=_time) - 1, 0)]
+        its = calls.get((row.workspace, row.subject))
+        return its and its[max(bisect_right(its, row.created_us, key=_time) - 1, 0)]
 
     return list(map(target, labels))
+
+
+def _as_call(row: Any) -> Any:
+    return SimpleNamespace(**row._asdict() | {"id": call_id(row.id)})
+
+
+def _one_for_each_call(rows: Sequence[Any]) -> Iterator[Any]:
+    """A candidate that left no record of a call takes no label from those that did."""
+    recorded = {(row.subject, row.created_us) for row in rows if row.id != NO_RECORD}
+    seen = set()
+    for row in rows:
+        if row.id == NO_RECORD:
+            if (row.subject, row.created_us) not in recorded:
+                yield row
+        elif call_id(row.id) not in seen:
+            seen.add(call_id(row.id))
+            yield _as_call(row)
 
 
 def _time(call: Any) -> int:

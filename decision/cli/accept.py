@@ -4,8 +4,14 @@ from typing import Any
 
 import click
 
-from decision.cli.common import StoreOptions, json_option, print_json, store_options
-from decision.cli.report import candidate_option, version_option
+from decision.cli.common import (
+    StoreOptions,
+    candidate_option,
+    json_option,
+    print_json,
+    store_options,
+)
+from decision.cli.report import version_option
 from decision.cli.rollout import reason_option
 from decision.evidence.gate import gate
 from decision.evidence.scope import meant_version

@@ -7,13 +7,14 @@ import click
 
 from decision.cli.common import (
     StoreOptions,
+    candidate_option,
     console,
     json_option,
     print_json,
     range_options,
     store_options,
 )
-from decision.cli.report import candidate_option, table, version_option
+from decision.cli.report import table, version_option
 from decision.evidence import thresholds
 from decision.evidence.verdict import points
 

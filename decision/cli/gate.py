@@ -5,8 +5,15 @@ from typing import Any
 
 import click
 
-from decision.cli.common import StoreOptions, console, json_option, print_json, store_options
-from decision.cli.report import candidate_option, print_verdict, version_option
+from decision.cli.common import (
+    StoreOptions,
+    candidate_option,
+    console,
+    json_option,
+    print_json,
+    store_options,
+)
+from decision.cli.report import print_verdict, version_option
 from decision.evidence.gate import gate as judge
 from decision.evidence.model import Verdict
 from decision.rollout.report import advised, state_of

@@ -12,6 +12,7 @@ from rich.text import Text
 
 from decision.cli.common import (
     StoreOptions,
+    candidate_option,
     console,
     json_option,
     note,
@@ -42,9 +43,6 @@ _LONGEST_WORD = 32
 
 version_option = click.option(
     "--version", metavar="HASH", help="Needed while several versions are running."
-)
-candidate_option = click.option(
-    "--candidate", metavar="NAME", help="A challenger's name. By default it is the main one."
 )
 
 

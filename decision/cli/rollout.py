@@ -1,4 +1,4 @@
-"""`decision rollout`, `rollback`, `kill` and `resume`."""
+"""`decision rollout`, `trial`, `rollback`, `kill` and `resume`."""
 
 import shlex
 from collections.abc import Iterator
@@ -37,6 +37,24 @@ def rollout(only_workspace: list[str], store: StoreOptions, as_json: bool, **ask
     with store.open() as db:
         entry = commands.rollout(db, workspaces=only_workspace or None, **asked)
         _print(db, entry, as_json)
+
+
+@click.command()
+@click.argument("scenario")
+@click.option("--percent", type=float, required=True, help="The share of units to serve, up to 50.")
+@click.option("--candidate", metavar="NAME", help="A challenger, and not the main one.")
+@reason_option
+@version_option
+@store_options
+@json_option
+def trial(store: StoreOptions, as_json: bool, **asked: Any) -> None:
+    """Serve a candidate to a share of units, and compare them with a control group as large.
+
+    It needs no labels, but is refused after a FAIL or with too many lost calls. Run it again to
+    change the share, and end it with a rollout or a rollback.
+    """
+    with store.open() as db:
+        _print(db, commands.trial(db, **asked), as_json)
 
 
 @click.command()
@@ -114,6 +132,8 @@ def _print(db: Database, entry: AuditEntry, as_json: bool) -> None:
     else:
         state = "OFF" if FLEET in killed else describe_state(entry)
         click.echo(f"{entry.scenario or 'Every scenario'} is {state}. Database: {db.shown_url}")
+        if entry.action == "trial":
+            click.echo(f"It is a trial: {entry.percent:g}% more are its control group.")
         if (entry.evidence or {}).get("skip_legacy"):
             click.echo("The legacy function now runs only as the fallback, and in 1% of calls.")
     for name in killed:

@@ -52,6 +52,8 @@ def status(scenario: str | None, history: int, store: StoreOptions, as_json: boo
 def describe_state(state: ScenarioStatus | AuditEntry | WorkerStatus) -> str:
     if state.mode is not Mode.ACTIVE:
         return state.mode
+    if getattr(state, "trial", False):
+        return f"ACTIVE at {state.percent:g}%, as a trial"
     workspaces = getattr(state, "workspaces", None)
     return f"ACTIVE at {state.percent:g}%" + (f" in {', '.join(workspaces)}" if workspaces else "")
 

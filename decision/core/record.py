@@ -78,6 +78,11 @@ class Declaration:
         return self.scenario if name == MAIN else f"{self.scenario} ({name})"
 
     @property
+    def can_draw(self) -> bool:
+        """Under `labelled-when` only a trial can, since any other draw finds one kind of change."""
+        return self.policy.labelled_when is None
+
+    @property
     def labelled_code(self) -> str | None:
         """Of the answer in `labelled-when`, if that is one of the question's."""
         question, written = self.question, self.policy.labelled_when

@@ -1,9 +1,10 @@
 """What a trial shows: whether its groups are alike, and each KPI's lift among the touched units."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
+from typing import NamedTuple
 
 from decision.core.clock import DAY_US, HOUR_US, from_micros
 from decision.core.record import Declaration
@@ -27,19 +28,37 @@ _Pair = tuple[Sum, Sum]
 """The control group's, then the served group's."""
 
 
+class Known(NamedTuple):
+    """The time, up to when files hold each KPI's events, and when control units were served."""
+
+    now_us: int
+    exported_us: Mapping[str, int] = {}
+    spoilt_us: Sequence[int] = ()
+
+
 def trial_results(
-    db: Database, declared: Declaration, workspace: str | None, now_us: int, *, chart: bool = False
+    db: Database, declared: Declaration, workspace: str | None, *, chart: bool = False
 ) -> tuple[Groups, dict[str, KpiResult]]:
     """`chart` adds each KPI's timeline."""
-    sums, kpis = trials.read_sums(db, declared, workspace), declared.policy.kpis
+    # What files reach is read first, so that the sums hold at least as much.
+    known = Known(
+        db.clock.micros(),
+        trials.exported_until(db, declared.scenario),
+        trials.control_served_at(db, declared),
+    )
+    sums = trials.read_sums(db, declared, workspace)
+    return results_of(declared.policy.kpis, sums, known, chart=chart)
+
+
+def results_of(
+    kpis: Mapping[str, Kpi], sums: Mapping[str, Hours], known: Known, *, chart: bool = False
+) -> tuple[Groups, dict[str, KpiResult]]:
     groups = _groups(*(_sides(sums[name].values()) for name in (SEEN, TOUCHED, LOST)))
-    exported = trials.exported_until(db, declared.scenario) if groups.units.both else {}
-    spoilt = trials.control_served_at(db, declared) if groups.units.both else []
-    results = {}
-    for name, kpi in kpis.items():
-        watch = _Kpi(name, kpi, sums[name], sums[TOUCHED], sums[LOST], groups, len(kpis))
-        results[name] = watch.result(now_us, exported.get(name), spoilt, chart)
-    return groups, results
+    shared = (sums[TOUCHED], sums[LOST], groups, len(kpis))
+    return groups, {
+        name: _Kpi(name, kpi, sums[name], *shared).result(known, chart)
+        for name, kpi in kpis.items()
+    }
 
 
 def _sides(hours: Iterable[list[Sum]]) -> Sides:
@@ -84,11 +103,10 @@ class _Kpi:
     groups: Groups
     kpis: int
 
-    def result(
-        self, now_us: int, exported_us: int | None, spoilt: list[int], chart: bool
-    ) -> KpiResult:
+    def result(self, known: Known, chart: bool) -> KpiResult:
         window_us = round(self.kpi.within_days * DAY_US)
-        known_us = now_us if exported_us is None else min(now_us, exported_us)
+        now_us, spoilt = known.now_us, known.spoilt_us
+        known_us = min(now_us, known.exported_us.get(self.name, now_us))
         # The units of an hour are counted together, once all their windows have closed.
         ends = {
             hour: max(one.latest_us for one in pair) + window_us

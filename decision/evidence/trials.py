@@ -8,7 +8,8 @@ from decision.evidence.kpis import trial_results
 from decision.evidence.model import Cause, Groups, Judgment, KpiResult, Verdict
 from decision.store.db.database import Database
 
-TRIAL_PERCENT = 10
+TRIAL_PERCENT, MAX_TRIAL_PERCENT = 10, 50
+MORE_UNITS = "Wait for the trial to touch more units."
 
 _BEYOND_A_TRIAL = (Cause.TOO_NEW, Cause.CALLS_LOST, Cause.NO_ANSWER)
 _NOTHING_TO_TRY = (Cause.NO_RECORDS, Cause.NO_PROPOSALS, Cause.NO_CHANGES)
@@ -19,12 +20,12 @@ def rules_out_trial(judgment: Judgment) -> bool:
 
 
 def with_trial(
-    db: Database, declared: Declaration, workspace: str | None, judgment: Judgment, now_us: int
+    db: Database, declared: Declaration, workspace: str | None, judgment: Judgment
 ) -> Judgment:
     policy = declared.policy
     if not policy.kpis and policy.labelled_when is None:
         return judgment
-    groups, kpis = trial_results(db, declared, workspace, now_us)
+    groups, kpis = trial_results(db, declared, workspace)
     judgment = judgment.model_copy(update={"groups": groups, "kpis": kpis})
     results = list(kpis.values()) if groups.units.both else []
     if worse := next((one for one in results if one.verdict is Verdict.FAIL), None):
@@ -79,7 +80,7 @@ def _awaited(declared: Declaration, first: KpiResult) -> str:
             f"Wait: {first.waiting:,} touched units are still within their {first.within_days:g} "
             f"days, and the next are counted at {first.next_at:%Y-%m-%d %H:%M} UTC."
         )
-    return "Wait for the trial to touch more units."
+    return MORE_UNITS
 
 
 def _decided(

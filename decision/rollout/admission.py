@@ -10,6 +10,7 @@ from decision.core.record import Declaration
 from decision.core.vocabulary import Mode
 from decision.evidence.model import Judgment, Verdict
 from decision.evidence.rollup import read_history
+from decision.evidence.trials import rules_out_trial
 from decision.evidence.verdict import judgment_of
 from decision.evidence.workspaces import WAY_ROUND, failure, suspects
 from decision.rollout.expectation import expectation_from
@@ -48,7 +49,7 @@ class Admission:
         self.judgment = judgment or judgment_of(db, declared)
         self._failing: dict[str, Judgment] = {}
         self._against: dict[str, Judgment] = {}
-        if self.judgment.verdict is Verdict.PASS:
+        if self.judgment.verdict is Verdict.PASS or wanted.trial:
             names = sorted(wanted.workspaces) if wanted.workspaces else suspects(db, declared)
             judged = {name: judgment_of(db, declared, name) for name in names}
             self._failing = {k: one for k, one in judged.items() if one.verdict is Verdict.FAIL}
@@ -58,12 +59,15 @@ class Admission:
         db, declared, workspaces = self._db, self._declared, self._wanted.workspaces
         usual = usual_of(db, declared, workspaces, now_us=self._clock.micros())
         sums = read_history(db, declared, workspaces).whole
-        return expectation_from(sums, declared.version, usual).model_dump()
+        worse = [name for name, one in self.judgment.kpis.items() if one.verdict is Verdict.FAIL]
+        return expectation_from(sums, declared.version, usual).model_dump() | {"worse_kpis": worse}
 
     def objection(self, controls: Mapping[str, Control]) -> Objection | None:
         """Going down needs no evidence."""
         if not self.widens(controls):
             return None
+        if self._wanted.trial:
+            return self._against_a_trial(controls)
         title, own = self._declared.title, self.judgment
         if own.verdict is not Verdict.PASS:
             return _no_pass(f"{title} is {own.verdict}", own)
@@ -82,6 +86,19 @@ class Admission:
                 return _no_pass(fact, duel)
         return None
 
+    def _against_a_trial(self, controls: Mapping[str, Control]) -> Objection | None:
+        """It needs no PASS."""
+        why = step = None
+        if rules_out_trial(self.judgment):
+            why, step = self.judgment.why[0], self.judgment.next_step
+        elif self._failing:
+            why, step = failure(*next(iter(self._failing.items()))), "Fix it for that workspace."
+        elif any(one.version != self._wanted.version for one in self._served(controls)):
+            why = "Another candidate is served, and a trial compares with the legacy code."
+            step = "Roll that one back first, or make it the legacy code."
+        fact = f"{self._declared.title} cannot have a trial."
+        return Objection(fact, f"{fact} {why} {step}", step) if step else None
+
     def widens(self, controls: Mapping[str, Control]) -> bool:
         """Whether it reaches units that get something else now, or stops the legacy function."""
         wanted, served = self._wanted, self._served(controls)
@@ -95,13 +112,16 @@ class Admission:
         """`new` is `wanted`, with what its guardrails go by."""
         served = self._served(change.controls)
         if self.widens(change.controls):
-            rollouts = (new, *(one for one in served if one.version != new.version))
+            # What is only on trial is no champion to return to.
+            rollouts = (new, *(o for o in served if o.version != new.version and not o.trial))
         else:
             rollouts = tuple(new if one.version == new.version else one for one in served)
         state = change.state_of(self._declared.scenario)
         state = replace(state, mode=Mode.ACTIVE, version=rollouts[0].version, rollouts=rollouts)
         evidence = self.judgment.model_dump(mode="json")
         summary = self._lineup.describe(rollouts)
+        if new.trial:
+            summary += f" This is a trial, with {new.percent:g}% more as its control group."
         if new.skip_legacy:
             evidence["skip_legacy"] = True
             summary += " The legacy function runs only as the fallback, and in 1% of calls."

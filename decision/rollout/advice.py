@@ -10,12 +10,15 @@ from typing import NamedTuple
 from decision.core.settings import MAIN
 from decision.core.vocabulary import Mode
 from decision.evidence.model import Cause, Judgment, Verdict
+from decision.evidence.trials import MAX_TRIAL_PERCENT, MORE_UNITS, TRIAL_PERCENT
 from decision.evidence.verdict import FIRST_PERCENT
 from decision.rollout.state import Serving
 
 _PERCENTS = (1, FIRST_PERCENT, 25, 50, 100)
 _COMMAND = re.compile(r": (?:use the review queue, or )?(decision [a-z]+(?: .*)?)$")
-_TAKES_VERSION = ("decision accept ", "decision label ", "decision rollout ", "decision report ")
+_TAKES_VERSION = tuple(
+    f"decision {name} " for name in ("accept", "label", "rollout", "report", "trial")
+)
 
 
 class Action(StrEnum):
@@ -164,10 +167,25 @@ class Situation:
         judgment = self.judgment
         if judgment.cause is Cause.DIFFERENT:  # The paths are on the page already.
             return Step(judgment.next_step)
+        if judgment.cause in (Cause.NO_TRIAL, Cause.TRIAL_OPEN):
+            return Step(self._on_trial())
         if judgment.labels_needed:
             return Step(judgment.next_step, Action.REVIEW)
         losing = judgment.verdict is Verdict.FAIL or judgment.cause is Cause.FEW_LABELS
         return Step(judgment.next_step, Action.SEE_LOSSES if losing else None)
+
+    def _on_trial(self) -> str:
+        step, told = self.judgment.next_step, self.told
+        command = f"decision trial {self._name} --percent"
+        if told.trial and self.judgment.cause is Cause.NO_TRIAL:
+            return "Wait for the trial's first calls. A KPI needs each to have a unit or a subject."
+        if step != MORE_UNITS:
+            return step
+        if not told.trial:
+            return f"Go on with the trial, which needs more units: {command} {TRIAL_PERCENT}"
+        if told.percent < MAX_TRIAL_PERCENT:
+            return f"{step[:-1]}, or widen it: {command} {next_percent(told):g}"
+        return step
 
     def _roll_out(self, words: str, percent: float, only: Iterable[str] = ()) -> Step:
         limit = "".join(f" --only-workspace {shlex.quote(name)}" for name in sorted(only))

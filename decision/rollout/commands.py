@@ -1,8 +1,8 @@
 """What people tell the fleet to do. Each command is one transaction, with its audit entry."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import replace
-from typing import Any, Unpack
+from typing import Unpack
 
 from decision.core.clock import SYSTEM_CLOCK
 from decision.core.differences import MORE
@@ -12,7 +12,9 @@ from decision.core.record import candidate_of
 from decision.core.rewrite import PROVIDER
 from decision.core.settings import suggestion
 from decision.core.value import Value
+from decision.evidence.model import Verdict
 from decision.evidence.scope import meant_version
+from decision.evidence.trials import MAX_TRIAL_PERCENT
 from decision.evidence.verdict import judgment_of
 from decision.rollout import ramp
 from decision.rollout.admission import Admission
@@ -43,6 +45,7 @@ __all__ = [
     "resume",
     "rollback",
     "rollout",
+    "trial",
 ]
 
 
@@ -58,7 +61,7 @@ def rollout(
     workspaces: Collection[str] | None = None,
     revision: int | None = None,
     skip_legacy: bool = False,
-    trial: Mapping[str, Any] | None = None,
+    on_trial: bool = False,
     **by: Unpack[Author],
 ) -> AuditEntry:
     """Serves a version to `percent` of the units, in the named workspaces or in all.
@@ -83,7 +86,7 @@ def rollout(
     if only is not None and not force:
         _require_known(only, catalog.workspaces(db, scenario))
     lineup = Lineup(catalog.declarations(db, scenario))
-    wanted = Rollout(declared.candidate, percent, only, skip_legacy=skip_legacy, trial=trial)
+    wanted = Rollout(declared.candidate, percent, only, skip_legacy=skip_legacy, trial=on_trial)
     if auto:
         return ramp.start(db, lineup, declared, wanted, revision, **by)
     admission = Admission(db, lineup, declared, wanted, read_controls(db), clock)
@@ -99,10 +102,33 @@ def rollout(
         is_down = before and before.workspaces == only and not admission.widens(change.controls)
         expectation = (before.expectation if before and is_down else None) or seen
         new = replace(wanted, since_us=change.now_us, expectation=expectation)
-        action = "rollout" if trial is None else "trial"
+        if before and before.trial and is_down and admission.judgment.verdict is not Verdict.PASS:
+            new = replace(new, trial=True)  # Else it would be served with no PASS, and unwatched.
+        action = "trial" if new.trial else "rollout"
         return admission.move(change, f"forced-{action}" if objection else action, new)
 
     return transition(db, scenario, revision, move, **by)
+
+
+def trial(
+    db: Database,
+    scenario: str,
+    percent: float,
+    *,
+    candidate: str | None = None,
+    version: str | None = None,
+    **by: Unpack[Author],
+) -> AuditEntry:
+    """Serves a version to `percent` of the units, and keeps as many more as a control group.
+
+    It needs no PASS. After a FAIL, or with too many lost calls, it raises `RolloutRefusedError`.
+    """
+    if not 0 < (finite_number(percent) or 0) <= MAX_TRIAL_PERCENT:
+        raise InputError(
+            f"a trial's percent must be above 0 and at most {MAX_TRIAL_PERCENT}, since its control "
+            f"group is as large, not {percent!r}"
+        )
+    return rollout(db, scenario, percent, candidate=candidate, version=version, on_trial=True, **by)
 
 
 def accept(

@@ -16,6 +16,8 @@ class Expectation(Figures):
     version: str | None = None
     """The pair that was seen. Release 0.1.0 stored neither this nor `usual`."""
     usual: Usual | None = None
+    worse_kpis: tuple[str, ...] = ()
+    """Those that were FAIL already, for a rollout that was forced all the same."""
 
 
 def expectation_from(

@@ -14,6 +14,8 @@ from decision.core.record import Declaration
 from decision.core.vocabulary import Mode
 from decision.evidence.bounds import cusum_fires, share_bounds
 from decision.evidence.gain import RISK
+from decision.evidence.kpis import trial_results
+from decision.evidence.model import Verdict
 from decision.evidence.rollup import read_history
 from decision.evidence.sums import models_of
 from decision.rollout.expectation import Expectation, expectation_from
@@ -93,6 +95,7 @@ class _Watch(Recent):
             longer = cache(partial(self.compared_calls, LONG_WINDOWS * window))
             yield self._share_of_changes(_Look(self.compared_calls(window), longer, served=True))
         yield self._labels()
+        yield self._kpis()
 
     def _faults(self, look: _Look) -> str | None:
         limits, calls = self.declared.policy.guardrails, look.calls
@@ -196,6 +199,8 @@ class _Watch(Recent):
         )
         labelled, alarm = self.labelled_changes(), _leans_down if self.wary else cusum_fires
         drawn = [_SCORES.get(row.result, 1) for row in labelled if row.sampled]
+        if self.declared.policy.labelled_when is not None:
+            drawn = []  # Bad news comes first, and long after the draws that still wait.
         if alarm(drawn, allowance):
             return self._losing("changes drawn at random", drawn)
         labelled.sort(key=lambda row: row.created_us)
@@ -205,6 +210,17 @@ class _Watch(Recent):
             every = [_SCORES.get(result, 1) for result in results]
             if alarm(every, allowance):
                 return self._losing("changes", every)
+        return None
+
+    def _kpis(self) -> str | None:
+        """After the trial too, since windows close late."""
+        if not self.declared.policy.kpis:
+            return None
+        stored = self.rollout and self.rollout.expectation
+        known = Expectation.model_validate(stored).worse_kpis if stored else ()
+        for name, one in trial_results(self.db, self.declared, None)[1].items():
+            if one.verdict is Verdict.FAIL and name not in known:
+                return f"The trial shows that {name} is clearly worse: {one.sentence}"
         return None
 
     def _losing(self, what: str, scores: list[int]) -> str:

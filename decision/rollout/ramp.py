@@ -189,7 +189,7 @@ class Climb:
         ramp, admission = self._ramp, self._admission
         # The guardrails look back over the whole ramp, so no step hides a slow turn from them.
         if self._own:
-            new = replace(self._own, percent=self._next.percent, trial=None)
+            new = replace(self._own, percent=self._next.percent, trial=False)
             new = replace(new, skip_legacy=self._next.skip_legacy)
         else:
             since_us = min(self._clock.micros(), self._now_us)

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from decision.core.vocabulary import Mode
 from decision.store.control import FLEET, Control
@@ -22,7 +21,7 @@ class Serving:
     revision: int = 0
     skip_legacy: bool = False
     rank: int = 0
-    trial: Mapping[str, Any] | None = None
+    trial: bool = False
 
 
 def revision_of(scenario: str, controls: Mapping[str, Control]) -> int:

@@ -56,6 +56,8 @@ class State(Figures):
     mode: Mode
     percent: float
     workspaces: list[str] | None
+    trial: bool
+    """Whether it is served as a trial, beside a control group."""
     killed: bool
     served: str
     """The same in words, with the reason where nothing is served."""
@@ -188,6 +190,7 @@ class _Version:
             mode=got.mode,
             percent=got.percent,
             workspaces=sorted(got.workspaces) if got.workspaces else None,
+            trial=got.mode is Mode.ACTIVE and self._told.trial,
             killed=self._killed,
             served=served,
             warning=rollback and _warning(rollback),
@@ -318,6 +321,8 @@ class _Version:
             return shadow, f"It is not served here. It is served to {share}."
         skipped = " The legacy function runs only as the fallback, and in 1% of calls."
         sentence = f"It is served to {share}."
+        if self._told.trial:
+            sentence = f"It is on trial: served to {share}, with as many in a control group."
         if self._others and audience.sees_fleet:
             sentence = self._lineup.describe(self._rollouts)
         return told, sentence + skipped * self._told.skip_legacy

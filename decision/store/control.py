@@ -37,7 +37,7 @@ class Rollout:
     since_us: int = 0
     expectation: Mapping[str, Any] | None = None
     skip_legacy: bool = False
-    trial: Mapping[str, Any] | None = None
+    trial: bool = False
 
 
 @dataclass(frozen=True, slots=True)

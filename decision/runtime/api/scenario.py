@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from decimal import Decimal
 from functools import partial
 from types import EllipsisType
 from typing import Any, Generic, Self, TypeVar, overload
@@ -19,9 +20,10 @@ from decision.runtime.api.binding import Source, make_binder
 from decision.runtime.api.comparing import Comparer
 from decision.runtime.api.sending import SentScenario, sendable, sent_scenario
 from decision.runtime.api.wrapping import Decorator, Later, P, R, Wrapped, wrap
-from decision.runtime.logs import log
+from decision.runtime.logs import cause, log
 from decision.runtime.process.handle import Handle
 from decision.runtime.process.supervisor import Supervisor
+from decision.runtime.recording.events import track
 from decision.runtime.serving.decision import Decision
 from decision.runtime.threads.waiting import run_awaiting, run_blocking
 from decision.store import catalog
@@ -211,8 +213,33 @@ class Scenario(Generic[T]):
             return
         recorder, code = self._supervisor.running().recorder, self.question.encode(answer)
         now_us = recorder.setup.clock.micros()
-        row = LabelRow(self.name, tenant, by_subject, by_id, code, bool(sampled), None, now_us)
+        drawn = bool(sampled) and recorder.setup.versions.stored(self._handle.plan.main).can_draw
+        row = LabelRow(self.name, tenant, by_subject, by_id, code, drawn, None, now_us)
         recorder.label(row)
+
+    def track(self, kpi: str, value: float | Decimal = 1, *, unit: Id | None) -> None:
+        """Tells of something that followed for a unit, such as a purchase.
+
+        It is stored in the background, and never waits or raises: what cannot be kept is logged
+        and counted. It does nothing in OFF by configuration.
+        """
+        if self._handle.plan.main.mode is Mode.OFF:
+            return
+        try:
+            recorder = self._supervisor.running().recorder
+        except Exception as error:
+            log.warning("%s: an event was not stored: %s", self.name, cause(error))
+        else:
+            track(recorder, self._handle.plan.main, kpi, value, unit)
+
+    def trial(self, percent: float, *, reason: str, candidate: str = MAIN) -> None:
+        """Serves that share of units, at most 50%, and keeps a control group as large.
+
+        It needs no PASS, but is refused after a FAIL or with too many lost calls.
+        """
+        from decision.rollout.commands import trial
+
+        self._change(partial(trial, percent=percent, version=self._version_of(candidate)), reason)
 
     def rollout(
         self,

@@ -57,7 +57,7 @@ class Setup:
             raise missing_extra("notify", "notify")
         self.metrics, self.context, self.clock, self.hooks = metrics, context, clock, hooks
         self.kill_file = self.settings.kill_file and self.settings.kill_file.absolute()
-        self.db = Database(self.settings.database_url, prepare=schema.prepare)
+        self.db = Database(self.settings.database_url, prepare=schema.prepare, clock=clock)
         self.ledger = Ledger(self.db, clock)
         self.ledger.cap = self._forced.cap
         self.providers = Providers(self.settings, providers, self.ledger, clock)

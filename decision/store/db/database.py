@@ -12,6 +12,7 @@ from sqlalchemy import Connection, Engine, Executable, QueuePool
 from sqlalchemy.exc import SQLAlchemyError
 
 from decision.core import threads
+from decision.core.clock import SYSTEM_CLOCK, Clock
 from decision.store.db import engines, forks, timeouts
 from decision.store.db.engines import BEGIN, build_engine
 from decision.store.db.errors import (
@@ -43,7 +44,14 @@ class Database:
     `prepare` runs before the first use, and before each later one until it has succeeded.
     """
 
-    def __init__(self, url: str, prepare: "Callable[[Database], object] | None" = None) -> None:
+    def __init__(
+        self,
+        url: str,
+        prepare: "Callable[[Database], object] | None" = None,
+        clock: Clock = SYSTEM_CLOCK,
+    ) -> None:
+        self.clock = clock
+        """By which a verdict knows whose windows have closed."""
         self._prepare = prepare
         self._prepared = prepare is None
         self._inside_prepare = False

@@ -51,13 +51,17 @@ Hours = dict[int, list[Sum]]
 """For each hour, the control group's sum and then the served group's."""
 
 
+def no_sums() -> dict[str, Hours]:
+    return defaultdict(lambda: defaultdict(lambda: [Sum(), Sum()]))
+
+
 def read_sums(db: Database, declared: Declaration, workspace: str | None) -> dict[str, Hours]:
     """By measure. A KPI whose terms have changed is counted here, until a worker has done it."""
     scenario, version, kpis = declared.scenario, declared.version, declared.policy.kpis
     names = [DEFAULT_WORKSPACE, POOLED] if workspace is None else [workspace]
     own = [_sum.scenario == scenario, _sum.version == version, _sum.workspace.in_(names)]
     query = select(*_sum["measure", "hour", "served", "n", "total", "squares", "latest_us"])
-    found: defaultdict[str, Hours] = defaultdict(lambda: defaultdict(lambda: [Sum(), Sum()]))
+    found = no_sums()
 
     def add(measure: str, hour: int, served: bool, *figures: int) -> None:
         found[measure][hour][served] = found[measure][hour][served].plus(Sum(*figures))

@@ -21,6 +21,7 @@ from pydantic import (
     model_validator,
 )
 
+from decision.core.costs import Table, costs_from
 from decision.core.errors import ConfigError
 from decision.core.vocabulary import Mode
 
@@ -206,6 +207,13 @@ class RampPolicy(Section):
     min_calls: Annotated[Whole, Field(ge=1)] = 500
 
 
+class Stake(Section):
+    """A fact, such as an amount, by which the cost of a mistake is multiplied, up to `max`."""
+
+    fact: Annotated[str, Field(min_length=1, max_length=128)]
+    max: Annotated[Number, Field(ge=1e-9, le=1e15)]
+
+
 class CandidatePolicy(Section):
     """What each of a scenario's candidates may set for itself."""
 
@@ -236,7 +244,9 @@ class Policy(CandidatePolicy):
     ] = ()
     retention_days: Annotated[Whole, Field(ge=1, le=36_500)] = 30
     segments: Annotated[tuple[str, ...], Field(max_length=MAX_SEGMENTS)] = ()
-    margin: Share = 0.0
+    margin: Annotated[Number, Field(ge=0)] = 0.0
+    costs: Annotated[Literal["equal"] | Table | None, BeforeValidator(costs_from)] = None
+    stake: Stake | None = None
     subject_url: Annotated[str, AfterValidator(partial(_web_link, "{subject}"))] | None = None
     trace_url: Annotated[str, AfterValidator(partial(_web_link, "{trace_id}"))] | None = None
     guardrails: Guardrails = Field(default_factory=Guardrails)
@@ -248,6 +258,15 @@ class Policy(CandidatePolicy):
     labelled_when: bool | int | str | None = None
     """The only answer after which a label can come."""
     capture: Annotated[Capture | None, BeforeValidator(_switch)] = None
+
+    @property
+    def in_cost(self) -> bool:
+        """Whether gain and margin are in cost saved per decision, and not in accuracy."""
+        return bool(self.cost_table or self.stake)
+
+    @property
+    def cost_table(self) -> Table:
+        return self.costs if isinstance(self.costs, dict) else {}
 
 
 class Settings(Policy):
@@ -283,6 +302,18 @@ class Settings(Policy):
             )
         return self
 
+    @model_validator(mode="after")
+    def _only_a_margin_in_cost_may_be_over_1(self) -> "Settings":
+        for name, own in {"": self, **self.scenario_policies}.items():
+            margin = own.margin if "margin" in own.model_fields_set else self.margin
+            if margin > 1 and not self.policy_of(name).in_cost:
+                place = f"scenario-policies.{name}." if name else ""
+                raise ValueError(
+                    f"{place}margin: should be less than or equal to 1; with no costs it is a "
+                    "share of the decisions, such as 0.01"
+                )
+        return self
+
     @property
     def all_off(self) -> bool:
         return {self.mode, *self.scenarios.values()} == {Mode.OFF}
@@ -295,8 +326,8 @@ class Settings(Policy):
         written = self.model_dump(include=set(Policy.model_fields), exclude_unset=True)
         if own := self.scenario_policies.get(scenario):
             for key, value in own.model_dump(exclude_unset=True).items():
-                # Its own KPIs stand alone, since the first has a part of its own.
-                above = {} if key == "kpis" else written.get(key) or {}
+                # Its own KPIs and costs stand alone: they are a whole, and no list of settings.
+                above = {} if key in ("kpis", "costs") else written.get(key) or {}
                 written[key] = above | value if isinstance(value, dict) else value
         return Policy.model_validate(written)
 

@@ -46,7 +46,12 @@ def lower_bound(seen: Sequence[Seen], risk: float) -> float:
     """On the weighted mean. It never falls when an observation is replaced by a better one.
 
     The greatest weight that could have been seen must be there, if only with an `n` of 0.
+    A negative `n` takes back others that are alike.
     """
+    merged: dict[tuple[float, float], float] = {}
+    for score, n, weight in seen:
+        merged[score, weight] = merged.get((score, weight), 0) + n
+    seen = [Seen(score, max(n, 0), weight) for (score, weight), n in merged.items()]
     if not any(one.n > 0 and one.score > -1 for one in seen):
         return -1.0
     bettors = _bettors(seen)
@@ -78,7 +83,7 @@ def log_stake(wins: float, ties: float, losses: float, mean: float) -> float:
 
 def _bettors(seen: Sequence[Seen]) -> list[_Bettor]:
     most = max(one.weight for one in seen)
-    scaled = [(1 + score, n, weight / most) for score, n, weight in seen if n > 0]
+    scaled = [(max(1 + score, 0), n, weight / most) for score, n, weight in seen if n > 0]
     return [
         (
             math.log(part) + sum(n * math.log1p(-bet * w) for pays, n, w in scaled if not pays),
@@ -136,10 +141,11 @@ def share_bounds(hits: float, total: float, risk: float) -> tuple[float, float]:
     return (1 + low) / 2, (1 + high) / 2
 
 
-def cusum_fires(scores: Iterable[int], allowance: float = 0.0) -> bool:
+def cusum_fires(scores: Iterable[float], allowance: float = 0.0) -> bool:
     """Whether, from some point on, the scores' mean is clearly under `-allowance`.
 
-    While it is not, a false alarm takes `CUSUM_LABELS_PER_FALSE_ALARM` scores or more on average.
+    No score may be over 1. While it is not, a false alarm takes
+    `CUSUM_LABELS_PER_FALSE_ALARM` scores or more on average.
     """
     limit, level = math.log(CUSUM_LABELS_PER_FALSE_ALARM), 0.0
     for score in scores:

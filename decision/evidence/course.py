@@ -5,17 +5,18 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from decision.core.clock import HOUR_US
 from decision.core.vocabulary import SKIPS, Mode, Reason
-from decision.evidence.gain import Part, Study
+from decision.evidence.gain import Part, Span, Study
 from decision.evidence.strata import CLEARLY, Drawn, cuts, last_periods, unevenness
-from decision.evidence.sums import Sums, TrialBuilder, trial_of
+from decision.evidence.sums import Sums, TrialBuilder, add_label, corrections, span_of, trial_of
+from decision.evidence.worth import Scoring, Worth
 from decision.store.read.counts import Hourly
 from decision.store.read.history import Alike, HistoryReader
 from decision.store.read.records import Position
-from decision.store.tallies import CALLS, LabelTally, standing_tallies
+from decision.store.tallies import CALLS
 
 # An hour is too coarse where it holds this share of the changes or labels, so its records are read.
 _LARGE_HOUR = 1 / 8
@@ -24,8 +25,17 @@ _MOST_PERIODS_IN_AN_HOUR = 500
 _BUSIEST_WORKSPACES = 30
 _TOO_FEW_DRAWS_TO_TELL = 4
 
-_Key = tuple[int, str | None, float]
-"""A period, a workspace whose sample stands apart (`None` for the rest), and a weight."""
+_Key = tuple[int, str | None, float, Span]
+"""A period, a workspace whose sample stands apart (`None` for the rest), a weight and a span."""
+
+
+class _Hour(NamedTuple):
+    alike: Alike
+    hour: int
+    tally: str
+    n: int
+    workspace: str | None
+    worth: Worth | None
 
 
 class Course:
@@ -34,17 +44,24 @@ class Course:
     Without `finely`, no record is read.
     """
 
-    def __init__(self, reader: HistoryReader, whole: Sums, *, finely: bool) -> None:
-        self._reader, trial = reader, trial_of(whole)
+    def __init__(
+        self,
+        reader: HistoryReader,
+        scoring: Scoring,
+        whole: Sums,
+        neithers: Iterable[Any],
+        *,
+        finely: bool,
+    ) -> None:
+        self._reader, self._scoring, trial = reader, scoring, trial_of(whole)
+        self._by_worth = any(kind.worth for kind in whole)
         recorded = [kind for kind in whole if kind.reason not in SKIPS]
         # Release 0.1.0 stored no chance.
         by_mode = reader.declared.policy.sample_rate < 1 and any(
             kind.mode == Mode.SHADOW and kind.chance is None for kind in recorded
         )
         self._alike = {Alike(k.changed, k.chance, k.mode if by_mode else None) for k in recorded}
-        self._hours: list[tuple[Any, ...]] = [
-            (alike, *row) for alike in self._alike for row in reader.hours(alike)
-        ]
+        self._hours = [row for alike in self._alike for row in self._read_hours(alike)]
         self._unmarked: set[int] = set()
         if by_mode and any(kind.reason == Reason.SAMPLED_OUT for kind in whole):
             marked = {hour for alike, hour, *_ in self._hours if alike.chance}
@@ -62,11 +79,17 @@ class Course:
         """For each period, a time up to which it holds every change."""
         self._counts: defaultdict[_Key, TrialBuilder] = defaultdict(TrialBuilder)
         self._add_hours(changes.keys())
+        for row in neithers:
+            if row.created_us // HOUR_US not in changes and self.ends:
+                builder = self._counts[self._key_of(row)]
+                for tally, n, worth in corrections(scoring, row):
+                    builder.add(tally, True, n, worth)
         for rows in changes.values():
             for row in rows:
                 builder = self._counts[self._key_of(row)]
-                for tally in (CALLS, *standing_tallies(row.result, row.sampled, False)):
-                    builder.add(tally, True, 1)
+                builder.add(CALLS, True, 1)
+                if row.result:
+                    add_label(builder, scoring, row)
 
     def __len__(self) -> int:
         return len(self.ends)
@@ -74,28 +97,35 @@ class Course:
     @property
     def hourly(self) -> Hourly:
         hourly: Hourly = defaultdict(list)
-        for alike, hour, tally, n, _ in self._hours:
-            hourly[hour].append((tally, alike.changed, int(n)))
+        for alike, hour, tally, n, _, _ in self._hours:
+            hourly[hour].append((tally, alike.changed, n))
         return dict(sorted(hourly.items()))
+
+    def calls_by_hour(self) -> dict[int, float]:
+        """With those that were sampled out."""
+        calls: defaultdict[int, float] = defaultdict(float)
+        for row in self._hours:
+            calls[row.hour] += row.n * (row.tally == CALLS) * self._weight(row.alike, row.hour)
+        return calls
 
     @cached_property
     def periods(self) -> list[TrialBuilder]:
         """Each with all its workspaces and weights together."""
         periods = [TrialBuilder() for _ in self.ends]
-        for (period, _, _), builder in self._counts.items():
+        for (period, _, _, _), builder in self._counts.items():
             periods[period].merge(builder)
         return periods
 
     @cached_property
     def strata(self) -> dict[tuple[str | None, float], list[int]]:
         """By workspace and weight, the last period of each stratum but the latest."""
-        found: defaultdict[tuple[str | None, float], list[Drawn]] = defaultdict(list)
-        for (period, workspace, weight), one in self._counts.items():
-            found[workspace, weight].append(Drawn(period, one.changes, one.drawn))
-        strata = {group: last_periods(sorted(own)) for group, own in found.items()}
+        found: defaultdict[tuple[str | None, float], list[_Key]] = defaultdict(list)
+        for key in self._counts:
+            found[key[1:3]].append(key)
+        strata = {group: last_periods(self._drawn(keys)) for group, keys in found.items()}
         if len(strata) > 1:
             # A workspace with few draws cannot show by itself that they have ceased.
-            ceased = last_periods(self._all_drawn())[-1:]
+            ceased = last_periods(self._drawn(self._counts))[-1:]
             if ceased and not any(one.drawn for one in self.periods[ceased[0] + 1 :]):
                 strata = {group: sorted({*own, *ceased}) for group, own in strata.items()}
         return strata
@@ -120,7 +150,7 @@ class Course:
         hour = (end := self.ends[last])[0] // HOUR_US
         if end != _end(hour):  # The hour's unchanged records are all in its first period.
             for alike in (one for one in self._alike if not one.changed):
-                part = Part(None, self._weight(alike, hour))
+                part = Part(None, self._weight(alike, hour), span_of(self._scoring.unchanged))
                 if later := self._reader.unchanged_after(alike, end):
                     head[part].add(CALLS, False, -later)
                     tail[part].add(CALLS, False, later)
@@ -129,53 +159,59 @@ class Course:
     def before(self, draws: Iterable[Any]) -> "Course":
         """As it would be had these changes not been drawn, nor labelled."""
         earlier = copy(self)
-        for name in ("periods", "strata", "_by_period"):
+        for name in ("periods", "strata", "by_period"):
             vars(earlier).pop(name, None)
         earlier._counts = defaultdict(TrialBuilder)
         for key, builder in self._counts.items():
             earlier._counts[key].merge(builder)
         for row in draws:
             if (builder := earlier._counts[self._key_of(row)]).drawn:
-                builder.add(LabelTally(row.result, True, False).name, True, -1)
+                add_label(builder, self._scoring, row, -1)
         return earlier
 
     def behind(self) -> tuple[int, int]:
         """From when the changes after the first draw are short of draws, and by how many."""
         if (first_us := self._reader.first_draw_us()) is None:
             return 0, 0
-        found = cuts(self._all_drawn())
-        best = max((cut for cut in found if self.dates[cut.place + 1] >= first_us), default=None)
+        drawn = self._drawn(self._counts)
+        late = (cut for cut in cuts(drawn) if self.dates[drawn[cut.place + 1].period] >= first_us)
+        best = max(late, default=None)
         if best is None or best.evidence < 1:
             return 0, 0
-        return self.ends[best.place][0] + 1, int(best.shortfall)
+        return self.ends[drawn[best.place].period][0] + 1, int(best.shortfall)
 
     @cached_property
-    def _by_period(self) -> list[list[tuple[Part, TrialBuilder]]]:
+    def by_period(self) -> list[list[tuple[Part, TrialBuilder]]]:
         found: list[list[tuple[Part, TrialBuilder]]] = [[] for _ in self.ends]
-        for (period, workspace, weight), builder in self._counts.items():
+        for (period, workspace, weight, span), builder in self._counts.items():
             stratum = (workspace, bisect_left(self.strata[workspace, weight], period))
-            found[period].append((Part(stratum if builder.changes else None, weight), builder))
+            part = Part(stratum if builder.changes else None, weight, span)
+            found[period].append((part, builder))
         return found
 
-    def _all_drawn(self) -> list[Drawn]:
-        """The queue draws in proportion to weight."""
-        calls = [0.0] * len(self)
-        for (period, _, weight), one in self._counts.items():
-            calls[period] += one.changes * weight
-        return [Drawn(n, calls[n], one.drawn) for n, one in enumerate(self.periods)]
+    def _drawn(self, keys: Iterable[_Key]) -> list[Drawn]:
+        """In order. The queue draws in proportion to weight and stake."""
+        calls, draws = defaultdict[int, float](float), defaultdict[int, float](float)
+        for key in keys:
+            (period, _, weight, span), one = key, self._counts[key]
+            calls[period] += one.changes * weight * self._scoring.pull_of(span)
+            draws[period] += one.drawn
+        return [Drawn(period, calls[period], draws[period]) for period in sorted(calls)]
 
     def _parts(self, periods: range) -> defaultdict[Part, TrialBuilder]:
         parts: defaultdict[Part, TrialBuilder] = defaultdict(TrialBuilder)
+        if unchanged := self._scoring.unchanged:  # Even no records are counted in cost.
+            parts[Part(span=unchanged.span)] = TrialBuilder()
         for period in periods:
-            for part, builder in self._by_period[period]:
+            for part, builder in self.by_period[period]:
                 parts[part].merge(builder)
         return parts
 
     def _changes_of_large_hours(self, changes: float) -> dict[int, list[Any]]:
         hours: defaultdict[int, TrialBuilder] = defaultdict(TrialBuilder)
-        for alike, hour, tally, n, _ in self._hours:
+        for alike, hour, tally, n, _, _ in self._hours:
             if alike.changed:
-                hours[hour].add(tally, True, int(n))
+                hours[hour].add(tally, True, n)
         found, room = {}, float(_MOST_CHANGES_READ)
         labels = sum(one.labelled for one in hours.values())
         for hour, one in sorted(hours.items()):
@@ -189,21 +225,31 @@ class Course:
                     found[hour] = rows
         return found
 
+    def _read_hours(self, alike: Alike, apart: Sequence[str] | None = None) -> list[_Hour]:
+        worth, unchanged = self._scoring.worth, self._scoring.unchanged
+        rows = self._reader.hours(alike, apart, by_worth=alike.changed and self._by_worth)
+        return [
+            _Hour(alike, hour, tally, int(n), workspace, worth(*cell) if cell else unchanged)
+            for hour, tally, n, workspace, *cell in rows
+        ]
+
     def _add_hours(self, changes_read: Iterable[int]) -> None:
         rows, read = [*self._hours], set(changes_read)
         for alike in (one for one in self._alike if one.changed and self._apart):
-            for hour, tally, n, workspace in self._reader.hours(alike, sorted(self._apart)):
-                rows += [(alike, hour, tally, n, workspace), (alike, hour, tally, -n, None)]
-        for alike, hour, tally, n, workspace in rows:
+            for row in self._read_hours(alike, sorted(self._apart)):
+                rows += [row, row._replace(n=-row.n, workspace=None)]
+        periods = {hour: self._period_at((hour * HOUR_US, "")) for hour in {r.hour for r in rows}}
+        for alike, hour, tally, n, workspace, worth in rows:
             if not (alike.changed and hour in read):
-                key = (self._period_at((hour * HOUR_US, "")), workspace, self._weight(alike, hour))
-                self._counts[key].add(tally, alike.changed, int(n))
+                key = (periods[hour], workspace, self._weight(alike, hour), span_of(worth))
+                self._counts[key].add(tally, alike.changed, n, worth)
 
     def _key_of(self, row: Any) -> _Key:
         return (
             self._period_at((row.created_us, row.id)),
             row.workspace if row.workspace in self._apart else None,
             self._weight(row, row.created_us // HOUR_US),
+            self._scoring.span(row.baseline, row.effective, row.stake_band),
         )
 
     def _period_at(self, position: Position) -> int:

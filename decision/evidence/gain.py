@@ -1,12 +1,12 @@
-"""The gain and its bounds, from counts of who was right."""
+"""The gain and its bounds, from counts of what the labelled changes scored."""
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass
 from typing import NamedTuple
 
-from decision.evidence.bounds import Seen, lower_bound, upper_bound
+from decision.evidence.bounds import Seen, lower_bound
 from decision.evidence.model import Gain, Verdict
 
 RISK = 0.05
@@ -18,8 +18,27 @@ SAMPLE_RISK = RISK * _SAMPLE_PART
 _MOST_WEIGHTS, _WEIGHT_STEP = 16, 1.05
 _HEAVY, _LIGHT_PART = 4, 0.2
 
-_MOST_LABELS_FORESEEN = 100_000
-_MOST_RECORDS_FORESEEN = 1_000_000_000
+
+class Span(NamedTuple):
+    """One kind of change scores from `-worst` to `best`, and no call at all beyond `limit`."""
+
+    worst: float = 1
+    best: float = 1
+    limit: float = 1
+    group: tuple[float | None, int] | None = None
+    """The class of its stake and the tier of its cost. Each group is a stratum of the sample."""
+    in_cost: bool = False
+
+    @property
+    def size(self) -> float:
+        return max(self.worst, self.best)
+
+    def against(self, sign: int) -> float:
+        """The most that it can take from a claim that the gain has this sign."""
+        return self.worst if sign > 0 else self.best
+
+
+PLAIN = Span()
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +48,8 @@ class Results:
     wins: float = 0
     ties: float = 0
     losses: float = 0
+    scores: Mapping[float, float] | None = None
+    """How many had each score. Without it, a win scores +1, a tie 0 and a loss -1."""
 
     @property
     def total(self) -> float:
@@ -36,13 +57,33 @@ class Results:
 
     @property
     def net(self) -> float:
-        return self.wins - self.losses
+        if self.scores is None:
+            return self.wins - self.losses
+        return sum(score * n for score, n in self.scores.items())
+
+    def by_score(self) -> Iterable[tuple[float, float]]:
+        if self.scores is None:
+            return (1, self.wins), (0, self.ties), (-1, self.losses)
+        return self.scores.items()
+
+    def worth(self, span: Span) -> "Results":
+        """With each win at its best, and each loss at its worst."""
+        scores: defaultdict[float, float] = defaultdict(float)
+        for score, n in ((span.best, self.wins), (0, self.ties), (-span.worst, self.losses)):
+            scores[score] += n
+        return self if span == PLAIN else Results(self.wins, self.ties, self.losses, scores)
 
     def plus(self, other: "Results", times: float = 1) -> "Results":
+        scores = None
+        if self.scores is not None or other.scores is not None:
+            scores = {score: n for score, n in self.by_score() if n}
+            for score, n in other.by_score():
+                scores[score] = scores.get(score, 0) + n * times
         return Results(
             self.wins + other.wins * times,
             self.ties + other.ties * times,
             self.losses + other.losses * times,
+            scores,
         )
 
 
@@ -59,6 +100,10 @@ class Trial:
     @property
     def unlabelled(self) -> float:
         return self.changes - self.ordinary.total - self.sampled.total
+
+    @property
+    def labels(self) -> Results:
+        return self.ordinary.plus(self.sampled)
 
     @property
     def drawn(self) -> float:
@@ -83,13 +128,28 @@ class Part(NamedTuple):
 
     stratum: Hashable = None
     weight: float = 1
+    span: Span = PLAIN
 
 
 Study = Mapping[Part, Trial]
 
 _Bounds = tuple[float, float]
-_Known = list[tuple[Results, float, float]]
-"""Results, how many more are unknown, and the weight of each."""
+
+
+class _Known(NamedTuple):
+    """Results, and how many more are unknown. Scores are bet on as parts of `unit`."""
+
+    results: Results
+    missing: float
+    weight: float
+    span: Span = PLAIN
+    unit: float = 1
+
+    def seen(self, sign: int) -> list[Seen]:
+        """Scores times `sign`, with the unknown ones at their worst."""
+        unit, weight = self.unit, self.weight * self.unit
+        seen = [Seen(sign * s / unit, n, weight) for s, n in self.results.by_score() if n]
+        return [*seen, Seen(-self.span.against(sign) / unit, max(self.missing, 0), weight)]
 
 
 def verdict_of(gain: Gain, margin: float) -> Verdict:
@@ -99,13 +159,17 @@ def verdict_of(gain: Gain, margin: float) -> Verdict:
     return Verdict.FAIL if gain.high < -margin else Verdict.INSUFFICIENT
 
 
+def as_study(study: Study | Trial) -> Study:
+    return {Part(): study} if isinstance(study, Trial) else study
+
+
 def gain_of(study: Study | Trial, risk: float = RISK) -> Gain:
-    if isinstance(study, Trial):
-        study = {Part(): study}
+    study = as_study(study)
     (low, high), sample = _census_and_sample(study, risk)
     if sample:
         low, high = max(low, sample[0]), min(high, sample[1])
-    return Gain(estimate=min(max(_estimate(study), low), high), low=low, high=high)
+    estimate, in_cost = min(max(_estimate(study), low), high), any(p.span.in_cost for p in study)
+    return Gain(estimate=estimate, low=low, high=high, in_cost=in_cost)
 
 
 def rests_on_sample(study: Study) -> bool:
@@ -124,37 +188,119 @@ def weighted(study: Study) -> Trial:
     return _sum((trial, part.weight) for part, trial in study.items())
 
 
-def share_of_changes(study: Study, risk: float) -> _Bounds:
-    """Each side takes `risk`."""
-    known: _Known = [
-        (Results(trial.changes, 0, trial.observations - trial.changes), 0, part.weight)
-        for part, trial in study.items()
-    ]
+def by_accuracy(study: Study) -> Study:
+    """The same labels in the same strata, with every mistake at a cost of 1."""
+
+    def plain(results: Results) -> Results:
+        return Results(results.wins, results.ties, results.losses)
+
+    return _merged(
+        (
+            Part(part.stratum, part.weight, Span(group=part.span.group)),
+            Trial(t.observations, t.changes, plain(t.ordinary), plain(t.sampled), t.unanswered),
+        )
+        for part, t in study.items()
+    )
+
+
+def by_span(study: Study) -> Study:
+    """Its records, with the sample taken to be even over times and workspaces."""
+    return _merged((Part(span=part.span), trial) for part, trial in study.items())
+
+
+def strata_of(study: Study) -> list[dict[Part, Trial]]:
+    """The parts that have changes, with those together that were drawn from as one."""
+    strata: defaultdict[Hashable, dict[Part, Trial]] = defaultdict(dict)
+    for part, trial in study.items():
+        if trial.changes > 0:
+            strata[part.stratum, part.weight, part.span.group][part] = trial
+    return [*strata.values()]
+
+
+def changes_per_draw(stratum: Study) -> float:
+    """0 if nothing was drawn from it."""
+    drawn = sum(trial.drawn for trial in stratum.values())
+    return sum(trial.changes for trial in stratum.values()) / drawn if drawn > 0 else 0
+
+
+def limit_of(study: Study) -> float:
+    return max((part.span.limit for part in study), default=1)
+
+
+def at_stake(study: Study) -> float:
+    """The sizes of the changes that it stands for, summed."""
+    return sum(trial.changes * part.weight * part.span.size for part, trial in study.items())
+
+
+def at_stake_per_call(study: Study, risk: float) -> _Bounds:
+    """With no costs it is the share of changes. Each side takes `risk`."""
+    limit, known = limit_of(study), []
+    for part, trial in study.items():
+        unchanged = trial.observations - trial.changes
+        scores = {2 * part.span.size / limit - 1: trial.changes, -1: unchanged}
+        calls = Results(trial.changes, 0, unchanged, scores)
+        known.append(_Known(calls, 0, part.weight))
     low, high = _bounds(known, risk, risk)
-    return (1 + low) / 2, (1 + high) / 2
+    return (1 + low) / 2 * limit, (1 + high) / 2 * limit
+
+
+def lean(
+    study: Study, sign: int, risk: float, *, drawn: bool, unlabelled: bool = False
+) -> tuple[float | None, float]:
+    """The mean of `sign` times the labelled changes' scores, and a lower bound on it.
+
+    `unlabelled` adds those, at their worst. It is a rough figure, which no PASS rests on.
+    """
+    known: list[_Known] = []
+    for stratum in strata_of(by_span(study)):
+        times = 1.0
+        if drawn and (answered := sum(trial.sampled.total for trial in stratum.values())):
+            times = sum(trial.changes for trial in stratum.values()) / answered
+        for part, t in stratum.items():
+            labels, missing = t.sampled if drawn else t.labels, t.unlabelled * unlabelled
+            known.append(_Known(labels, missing, times, part.span, part.span.size))
+    seen = [one for each in known for one in each.seen(sign)]
+    if not (changes := sum((one.results.total + one.missing) * one.weight for one in known)):
+        return None, -limit_of(study)
+    size = sum(one.n * one.weight for one in seen) / changes
+    mean = sum(one.n * one.weight * one.score for one in seen) / changes
+    return mean, lower_bound(seen, risk) * size
 
 
 def undrawn(study: Study) -> float:
-    """The changes of the parts that nothing was drawn from."""
-    return sum(trial.changes for trial in study.values() if not trial.drawn)
+    """The changes of the strata that nothing was drawn from."""
+    return sum(pooled(one).changes for one in strata_of(study) if not changes_per_draw(one))
 
 
 def draws_worth(study: Study) -> float:
     """How many evenly drawn changes would tell about as much as its own."""
-    spread = sum((t.changes * part.weight) ** 2 / (t.drawn or 0.1) for part, t in study.items())
-    return weighted(study).changes ** 2 / spread if spread else 0
+    spread = sum(at_stake(one) ** 2 / (pooled(one).drawn or 0.1) for one in strata_of(study))
+    return at_stake(study) ** 2 / spread if spread else 0
 
 
 def _sum(trials: Iterable[tuple[Trial, float]]) -> Trial:
-    total = Trial()
+    total = None
     for trial, times in trials:
-        total = total.plus(trial, times)
-    return total
+        total = trial if total is None and times == 1 else (total or Trial()).plus(trial, times)
+    return total or Trial()
+
+
+def _merged(parts: Iterable[tuple[Part, Trial]]) -> Study:
+    merged: dict[Part, Trial] = {}
+    for part, trial in parts:
+        merged[part] = merged[part].plus(trial) if part in merged else trial
+    return merged
 
 
 def _census_and_sample(study: Study, risk: float) -> tuple[_Bounds, _Bounds | None]:
     """In the census a label speaks for its own record only, so it may be chosen in any way."""
-    low, high = _bounds(_labels(study, unchanged=True), risk * _CENSUS_PART, risk * _CENSUS_PART)
+    limit = limit_of(study)
+    calls = [
+        _Known(labels, trial.unlabelled, part.weight, part.span, limit)
+        for part, trial in study.items()
+        for labels in [trial.labels.plus(Results(ties=trial.observations - trial.changes))]
+    ]
+    low, high = (limit * one for one in _bounds(calls, risk * _CENSUS_PART, risk * _CENSUS_PART))
     if not any(trial.sampled.total for trial in study.values()):
         return (low, high), None
     sample = _sample_bounds(study, risk)
@@ -162,58 +308,61 @@ def _census_and_sample(study: Study, risk: float) -> tuple[_Bounds, _Bounds | No
     return (low, high), sample if sample[0] <= high and low <= sample[1] else None
 
 
-def _labels(study: Study, *, unchanged: bool) -> _Known:
-    return [
-        (
-            trial.ordinary.plus(trial.sampled).plus(Results(ties=ties), unchanged),
-            trial.unlabelled,
-            part.weight,
-        )
-        for part, trial in study.items()
-        for ties in [trial.observations - trial.changes]
-    ]
-
-
 def _sample_bounds(study: Study, risk: float) -> _Bounds:
-    """The share of calls changed, times what the random labels say of a change."""
-    covered = {part: trial for part, trial in study.items() if trial.drawn > 0 < trial.changes}
-    bare = {part: trial for part, trial in study.items() if trial.drawn <= 0 < trial.changes}
-    drawn = [(t.sampled, t.unanswered, p.weight * t.changes / t.drawn) for p, t in covered.items()]
-    means = _bounds(drawn, risk * _SAMPLE_PART, risk * _CENSUS_PART)
-    calls, rest = weighted(covered), weighted(bare).changes
-    # A part that nothing was drawn from has only its own labels to speak for it.
-    others = _bounds(_labels(bare, unchanged=False), risk * _SHARE_PART, risk * _SHARE_PART)
+    """What is at stake per call, times the part of it that the random labels say is saved."""
+    drawn: list[_Known] = []
+    bare: list[_Known] = []
+    covered = rest = ordinary = ordinary_net = unsure = 0.0
+    for stratum in strata_of(study):
+        times = changes_per_draw(stratum)
+        for (_, weight, span), t in stratum.items():
+            size = weight * span.size
+            if times:
+                drawn.append(_Known(t.sampled, t.unanswered, weight * times, span, span.size))
+                covered += t.changes * size
+                ordinary += t.ordinary.total * size
+                ordinary_net += t.ordinary.net * weight
+            else:
+                bare.append(_Known(t.labels, t.unlabelled, weight, span, span.size))
+                rest += t.changes * size
+                unsure += t.changes * size**2 * span.in_cost
+    # Costly changes may be more frequent than so far, or be yet to come. No bet risks more than
+    # it could lose by that.
+    unseen = max(limit_of(study) * min(part.weight for part in study), math.sqrt(unsure))
+    means = _bounds(drawn, risk * _SAMPLE_PART, risk * _CENSUS_PART, unseen)
+    # A stratum that nothing was drawn from has only its own labels to speak for it.
+    others = _bounds(bare, risk * _SHARE_PART, risk * _SHARE_PART)
     nets = [
         net + rest * other
         for mean, other in zip(means, others, strict=True)
         # A caller may have drawn from all changes, or from those with no label: cover both.
-        for net in (
-            calls.changes * mean,
-            calls.ordinary.net + (calls.changes - calls.ordinary.total) * mean,
-        )
+        for net in (covered * mean, ordinary_net + (covered - ordinary) * mean)
     ]
-    shares = share_of_changes(study, risk * _SHARE_PART)
-    gains = [share * net / (calls.changes + rest) for share in shares for net in nets]
+    shares = at_stake_per_call(study, risk * _SHARE_PART)
+    gains = [share * net / (covered + rest) for share in shares for net in nets]
     return min(gains), max(gains)
 
 
-def _bounds(known: _Known, low_risk: float, high_risk: float) -> _Bounds:
-    """They hold whatever the unknown results are.
+def _bounds(known: list[_Known], low_risk: float, high_risk: float, unseen: float = 0) -> _Bounds:
+    """They hold whatever the unknown results are, and if one of the weight `unseen` may come.
 
     A few heavy records would keep every bet small, so they are also tried as unknown light ones.
     """
-    usual = max(known, key=lambda one: one[0].total + one[1])[2] if known else 1
-    if all(weight <= _HEAVY * usual for _, _, weight in known):
-        return _weighted_bounds(known, low_risk, high_risk)
+    if not known:
+        return -1, 1
+    commonest = max(known, key=lambda one: one.results.total + one.missing)
+    usual = max(commonest.weight * commonest.unit, unseen)
+    if all(one.weight * one.unit <= _HEAVY * usual for one in known):
+        return _weighted_bounds(known, low_risk, high_risk, unseen)
     light = [
-        (results, missing, weight)
-        if weight <= _HEAVY * usual
-        else (Results(), (results.total + missing) * weight / usual, usual)
-        for results, missing, weight in known
+        one
+        if (times := one.weight * one.unit / usual) <= _HEAVY
+        else _Known(Results(), (one.results.total + one.missing) * times, usual)
+        for one in known
     ]
     lows, highs = zip(
         *(
-            _weighted_bounds(some, low_risk * part, high_risk * part)
+            _weighted_bounds(some, low_risk * part, high_risk * part, unseen)
             for some, part in ((known, 1 - _LIGHT_PART), (light, _LIGHT_PART))
         ),
         strict=True,
@@ -221,68 +370,33 @@ def _bounds(known: _Known, low_risk: float, high_risk: float) -> _Bounds:
     return (max(lows), min(highs)) if max(lows) <= min(highs) else (lows[0], highs[0])
 
 
-def _weighted_bounds(known: _Known, low_risk: float, high_risk: float) -> _Bounds:
-    many = len({weight for _, _, weight in known}) > _MOST_WEIGHTS
-    scores: defaultdict[tuple[int, float], float] = defaultdict(float)
-    unknown: defaultdict[float, float] = defaultdict(float)
-    for results, missing, weight in known:
-        if many:
-            weight = _WEIGHT_STEP ** round(math.log(weight, _WEIGHT_STEP))
-        for score, n in ((1, results.wins), (0, results.ties), (-1, results.losses)):
-            scores[score, weight] += n
-        unknown[weight] += missing
-    seen = [Seen(score, max(n, 0), weight) for (score, weight), n in scores.items()]
-    worst, best = ([Seen(score, max(n, 0), w) for w, n in unknown.items()] for score in (-1, 1))
-    return lower_bound(seen + worst, low_risk), upper_bound(seen + best, high_risk)
+def _weighted_bounds(
+    known: list[_Known], low_risk: float, high_risk: float, unseen: float
+) -> _Bounds:
+    # Not with costs, where it would tilt the balance of small wins and large losses.
+    if len({one.weight for one in known}) > _MOST_WEIGHTS and all(k.span == PLAIN for k in known):
+        known = [
+            one._replace(weight=_WEIGHT_STEP ** round(math.log(one.weight, _WEIGHT_STEP)))
+            for one in known
+        ]
+    low, high = (
+        sign * lower_bound([Seen(0, 0, unseen), *(s for k in known for s in k.seen(sign))], risk)
+        for sign, risk in ((1, low_risk), (-1, high_risk))
+    )
+    return low, high
 
 
 def _estimate(study: Study) -> float:
     total = 0.0
-    for part, calls in study.items():
-        net = known = calls.ordinary.net + calls.sampled.net
-        if calls.sampled.total:
-            foreseen = calls.changes * calls.sampled.net / calls.sampled.total
-            net = min(max(foreseen, known - calls.unlabelled), known + calls.unlabelled)
-        total += net * part.weight
-    return total / (weighted(study).observations or 1)
-
-
-def labels_needed(trial: Trial, margin: float, expected: Results) -> int | None:
-    """About how many more random labels would pass, if they came out like `expected`.
-
-    `None` if no number would. Traffic is taken to go on where the changes so far are too few.
-    """
-
-    def after(labels: int) -> Trial:
-        lacking = max(0.0, labels + trial.unanswered - trial.unlabelled)
-        return replace(
-            trial,
-            observations=trial.observations + lacking / trial.share,
-            changes=trial.changes + lacking,
-            sampled=trial.sampled.plus(expected, labels / expected.total),
-        )
-
-    return _least_that_passes(after, margin, _MOST_LABELS_FORESEEN)
-
-
-def records_needed(trial: Trial, margin: float) -> int | None:
-    """About how many more records would pass, if they were changed and labelled as those so far."""
-
-    def after(records: int) -> Trial:
-        return trial.plus(trial, records / trial.observations)
-
-    return _least_that_passes(after, margin, _MOST_RECORDS_FORESEEN)
-
-
-def _least_that_passes(after: Callable[[int], Trial], margin: float, most: int) -> int | None:
-    """To within a tenth, and in two digits."""
-    if gain_of(after(most)).low <= -margin:
-        return None
-    too_few, enough = 0, most
-    while enough > max(too_few * 1.1, too_few + 1):
-        middle = max(too_few + 1, int((max(too_few, 1) * enough) ** 0.5))
-        if gain_of(after(middle)).low > -margin:
-            enough = middle
-        else:
-            too_few = middle
-    return int(float(f"{enough:.2g}"))
+    for stratum in strata_of(study):
+        known = least = most = size = drawn_size = drawn_net = 0.0
+        for (_, weight, span), t in stratum.items():
+            known += (t.ordinary.net + t.sampled.net) * weight
+            least -= t.unlabelled * span.worst * weight
+            most += t.unlabelled * span.best * weight
+            size += t.changes * span.size * weight
+            drawn_size += t.sampled.total * span.size
+            drawn_net += t.sampled.net
+        foreseen = size * drawn_net / drawn_size if drawn_size else known
+        total += min(max(foreseen, known + least), known + most)
+    return total / (sum(t.observations * part.weight for part, t in study.items()) or 1)

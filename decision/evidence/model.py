@@ -34,6 +34,8 @@ class Cause(StrEnum):
     FEW_RECORDS = "FEW_RECORDS"
     FEW_LABELS = "FEW_LABELS"
     FEW_UNITS = "FEW_UNITS"
+    NEEDS_COSTS = "NEEDS_COSTS"
+    NO_STAKE = "NO_STAKE"
     STALE = "STALE"
     TOO_NEW = "TOO_NEW"
     NO_TRIAL = "NO_TRIAL"
@@ -49,6 +51,8 @@ class Gain(Figures):
     estimate: float
     low: float
     high: float
+    in_cost: bool = False
+    """Whether it is instead the cost saved per decision, as the policy has `costs` or a `stake`."""
 
 
 class Counts(Figures):
@@ -178,6 +182,10 @@ class Judgment(Figures):
     version: str
     margin: float
     gain: Gain
+    accuracy: Gain | None = None
+    """The gain in accuracy, where `gain` is in cost."""
+    result: str | None = None
+    """What a gain in cost comes to, in one sentence. It is in `why` too."""
     verdict: Verdict
     cause: Cause
     as_of: datetime | None = None
@@ -258,6 +266,7 @@ class VersionFigures(Counts):
     provider_version: str | None
     confidence_threshold: float
     gain: Gain
+    accuracy: Gain | None = None
     verdict: Verdict
 
 

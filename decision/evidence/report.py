@@ -209,6 +209,8 @@ def _segments(
             Cause.TOO_NEW,
             Cause.STALE,
             Cause.FEW_UNITS,
+            Cause.NEEDS_COSTS,
+            Cause.NO_STAKE,
         )
         return Verdict.INSUFFICIENT if ruled_out and verdict is Verdict.PASS else verdict
 
@@ -241,6 +243,7 @@ def _version_figures(
         provider_version=declared.provider_version,
         confidence_threshold=declared.policy.confidence_threshold,
         gain=judgment.gain,
+        accuracy=judgment.accuracy,
         verdict=judgment.verdict,
     )
 

@@ -2,22 +2,25 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
+from typing import Any
 
 from decision.core.questions import NOT_RUN
 from decision.core.record import Declaration
-from decision.core.rewrite import PROVIDER
+from decision.core.vocabulary import SKIPS
 from decision.evidence.course import Course
 from decision.evidence.gain import gain_of, verdict_of
 from decision.evidence.model import Verdict
-from decision.evidence.sums import Kind, SegmentKey, study_of, trial_of
+from decision.evidence.sums import Kind, SegmentKey, corrections, study_of, trial_of
+from decision.evidence.worth import Scoring
 from decision.store.db.database import Database
 from decision.store.read.counts import Count, Scope, read_counts
 from decision.store.read.history import HistoryReader
+from decision.store.tallies import CALLS, Result
 
-_CUTS = (*Kind._fields[1:], "segments")
+_CUTS = ("mode", "reason", "agreed", "changed", "model", "chance", "segments")
 
 
 @dataclass(slots=True)
@@ -29,13 +32,44 @@ class Tallies:
         default_factory=lambda: defaultdict(lambda: defaultdict(int))
     )
 
+    def add(self, kind: Kind, segments: str | None, n: int) -> None:
+        self.whole[kind] += n
+        for key in _segment_keys(segments):
+            self.segments[key][kind] += n
+
 
 class History(Tallies):
     """The counts of a version's whole history. Their order is read when it is first needed."""
 
-    def __init__(self, reader: HistoryReader, tallies: Tallies) -> None:
+    def __init__(self, reader: HistoryReader, counts: Iterable[Count]) -> None:
+        self.reader, self.scoring = reader, Scoring(reader.declared)
+        self.counts: list[Count] = []
+        self.unstaked = 0
+        """Records that are left out, as they were made without the stake that is now in force."""
+        fact = self.scoring.stake and self.scoring.stake.fact
+        # A call whose legacy function was skipped is no evidence.
+        for row in (row for row in counts if row.baseline != NOT_RUN):
+            if not fact or row.staked == fact or row.reason in SKIPS:
+                self.counts.append(row)
+            elif row.tally == CALLS:
+                self.unstaked += row.n
+        tallies = tallies_of(self.counts, self.scoring)
         super().__init__(tallies.whole, tallies.segments)
-        self.reader = reader
+        self._neithers = self._read_neithers()
+
+    def _read_neithers(self) -> Sequence[Any]:
+        """Where a third answer was right, counts may not tell what that cost."""
+        if not any(
+            kind.worth and kind.worth.needs_label and kind.tally.startswith(Result.NEITHER)
+            for kind in self.whole
+        ):
+            return ()
+        rows = self.reader.neithers()
+        for row in rows:
+            for tally, n, worth in corrections(self.scoring, row):
+                kind = Kind(tally, row.mode, row.reason, row.agreed, True, None, row.chance, worth)
+                self.add(kind, row.segments, n)
+        return rows
 
     @cached_property
     def course(self) -> Course:
@@ -44,21 +78,17 @@ class History(Tallies):
         finely = bool(trial.unlabelled or trial.drawn) or (
             verdict_of(gain_of(study_of(self.whole)), margin) is Verdict.INSUFFICIENT
         )
-        return Course(self.reader, self.whole, finely=finely)
+        return Course(self.reader, self.scoring, self.whole, self._neithers, finely=finely)
 
 
-def tallies_of(counts: Iterable[Count]) -> Tallies:
-    joined: defaultdict[tuple[str | None, Kind], int] = defaultdict(int)
+def tallies_of(counts: Iterable[Count], scoring: Scoring | None = None) -> Tallies:
+    joined: defaultdict[tuple[Any, ...], int] = defaultdict(int)
     for row in counts:
-        kind = Kind(
-            row.tally, row.mode, row.reason, row.agreed, bool(row.changed), row.model, row.chance
-        )
-        joined[row.segments, kind] += row.n
+        cuts = (row.tally, row.mode, row.reason, row.agreed, bool(row.changed), row.model)
+        joined[row.segments, *cuts, row.chance, scoring and scoring.of(row)] += row.n
     tallies = Tallies()
-    for (segments, kind), n in joined.items():
-        tallies.whole[kind] += n
-        for key in _segment_keys(segments):
-            tallies.segments[key][kind] += n
+    for (segments, *kind), n in joined.items():
+        tallies.add(Kind(*kind), segments, n)
     return tallies
 
 
@@ -86,12 +116,10 @@ def read_history(
         declared.scenario,
         workspace=workspace,
         version=declared.version,
-        by=(*_CUTS, "baseline") if declared.policy.provider == PROVIDER else _CUTS,
+        by=(*_CUTS, "baseline", "effective", "staked", "stake_band"),
         outcomes=False,
     )
-    # A call whose legacy function was skipped is no evidence.
-    tallies = tallies_of(row for row in counts if row.baseline != NOT_RUN)
-    return History(HistoryReader(db, declared, workspace), tallies)
+    return History(HistoryReader(db, declared, workspace), counts)
 
 
 @lru_cache(maxsize=4096)

@@ -5,31 +5,37 @@ through calls and draws that have no label yet, until later evidence speaks agai
 """
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from heapq import nlargest
+from itertools import accumulate
 from typing import NamedTuple
 
 from decision.core.clock import DAY_US
 from decision.core.questions import Score
-from decision.evidence.bounds import log_stake, mean_low
+from decision.evidence.bounds import log_stake
 from decision.evidence.course import Course
 from decision.evidence.gain import (
     RISK,
     Results,
+    Span,
     Study,
     Trial,
+    by_span,
+    changes_per_draw,
     gain_of,
+    lean,
+    limit_of,
     pooled,
+    strata_of,
     verdict_of,
     weighted,
 )
 from decision.evidence.model import Gain, Verdict
 from decision.evidence.rollup import History
 from decision.evidence.shift import Shift, shift_of
-from decision.evidence.sums import TrialBuilder
+from decision.evidence.sums import TrialBuilder, add_label
 from decision.evidence.units import units_of
-from decision.store.tallies import LabelTally, Result
 
 # It takes less to keep a verdict than to reach one, and less to put it in doubt.
 _RISK_TO_KEEP = 0.25
@@ -37,6 +43,9 @@ _RISK_OF_DOUBT = 0.1
 _LATEST_DRAWS = _AGREEMENTS_CHECKED = 2000
 _MOST_DATES_TRIED = 12
 _MOST_STAKES_TRIED = 200
+
+_Step = tuple[float, float, float]
+"""What some observations won, how many they are, and what they lost."""
 
 
 class Turn(NamedTuple):
@@ -65,22 +74,25 @@ class Standing:
     stale: Turn | Shift | Uncounted | None = None
     too_few_units: int | None = None
     """How many were labelled, if it would pass but for them."""
+    dated: Study | None = None
+    """What `gain` is of, where that is not all."""
 
 
 def standing_of(history: History) -> Standing:
     course, margin = history.course, history.reader.declared.policy.margin
-    study = judged = course.study()
+    study = course.study()
     standing = Standing(study, gain_of(study), _date(course, len(course) - 1))
     verdict = verdict_of(standing.gain, margin)
     if verdict is Verdict.PASS:
         standing = replace(standing, stale=_turn(course, margin))
     elif verdict is Verdict.INSUFFICIENT:
-        standing, judged = _Search(history, standing, margin).dated() or (standing, study)
+        standing = _Search(history, standing, margin).dated() or standing
     if verdict_of(standing.gain, margin) is not Verdict.PASS or standing.stale:
         return standing
     if uncounted := _uncounted(history):
         return replace(standing, stale=uncounted)
-    units = units_of(history.reader, pooled(study), judged)
+    judged = standing.dated or study
+    units = units_of(history.reader, history.scoring, study, judged)
     if units is None:
         return standing
     low = min(standing.gain.low, units.mean_low * weighted(judged).share)
@@ -113,7 +125,7 @@ def _turn(course: Course, margin: float) -> Turn | None:
         firsts.append(first)
         days *= 2
     for first in firsts:
-        if sum(one.net for one in course.periods[first:]) < 0:
+        if any(one.has_lost for one in course.periods[first:]):
             gain = gain_of(course.study(first, labelled[-1]), RISK / len(firsts))
             if gain.high < -margin:
                 return Turn(course.dates[first], gain)
@@ -124,54 +136,70 @@ class _Search:
     """For the verdict that the evidence gave at an earlier point."""
 
     def __init__(self, history: History, now: Standing, margin: float) -> None:
-        self._reader, self._course = history.reader, history.course
+        self._reader, self._course, self._scoring = history.reader, history.course, history.scoring
         self._now, self._all, self._margin = now, pooled(now.study), margin
 
-    def dated(self) -> tuple[Standing, Study] | None:
-        known = self._all.ordinary.plus(self._all.sampled)
-        for labels, dates in ((self._all.sampled, self._of_sample), (known, self._of_census)):
+    def dated(self) -> Standing | None:
+        for drawn, dates in ((True, self._of_sample), (False, self._of_census)):
             for sign, verdict in ((1, Verdict.PASS), (-1, Verdict.FAIL)):
-                if not self._backs(labels, sign):
+                if not self._backs(drawn, sign):
                     continue
                 for course, last in dates(sign):
                     judged = course.split(last)[0]
                     if verdict_of(gain := gain_of(judged), self._margin) is verdict:
-                        return self._since(judged, gain, last, verdict), judged
+                        return self._since(judged, gain, last, verdict)
         return None
 
-    def _backs(self, labels: Results, sign: int) -> bool:
+    def _backs(self, drawn: bool, sign: int) -> bool:
         """Whether all the labels so far still lean that way."""
-        wins, losses = (labels.wins, labels.losses)[::sign]
-        low = mean_low(wins, labels.ties, losses, _RISK_TO_KEEP) * self._all.share
-        return low > -sign * self._margin
+        low = lean(self._now.study, sign, _RISK_TO_KEEP, drawn=drawn)[1]
+        return low * self._all.share > -sign * self._margin
 
     def _of_sample(self, sign: int) -> Iterator[tuple[Course, int]]:
         if not self._all.sampled.total:
             return
         yield from _ends_of_strata(self._course)
+        study = by_span(self._now.study)
+        usual = self._all.changes / self._all.drawn
+        times = {p.span: changes_per_draw(one) / usual for one in strata_of(study) for p in one}
+        unit = max(span.size * n for span, n in times.items())
+
+        def step(span: Span, trial: Trial) -> _Step:
+            return _step(span, trial.sampled, trial.unanswered, sign, times.get(span, 0) / unit)
+
         draws = self._reader.latest_draws(_LATEST_DRAWS + int(self._all.unanswered))
-        steps = [TrialBuilder() for _ in draws]
-        for step, row in zip(steps, draws, strict=True):
-            step.add(LabelTally(Result(row.result), True, False).name, True, 1)
-        older = TrialBuilder()
-        for one in self._course.periods:
-            older.merge(one)
-        for step in steps:
-            older.merge(step, -1)
-        claim = -self._margin / self._all.share
-        best = _best_point([older, *steps], _of_draws, claim, sign)
+        steps = []
+        for row in draws:
+            add_label(builder := TrialBuilder(), self._scoring, row)
+            steps.append(
+                step(
+                    self._scoring.span(row.baseline, row.effective, row.stake_band), builder.trial()
+                )
+            )
+        whole = _total(step(part.span, trial) for part, trial in study.items())
+        older = _total([whole, *((-won, -n, -lost) for won, n, lost in steps)])
+        best = _best_point([older, *steps], -sign * self._margin / self._all.share / unit)
         if best is not None and best < len(draws):
             yield from _ends_of_strata(self._course.before(draws[best:]))
 
     def _of_census(self, sign: int) -> Iterator[tuple[Course, int]]:
-        best = _best_point(self._course.periods, _of_records, -self._margin, sign)
-        if best is not None:
+        unit = limit_of(self._now.study)
+
+        def step(span: Span, trial: Trial) -> _Step:
+            won, _, lost = _step(span, trial.labels, trial.unlabelled, sign, 1 / unit)
+            return won, trial.observations, lost
+
+        steps = (
+            _total(step(part.span, builder.trial()) for part, builder in parts)
+            for parts in self._course.by_period
+        )
+        if (best := _best_point(steps, -sign * self._margin / unit)) is not None:
             yield self._course, best
 
     def _since(self, judged: Study, gain: Gain, last: int, verdict: Verdict) -> Standing:
         """The verdict, unless what came since speaks against it."""
         later, as_of_us = self._course.split(last)[1], _date(self._course, last)
-        dated = Standing(self._now.study, gain, as_of_us, pooled(later).changes)
+        dated = Standing(self._now.study, gain, as_of_us, pooled(later).changes, dated=judged)
         if not dated.later:
             return dated
         if verdict is Verdict.FAIL:
@@ -180,18 +208,16 @@ class _Search:
         stale: Turn | Shift | None = shift_of(judged, later, answers, self._margin)
         if self._speaks_against(later, judged, gain.low, 1):
             stale = Turn(as_of_us or 0, gain_of(later))
-        return replace(dated, gain=self._now.gain, stale=stale) if stale else dated
+        return replace(dated, gain=self._now.gain, stale=stale, dated=None) if stale else dated
 
     def _speaks_against(self, later: Study, judged: Study, shown: float, sign: int) -> bool:
         """Whether the later labels lean the other way, and fall clearly short of what was shown."""
         new, old_share = pooled(later), weighted(judged).share
         limit = -sign * self._margin / new.share
         promised = max(shown / old_share, limit) if old_share else limit
-        known = new.ordinary.plus(new.sampled)
-        for labels, unknown in ((new.sampled, 0.0), (known, new.unlabelled)):
-            wins, losses = (labels.wins, labels.losses)[::sign]
-            leans = wins + unknown - losses < limit * (labels.total + unknown)
-            if leans and -mean_low(losses, labels.ties, wins + unknown, _RISK_OF_DOUBT) < promised:
+        for drawn in (True, False):
+            mean, low = lean(later, -sign, _RISK_OF_DOUBT, drawn=drawn, unlabelled=not drawn)
+            if mean is not None and -mean < limit and -low < promised:
                 return True
         return False
 
@@ -202,30 +228,27 @@ def _ends_of_strata(course: Course) -> Iterator[tuple[Course, int]]:
     return ((course, last) for last in dict.fromkeys([*ends[::every], ends[-1]]))
 
 
-def _of_draws(trial: Trial) -> tuple[Results, float]:
-    return trial.sampled, trial.unanswered
+def _step(span: Span, labels: Results, unknown: float, sign: int, times: float) -> _Step:
+    """With the unknown against it. A small score is taken as a part of a win or of a loss."""
+    won, lost = 0.0, unknown * span.against(sign)
+    for score, n in labels.by_score():
+        won, lost = won + max(score * sign, 0) * n, lost - min(score * sign, 0) * n
+    return won * times, labels.total + unknown, lost * times
 
 
-def _of_records(trial: Trial) -> tuple[Results, float]:
-    unchanged = Results(ties=trial.observations - trial.changes)
-    return trial.ordinary.plus(trial.sampled).plus(unchanged), trial.unlabelled
+def _total(steps: Iterable[_Step]) -> _Step:
+    won = n = lost = 0.0
+    for step in steps:
+        won, n, lost = won + step[0], n + step[1], lost + step[2]
+    return won, n, lost
 
 
-def _best_point(
-    steps: Iterable[TrialBuilder],
-    results_of: Callable[[Trial], tuple[Results, float]],
-    claim: float,
-    sign: int,
-) -> int | None:
-    """The step after which a bet against that mean had won most, with the unknown against it."""
-    so_far, points, claim = TrialBuilder(), [], max(claim * sign, -0.999)
-    for place, step in enumerate(steps):
-        so_far.merge(step)
-        known, unknown = results_of(so_far.trial())
-        wins, losses = (known.wins, known.losses)[::sign]
-        total, losses = known.total + unknown, losses + unknown
-        if (lead := wins - losses - claim * total) > 0:
-            nearly = lead**2 / (wins + losses + abs(claim) * total)
-            points.append((nearly, place, (wins, known.ties, losses)))
+def _best_point(steps: Iterable[_Step], claim: float) -> int | None:
+    """The step after which a bet against that mean had won most."""
+    points, claim = [], max(claim, -0.999)
+    for place, (won, n, lost) in enumerate(accumulate(steps, lambda *two: _total(two))):
+        if (lead := won - lost - claim * n) > 0 and n > 0:
+            nearly = lead**2 / (won + lost + abs(claim) * n)
+            points.append((nearly, place, (won, n - won - lost, lost)))
     stakes = [(log_stake(*n, claim), place) for _, place, n in nlargest(_MOST_STAKES_TRIED, points)]
     return max(stakes)[1] if stakes else None

@@ -1,12 +1,24 @@
 """Turns the rollup's tallies into a report's counts and a verdict's evidence."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from decision.core.vocabulary import FAULTS, SKIPS, Mode, Outcome, Reason
-from decision.evidence.gain import Part, Results, Study, Trial, pooled
-from decision.store.tallies import CALLS, RETRIED, SCORES, LabelTally, Result, label_tally
+from decision.evidence.gain import PLAIN, Part, Results, Span, Study, Trial
+from decision.evidence.worth import Scoring, Worth
+from decision.store.tallies import (
+    CALLS,
+    RETRIED,
+    SCORES,
+    SHORTFALLS,
+    WHOLE_BAND,
+    LabelTally,
+    Result,
+    label_tally,
+    shortfall_of,
+    standing_tallies,
+)
 
 LOST = (FAULTS | SKIPS | {Reason.BUDGET_DENIED}) - {Reason.SAMPLED_OUT, Reason.LEGACY_RAISED}
 """Calls that the new logic should have answered and did not. They are no random sample."""
@@ -22,6 +34,7 @@ class Kind(NamedTuple):
     changed: bool
     model: str | None
     chance: float | None = None
+    worth: Worth | None = None
 
 
 Sums = Mapping[Kind, int]
@@ -75,14 +88,16 @@ def counts_of(sums: Sums) -> dict[str, Any]:
 class TrialBuilder:
     """Adds up the tallies of recorded calls, with each retried record left out."""
 
-    __slots__ = ("_labels", "changes", "observations")
+    __slots__ = ("_labels", "_scores", "changes", "observations")
 
     def __init__(self) -> None:
         self.observations = self.changes = 0
         # Wins, ties and losses: the ordinary ones, then the drawn. Last, unanswered draws.
         self._labels = [0] * 7
+        # By whether they were drawn, and their score. Only labels that have a worth are here.
+        self._scores: dict[tuple[bool, float], float] = {}
 
-    def add(self, tally: str, changed: bool, n: int) -> None:
+    def add(self, tally: str, changed: bool, n: int, worth: Worth | None = None) -> None:
         if tally in (CALLS, RETRIED):
             n = n if tally == CALLS else -n
             self.observations += n
@@ -90,12 +105,24 @@ class TrialBuilder:
         elif changed and (label := label_tally(tally)) and not label.retried:
             score = SCORES.get(label.result)
             self._labels[-1 if score is None else 3 * label.sampled + 1 - score] += n
+            if worth and score is not None:
+                self._score(label.sampled, worth.of(label.result), n)
+        elif worth and (label := SHORTFALLS.get(tally)):
+            # A stake within its band counts as part of a label at each edge. That has the same
+            # mean, and can only widen the bounds.
+            self._score(label.sampled, worth.of(label.result), -n / WHOLE_BAND)
+            self._score(label.sampled, worth.of(label.result) * worth.bottom, n / WHOLE_BAND)
 
     def merge(self, other: "TrialBuilder", times: int = 1) -> None:
         self.observations += other.observations * times
         self.changes += other.changes * times
-        for place, n in enumerate(other._labels):
-            self._labels[place] += n * times
+        if any(other._labels):
+            self._labels = [n + m * times for n, m in zip(self._labels, other._labels, strict=True)]
+        for (sampled, score), part in other._scores.items():
+            self._score(sampled, score, part * times)
+
+    def _score(self, sampled: bool, score: float, n: float) -> None:
+        self._scores[sampled, score] = self._scores.get((sampled, score), 0) + n
 
     @property
     def labelled(self) -> int:
@@ -106,26 +133,64 @@ class TrialBuilder:
         return sum(self._labels[3:])
 
     @property
-    def net(self) -> int:
-        n = self._labels
-        return n[0] - n[2] + n[3] - n[5]
+    def has_lost(self) -> bool:
+        return bool(self._labels[2] or self._labels[5]) or any(s < 0 for _, s in self._scores)
 
     def trial(self) -> Trial:
         n = self._labels
-        return Trial(self.observations, self.changes, Results(*n[:3]), Results(*n[3:6]), n[6])
+        given, drawn = (
+            {score: part for (of, score), part in self._scores.items() if of == sampled} or None
+            for sampled in (False, True)
+        )
+        ordinary, sampled = Results(n[0], n[1], n[2], given), Results(n[3], n[4], n[5], drawn)
+        return Trial(self.observations, self.changes, ordinary, sampled, n[6])
+
+
+def add_label(builder: TrialBuilder, scoring: Scoring, change: Any, times: int = 1) -> None:
+    """Adds one record's label or draw, as the rollup would with `corrections`."""
+    truth = change.label if change.result == Result.NEITHER else None
+    worth = scoring.worth(change.baseline, change.effective, change.stake_band, truth)
+    for tally, n in _tallies(change):
+        builder.add(tally, True, n * times, worth)
+
+
+def corrections(scoring: Scoring, change: Any) -> Iterator[tuple[str, int, Worth | None]]:
+    """Moves a record at which neither side was right from its least score to its real one."""
+    cell = (change.baseline, change.effective, change.stake_band)
+    least, real = scoring.worth(*cell), scoring.worth(*cell, change.label)
+    for tally, n in _tallies(change) if real != least else ():
+        yield tally, -n, least
+        yield tally, n, real
+
+
+def _tallies(change: Any) -> list[tuple[str, int]]:
+    [tally] = standing_tallies(change.result, change.sampled, False)
+    return [
+        (tally, 1),
+        *shortfall_of(change.result, change.sampled, change.stake, change.stake_band),
+    ]
+
+
+def span_of(worth: Worth | None) -> Span:
+    return worth.span if worth else PLAIN
 
 
 def study_of(sums: Sums) -> Study:
     """Weighted by each record's chance of being kept, with the sample taken to be even in time."""
-    parts: defaultdict[float | None, TrialBuilder] = defaultdict(TrialBuilder)
+    parts: defaultdict[tuple[float | None, Span], TrialBuilder] = defaultdict(TrialBuilder)
     for kind, n in sums.items():
         if kind.reason not in SKIPS:
-            parts[kind.chance].add(kind.tally, kind.changed, n)
-    return {Part(weight=1 / (chance or 1)): one.trial() for chance, one in parts.items()}
+            parts[kind.chance, span_of(kind.worth)].add(kind.tally, kind.changed, n, kind.worth)
+    return {Part(None, 1 / (chance or 1), span): b.trial() for (chance, span), b in parts.items()}
 
 
 def trial_of(sums: Sums) -> Trial:
-    return pooled(study_of(sums))
+    """Its records and labels, counted with no regard to costs."""
+    builder = TrialBuilder()
+    for kind, n in sums.items():
+        if kind.reason not in SKIPS:
+            builder.add(kind.tally, kind.changed, n)
+    return builder.trial()
 
 
 def both_right(sums: Sums, *, sampled: bool) -> int:

@@ -1,12 +1,27 @@
 """The calls of one unit tend to go the same way, so a PASS must hold for units as well."""
 
 import math
-from collections import Counter
-from typing import NamedTuple
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 from decision.evidence.bounds import Seen, lower_bound
-from decision.evidence.gain import SAMPLE_RISK, Study, Trial, rests_on_sample
+from decision.evidence.gain import (
+    PLAIN,
+    SAMPLE_RISK,
+    Study,
+    Trial,
+    at_stake,
+    by_span,
+    changes_per_draw,
+    pooled,
+    rests_on_sample,
+    strata_of,
+    weighted,
+)
+from decision.evidence.worth import Scoring
 from decision.store.read.history import HistoryReader
+from decision.store.rows import unit_key
 
 _STEPS = 100
 
@@ -18,11 +33,20 @@ class Units(NamedTuple):
     mean_low: float
 
 
-def units_of(reader: HistoryReader, whole: Trial, judged: Study) -> Units | None:
+def units_of(reader: HistoryReader, scoring: Scoring, study: Study, judged: Study) -> Units | None:
     """By the kind of label that `judged` rests on. `None` if each label has a unit to itself."""
+    whole = pooled(study)
     repeated = reader.repeated_units() if whole.changes > whole.unlabelled else ()
     drawn = bool(repeated) and rests_on_sample(judged)
-    labels = whole.sampled if drawn else whole.ordinary.plus(whole.sampled)
+    if all(part.span == PLAIN for part in study):
+        return _from_counts(repeated, whole, drawn)
+    if not any(row[2 if drawn else 0] > 1 for row in repeated):
+        return None
+    return _from_records(reader.labelled_changes(drawn=drawn), scoring, judged, study, drawn)
+
+
+def _from_counts(repeated: Iterable[Any], whole: Trial, drawn: bool) -> Units | None:
+    labels = whole.sampled if drawn else whole.labels
     scores: Counter[float] = Counter()
     left, net_left, fewest_ties = labels.total, labels.net, labels.ties
     for *figures, units in repeated:
@@ -38,3 +62,27 @@ def units_of(reader: HistoryReader, whole: Trial, judged: Study) -> Units | None
     singles = {1: (left - ties + net_left) / 2, 0: ties, -1: (left - ties - net_left) / 2}
     seen = [Seen(score, max(n, 0)) for score, n in (*scores.items(), *singles.items())]
     return Units(round(sum(one.n for one in seen)), lower_bound(seen, SAMPLE_RISK))
+
+
+def _from_records(
+    changes: Iterable[Any], scoring: Scoring, judged: Study, study: Study, drawn: bool
+) -> Units:
+    """The counts of a unit say who was right, and not what that saved."""
+    strata = strata_of(by_span(study))
+    times = {part.span: changes_per_draw(one) if drawn else 1 for one in strata for part in one}
+    units: defaultdict[object, list[float]] = defaultdict(lambda: [0, 0, 0])
+    for row in changes:
+        span, unit = scoring.span(row.baseline, row.effective, row.stake_band), row.unit_key
+        if unit is None:
+            unit = row.id if row.subject is None else unit_key(row.subject)
+        if weight := times.get(span):
+            sums = units[row.workspace, unit]
+            sums[0] += 1
+            sums[1] += weight * span.size
+            sums[2] += weight * scoring.saved(row.old, row.new, row.label, row.stake)
+    # In two digits, so that there are few different bets to work out.
+    alike = Counter(
+        (float(f"{net / size:.2g}"), float(f"{size / n:.2g}")) for n, size, net in units.values()
+    )
+    low = lower_bound([Seen(score, n, size) for (score, size), n in alike.items()], SAMPLE_RISK)
+    return Units(len(units), low * at_stake(judged) / (weighted(judged).changes or 1))

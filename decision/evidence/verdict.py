@@ -3,7 +3,7 @@
 import math
 import shlex
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from decision.core.clock import from_micros
@@ -13,20 +13,22 @@ from decision.core.value import Value
 from decision.core.vocabulary import Reason
 from decision.evidence.bands import band
 from decision.evidence.differences import judge_value
+from decision.evidence.forecast import labels_needed, records_needed
 from decision.evidence.gain import (
     RISK,
     Results,
     Trial,
+    by_accuracy,
+    by_span,
     draws_worth,
     gain_of,
-    labels_needed,
-    records_needed,
     undrawn,
     verdict_of,
 )
 from decision.evidence.model import Cause, Evidence, Gain, Judgment, Labels, Verdict
-from decision.evidence.replacing import gap_in
+from decision.evidence.replacing import Gap, gap_in
 from decision.evidence.rollup import History, read_history
+from decision.evidence.savings import result_of, stake_remarks, stakes_lacking
 from decision.evidence.standing import Standing, Turn, Uncounted, standing_of
 from decision.evidence.sums import (
     LOST,
@@ -38,7 +40,12 @@ from decision.evidence.sums import (
     study_of,
     trial_of,
 )
+from decision.evidence.tradeoff import given_up
+from decision.evidence.wording import cost, many
+from decision.evidence.wording import describe as describe
+from decision.evidence.wording import points as points
 from decision.evidence.workspaces import naming_failures
+from decision.evidence.worth import Scoring
 from decision.store.db.database import Database
 
 MAX_LOST_SHARE = 0.05
@@ -94,29 +101,40 @@ def judge(declared: Declaration, history: History) -> Judgment:
     margin = declared.policy.margin
     standing = standing_of(history)
     ordinary, sampled = (
-        Labels(**asdict(results), both_right=both_right(history.whole, sampled=drawn))
+        _labels(results, both_right(history.whole, sampled=drawn))
         for drawn, results in ((False, trial.ordinary), (True, trial.sampled))
     )
-    case = _Case(shlex.quote(declared.scenario), declared.question, margin, trial, standing, counts)
+    name, limit = shlex.quote(declared.scenario), history.scoring.limit
+    case = _Case(name, declared.question, margin, trial, standing, counts, history.scoring)
     finding = (
         _too_new(declared)
+        or _finding(Cause.NO_STAKE, stakes_lacking(history))
         or case.worse()
         or case.worse_in_a_segment(segment_gains(history.segments))
         or case.calls_lost()
         or case.nothing_to_judge()
-        or _unanswered(history.whole, case.gain, margin)
+        or _finding(Cause.NO_ANSWER, gap_in(history.whole, case.gain.low / limit, margin / limit))
         or case.stale()
         or case.few_units()
-        or case.good_enough()
+        or _passing(case.good_enough(), history)
         or case.undecided()
     )
     models = models_of(history.whole)
-    why = [finding.sentence, *case.remarks(ordinary, sampled, models), finding.next_step]
+    remarks, accuracy, result = case.remarks(ordinary, sampled, models), None, None
+    if history.scoring.in_cost:
+        accuracy = gain_of(by_accuracy(standing.dated or standing.study))
+        if finding.cause is not Cause.NO_STAKE:
+            if trial.labels.total:
+                result = result_of(history, case.gain, accuracy)
+            remarks = [*filter(None, [result]), *remarks, *stake_remarks(history)]
+    why = [finding.sentence, *remarks, finding.next_step]
     return Judgment(
         scenario=declared.scenario,
         version=declared.version,
         margin=margin,
         gain=case.gain,
+        accuracy=accuracy,
+        result=result,
         verdict=_VERDICTS.get(finding.cause, Verdict.INSUFFICIENT),
         cause=finding.cause,
         as_of=None if standing.as_of_us is None else from_micros(standing.as_of_us),
@@ -143,9 +161,17 @@ def _too_new(declared: Declaration) -> _Finding | None:
     return _Finding(Cause.TOO_NEW, sentence, "Upgrade the shadow-decision package.")
 
 
-def _unanswered(sums: Sums, gain: Gain, margin: float) -> _Finding | None:
-    gap = gap_in(sums, gain.low, margin)
-    return gap and _Finding(Cause.NO_ANSWER, *gap)
+def _finding(cause: Cause, gap: Gap | None) -> _Finding | None:
+    return gap and _Finding(cause, *gap)
+
+
+def _passing(good: _Finding | None, history: History) -> _Finding | None:
+    return good and (_finding(Cause.NEEDS_COSTS, given_up(history)) or good)
+
+
+def _labels(results: Results, both: int) -> Labels:
+    wins, ties, losses = map(int, (results.wins, results.ties, results.losses))
+    return Labels(wins=wins, ties=ties, losses=losses, both_right=both)
 
 
 @dataclass(frozen=True, slots=True)
@@ -156,6 +182,7 @@ class _Case:
     trial: Trial
     standing: Standing
     counts: Mapping[str, Any]
+    scoring: Scoring
 
     @property
     def gain(self) -> Gain:
@@ -167,7 +194,10 @@ class _Case:
 
     @property
     def _beyond_margin(self) -> str:
-        return f" by more than the margin of {self.margin * 100:g} points" if self.margin else ""
+        margin = f"{self.margin * 100:g} points"
+        if self.scoring.in_cost:
+            margin = f"{self.margin:,g} per decision"
+        return f" by more than the margin of {margin}" if self.margin else ""
 
     def worse(self) -> _Finding | None:
         if verdict_of(self.gain, self.margin) is not Verdict.FAIL:
@@ -184,7 +214,7 @@ class _Case:
         if not failed:
             return None
         name, value = worst = min(failed, key=lambda key: segments[key].high)
-        others = f" So it is in {_many(len(failed) - 1, 'other segment')}." if failed[1:] else ""
+        others = f" So it is in {many(len(failed) - 1, 'other segment')}." if failed[1:] else ""
         return _Finding(
             Cause.SEGMENT_WORSE,
             f"In the segment {name}={value} the new logic is worse than the baseline"
@@ -206,7 +236,7 @@ class _Case:
             f"{lost / self.attempted:.1%} of the sampled calls were lost or failed ({listed}). "
             f"Those are not random, so over {MAX_LOST_SHARE:.0%} rules out a PASS.",
             f"{remedy}, then raise the scenario's version to start afresh, "
-            f"or wait for {_many(clean, 'more call')} without a loss.",
+            f"or wait for {many(clean, 'more call')} without a loss.",
         )
 
     def nothing_to_judge(self) -> _Finding | None:
@@ -219,7 +249,7 @@ class _Case:
         if not self.counts["compared"] and not self.trial.changes:
             return _Finding(
                 Cause.NO_PROPOSALS,
-                f"None of {_many(self.trial.observations, 'record')} has a proposal, "
+                f"None of {many(self.trial.observations, 'record')} has a proposal, "
                 "so nothing was compared with the baseline.",
                 "Give the scenario a rule or a provider that answers.",
             )
@@ -251,10 +281,14 @@ class _Case:
         if stale.answers:
             old, new = (band(code, self.question.describe()) for code in stale.answers)
             what, among = f"{old} → {new} made up", "their changes"
+        shift = f"{what} {stale.before:.1%} of {among}, and {stale.after:.1%}"
+        if stale.of_stakes:
+            before, after = cost(stale.before), cost(stale.after)
+            shift = f"its changes risked up to {before} per decision then, and {after}"
         return _Finding(
             Cause.STALE,
             f"It passed on the decisions up to {_day(self.standing.as_of_us)}, but that is stale: "
-            f"{what} {stale.before:.1%} of {among}, and {stale.after:.1%} since.",
+            f"{shift} since.",
             *self._ask_for_labels(),
         )
 
@@ -268,7 +302,7 @@ class _Case:
             step = f"Label changes of more units: {self._how_to_label(needed)}"
         return _Finding(
             Cause.FEW_UNITS,
-            f"The labels favour it, but they are of {_many(units, 'unit')}, and one unit's calls "
+            f"The labels favour it, but they are of {many(units, 'unit')}, and one unit's calls "
             f"tend to go the same way. Scored by unit, the gain is {describe(self.gain)}.",
             step,
             needed,
@@ -288,7 +322,7 @@ class _Case:
 
     def undecided(self) -> _Finding:
         trial = self.trial
-        records = _many(trial.observations, "record")
+        records = many(trial.observations, "record")
         if not trial.changes and not self.margin:
             return _Finding(
                 Cause.NO_CHANGES,
@@ -300,14 +334,15 @@ class _Case:
         if trial.unlabelled:
             return _Finding(
                 Cause.FEW_LABELS,
-                f"There is no label on {trial.unlabelled:,.0f} of {_many(trial.changes, 'change')}"
+                f"There is no label on {trial.unlabelled:,.0f} of {many(trial.changes, 'change')}"
                 f", so {open_question}.",
                 *self._ask_for_labels(),
             )
-        step = "It has not been right more often than the baseline so far: improve it, or wait."
-        if more := records_needed(trial, self.margin):
+        better = "cost less" if self.scoring.in_cost else "been right more often"
+        step = f"It has not {better} than the baseline so far: improve it, or wait."
+        if more := records_needed(by_span(self.standing.study), self.margin):
             labelled = ", and label their changes" if trial.changes else ""
-            step = f"Wait for about {_many(more, 'more record')}{labelled}."
+            step = f"Wait for about {many(more, 'more record')}{labelled}."
         return _Finding(
             Cause.FEW_RECORDS, f"Too few records to tell: after {records} {open_question}.", step
         )
@@ -315,19 +350,26 @@ class _Case:
     def _ask_for_labels(self) -> tuple[str, int | None]:
         is_guess = self.trial.sampled.total < _LABELS_TO_GO_BY
         # Open draws can still be answered, and an uneven sample is worth less than its size.
-        worth = min(draws_worth(self.standing.study) / (self.trial.drawn or 1), 1)
-        so_far = replace(
-            self.trial, sampled=Results().plus(self.trial.sampled, worth), unanswered=0
-        )
-        needed = labels_needed(so_far, self.margin, _HOPED_FOR if is_guess else self.trial.sampled)
+        study = by_span(self.standing.study)
+        worth = min(draws_worth(self.standing.study) / (draws_worth(study) or 1), 1)
+        so_far = {
+            part: replace(trial, sampled=Results().plus(trial.sampled, worth), unanswered=0)
+            for part, trial in study.items()
+        }
+        hoped = _HOPED_FOR if is_guess else None
+        needed = labels_needed(so_far, self.margin, hoped, pull=self.scoring.pull_of)
         # The labels may lean its way only because early changes were drawn more often.
         is_losing = self.gain.estimate < -self.margin and not undrawn(self.standing.study)
+        if needed is None and is_guess and self.scoring.in_cost:
+            more = math.ceil(_LABELS_TO_GO_BY - self.trial.sampled.total)
+            step = f"Label {many(more, 'change')} drawn at random, to see which way it goes"
+            return f"{step}: {self._how_to_label(more)}", more
         if needed is None or (is_losing and not is_guess):
             return "At this rate more labels will not bring a PASS: improve the new logic.", None
         proviso = "it is right in 7 of 10" if is_guess else "they go as the others did"
         waiting = self.trial.unlabelled < needed
         return (
-            f"Label about {_many(needed, 'more change')} drawn at random"
+            f"Label about {many(needed, 'more change')} drawn at random"
             f"{', as traffic brings them' if waiting else ''} (enough if {proviso}): "
             f"{self._how_to_label(needed)}"
         ), needed
@@ -340,18 +382,18 @@ class _Case:
         if self.standing.later and not self.standing.stale:
             found.append(
                 f"That is as of {_day(self.standing.as_of_us)}. It stands until labels or the "
-                f"traffic speak against it; since then: {_many(self.standing.later, 'change')}."
+                f"traffic speak against it; since then: {many(self.standing.later, 'change')}."
             )
         if trial.sampled.total:
             found.append(f"Changes drawn at random: {_score(sampled)}.")
             if bare := undrawn(self.standing.study):
                 found.append(
-                    f"No draw speaks for {_many(bare, 'change')}, which came later or in "
+                    f"No draw speaks for {many(bare, 'change')}, which came later or in "
                     "workspaces that were not drawn from."
                 )
         if trial.unanswered:
             found.append(
-                f"Drawn and left unanswered: {_many(trial.unanswered, 'change')}. Each counts "
+                f"Drawn and left unanswered: {many(trial.unanswered, 'change')}. Each counts "
                 "as a loss against the draws that follow it."
             )
         if trial.ordinary.total:
@@ -364,18 +406,6 @@ class _Case:
         return found
 
 
-def describe(gain: Gain) -> str:
-    """The gain in points of accuracy."""
-    return f"{points(gain.estimate)} points ({points(gain.low)} to {points(gain.high)})"
-
-
-def points(fraction: float) -> str:
-    """With its sign, and with enough digits that a small figure does not read as zero."""
-    value = fraction * 100
-    digits = min(6, max(1, 1 - math.floor(math.log10(abs(value))))) if value else 1
-    return f"{value:+.{digits}f}"
-
-
 def _score(labels: Labels) -> str:
     ties = {"both were": labels.both_right, "neither was": labels.ties - labels.both_right}
     listed = "".join(f", {n:,} where {who} right" for who, n in ties.items() if n)
@@ -384,7 +414,3 @@ def _score(labels: Labels) -> str:
 
 def _day(time_us: int | None) -> str:
     return f"{from_micros(time_us or 0):%Y-%m-%d %H:%M} UTC"
-
-
-def _many(number: float, noun: str) -> str:
-    return f"{number:,.0f} {noun}{'' if number == 1 else 's'}"

@@ -12,13 +12,14 @@ from decision.core.clock import SECOND_US
 from decision.core.errors import InputError
 from decision.core.questions import Question, question_from
 from decision.core.record import Declaration, pair_number
-from decision.core.settings import MAIN, Policy, known_part, suggestion
+from decision.core.settings import MAIN, Policy, suggestion
 from decision.core.value import Value
 from decision.core.vocabulary import stored_mode
 from decision.store import tables
 from decision.store.db.database import Database
 from decision.store.db.statements import upsert
 from decision.store.rows import POOLED
+from decision.store.terms import policy_from
 
 HEARTBEAT_S = 10
 RUNNING_FOR_US = 3 * HEARTBEAT_S * SECOND_US
@@ -188,4 +189,4 @@ def _question(text: str) -> Question[Any]:
 
 @lru_cache(maxsize=1024)
 def _policy(text: str) -> Policy:
-    return known_part(Policy, json.loads(text))
+    return policy_from(json.loads(text))

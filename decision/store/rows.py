@@ -43,6 +43,8 @@ class Cell(NamedTuple):
     detail: str | None = None
     differences: str | None = None
     trial: bool | None = None
+    staked: str | None = None
+    stake_band: float | None = None
 
 
 class RecordRow(NamedTuple):
@@ -69,6 +71,7 @@ class RecordRow(NamedTuple):
     unit_key: int | None = None
     options: str | None = None
     trace_id: str | None = None
+    stake: float | None = None
 
 
 UnrecordedRow = tuple[str, str, str, int]

@@ -136,6 +136,8 @@ record = Table(
     # JSON: the codes of the options that the call brought. Empty if they were too many to keep.
     Column("options", Text),
     Column("trace_id", String(32)),
+    # The fact that the policy names under `stake`, before its cap.
+    Column("stake", Double),
     Column("label", String(80)),
     # Who was right by that label: see `tallies.Result`.
     Column("result", String(8)),
@@ -176,6 +178,9 @@ cell = Table(
     Column("differences", Text),
     # Set for the calls of a trial's two groups, under `labelled-when`.
     Column("trial", Boolean),
+    # The name of the fact that was the stake; and for changes, its band: see `core.stakes`.
+    Column("staked", String(128)),
+    Column("stake_band", Double),
     Index("decision_cell_by_scenario", "scenario", "workspace"),
 )
 

@@ -77,3 +77,30 @@ def standing_tallies(result: str | None, sampled: bool | None, retried: bool) ->
     if result is not None:
         names.append(LabelTally(Result(result), bool(sampled), bool(retried)).name)
     return tuple(names)
+
+
+WHOLE_BAND = 10**9
+"""The shortfall of one stake at the bottom of its band."""
+
+
+def _shortfall_tally(result: str, sampled: bool | None) -> str:
+    # Spelled as a retried draw, the only tally that release 0.1.0 adds to no figure.
+    return f"skipped.retried.{result}-{'drawn' if sampled else 'given'}"
+
+
+SHORTFALLS = {
+    _shortfall_tally(result, sampled): LabelTally(result, sampled, retried=False)
+    for result in Result
+    for sampled in (False, True)
+}
+"""Beside each label tally, one that sums how far its stakes are below the top of their band."""
+
+
+def shortfall_of(
+    result: str | None, sampled: bool | None, stake: float | None, top: float | None
+) -> list[tuple[str, int]]:
+    """A labelled change's tally and amount, if it has one."""
+    if not top or stake is None or result is None or result == Result.SKIPPED:
+        return []
+    part = min(max(2 - 2 * stake / top, 0), 1)
+    return [(_shortfall_tally(result, sampled), round(part * WHOLE_BAND))]

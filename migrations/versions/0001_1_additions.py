@@ -235,3 +235,6 @@ def upgrade() -> None:
         required("leased_us", BigInteger),
         sqlite_autoincrement=True,
     )
+    add_column("decision_record", Column("stake", Double))
+    add_column("decision_cell", Column("staked", String(128)))
+    add_column("decision_cell", Column("stake_band", Double))

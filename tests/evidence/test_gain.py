@@ -10,7 +10,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from decision.evidence.gain import Part, Results, Trial, gain_of, labels_needed
+from decision.evidence.forecast import labels_needed
+from decision.evidence.gain import Part, Results, Trial, gain_of
 from decision.evidence.units import units_of
 
 RUNS = 200
@@ -199,7 +200,8 @@ def test_customers_who_each_go_one_way_by_a_coin_pass_in_at_most_5_percent_of_ru
             trial = Trial(calls.total(), calls.total(), labels)
             rows = [(n, n * coins[unit], 0, 0, 1) for unit, n in calls.items() if n > 1]
             if gain_of(trial).low > 0:
-                units = units_of(SimpleNamespace(repeated_units=rows.copy), trial, {Part(): trial})
+                reader, study = SimpleNamespace(repeated_units=rows.copy), {Part(): trial}
+                units = units_of(reader, None, study, study)
                 passed |= {"calls", "units"} if units.mean_low > 0 else {"calls"}
         passes.update(passed)
     assert passes["calls"] > 0.2 * RUNS and passes["units"] <= 0.05 * RUNS

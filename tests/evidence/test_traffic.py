@@ -23,7 +23,8 @@ class Shop:
 
     def __init__(self, make_layer, seed=0, *, tick=0.001, name=NAME, **settings):
         self.rng, self.now, self.tick, self.name = random.Random(seed), 1_800_000_000.0, tick, name
-        self.layer = make_layer(clock=Clock(lambda: self.now), queue_capacity=50_000, **settings)
+        settings = {"queue_capacity": 50_000, "costs": "equal"} | settings
+        self.layer = make_layer(clock=Clock(lambda: self.now), **settings)
         self.scenario = self.layer.scenario(
             name, Boolean("Approve?"), rule=lambda request: request.facts["changed"]
         )

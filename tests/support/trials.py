@@ -11,6 +11,10 @@ NAME = "ROUTING"
 TEAMS = Choice("Which team?", ["billing", "tech", "sales"])
 
 
+# Its baseline has one answer, which a candidate that wins gives up altogether.
+_DEFAULTS = {"provider": "told", "queue_capacity": 50_000, "costs": "equal"}
+
+
 def told(request):
     facts = request.facts
     if facts["answer"] == "raise":
@@ -29,9 +33,7 @@ class Desk:
     """Calls have the baseline `billing`, unless they say otherwise, and subjects that count up."""
 
     def __init__(self, make_layer, *, name=NAME, question=TEAMS, version=None, **settings):
-        self.layer = make_layer(
-            providers={"told": told}, **{"provider": "told", "queue_capacity": 50_000} | settings
-        )
+        self.layer = make_layer(providers={"told": told}, **_DEFAULTS | settings)
         self.scenario = self.layer.scenario(name, question, version=version)
         self.name, self.db = name, self.layer.database
         self._subjects = count()

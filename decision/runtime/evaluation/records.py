@@ -12,6 +12,7 @@ from decision.core.questions import Choice, Question, finite_number
 from decision.core.record import Declaration
 from decision.core.request import Usage
 from decision.core.snapshot import InvalidRequestError, as_id
+from decision.core.stakes import stake_in, stake_of, top_of
 from decision.core.vocabulary import Mode, Reason
 from decision.runtime.evaluation.details import Details
 from decision.runtime.evaluation.inputs import input_key
@@ -51,6 +52,7 @@ class RecordMaker:
         self._details, self._question = Details(rule_rows), declared.question
         self._scenario, self._version = declared.scenario, declared.version
         self._provider, self._observer = declared.policy.provider, observer
+        self._stake = stake_in(declared)
         self._no_refs = retry_key(declared.scenario, declared.version, None)
         self._segments: dict[str, set[str]] = {name: set() for name in declared.policy.segments}
 
@@ -81,6 +83,11 @@ class RecordMaker:
             call.chance if call.chance < 1.0 else None,
             evaluation.detail and self._details.of(evaluation),
         )
+        stake = None
+        if self._stake is not None:
+            stake = stake_of(facts.get(self._stake.fact))
+            top = None if same or stake is None else top_of(stake, self._stake.max)
+            cell, cell_number = _staked(cell, self._stake.fact, top)
         retries = given = None
         if subject is not None:
             of_refs = retry_key(self._scenario, self._version, refs) if refs else self._no_refs
@@ -114,6 +121,7 @@ class RecordMaker:
                 None if call.unit is subject else _unit_key(call.unit, subject),
                 None if question is self._question else _options(question),
                 f"{trace[0]:032x}" if trace else None,
+                stake,
             ),
         )
         recorded = _new(Recorded, (row, cell))
@@ -146,6 +154,11 @@ def _cell_and_id(*fields: Any) -> tuple[Cell, int]:
     """Records that wait for the store share their few cells."""
     cell = Cell(*fields)
     return cell, cell_id(cell)
+
+
+@lru_cache(maxsize=1 << 14)
+def _staked(cell: Cell, fact: str, top: float | None) -> tuple[Cell, int]:
+    return _cell_and_id(*cell._replace(staked=fact, stake_band=top))
 
 
 def _unit_key(unit: object, subject: str | None) -> int | None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from decision.core.case import Redact
+from decision.core.costs import Costs
 from decision.core.errors import ConfigError, DecisionError
 from decision.core.fingerprint import collecting, digest, fingerprint
 from decision.core.legacy import LegacyCode
@@ -210,9 +211,15 @@ def _candidate(
         stand_in = stand_in or rewrite.of(role).provider()
     if definition.rule is not None:
         _check_rule(name, "rule", definition.rule)
+    try:
+        costs = Costs(definition.question, policy.cost_table)
+    except ConfigError as error:
+        raise ConfigError(f"costs, for {name}: {error}") from None
     provider = None
     if mode is not Mode.OFF:
         provider = stand_in or _provider(definition, policy.provider, providers)
+    if costs.table and (with_costs := getattr(provider, "with_costs", None)):
+        provider = with_costs(costs)
     if getattr(provider, "remote", False) and "timeout_ms" not in policy.model_fields_set:
         place = name if role == MAIN else f"{name}.challengers.{role}"
         raise ConfigError(

@@ -85,7 +85,8 @@ def _moved(cell: Cell, name: str) -> tuple[Cell, int]:
 
 def _tell_of_kept_terms(own: Declaration, stored: Declaration) -> None:
     mine, kept = (
-        {"margin": one.policy.margin, **one.policy.guardrails.model_dump(by_alias=True)}
+        one.policy.model_dump(include={"margin", "costs", "stake"})
+        | one.policy.guardrails.model_dump(by_alias=True)
         for one in (own, stored)
     )
     written = own.policy.model_dump(by_alias=True, exclude_unset=True)

@@ -10,6 +10,8 @@ from sqlalchemy import BigInteger, Select, bindparam, func, literal_column, sele
 
 from decision.core.clock import HOUR_US
 from decision.core.questions import NOT_RUN
+from decision.core.record import Declaration
+from decision.core.stakes import stake_in
 from decision.core.vocabulary import DEFAULT_WORKSPACE, SKIPS
 from decision.store.db.database import Database
 from decision.store.db.statements import unindexed
@@ -67,6 +69,8 @@ class Count(NamedTuple):
     segments: str | None = None
     chance: float | None = None
     detail: str | None = None
+    staked: str | None = None
+    stake_band: float | None = None
 
 
 def matching_cells(scenario: str, **dimensions: object) -> Select[int]:
@@ -77,6 +81,13 @@ def matching_cells(scenario: str, **dimensions: object) -> Select[int]:
 def counting_cells(scenario: str, **dimensions: object) -> Select[int]:
     """As few cells as hold the same counts as `matching_cells`."""
     return _cells(scenario, dimensions | {"workspace": _counted(dimensions.get("workspace"))})
+
+
+def with_stake(declared: Declaration) -> list[Any]:
+    """Leaves out the records that were made without the stake that is now in force."""
+    if (stake := stake_in(declared)) is None:
+        return []
+    return [(cell.c.staked == stake.fact) | cell.c.reason.in_(SKIPS)]
 
 
 def _counted(workspace: Any) -> list[str]:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from sqlalchemy import Select, case, func, null, select
+from sqlalchemy import BigInteger, Select, case, cast, func, null, select
 
 from decision.core.clock import HOUR_US
 from decision.core.record import Declaration
@@ -13,14 +13,22 @@ from decision.core.vocabulary import SKIPS, Reason
 from decision.store.db.bulk import fetch
 from decision.store.db.database import Database
 from decision.store.db.statements import chunks, unindexed
-from decision.store.read.counts import HAS_BASELINE, NOT_AN_OUTCOME, counting_cells, matching_cells
+from decision.store.read.counts import (
+    HAS_BASELINE,
+    NOT_AN_OUTCOME,
+    counting_cells,
+    matching_cells,
+    with_stake,
+)
 from decision.store.read.records import Position
 from decision.store.tables import RETRIED_RECORD, cell, count, draw, label, record, unit
-from decision.store.tallies import CALLS
+from decision.store.tallies import CALLS, LabelTally, Result
 
+_WORTH = cell.c["baseline", "effective", "stake_band"]
 _CHANGE = (
-    *record.c["created_us", "id", "workspace", "mode", "result", "sampled"],
+    *record.c["created_us", "id", "workspace", "mode", "result", "sampled", "label", "stake"],
     cell.c.chance,
+    *_WORTH,
 )
 
 
@@ -43,15 +51,23 @@ class HistoryReader:
     declared: Declaration
     workspace: str | Collection[str] | None
 
-    def hours(self, alike: Alike, apart: Sequence[str] | None = None) -> list[Any]:
-        """Each as an hour, a tally, its count, and its workspace if it is one of those `apart`."""
-        keys = (count.c.hour, count.c.tally)
-        query = select(*keys, func.sum(count.c.n)).where(NOT_AN_OUTCOME).group_by(*keys)
+    def hours(
+        self, alike: Alike, apart: Sequence[str] | None = None, *, by_worth: bool = False
+    ) -> list[Any]:
+        """Each as an hour, a tally, its count, and its workspace if it is one of those `apart`.
+
+        `by_worth` adds the two answers and the band of the stake.
+        """
+        keys, worth = (count.c.hour, count.c.tally), [*_WORTH] * by_worth
+        place = null() if apart is None else cell.c.workspace
+        query = select(*keys, func.sum(count.c.n), place, *worth).where(NOT_AN_OUTCOME)
+        query = query.group_by(*keys, *worth)
         if apart is None:
+            if by_worth:
+                query = query.join_from(count, cell, cell.c.id == count.c.cell_id)
             cells = _of(self._cells(counting_cells), alike)
-            return [*self.db.rows(query.add_columns(null()).where(count.c.cell_id.in_(cells)))]
-        query = query.add_columns(cell.c.workspace).group_by(cell.c.workspace)
-        query = query.join_from(cell, count, cell.c.id == count.c.cell_id)
+            return [*self.db.rows(query.where(count.c.cell_id.in_(cells)))]
+        query = query.group_by(place).join_from(cell, count, cell.c.id == count.c.cell_id)
         return [
             row
             for names in chunks(apart)
@@ -75,6 +91,37 @@ class HistoryReader:
         )
         with self.db.read() as connection:
             return sorted(fetch(connection, query), key=lambda row: (row.created_us, row.id))
+
+    def neithers(self) -> list[Any]:
+        """The changes at which a third answer was right. The counts say in which hours they are."""
+        tallies = [LabelTally(Result.NEITHER, drawn, False).name for drawn in (False, True)]
+        hours = (
+            select(count.c.cell_id, (cast(count.c.hour, BigInteger) * HOUR_US).label("start_us"))
+            .where(count.c.cell_id.in_(self._cells(changed=True)), count.c.tally.in_(tallies))
+            .where(count.c.n > 0)
+            .distinct()
+            .subquery()
+        )
+        during = record.c.created_us.between(hours.c.start_us, hours.c.start_us + (HOUR_US - 1))
+        query = (
+            select(*_CHANGE, *cell.c["reason", "agreed", "segments"])
+            .join_from(hours, record, (record.c.cell_id == hours.c.cell_id) & during)
+            .join(cell, cell.c.id == record.c.cell_id)
+            .where(record.c.result == Result.NEITHER.value, ~RETRIED_RECORD)
+        )
+        with self.db.read() as connection:
+            return fetch(connection, query)
+
+    def labelled_changes(self, *, drawn: bool) -> list[Any]:
+        """All of them, or the drawn ones. `old` and `new` are their own answers, and no bands."""
+        own = (record.c.baseline.label("old"), record.c.effective.label("new"))
+        columns = (*_CHANGE, *own, record.c.unit_key, record.c.subject)
+        query = self._draws(*columns).distinct()
+        if not drawn:
+            query = select(*columns).join_from(record, cell, cell.c.id == record.c.cell_id)
+            query = query.where(record.c.cell_id.in_(self._cells(changed=True)), ~RETRIED_RECORD)
+        with self.db.read() as connection:
+            return fetch(connection, query.where(record.c.label.is_not(None)))
 
     def unchanged_after(self, alike: Alike, position: Position) -> int:
         """To the end of that hour."""
@@ -152,7 +199,7 @@ class HistoryReader:
     def _cells(self, find: Any = matching_cells, **wanted: object) -> Select[int]:
         wanted = {"workspace": self.workspace, "version": self.declared.version} | wanted
         cells: Select[int] = find(self.declared.scenario, **wanted).correlate(None)
-        return cells.where(HAS_BASELINE)
+        return cells.where(HAS_BASELINE, *with_stake(self.declared))
 
     def _in(self, table: Any) -> list[Any]:
         own = [table.c.scenario == self.declared.scenario, table.c.version == self.declared.version]

@@ -195,7 +195,7 @@ def _record(row: Any, versions: Mapping[str, Declaration], local: Question[Any] 
     (
         created_us, _, duration_ms, confidence, cost, _, id_, scenario, workspace, subject, refs,
         version, mode, reason, baseline, proposed, effective, detail, override_reason, _, _, _,
-        trace, label, _, _, provider, model, changed, segments, differences, kind, value,
+        trace, _, label, _, _, provider, model, changed, segments, differences, kind, value,
     ) = row  # fmt: skip
     declared = versions[version]
     question = local if local and local.kind == declared.question.kind else declared.question

@@ -11,10 +11,12 @@ from decision.store.db.bulk import Bulk, fetch
 from decision.store.db.statements import chunks, upsert
 from decision.store.rows import unit_key
 from decision.store.tables import RETRIED_RECORD
-from decision.store.tallies import SCORES, standing_tallies
+from decision.store.tallies import SCORES, shortfall_of, standing_tallies
 
 _record = tables.record.c
-_CELLS = select(*tables.cell.c["id", "pooled_id", "changed", "scenario", "version", "workspace"])
+_CELLS = select(
+    *tables.cell.c["id", "pooled_id", "changed", "scenario", "version", "workspace", "stake_band"]
+)
 _UNITS = Bulk(lambda db: upsert(db, tables.unit, add=["labels", "net", "drawn", "drawn_net"]))
 
 COUNTS = Bulk(lambda db: upsert(db, tables.count, add=["n", "cost_micros"]))
@@ -28,6 +30,7 @@ STANDING = (
     _record.sampled,
     _record.subject,
     _record.unit_key,
+    _record.stake,
     RETRIED_RECORD.label("retried"),
 )
 """The columns that `Adjustments` needs of a record."""
@@ -61,7 +64,11 @@ class Adjustments:
         for ids in chunks(list({cell for cell, _, _ in self._sums})):
             found = fetch(connection, _CELLS.where(tables.cell.c.id.in_(ids)))
             cells.update((row.id, row) for row in found)
-        self._write_labels(connection, {id_: row[3:] for id_, row in cells.items() if row.changed})
+        self._write_labels(connection, {id_: row[3:6] for id_, row in cells.items() if row.changed})
+        for record, result, drawn, n in self._labels:
+            if record.stake is not None and (own := cells.get(record.cell_id)):
+                for tally, amount in shortfall_of(result, drawn, record.stake, own.stake_band):
+                    self.add(record, tally, n * amount)
         for (cell, tally, hour), (n, cost) in [*self._sums.items()]:
             if cell in cells and (twin := cells[cell].pooled_id):
                 total = self._sums[twin, tally, hour]

@@ -14,11 +14,12 @@ from sqlalchemy import Connection, select
 
 from decision.core.legacy import Legacy, continues, wrapped_elsewhere
 from decision.core.record import Declaration, candidate_of, pair_name, pair_number
-from decision.core.settings import MAIN, Policy, known_part
+from decision.core.settings import MAIN, Policy
 from decision.store import tables
 from decision.store.db.database import Database
 from decision.store.db.statements import chunks, lock_scenarios, upsert
 from decision.store.rows import compact
+from decision.store.terms import restated, stored_policy
 
 _LOCK = "(versions)"
 _version = tables.version.c
@@ -105,7 +106,7 @@ def _row(code: str, placed: Placed, declared_us: int, now_us: int) -> dict[str, 
         "scenario": one.scenario,
         "version": one.version,
         "question": compact(one.question.describe()),
-        "policy": one.policy.model_dump_json(),
+        "policy": stored_policy(one.policy),
         "mode": one.mode.value,
         "provider_version": one.provider_version,
         "name": one.name,
@@ -161,8 +162,6 @@ def _legacy_of(row: Any) -> frozenset[Legacy]:
 
 
 def _terms(own: Policy, stored: str, restating: bool) -> Policy:
-    terms = json.loads(stored)
-    written = own.model_dump(mode="json", exclude_unset=True) if restating else {}
-    for key, value in written.items():
-        terms[key] = terms.get(key, {}) | value if key == "guardrails" else value
-    return known_part(Policy, terms | own.model_dump(include={"provider", "confidence_threshold"}))
+    """A worker of an older release rewrites the terms without the keys that it does not know."""
+    terms, keys = json.loads(stored), set(Policy.model_fields)
+    return restated(terms, own, keys if restating else keys - terms.keys())

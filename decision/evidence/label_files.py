@@ -63,6 +63,11 @@ def label_file(
     whose label is blank or illegal still marks its record as drawn. A record whose rows contradict
     each other is left with no label.
     """
+    if sampled and not declared.can_draw:
+        raise InputError(
+            f"under labelled-when only a trial of {declared.scenario} is a random sample, and it "
+            "knows its own decisions; leave out --sampled"
+        )
     job = _Job(db, declared, sampled, who, clock.micros(), on_problem)
     optional = ["id", "subject", "workspace"]
     with (

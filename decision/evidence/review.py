@@ -49,7 +49,8 @@ def reviewed_with(db: Database, declared: Declaration) -> list[Declaration]:
 
 
 def queue_of(versions: Sequence[Declaration], workspace: str | None) -> Queue:
-    return Queue(versions[0].scenario, [one.version for one in versions], workspace)
+    first = versions[0]
+    return Queue(first.scenario, [one.version for one in versions], workspace, first.labelled_code)
 
 
 def review_queue(
@@ -79,7 +80,8 @@ def review_queue(
         # One that is known to be worse would only use up the reviewers' time.
         histories = [h for h in histories if h.reader.declared.version in needed or not _fails(h)]
         draw = partial(draw_changes, db, who=who, now_us=clock.micros(), random=random or _RANDOM)
-        yield from _new_draws(db, histories, workspace, draw)
+        if declared.can_draw:
+            yield from _new_draws(db, histories, workspace, draw)
         left = queue_of([one.reader.declared for one in histories], workspace)
         yield from changes.unlabelled_changes(db, left)
 

@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 from typing import Any
 
-from sqlalchemy import BigInteger, cast, func, select
+from sqlalchemy import BigInteger, case, cast, func, select
 
 from decision.core.clock import HOUR_US
+from decision.core.vocabulary import Mode
 from decision.store.db.database import Database
 from decision.store.read.counts import matching_cells
 from decision.store.read.reviews import Queue
-from decision.store.tables import RETRIED_RECORD, count, label, record
+from decision.store.tables import RETRIED_RECORD, cell, count, label, record
 from decision.store.tallies import LabelTally, Result
 
 _PAGE = 500
@@ -52,5 +53,7 @@ def unanswered_draw(db: Database, record_id: str) -> Any:
 
 
 def _cells(queue: Queue) -> Any:
-    scenario, versions, workspace = queue
-    return matching_cells(scenario, workspace=workspace, version=list(versions), changed=True)
+    scenario, versions, workspace, labelled = queue
+    cells = matching_cells(scenario, workspace=workspace, version=list(versions), changed=True)
+    got = case((cell.c.mode == Mode.ACTIVE.value, cell.c.effective), else_=cell.c.baseline)
+    return cells if labelled is None else cells.where(got == labelled)

@@ -27,6 +27,8 @@ class Queue(NamedTuple):
     scenario: str
     versions: Sequence[str]
     workspace: str | None
+    labelled_code: str | None = None
+    """If set, only changes whose caller got this answer can have a label."""
 
     @property
     def turns(self) -> ColumnElement[bool]:

@@ -38,14 +38,18 @@ class Seen(NamedTuple):
     weight: float = 1
 
 
+_Bets = Sequence[tuple[float, float]]
 _Bettor = tuple[float, list[tuple[float, float, float]]]
 """The log of its stake after the losses; and for each other score, `n`, what is kept, and paid."""
 
 
-def lower_bound(seen: Sequence[Seen], risk: float) -> float:
+def lower_bound(
+    seen: Sequence[Seen], risk: float, bets: _Bets = _BETS, handicap: float = 0
+) -> float:
     """On the weighted mean. It never falls when an observation is replaced by a better one.
 
-    The greatest weight that could have been seen must be there, if only with an `n` of 0.
+    The greatest weight that could have been seen must be there, if only with an `n` of 0. Each
+    bettor starts with `handicap` times the square of its bet taken off the log of its stake.
     A negative `n` takes back others that are alike.
     """
     merged: dict[tuple[float, float], float] = {}
@@ -54,7 +58,7 @@ def lower_bound(seen: Sequence[Seen], risk: float) -> float:
     seen = [Seen(score, max(n, 0), weight) for (score, weight), n in merged.items()]
     if not any(one.n > 0 and one.score > -1 for one in seen):
         return -1.0
-    bettors = _bettors(seen)
+    bettors = _bettors(seen, bets, handicap)
     # With odds = 1 / (1 + mean), the log of the stake is convex and rising in log(odds), so
     # every Newton step after the first stays on the safe side of the root.
     log_odds, needed = _first_guess(seen, risk), -math.log(risk)
@@ -81,15 +85,17 @@ def log_stake(wins: float, ties: float, losses: float, mean: float) -> float:
     return _log_stake(bettors, 1 / (1 + mean))[0]
 
 
-def _bettors(seen: Sequence[Seen]) -> list[_Bettor]:
+def _bettors(seen: Sequence[Seen], bets: _Bets = _BETS, handicap: float = 0) -> list[_Bettor]:
     most = max(one.weight for one in seen)
     scaled = [(max(1 + score, 0), n, weight / most) for score, n, weight in seen if n > 0]
     return [
         (
-            math.log(part) + sum(n * math.log1p(-bet * w) for pays, n, w in scaled if not pays),
+            math.log(part)
+            - handicap * bet**2
+            + sum(n * math.log1p(-bet * w) for pays, n, w in scaled if not pays),
             [(n, 1 - bet * w, bet * w * pays) for pays, n, w in scaled if pays],
         )
-        for bet, part in _BETS
+        for bet, part in bets
     ]
 
 

@@ -47,11 +47,18 @@ def labels_needed(
         for part, trial in parts.items():
             room = trial.unlabelled - trial.unanswered + trial.changes * (growth - 1)
             fitting = min(labels, room / (per_label[part].total or 1) + 1e-9)
+            sampled = trial.sampled.plus(per_label[part], fitting)
+            # The judge is taken to do as well on the new labels as on those so far.
+            more = sampled.total / (trial.sampled.total or 1) if expected is None else 1
+            judged = {
+                t: n * (more if t.is_drawn else growth) for t, n in (trial.judged or {}).items()
+            }
             grown[part] = replace(
                 trial,
                 observations=trial.observations * growth,
                 changes=trial.changes * growth,
-                sampled=trial.sampled.plus(per_label[part], fitting),
+                sampled=sampled,
+                judged=judged,
             )
         return grown
 

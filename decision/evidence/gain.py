@@ -3,10 +3,11 @@
 import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from decision.evidence.bounds import Seen, lower_bound
+from decision.evidence.judging import JUDGE_PART, Judged, Sample, added, steadied_low
 from decision.evidence.model import Gain, Verdict
 
 RISK = 0.05
@@ -96,6 +97,8 @@ class Trial:
     ordinary: Results = Results()
     sampled: Results = Results()
     unanswered: float = 0
+    judged: Judged | None = None
+    """What a judge said of the changes, where there is one."""
 
     @property
     def unlabelled(self) -> float:
@@ -116,6 +119,7 @@ class Trial:
             self.ordinary.plus(other.ordinary, times),
             self.sampled.plus(other.sampled, times),
             self.unanswered + other.unanswered * times,
+            added(self.judged, other.judged, times) if other.judged else self.judged,
         )
 
     @property
@@ -197,7 +201,7 @@ def by_accuracy(study: Study) -> Study:
     return _merged(
         (
             Part(part.stratum, part.weight, Span(group=part.span.group)),
-            Trial(t.observations, t.changes, plain(t.ordinary), plain(t.sampled), t.unanswered),
+            replace(t, ordinary=plain(t.ordinary), sampled=plain(t.sampled)),
         )
         for part, t in study.items()
     )
@@ -267,6 +271,31 @@ def lean(
     return mean, lower_bound(seen, risk) * size
 
 
+def sample_of(span: Span, trial: Trial, weight: float = 1) -> Sample:
+    """Its draws and what the judge said, with scores as parts of the span's size."""
+    drawn, size = trial.sampled, span.size
+    seen = _Known(drawn, trial.unanswered, weight, span, size).seen(1)
+    results = {1: drawn.wins, 0: drawn.ties, -1: drawn.losses, None: trial.unanswered}
+    return Sample(seen, results, trial.judged or {}, span.best / size, -span.worst / size)
+
+
+def judged_low(study: Study, risk: float, unseen: float = 0, crowding: float = 0) -> float | None:
+    """With the judge's help, a bound on the part that is saved of what is at stake in the draws.
+
+    `None` if it has answered none of the changes that they speak for.
+    """
+    if not any(trial.judged for trial in study.values()):
+        return None
+    samples = [
+        sample_of(part.span, trial, part.weight * times)
+        for stratum in strata_of(study)
+        if (times := changes_per_draw(stratum))
+        for part, trial in stratum.items()
+    ]
+    is_judged = any(any(one.judged.values()) for one in samples)
+    return steadied_low(samples, risk, unseen, crowding) if is_judged else None
+
+
 def undrawn(study: Study) -> float:
     """The changes of the strata that nothing was drawn from."""
     return sum(pooled(one).changes for one in strata_of(study) if not changes_per_draw(one))
@@ -329,7 +358,11 @@ def _sample_bounds(study: Study, risk: float) -> _Bounds:
     # Costly changes may be more frequent than so far, or be yet to come. No bet risks more than
     # it could lose by that.
     unseen = max(limit_of(study) * min(part.weight for part in study), math.sqrt(unsure))
-    means = _bounds(drawn, risk * _SAMPLE_PART, risk * _CENSUS_PART, unseen)
+    steadied = judged_low(study, risk * _SAMPLE_PART * JUDGE_PART, unseen)
+    own_risk = risk * _SAMPLE_PART * (1 if steadied is None else 1 - JUDGE_PART)
+    means = _bounds(drawn, own_risk, risk * _CENSUS_PART, unseen)
+    if steadied is not None and means[0] < steadied <= means[1]:
+        means = steadied, means[1]
     # A stratum that nothing was drawn from has only its own labels to speak for it.
     others = _bounds(bare, risk * _SHARE_PART, risk * _SHARE_PART)
     nets = [
@@ -396,7 +429,7 @@ def _estimate(study: Study) -> float:
             most += t.unlabelled * span.best * weight
             size += t.changes * span.size * weight
             drawn_size += t.sampled.total * span.size
-            drawn_net += t.sampled.net
+            drawn_net += t.sampled.net - (sample_of(span, t).luck() * span.size if t.judged else 0)
         foreseen = size * drawn_net / drawn_size if drawn_size else known
         total += min(max(foreseen, known + least), known + most)
     return total / (sum(t.observations * part.weight for part, t in study.items()) or 1)

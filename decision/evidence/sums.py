@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from decision.core.vocabulary import FAULTS, SKIPS, Mode, Outcome, Reason
 from decision.evidence.gain import PLAIN, Part, Results, Span, Study, Trial
+from decision.evidence.judging import Judged, added
 from decision.evidence.worth import Scoring, Worth
 from decision.store.tallies import (
     CALLS,
@@ -15,6 +16,7 @@ from decision.store.tallies import (
     WHOLE_BAND,
     LabelTally,
     Result,
+    judge_tally,
     label_tally,
     shortfall_of,
     standing_tallies,
@@ -88,7 +90,7 @@ def counts_of(sums: Sums) -> dict[str, Any]:
 class TrialBuilder:
     """Adds up the tallies of recorded calls, with each retried record left out."""
 
-    __slots__ = ("_labels", "_scores", "changes", "observations")
+    __slots__ = ("_judged", "_labels", "_scores", "changes", "observations")
 
     def __init__(self) -> None:
         self.observations = self.changes = 0
@@ -96,6 +98,7 @@ class TrialBuilder:
         self._labels = [0] * 7
         # By whether they were drawn, and their score. Only labels that have a worth are here.
         self._scores: dict[tuple[bool, float], float] = {}
+        self._judged: Judged | None = None
 
     def add(self, tally: str, changed: bool, n: int, worth: Worth | None = None) -> None:
         if tally in (CALLS, RETRIED):
@@ -107,6 +110,8 @@ class TrialBuilder:
             self._labels[-1 if score is None else 3 * label.sampled + 1 - score] += n
             if worth and score is not None:
                 self._score(label.sampled, worth.of(label.result), n)
+        elif said := judge_tally(tally):
+            self._judged = added(self._judged, {said: n})
         elif worth and (label := SHORTFALLS.get(tally)):
             # A stake within its band counts as part of a label at each edge. That has the same
             # mean, and can only widen the bounds.
@@ -120,6 +125,8 @@ class TrialBuilder:
             self._labels = [n + m * times for n, m in zip(self._labels, other._labels, strict=True)]
         for (sampled, score), part in other._scores.items():
             self._score(sampled, score, part * times)
+        if other._judged:
+            self._judged = added(self._judged, other._judged, times)
 
     def _score(self, sampled: bool, score: float, n: float) -> None:
         self._scores[sampled, score] = self._scores.get((sampled, score), 0) + n
@@ -143,7 +150,7 @@ class TrialBuilder:
             for sampled in (False, True)
         )
         ordinary, sampled = Results(n[0], n[1], n[2], given), Results(n[3], n[4], n[5], drawn)
-        return Trial(self.observations, self.changes, ordinary, sampled, n[6])
+        return Trial(self.observations, self.changes, ordinary, sampled, n[6], self._judged)
 
 
 def add_label(builder: TrialBuilder, scoring: Scoring, change: Any, times: int = 1) -> None:

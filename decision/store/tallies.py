@@ -55,6 +55,41 @@ def label_tally(name: str) -> LabelTally | None:
     return LabelTally(Result(result), "sampled" in flags, "retried" in flags)
 
 
+class JudgeTally(NamedTuple):
+    """The changes at which the judge `said` that, and those of them that are in a label's tally."""
+
+    said: Result
+    label: LabelTally | None = None
+
+    @property
+    def name(self) -> str:
+        return f"judge.{self.said}{f'.{self.label.name}' if self.label else ''}"
+
+    @property
+    def is_drawn(self) -> bool:
+        return self.label is not None and self.label.sampled
+
+
+@cache
+def judge_tally(name: str) -> JudgeTally | None:
+    """The judge's tally of that name, or `None` for any other tally."""
+    first, said, label, *_ = [*name.split(".", 2), "", ""]
+    if first != "judge" or said not in SCORES or (label and not label_tally(label)):
+        return None
+    return JudgeTally(Result(said), label_tally(label))
+
+
+@cache
+def judge_tallies(
+    said: str | None, result: str | None, sampled: bool | None, retried: bool
+) -> tuple[str, ...]:
+    """The tallies that a record is in because a judge has answered it."""
+    if said is None or retried:
+        return ()
+    labels = [None, *map(label_tally, standing_tallies(result, sampled, False))]
+    return tuple(JudgeTally(Result(said), label).name for label in labels)
+
+
 def result_of(question: Question[Any], baseline: str, effective: str, label: str | None) -> Result:
     """Who was right, given the three codes."""
     if label is None:

@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 
 .PHONY: demo test lint bench
 
-demo: $(VENV)/.has-dashboard
+demo: $(VENV)/.has-dashboard $(VENV)/.has-local
 	@PATH="$(abspath $(BIN)):$$PATH" decision demo
 	@echo "In this clone, that is: $(BIN)/decision demo --serve"
 

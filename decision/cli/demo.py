@@ -1,5 +1,6 @@
-"""`decision demo`: one candidate earns its rollout, one is refused, and a bug is found."""
+"""`decision demo`: one candidate passes, one is refused and fixed, and a bug is found."""
 
+from collections import deque
 from collections.abc import Iterator
 from itertools import islice
 from random import Random
@@ -9,6 +10,7 @@ import click
 from prometheus_client import CollectorRegistry
 
 from decision.cli import demo_prices, demo_shop
+from decision.cli.backtesting import Backtester
 from decision.cli.common import (
     StoreOptions,
     console,
@@ -21,10 +23,13 @@ from decision.cli.common import (
 from decision.cli.dashboard import serve
 from decision.cli.report import print_report
 from decision.core.errors import InputError
-from decision.core.settings import Settings
+from decision.core.settings import Capture, Policy, Settings
 from decision.core.vocabulary import Mode
+from decision.evidence.report import build_report
+from decision.evidence.verdict import points
+from decision.evidence.weak_spots import can_search, weak_spots
 from decision.rollout.commands import RolloutRefusedError
-from decision.rollout.report import StatedReport
+from decision.rollout.report import StatedReport, stated
 from decision.runtime.api.layer import DecisionLayer
 from decision.runtime.api.scenario import Scenario
 from decision.runtime.setup.forced import Forced
@@ -48,22 +53,31 @@ def demo(serving: bool, port: int | None, store: StoreOptions, as_json: bool) ->
     It reads no configuration, and uses a throwaway store unless --database-url is given.
     """
     # Generous limits: a busy laptop must not change the story.
-    settings = Settings(timeout_ms=10_000, store_timeout_ms=10_000, segments=("plan",))
+    settings = Settings(
+        timeout_ms=10_000,
+        store_timeout_ms=10_000,
+        segments=("plan",),
+        scenario_policies={demo_shop.REFUNDS: Policy(capture=Capture(rest=1))},
+    )
     with scratch_store(store.database_url) as (url, db):
         if catalog.scenarios(db):
             raise InputError(f"the demo needs an empty store, and {db.shown_url} is in use")
         with (
             Forced(settings=settings, database_url=url, lossless=True),
-            DecisionLayer({}, registry=CollectorRegistry()) as layer,
+            _new_layer() as layer,
         ):
             reports = _Story(layer, quiet=as_json).tell()
             if as_json:
-                print_json({report.scenario: report for report in reports})
+                print_json(reports)
             if serving:
                 # With the layer still open, so that it obeys what is done in the dashboard.
                 serve(db, port=port)
             elif not as_json:
                 click.echo(_NEXT)
+
+
+def _new_layer() -> DecisionLayer:
+    return DecisionLayer({}, registry=CollectorRegistry())
 
 
 class _Story:
@@ -73,26 +87,57 @@ class _Story:
         self._out = console()
         self._out.quiet = quiet
 
-    def tell(self) -> list[StatedReport]:
-        shop = demo_shop.Shop(self._layer)
+    def tell(self) -> dict[str, dict[str, Any]]:
+        """Each scenario's report. That of the refused one has the `fix` too."""
         self._say(
             "A shop tries new logic for three judgments. All traffic and labels are generated."
         )
-        tickets = demo_shop.tickets(Random(2))
-        return [
-            self._chapter("1. Ticket routing", shop.routing, shop.route, tickets),
-            self._chapter(
-                "2. Refund approval",
-                shop.refunds,
-                shop.approve,
-                demo_shop.refund_requests(Random(3)),
-            ),
-            self._refactor("3. A refactor of the price function"),
-        ]
+        self._begin("1. Ticket routing")
+        routing = self._try(demo_shop.routing_on(self._layer), demo_shop.tickets(Random(2)))
+        self._show(routing)
+        self._begin("2. Refund approval")
+        requests = demo_shop.refund_requests(Random(3))
+        with _new_layer() as first_deploy:
+            refused = self._try(
+                demo_shop.refunds_on(first_deploy, demo_shop.by_amount_alone), requests
+            )
+        self._show(refused)
+        self._begin("3. Refund approval, fixed")
+        fix = self._fix(refused, requests)
+        self._begin("4. A refactor of the price function")
+        self._show(price := self._refactor())
+        reports = {report.scenario: dict(report) for report in (routing, refused, price)}
+        reports[refused.scenario]["fix"] = fix
+        return reports
 
-    def _refactor(self, title: str) -> StatedReport:
-        self._out.print()
-        self._out.rule(title, align="left")
+    def _fix(self, refused: StatedReport, traffic: Iterator[demo_shop.Call]) -> dict[str, Any]:
+        db, spots = self._layer.database, None
+        if can_search():
+            spots = weak_spots(db, catalog.current(db, refused.scenario, refused.version)).spots
+            for spot in spots:
+                self._say(
+                    f"Find     decision weak-spots names where it loses, {spot.losses} to "
+                    f"{spot.wins}: {spot.when}"
+                )
+        else:
+            self._say(
+                "Find     Left out: decision weak-spots would name where it loses, and needs "
+                'scikit-learn. To see it, run pip install ".[local]".'
+            )
+        self._say("Fix      The rule now refuses a customer with more than 2 recent refunds.")
+        approve = demo_shop.refunds_on(self._layer, demo_shop.by_amount_and_history)
+        plan = approve.scenario._handle.plan
+        run = Backtester(db, plan, plan.candidates[0])
+        deque(run.run(), 0)
+        tested = run.result()
+        self._say(
+            f"Test     decision backtest runs it on the {tested.cases:,} stored cases: "
+            f"{tested.fixed} fixed, {tested.broken} broken, {points(tested.gain)} points. "
+            "A PASS takes fresh traffic."
+        )
+        return {"weak_spots": spots, "backtest": tested, "report": self._try(approve, traffic)}
+
+    def _refactor(self) -> StatedReport:
         price = self._layer.compare(demo_prices.new_price, subject="order_id")(demo_prices.price)
         for order_id, cart in enumerate(islice(demo_prices.carts(Random(4)), _ORDERS), 1):
             price(order_id, cart)
@@ -103,16 +148,10 @@ class _Story:
             f"bug is found by its path: {found.count} differ at {found.path}, as order "
             f"{found.subjects[0]} does: {seen.verdict}."
         )
-        if not self._out.quiet:
-            self._out.print()
-            print_report(seen, as_json=False)
         return seen
 
-    def _chapter(
-        self, title: str, scenario: Scenario[Any], call: Any, traffic: Iterator[demo_shop.Call]
-    ) -> StatedReport:
-        self._out.print()
-        self._out.rule(title, align="left")
+    def _try(self, call: Any, traffic: Iterator[demo_shop.Call]) -> StatedReport:
+        scenario = call.scenario
         truth = {}
         for arguments, right in islice(traffic, _CALLS):
             decision = call.decide(**arguments)
@@ -123,7 +162,11 @@ class _Story:
             f"Shadow   {seen.eligible:,} calls got the legacy answer. The candidate agreed on "
             f"{seen.agreement:.0%}, which proves nothing: {seen.verdict}."
         )
-        changed = [record.id for record in self._layer.records(scenario) if record.changed]
+        changed = [
+            record.id
+            for record in scenario.layer.records(scenario)
+            if record.changed and record.id in truth
+        ]
         drawn = self._random.sample(changed, min(_LABELS, len(changed)))
         for id in drawn:
             scenario.label(truth[id], id=id, sampled=True)
@@ -133,11 +176,7 @@ class _Story:
             f"candidate was right in {seen.wins}, the legacy code in {seen.losses}: {seen.verdict}."
         )
         self._roll_out(scenario, call, traffic)
-        seen = self._report(scenario)
-        if not self._out.quiet:
-            self._out.print()
-            print_report(seen, as_json=False)
-        return seen
+        return self._report(scenario)
 
     def _roll_out(
         self, scenario: Scenario[Any], call: Any, traffic: Iterator[demo_shop.Call]
@@ -156,8 +195,18 @@ class _Story:
         )
 
     def _report(self, scenario: Scenario[Any]) -> StatedReport:
-        self._layer.flush(timeout=120)
-        return self._layer.report(scenario)
+        scenario.layer.flush(timeout=120)
+        db, version = scenario.layer.database, scenario.evidence_version
+        return stated(db, build_report(db, scenario.name, version=version, only_version=True))
+
+    def _begin(self, title: str) -> None:
+        self._out.print()
+        self._out.rule(title, align="left")
+
+    def _show(self, report: StatedReport) -> None:
+        if not self._out.quiet:
+            self._out.print()
+            print_report(report, as_json=False)
 
     def _say(self, sentence: str) -> None:
         self._out.print(sentence, soft_wrap=True)

@@ -6,11 +6,12 @@ from random import Random
 from typing import TYPE_CHECKING, Any
 
 from decision.core.questions import Boolean, Choice
-from decision.core.request import Proposal, Request
+from decision.core.request import Proposal, Provider, Request
 
 if TYPE_CHECKING:
     from decision.runtime.api.layer import DecisionLayer
 
+REFUNDS = "REFUND_APPROVAL"
 TEAMS = {
     "billing": "charges, invoices, refunds",
     "tech": "faults in the app",
@@ -58,6 +59,8 @@ _WEIGHTS = {
     "account": {"password": 3, "log": 3, "email": 3, "account": 3},
 }
 
+_LIMITS = {"free": 200, "pro": 205}
+
 Call = tuple[dict[str, Any], Any]
 """A function's arguments, and the answer that is right."""
 
@@ -73,20 +76,24 @@ def weighted_words(request: Request) -> Proposal | None:
 
 
 def by_amount_alone(request: Request) -> bool:
-    """A rewrite that forgot customers who ask for refund after refund."""
-    return bool(request.facts["amount"] <= 200)
+    """A rewrite that knows the pro plan's higher limit, and forgot those who ask too often."""
+    return bool(request.facts["amount"] <= _LIMITS[request.facts["plan"]])
 
 
-class Shop:
-    def __init__(self, layer: "DecisionLayer") -> None:
-        self.routing = layer.scenario(
-            "TICKET_ROUTING", Choice("Which team takes this ticket?", TEAMS), rule=weighted_words
-        )
-        self.refunds = layer.scenario(
-            "REFUND_APPROVAL", Boolean("Approve this refund?"), rule=by_amount_alone
-        )
-        self.route = self.routing.wrap(evidence="text", subject="id")(route)
-        self.approve = self.refunds.wrap(subject="id")(approve)
+def by_amount_and_history(request: Request) -> bool:
+    """The rewrite, once it is fixed."""
+    return by_amount_alone(request) and request.facts["recent_refunds"] <= 2
+
+
+def routing_on(layer: "DecisionLayer") -> Any:
+    question = Choice("Which team takes this ticket?", TEAMS)
+    scenario = layer.scenario("TICKET_ROUTING", question, rule=weighted_words)
+    return scenario.wrap(evidence="text", subject="id")(route)
+
+
+def refunds_on(layer: "DecisionLayer", rule: Provider) -> Any:
+    scenario = layer.scenario(REFUNDS, Boolean("Approve this refund?"), rule=rule)
+    return scenario.wrap(subject="id")(approve)
 
 
 def route(id: str, text: str, plan: str) -> str:
@@ -113,9 +120,10 @@ def tickets(random: Random) -> Iterator[Call]:
 def refund_requests(random: Random) -> Iterator[Call]:
     for number in count(1):
         amount = random.randint(5, 220)
-        recent = 4 if random.random() < 0.033 else random.randint(0, 2)
-        deserved = amount <= 200 and (recent < 3 or random.random() < 0.1)
-        facts = {"amount": amount, "recent_refunds": recent, "plan": _plan(random)}
+        recent = 4 if random.random() < 0.027 else random.randint(0, 2)
+        plan = _plan(random)
+        deserved = amount <= _LIMITS[plan] and (recent < 3 or random.random() < 0.05)
+        facts = {"amount": amount, "recent_refunds": recent, "plan": plan}
         yield {"id": f"refund-{number}", **facts}, deserved
 
 

@@ -27,6 +27,9 @@ COMMANDS: dict[str, tuple[str, str]] = {
     "calibrate": ("decision.cli.calibrate:calibrate", "Recommend a confidence threshold."),
     "dashboard": ("decision.cli.dashboard:dashboard", "Serve the evidence and the controls."),
     "export": ("decision.cli.export:export", "Write records or cases as CSV or JSON Lines."),
+    # Improve.
+    "weak-spots": ("decision.cli.weak_spots:weak_spots", "Find where the new logic loses."),
+    "backtest": ("decision.cli.backtest:backtest", "Run today's code on the stored cases."),
     # Roll out.
     "rollout": ("decision.cli.rollout:rollout", "Serve the new logic to a share of units."),
     "rollback": ("decision.cli.rollout:rollback", "Put a scenario back in SHADOW."),

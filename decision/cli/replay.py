@@ -5,12 +5,10 @@ import sys
 from contextlib import redirect_stdout
 from dataclasses import asdict
 from typing import Any
-from uuid import uuid4
 
 import click
 
 from decision.cli.common import (
-    NumberRange,
     StoreOptions,
     json_option,
     note,
@@ -25,16 +23,11 @@ from decision.cli.dashboard import serve
 from decision.cli.importing import import_named
 from decision.cli.replaying import Replay, Tally
 from decision.cli.report import print_report
+from decision.cli.sandbox import check_spending, max_usd_option, sandbox
 from decision.core.errors import InputError
-from decision.core.pricing import to_micro_usd
-from decision.core.vocabulary import Mode
 from decision.evidence.report import build_report
 from decision.rollout.report import stated
 from decision.runtime.api.scenario import Scenario
-from decision.runtime.setup.forced import Forced
-from decision.store.ledger.entries import Budget
-
-_MOST_USD = 1_000_000
 
 
 @click.command()
@@ -42,11 +35,7 @@ _MOST_USD = 1_000_000
 @click.argument("file")
 @click.option("--label-column", metavar="NAME", help="The column of the truth.  [default: label]")
 @click.option("--sampled", is_flag=True, help="The rows that have a label were picked at random.")
-@click.option(
-    "--max-usd",
-    type=NumberRange(0, _MOST_USD, min_open=True),
-    help="The most that a paid provider may spend.",
-)
+@max_usd_option
 @serve_options
 @store_options
 @json_option
@@ -67,17 +56,12 @@ def replay(
     what `decision export --cases` wrote. The function really runs, once for each row. Records go to
     a throwaway store, unless --database-url is given.
     """
-    settings = store.settings() if store.config or store.section else None
-    cap = Budget(f"replay:{uuid4().hex[:12]}", to_micro_usd(max_usd or 0))
     with scratch_store(store.database_url) as (url, db):
         # What the host prints must not mix with the report.
-        with (
-            redirect_stdout(sys.stderr),
-            Forced(settings=settings, database_url=url, mode=Mode.SHADOW, lossless=True, cap=cap),
-        ):
+        with redirect_stdout(sys.stderr), sandbox(store, url, max_usd):
             function = _wrapped_function(target)
             scenario = function.scenario
-            _check_spending(scenario, max_usd)
+            check_spending(scenario.name, scenario._handle.plan.candidates, max_usd)
             run = Replay(
                 function, label_column=label_column, sampled=sampled, report=problem_teller()
             )
@@ -114,14 +98,6 @@ def _wrapped_function(target: str) -> Any:
     if "self" in inspect.signature(found).parameters:
         raise InputError(f"{target} is a method; name it on an instance, as in app:service.route")
     return found
-
-
-def _check_spending(scenario: Scenario[Any], max_usd: float | None) -> None:
-    if getattr(scenario.provider, "paid", False):
-        if max_usd is None:
-            raise InputError(f"{scenario.name} uses a paid provider; limit the bill with --max-usd")
-        if getattr(scenario.provider, "price", True) is None:
-            raise InputError(f"--max-usd cannot limit {scenario.name}'s provider; give it a price")
 
 
 def _summary(tally: Tally) -> str:

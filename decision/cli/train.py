@@ -6,10 +6,20 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import click
 
-from decision.cli.common import NumberRange, json_option, note, print_json, progress
-from decision.core.errors import missing_extra
+from decision.cli.common import (
+    NumberRange,
+    StoreOptions,
+    candidate_option,
+    json_option,
+    note,
+    print_json,
+    progress,
+    store_options,
+)
+from decision.core.errors import InputError, missing_extra
 
 if TYPE_CHECKING:
+    from decision.providers.local.examples import Columns, Examples
     from decision.providers.local.quality import Quality
 
 
@@ -18,7 +28,11 @@ def _names(context: click.Context, option: click.Parameter, given: tuple[str, ..
 
 
 @click.command()
-@click.argument("file")
+@click.argument("file", required=False)
+@click.option("--scenario", metavar="NAME", help="Learn from its stored cases, instead of a file.")
+@click.option("--teacher", is_flag=True, help="Take its provider's recorded answers as the labels.")
+@click.option("--version", metavar="HASH", help="Only this version's cases, or answers.")
+@candidate_option
 @click.option("--out", required=True, type=Path, metavar="DIR", help="The model's folder.")
 @click.option("--label", default="label", metavar="COLUMN", help="The answers [default: label].")
 @click.option("--text", metavar="COLUMN", help="The evidence [default: text].")
@@ -46,9 +60,14 @@ def _names(context: click.Context, option: click.Parameter, given: tuple[str, ..
     help="Its share of requests; 0 for its share of the file [default: 0.1].",
 )
 @click.option("--test", metavar="FILE", help="Also measure the model on these rows.")
+@store_options
 @json_option
 def train(
-    file: str,
+    file: str | None,
+    scenario: str | None,
+    teacher: bool,
+    version: str | None,
+    candidate: str | None,
     out: Path,
     label: str,
     text: str | None,
@@ -59,12 +78,20 @@ def train(
     catch_all: str | None,
     catch_all_share: float | None,
     test: str | None,
+    store: StoreOptions,
     as_json: bool,
 ) -> None:
     """Train a model for the local provider on FILE, a CSV or JSON Lines file.
 
     The column `label` holds the right answers, `text` the evidence, and the others facts.
+    With --scenario it learns from the labelled cases in the store, each by its weight.
     """
+    if (file is None) == (scenario is None):
+        raise click.UsageError("Give either FILE or --scenario.")
+    if scenario is None and (teacher or version or candidate or store != StoreOptions()):
+        raise click.UsageError(
+            "--teacher, --version, --candidate and the store go with --scenario."
+        )
     if not find_spec("sklearn"):
         raise missing_extra("decision train", "local")
     from decision.providers.local import folder, training
@@ -74,7 +101,12 @@ def train(
     from decision.providers.local.trial import trial
 
     folder.check_destination(out)
-    examples = read_examples(file, Columns(label, text, ignore, keep))
+    columns = Columns(label, text, ignore, keep)
+    if scenario is None:
+        examples = read_examples(str(file), columns)
+    else:
+        examples, has_options = _cases(store, scenario, version, candidate, columns, teacher)
+        kind = kind or ("choice" if has_options else None)
     unseen = read_examples(test, Columns(label, text)) if test else None
     rows = len(examples.labels)
     share = DEFAULT_SHARE if catch_all_share is None else catch_all_share
@@ -111,6 +143,43 @@ def train(
         click.echo("\n".join(_lines(result)))
     for warning in trained.warnings:
         note(f"Warning: {warning}")
+
+
+def _cases(
+    store: StoreOptions,
+    scenario: str,
+    version: str | None,
+    candidate: str | None,
+    columns: "Columns",
+    teacher: bool,
+) -> tuple["Examples", bool]:
+    """The examples, and whether the question has options. Labels outlive a version."""
+    from decision.core.clock import SYSTEM_CLOCK
+    from decision.core.questions import Score
+    from decision.core.typed_json.stand_ins import with_stand_ins
+    from decision.core.value import Value
+    from decision.evidence.cases import no_cases
+    from decision.evidence.scope import meant_version
+    from decision.providers.local.cases import examples_of
+    from decision.store import catalog
+    from decision.store.read.cases import CaseFilter, stored_cases
+
+    with store.open() as db:
+        only, declared = None, catalog.current(db, scenario)
+        if teacher or version or candidate:
+            declared = meant_version(db, scenario, version, candidate=candidate)
+            only = declared.version
+        if isinstance(declared.question, Value):
+            raise InputError(f"{scenario} compares whole results, which no model can learn to give")
+        which = CaseFilter(scenario=scenario, version=only, now_us=SYSTEM_CLOCK.micros())
+        cases = stored_cases(db, which, with_stand_ins)
+        examples = examples_of(declared, cases, columns, teacher=teacher)
+        if not examples.labels and not examples.unlabelled:
+            raise no_cases(db, scenario, only)
+    if not examples.labels:
+        lack = "an answer from its provider" if teacher else "a label; label some, or add --teacher"
+        raise InputError(f"none of the {examples.unlabelled:,} cases of {scenario} has {lack}")
+    return examples, not isinstance(declared.question, Score)
 
 
 def _lines(result: dict[str, Any]) -> list[str]:

@@ -17,7 +17,7 @@ from starlette.routing import Route
 from decision.core.clock import Clock
 from decision.core.errors import ConfigError, DecisionError, StoreError
 from decision.core.settings import Section
-from decision.dashboard import api, controls, inputs, pages, record, records, review
+from decision.dashboard import api, controls, inputs, pages, record, records, review, weak_spots
 from decision.dashboard.access import TOKEN_VARIABLE, Authorize, Viewer, admit, this_machine
 from decision.dashboard.errors import error_response, links_of
 from decision.dashboard.outage import Outage
@@ -41,6 +41,7 @@ _ROUTES: list[tuple[str, str, type[Section], Handler]] = [
     ("GET", "/audit", inputs.Range, pages.audit),
     ("GET", _ONE, inputs.ScenarioQuery, pages.scenario),
     ("GET", f"{_ONE}/matrix", inputs.ScenarioQuery, pages.matrix),
+    ("GET", f"{_ONE}/weak-spots", inputs.ScenarioQuery, weak_spots.page),
     ("GET", f"{_ONE}/records", inputs.RecordsQuery, records.page),
     ("GET", f"{_ONE}/records/{{id}}", inputs.ScenarioQuery, record.page),
     ("GET", f"{_ONE}/export", inputs.ExportQuery, records.export),
@@ -52,6 +53,7 @@ _ROUTES: list[tuple[str, str, type[Section], Handler]] = [
     ("GET", "/api/scenarios", inputs.OverviewQuery, api.overview),
     ("GET", f"/api{_ONE}", inputs.ScenarioQuery, api.report),
     ("GET", f"/api{_ONE}/status", inputs.ScenarioQuery, api.status),
+    ("GET", f"/api{_ONE}/weak-spots", inputs.ScenarioQuery, weak_spots.listed),
     ("GET", f"/api{_ONE}/audit", inputs.AuditQuery, api.audit),
     ("GET", f"/api{_ONE}/records", inputs.RecordsQuery, api.list_records),
     ("GET", f"/api{_ONE}/export", inputs.ExportQuery, records.export),

@@ -10,6 +10,7 @@ from decision.core.errors import InputError
 from decision.core.questions import Question
 from decision.core.record import Declaration
 from decision.core.value import Value
+from decision.evidence.backtest import Difference
 from decision.evidence.case_views import ShownCase, as_text, blind_sides, shown_cases
 from decision.evidence.review import Review, queue_of, review_queue, reviewed_with
 from decision.store.db.database import Database
@@ -60,6 +61,22 @@ def draw_file(
     return written
 
 
+def write_differences(
+    db: Database, path: str | Path, differences: Iterator[Difference], clock: Clock = SYSTEM_CLOCK
+) -> None:
+    """Those that a back-test found, as blind as drawn ones. `label` takes the file back."""
+
+    def rows() -> Iterator[list[object]]:
+        while some := list(islice(differences, _AT_ONCE)):
+            cases = shown_cases(db, some[0].scenario, [one.case.id for one in some], clock)
+            for _, case, answer in some:
+                given = _inputs(cases.get(case.id), _INPUT)
+                answers = sorted([case.effective, answer])
+                yield [case.id, case.workspace, case.subject, *given, *answers, None]
+
+    write_table(path, [*_KNOWN[:3], *_INPUT, *_ANSWERS, "label"], rows())
+
+
 def side_named(question: Question[Any], record_id: str, label: str) -> str | None:
     """A `Value`'s label, where it names the column of the result that is right."""
     if isinstance(question, Value) and record_id and label.casefold() in _ANSWERS:
@@ -70,11 +87,14 @@ def side_named(question: Question[Any], record_id: str, label: str) -> str | Non
 def _row(
     one: Review, case: ShownCase | None, inputs: tuple[str, ...], is_value: bool
 ) -> list[object]:
-    given = [_cell(getattr(case, name)) if case else None for name in inputs]
     answers = blind_sides(one.id) if is_value else one.answers[:2]
     if case and case.results:
         answers = [_cell(case.results[side]) for side in answers]
-    return [*(getattr(one, name) for name in _KNOWN), *given, *answers]
+    return [*(getattr(one, name) for name in _KNOWN), *_inputs(case, inputs), *answers]
+
+
+def _inputs(case: ShownCase | None, names: tuple[str, ...]) -> list[str | None]:
+    return [_cell(getattr(case, name)) if case else None for name in names]
 
 
 def _cell(value: Any) -> str:

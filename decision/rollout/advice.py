@@ -15,9 +15,9 @@ from decision.evidence.verdict import FIRST_PERCENT
 from decision.rollout.state import Serving
 
 _PERCENTS = (1, FIRST_PERCENT, 25, 50, 100)
-_COMMAND = re.compile(r": (?:use the review queue, or )?(decision [a-z]+(?: .*)?)$")
+_COMMAND = re.compile(r": (?:use the review queue, or )?(decision [a-z-]+(?: .*)?)$")
 _TAKES_VERSION = tuple(
-    f"decision {name} " for name in ("accept", "label", "rollout", "report", "trial")
+    f"decision {name} " for name in ("accept", "label", "rollout", "report", "trial", "weak-spots")
 )
 
 
@@ -80,6 +80,7 @@ class Situation:
     rolled_back: bool
     ambiguous: bool
     """Whether a command without `--version` would act on another version, or be refused."""
+    captures: bool
 
     def step_for(self, audience: Audience) -> Step:
         step = self._obstacle() or (self._rollout() if audience.sees_fleet else self._own_part())
@@ -166,13 +167,20 @@ class Situation:
     def _gather_evidence(self) -> Step:
         judgment = self.judgment
         if judgment.cause is Cause.DIFFERENT:  # The paths are on the page already.
-            return Step(judgment.next_step)
+            tools = "Find where with decision weak-spots, and test a fix with decision backtest. "
+            return Step(f"{tools * self.captures}{judgment.next_step}")
         if judgment.cause in (Cause.NO_TRIAL, Cause.TRIAL_OPEN):
             return Step(self._on_trial())
         if judgment.labels_needed:
             return Step(judgment.next_step, Action.REVIEW)
         losing = judgment.verdict is Verdict.FAIL or judgment.cause is Cause.FEW_LABELS
-        return Step(judgment.next_step, Action.SEE_LOSSES if losing else None)
+        if not losing:
+            return Step(judgment.next_step)
+        how = "To see where it loses, and to test a fix, set capture: true."
+        if self.captures:
+            how = "Test a fix with decision backtest. To find where it loses"
+            how += f": decision weak-spots {self._name}"
+        return Step(f"{judgment.next_step} {how}", Action.SEE_LOSSES)
 
     def _on_trial(self) -> str:
         step, told = self.judgment.next_step, self.told

@@ -282,6 +282,7 @@ class _Version:
             rolled_back=rollback is not None,
             ambiguous=self._declared.candidate not in self._lineup.deployed
             or len(self._running) > 1,
+            captures=self._declared.policy.capture is not None,
         )
 
     def _served(self, audience: Audience) -> tuple[Serving, str]:

@@ -4,6 +4,7 @@ import re
 import signal
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -21,7 +22,27 @@ def test_one_candidate_is_rolled_out_and_one_that_mostly_agrees_is_refused(shell
         "FAIL",
         ["lines.*.tax"],
     )
+    fix = refunds["fix"]
+    if find_spec("sklearn"):
+        assert [spot["when"] for spot in fix["weak_spots"]] == ["recent_refunds > 2"]
+    assert fix["backtest"]["fixed"] == refunds["losses"] > 10 * fix["backtest"]["broken"]
+    assert fix["report"]["verdict"] == "PASS"
     assert not list(Path().iterdir())
+
+
+def test_without_scikit_learn_the_demo_says_what_it_leaves_out():
+    program = (
+        "import sys; sys.modules['sklearn'] = None; from decision.cli.main import main; main()"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", program, "demo"],
+        env=os.environ | {"PYTHONPATH": str(ROOT)},
+        capture_output=True,
+        encoding="utf-8",
+        check=True,
+    )
+    assert re.search(r"Left out: decision weak-spots .* needs scikit-learn", done.stdout)
+    assert re.search(r"decision backtest .*\n.*\n.*: PASS", done.stdout)
 
 
 def test_the_demo_says_that_its_traffic_is_generated_and_keeps_out_of_a_store_in_use(shell):

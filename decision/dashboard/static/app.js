@@ -2,6 +2,7 @@
 "use strict";
 
 const REFRESH_MS = 3000;
+const PART_MS = 60000;
 const HEALTH_MS = 2000;
 const PATIENCE_MS = 5000;
 const READING_MS = 300;
@@ -18,7 +19,7 @@ async function load(address) {
 
 // Changes only what differs, so focus, selection and scrolling stay where they are.
 function update(shown, fresh) {
-  if (shown.isEqualNode(fresh)) return;
+  if (shown.isEqualNode(fresh) || (shown.dataset?.part && shown.dataset.part === fresh.dataset?.part)) return;
   if (shown.nodeName !== fresh.nodeName || !shown.attributes) return shown.replaceWith(fresh);
   for (const { name } of [...shown.attributes]) if (!fresh.hasAttribute(name)) shown.removeAttribute(name);
   for (const { name, value } of fresh.attributes) if (shown.getAttribute(name) !== value) shown.setAttribute(name, value);
@@ -42,6 +43,15 @@ async function refresh() {
   // A slow store is asked less often, but one that is down is asked on.
   const pause = refreshFailed ? 0 : 20 * (performance.now() - started);
   setTimeout(refresh, Math.min(60000, Math.max(REFRESH_MS, pause)));
+}
+
+// A part that is slow to work out comes from a page of its own, and less often.
+async function fillPart() {
+  const address = document.querySelector("[data-part]")?.dataset.part;
+  const page = address && !document.hidden && (await load(address).catch(() => null));
+  const fresh = page && page.querySelector("[data-part]");
+  if (fresh) document.querySelector("[data-part]")?.replaceChildren(...fresh.childNodes);
+  setTimeout(fillPart, page === false || !address ? REFRESH_MS : PART_MS);
 }
 
 // Apart from refreshing, which may be slow or held back: an outage must show within seconds.
@@ -172,6 +182,7 @@ addEventListener("popstate", () => location.hash || location.reload());
 
 addEventListener("DOMContentLoaded", () => {
   if (document.querySelector("main[data-live]")) setTimeout(refresh, REFRESH_MS);
+  if (document.querySelector("main[data-live]")) fillPart();
   const banner = document.querySelector(".stale");
   if (banner.dataset.health) setTimeout(watchStore, HEALTH_MS, banner);
   // The second of two quick presses must not answer a change that nobody has read.

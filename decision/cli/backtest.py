@@ -4,6 +4,7 @@ import shlex
 import sys
 from collections import deque
 from contextlib import closing, redirect_stdout
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +28,7 @@ from decision.core.errors import InputError
 from decision.evidence.backtest import Backtest, Change
 from decision.evidence.draw_files import write_differences
 from decision.evidence.model import Verdict
-from decision.evidence.verdict import points
+from decision.evidence.wording import amount, unit
 from decision.runtime.api.scenario import Scenario
 from decision.store.schema import open_store
 
@@ -98,9 +99,10 @@ def lines_of(result: Backtest) -> list[str]:
         such = f", such as {', '.join(names)}" if names and change is not Change.FIXED else ""
         return f"{getattr(result, change):,}  {meaning}{such}"
 
-    gain = f"{points(result.gain)} points over all calls"
+    shown = partial(amount, in_cost=result.in_cost)
+    gain = f"{shown(result.gain)} {unit(result.in_cost)}"
     if result.unlabelled:
-        gain += f" ({points(result.gain_low)} to {points(result.gain_high)} once all are labelled)"
+        gain += f" ({shown(result.gain_low)} to {shown(result.gain_high)} once all are labelled)"
     rows = {
         "Cases": f"{result.cases:,}",
         "Fixed": count(Change.FIXED, "were wrong and are right"),

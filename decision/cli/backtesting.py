@@ -23,7 +23,8 @@ from decision.core.settings import MAIN, suggestion
 from decision.core.signatures import ARGUMENTS, Parameters
 from decision.core.vocabulary import FAULTS, Reason
 from decision.evidence.backtest import Backtest, Change, Difference, Tally
-from decision.evidence.cases import differences_stand, no_cases
+from decision.evidence.cases import differences_stand, no_cases, stake_of_case
+from decision.evidence.worth import Scoring
 from decision.runtime.evaluation.evaluator import Evaluator
 from decision.runtime.setup.plan import Candidate, Plan
 from decision.runtime.threads.event_loop import EventLoop
@@ -40,7 +41,7 @@ _NOT_STORED = LeftOut("an argument that the case does not hold")
 _SAME = (None, 0.0)
 
 _Judged = tuple[Change | None, float]
-"""What became of a case, and what that gains for each call that it stands for."""
+"""What became of a case, and its gain: see `Tally.add`."""
 
 
 def candidate_named(plan: Plan, name: str | None) -> Candidate:
@@ -60,7 +61,7 @@ class Backtester:
         self._db, self._plan, self._declared = db, plan, candidate.declaration
         self._known = catalog.declarations(db, plan.main.scenario)
         self._version = version and catalog.current(db, plan.main.scenario, version).version
-        self._tally, self._loop = Tally(), EventLoop()
+        self._tally, self._loop, self._scoring = Tally(), EventLoop(), Scoring(self._declared)
         self._answers: _Answers = _Answers(plan.definition.question, self._known)
         if (rewrite := plan.definition.rewrite) is not None:
             # An inline one too runs on the stored arguments.
@@ -92,7 +93,7 @@ class Backtester:
     def result(self) -> Backtest:
         name, tally = self._declared.scenario, self._tally
         if tally.cases:
-            return tally.result(name, self._declared.candidate)
+            return tally.result(name, self._declared.candidate, self._scoring.in_cost)
         if not tally.complete:
             raise InputError("--max-usd does not pay for one case; raise it")
         if tally.skipped:
@@ -134,6 +135,8 @@ class Backtester:
             tally.complete = False
             return None
         change, gain = self._answers.judge(case, call, made)
+        if change is not None and self._scoring.in_cost:
+            gain = self._saved(case, call.question.encode(made.value))
         if made.reason in FAULTS:
             tally.failed += case.reason not in FAULTS
             # The legacy answer stands in for a failure, and fixes nothing by being right.
@@ -145,6 +148,15 @@ class Backtester:
         if change is Change.UNLABELLED:
             return Difference(self._declared.scenario, case, call.question.encode(made.value))
         return None
+
+    def _saved(self, case: StoredCase, answer: str) -> float:
+        """By today's costs. With no label, the most that the answer may cost or save."""
+        scoring, stake = self._scoring, stake_of_case(case, self._scoring)
+        if case.label is not None:
+            return scoring.saved(case.effective, answer, case.label, stake)
+        if scoring.stake is None or stake is None:
+            return scoring.limit
+        return scoring.costs.largest * min(stake, scoring.stake.max)
 
     def _tell(self, _workspace: str, kind: NoteKind, place: str) -> None:
         if kind in _ERRORS:
@@ -181,7 +193,7 @@ class _Answers:
         question = self._question
         old, new = question.decode(recorded), question.decode(today)
         if label is None:
-            return _SAME if question.same(old, new) else (Change.UNLABELLED, 0)
+            return _SAME if question.same(old, new) else (Change.UNLABELLED, 1)
         truth = question.decode(label)
         return _judged(question.agree(old, truth), question.agree(new, truth))
 

@@ -26,8 +26,8 @@ from decision.core.errors import InputError
 from decision.core.settings import Capture, Policy, Settings
 from decision.core.vocabulary import Mode
 from decision.evidence.report import build_report
-from decision.evidence.verdict import points
 from decision.evidence.weak_spots import can_search, weak_spots
+from decision.evidence.wording import points
 from decision.rollout.commands import RolloutRefusedError
 from decision.rollout.report import StatedReport, stated
 from decision.runtime.api.layer import DecisionLayer

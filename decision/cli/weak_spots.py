@@ -14,6 +14,7 @@ from decision.cli.report import version_option
 from decision.evidence import weak_spots as search
 from decision.evidence.cases import no_cases
 from decision.evidence.scope import meant_version
+from decision.evidence.wording import cost
 
 
 @click.command("weak-spots")
@@ -41,7 +42,7 @@ def weak_spots(
         if not found.cases:
             raise no_cases(db, scenario, declared.version, workspace)
     if as_json:
-        print_json(found.spots)
+        print_json(found.listed)
         if not found.spots:
             note(found.summary)
         return
@@ -49,5 +50,6 @@ def weak_spots(
     if found.spots:
         click.echo(f"\n{'Losses':>8}{'Wins':>8}  When")
         for spot in found.spots:
-            click.echo(f"{spot.losses:>8,}{spot.wins:>8,}  {spot.when}")
+            added = "" if spot.cost is None else f"  # costs {cost(spot.cost)}"
+            click.echo(f"{spot.losses:>8,}{spot.wins:>8,}  {spot.when}{added}")
         click.echo("\nOnce you have fixed them, test the fix: decision backtest MODULE:FUNCTION")

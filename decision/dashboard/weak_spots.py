@@ -23,7 +23,7 @@ def page(request: PageRequest[ScenarioQuery]) -> Response:
 
 def listed(request: PageRequest[ScenarioQuery]) -> Response:
     _require_inputs(request)
-    return json(_search(request).spots)
+    return json(_search(request).listed)
 
 
 def _require_inputs(request: PageRequest[ScenarioQuery]) -> None:

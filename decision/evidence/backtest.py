@@ -48,6 +48,7 @@ class Against(Figures):
 class Backtest(Figures):
     """`gain` is the share of calls that were fixed, less that of those that were broken.
 
+    If it is `in_cost`, it is the cost that is saved per call instead.
     It is `gain_low` if every `unlabelled` one is broken, and `gain_high` if every one is fixed.
     `failed` cases gave an error or a timeout that is new. `skipped` ones could not be run, and
     are not among the `cases`; `partial` ones were run on a part of their input. It is `complete`
@@ -67,6 +68,7 @@ class Backtest(Figures):
     gain: float
     gain_low: float
     gain_high: float
+    in_cost: bool
     worse: bool
     why: str
     complete: bool
@@ -100,6 +102,7 @@ class Tally:
         return sum(sums.cases for sums in self._versions.values())
 
     def add(self, case: StoredCase, change: Change | None, gain: float) -> None:
+        """`gain` is for each call that it stands for. With no label, it is the most either way."""
         sums = self._versions[case.version]
         sums.cases += 1
         sums.weight += case.weight
@@ -110,13 +113,14 @@ class Tally:
         if change is None:
             return
         sums.changes[change] += 1
-        sums.gained += gain * case.weight
         if change is Change.UNLABELLED:
-            self._unknown += case.weight
+            self._unknown += gain * case.weight
+        else:
+            sums.gained += gain * case.weight
         if len(self._examples[change]) < _EXAMPLES:
             self._examples[change].append(Example(id=case.id, subject=case.subject))
 
-    def result(self, scenario: str, version: str) -> Backtest:
+    def result(self, scenario: str, version: str, in_cost: bool) -> Backtest:
         """There must have been a case."""
         versions = sorted(self._versions.items(), key=lambda pair: -pair[1].latest_us)
         recorded = [
@@ -144,6 +148,7 @@ class Tally:
             gain=gain,
             gain_low=gain - self._unknown / weight,
             gain_high=gain + self._unknown / weight,
+            in_cost=in_cost,
             worse=worse is not None,
             why=worse or "It is not worse on these cases. A PASS takes fresh traffic in SHADOW.",
             complete=self.complete,

@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable
 from functools import cache, partial
 
 from decision.core.errors import InputError
+from decision.core.stakes import stake_of
+from decision.evidence.worth import Scoring
 from decision.store.db.database import Database
 from decision.store.read.cases import StoredCase, has_cases
 from decision.store.read.differences import accepted_paths
@@ -24,6 +26,13 @@ def no_cases(
         f"{scenario} has no stored cases in {db.shown_url}; set capture: true in its policy, "
         "and send it traffic"
     )
+
+
+def stake_of_case(case: StoredCase, scoring: Scoring) -> float | None:
+    """The record has it where the fact was not stored, and the fact where it was no stake yet."""
+    if case.stake is None and scoring.stake is not None:
+        return stake_of(case.facts.get(scoring.stake.fact))
+    return case.stake
 
 
 def differences_stand(db: Database, scenario: str) -> Callable[[StoredCase, Iterable[str]], bool]:

@@ -372,3 +372,26 @@ def test_the_advice_on_a_fail_leads_to_the_weak_spots(write, capture):
         assert "Losses" in decision(*advice.rpartition(": decision ")[2].split()).stdout
     else:
         assert advice.endswith("set capture: true.")
+
+
+REFUNDS = """
+layer = layer_with(costs={{False: {{True: 10}}}}, stake={{"fact": "amount", "max": 100}})
+refunds = layer.scenario("REFUND", Boolean("Approve?"), rule=lambda request: {rule})
+"""
+
+
+def test_with_costs_a_slice_that_mostly_wins_may_be_the_one_to_fix(write):
+    module("sklearn")
+    host = write(REFUNDS.format(rule=True), run=True)
+    for number in range(1200):
+        facts = {"country": ("BR", "US")[number % 2], "amount": 5}
+        made = host.refunds.decide(False, facts=facts, subject=number)
+        host.refunds.label(number % 6 != 0, id=made.id)
+    assert host.layer.flush()
+    assert json.loads(decision("weak-spots", "REFUND", "--json").stdout) == [
+        {"when": "country == 'BR'", "wins": 400, "losses": 200, "cost": 8000}
+    ]
+    write(REFUNDS.format(rule="request.facts['country'] != 'BR'"))
+    result = backtest("host:refunds")
+    assert (counts(result), result["in_cost"]) == ([1200, 200, 400, 0], True)
+    assert result["gain"] == pytest.approx(8000 / 1200)

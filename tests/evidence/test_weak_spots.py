@@ -196,3 +196,11 @@ def test_a_word_is_found_in_any_script(find, word, place):
     assert word.lower() in spot.when
     assert rule(spot.when)(request(*weak(99)))
     assert not rule(spot.when)(request(*sound(99)))
+
+
+def test_with_costs_many_small_losses_that_a_few_wins_make_up_for_are_no_finding(find):
+    def priced(seed):
+        calls = traffic(seed, lambda _: 0.1, 400)
+        return [one._replace(score=9 if one.score > 0 else -1) for one in calls]
+
+    assert sum(bool(find(priced(seed), in_cost=True)) for seed in range(20)) <= 1

@@ -11,8 +11,9 @@ from decision.core.record import Declaration
 from decision.core.request import Request
 from decision.core.typed_json.stand_ins import with_stand_ins
 from decision.core.value import Value
-from decision.evidence.cases import differences_stand
+from decision.evidence.cases import differences_stand, stake_of_case
 from decision.evidence.weak_spots.model import Scored, WeakSpots
+from decision.evidence.worth import Scoring
 from decision.store.db.database import Database
 from decision.store.read.cases import CaseFilter, StoredCase, stored_cases
 from decision.store.tallies import SCORES
@@ -36,14 +37,14 @@ def weak_spots(
     which = CaseFilter(
         scenario=name, version=declared.version, workspace=workspace, now_us=clock.micros()
     )
-    calls, seen = [], Counter[str]()
+    calls, seen, scoring = [], Counter[str](), Scoring(declared)
     cases = stored_cases(db, which, with_stand_ins)
-    for case, score in _with_neighbours(cases, _scorer(db, declared), seen):
+    for case, score in _with_neighbours(cases, _scorer(db, declared, scoring), seen):
         unit = f"{case.workspace}\0{case.unit_key or case.subject or case.id}"
         calls.append(Scored(Request(name, question, None, case.facts, case.evidence), unit, score))
     losing = [call.unit for call in calls if call.score < 0]
     return WeakSpots(
-        spots=find(calls),
+        spots=find(calls, scoring.in_cost),
         cases=seen["cases"],
         wins=sum(call.score > 0 for call in calls),
         losses=len(losing),
@@ -51,7 +52,9 @@ def weak_spots(
     )
 
 
-def _scorer(db: Database, declared: Declaration) -> Callable[[StoredCase], float | None]:
+def _scorer(
+    db: Database, declared: Declaration, scoring: Scoring
+) -> Callable[[StoredCase], float | None]:
     """Scores a change, if it is known who was right."""
     stand = differences_stand(db, declared.scenario)
 
@@ -61,9 +64,15 @@ def _scorer(db: Database, declared: Declaration) -> Callable[[StoredCase], float
             return -1 if stand(case, case.differences) else None
         return SCORES[case.result]
 
-    if isinstance(declared.question, Value):
-        return of_value
-    return lambda case: SCORES.get(case.result) if case.changed else None
+    def of_answer(case: StoredCase) -> float | None:
+        if case.label is None or not case.changed:
+            return None
+        if not scoring.in_cost:
+            return SCORES[case.result]
+        stake = stake_of_case(case, scoring)
+        return scoring.saved(case.baseline, case.effective, case.label, stake)
+
+    return of_value if isinstance(declared.question, Value) else of_answer
 
 
 def _with_neighbours(

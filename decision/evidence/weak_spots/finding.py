@@ -1,6 +1,6 @@
 """Finds slices on one half of the units, and keeps those that the other half confirms."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from hashlib import blake2b
 from statistics import NormalDist
@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from decision.core.request import Request
-from decision.evidence.bounds import clearly_above
+from decision.evidence.bounds import Seen, clearly_above, upper_bound
 from decision.evidence.weak_spots.model import Scored, WeakSpot
 from decision.evidence.weak_spots.search import Search, Slice, rows_of
 from decision.evidence.weak_spots.terms import LEAST_ROWS, Floats, Mask, Tests
@@ -25,21 +25,28 @@ _MOST_SPOTS = 8
 Numbers = NDArray[np.intp]
 
 
-def find(calls: Sequence[Scored]) -> list[WeakSpot]:
+def find(calls: Sequence[Scored], in_cost: bool = False) -> list[WeakSpot]:
     """Worst first. A unit counts once, since its calls tend to go the same way."""
     requests, spots = [call.request for call in calls], []
     scores = np.array([call.score for call in calls], float)
     units = _numbered([call.unit for call in calls])
     rows = _evenly_by_unit(units)[:_MOST_SEARCHED]
-    for terms in _confirmed([requests[row] for row in rows], scores[rows], units[rows]):
+    size = np.abs(scores).max(initial=0) or 1
+    loses = _costs_more if in_cost else _loses_more_often
+    for terms in _confirmed(
+        [requests[row] for row in rows], scores[rows] / size, units[rows], loses
+    ):
         when = " and ".join(term.text for term in sorted(terms, key=lambda term: bool(term.sign)))
         inside = scores[_matching(when, requests)]
-        spots.append(WeakSpot(when=when, wins=(inside > 0).sum(), losses=(inside < 0).sum()))
-    spots.sort(key=lambda spot: spot.wins - spot.losses)
-    return [spot for spot in spots if spot.losses > spot.wins]
+        if (cost := -float(inside.sum())) > 0:
+            counts = {"wins": int((inside > 0).sum()), "losses": int((inside < 0).sum())}
+            spots.append((cost, WeakSpot(when=when, cost=cost if in_cost else None, **counts)))
+    return [spot for _, spot in sorted(spots, key=lambda pair: -pair[0])]
 
 
-def _confirmed(requests: list[Request], scores: Floats, units: Numbers) -> Iterator[Slice]:
+def _confirmed(
+    requests: list[Request], scores: Floats, units: Numbers, loses: Callable[[Floats, float], bool]
+) -> Iterator[Slice]:
     """Each half proposes, and the other judges. It ends with the first round that brings none."""
     tests, left = Tests(requests), np.ones(len(requests), bool)
     weights, first = 1 / np.bincount(units)[units], units % 2 == 0
@@ -53,7 +60,7 @@ def _confirmed(requests: list[Request], scores: Floats, units: Numbers) -> Itera
                 here, elsewhere = (_by_unit(units, scores, other & s) for s in (inside, ~inside))
                 # Over both halves and all ranks, these shares add up to less than 1.
                 risk = RISK / (2 * rank * (rank + 1))
-                if _is_worse(here, elsewhere, risk):
+                if loses(here, risk) and _stands_out(here, elsewhere, risk):
                     confirmed.append(terms)
         if not confirmed:
             return
@@ -88,14 +95,24 @@ def _by_unit(units: Numbers, scores: Floats, rows: Mask) -> Floats:
     return np.bincount(units[rows], scores[rows])[calls > 0] / calls[calls > 0]
 
 
-def _is_worse(here: Floats, elsewhere: Floats, risk: float) -> bool:
-    """Than the baseline, and than the candidate is elsewhere."""
-    if not clearly_above(int((here < 0).sum()), int(np.count_nonzero(here)), 0.5, risk):
+def _loses_more_often(scores: Floats, risk: float) -> bool:
+    return clearly_above(int((scores < 0).sum()), int(np.count_nonzero(scores)), 0.5, risk)
+
+
+def _costs_more(scores: Floats, risk: float) -> bool:
+    """Many small losses may be outweighed by one large win, so counting them would not do."""
+    if scores.sum() >= 0:
         return False
+    steps = np.unique(np.round(scores[scores != 0] / np.abs(scores).max(), 2), return_counts=True)
+    return upper_bound(list(map(Seen, *(one.tolist() for one in steps))), risk) < 0
+
+
+def _stands_out(here: Floats, elsewhere: Floats, risk: float) -> bool:
+    """Whether the candidate does worse here than it does anyway."""
     if not len(elsewhere):
         return False
     variance = max(here.var(), np.concatenate((here, elsewhere)).var())
     error = (variance * (1 / len(here) + 1 / len(elsewhere))) ** 0.5
     # Half a step less, as the normal curve flatters a small count.
-    gap = elsewhere.mean() - here.mean() - 1 / len(here) - 1 / len(elsewhere)
+    gap = elsewhere.mean() - here.mean() - np.abs(here).max() * (1 / len(here) + 1 / len(elsewhere))
     return bool(gap > NormalDist().inv_cdf(1 - risk) * error)

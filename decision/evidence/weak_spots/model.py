@@ -9,7 +9,10 @@ _ENOUGH_UNITS = 30
 
 
 class Scored(NamedTuple):
-    """A call that the candidate won (1), lost (-1), or that made no difference (0)."""
+    """A call that the candidate won (1), lost (-1), or that made no difference (0).
+
+    Under costs, the score is the cost that it saved.
+    """
 
     request: Request
     unit: str
@@ -17,11 +20,15 @@ class Scored(NamedTuple):
 
 
 class WeakSpot(Figures):
-    """`when` is a condition in the rule language. The counts are of the cases that it matches."""
+    """`when` is a condition in the rule language. The counts are of the cases that it matches.
+
+    `cost` is what the candidate added in them, if the policy has costs.
+    """
 
     when: str
     wins: int
     losses: int
+    cost: float | None = None
 
 
 class WeakSpots(Figures):
@@ -32,6 +39,11 @@ class WeakSpots(Figures):
     wins: int
     losses: int
     losing_units: int
+
+    @property
+    def listed(self) -> list[dict[str, object]]:
+        """As JSON has them."""
+        return [spot.model_dump(exclude_none=True) for spot in self.spots]
 
     @property
     def summary(self) -> str:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -30,7 +29,7 @@ class Search:
     def __init__(self, scores: Floats, weights: Floats) -> None:
         self._scores, self._weights, self._total = scores, weights, weights.sum()
         self._mean = np.average(scores, weights=weights)
-        self._variance = np.average((scores - self._mean) ** 2, weights=weights) + 1e-9
+        self._variance = np.average((scores - self._mean) ** 2, weights=weights) + 1e-18
         # A slice must do worse than the baseline, and worse than the candidate does anyway.
         self._shortfall = weights * (min(self._mean, 0) - scores)
 
@@ -67,7 +66,8 @@ class Search:
         ]
 
     def _promise(self, scale: Scale) -> float:
-        return max(self._cuts(scale, sign, self._weights > 0)[1].max() for sign in ("<=", ">"))
+        left = self._weights > 0
+        return max(float(self._cuts(scale, sign, left)[1].max()) for sign in ("<=", ">"))
 
     def _nodes(self, tests: Tests) -> Iterator[Slice]:
         """Each tree but the first sees a part of the tests, so a weak first split is tried too."""
@@ -132,7 +132,7 @@ def _below(tree: Any, node: int, path: Slice, asked: list[Flag | Scale]) -> Iter
 
 
 def rows_of(terms: Slice) -> Any:
-    return reduce(np.logical_and, (term.rows for term in terms), np.True_)
+    return np.all([term.rows for term in terms], axis=0)
 
 
 def _round_numbers(number: float) -> Iterator[float]:

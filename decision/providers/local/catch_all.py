@@ -46,8 +46,9 @@ def _kinship(matrix: Any, member: Any, sample: int) -> float:
 
 def row_weights(truth: Rows, given: Floats, catch_all: int | None, share: float) -> Floats:
     """The `given` ones with a mean of 1, changed until the catch-all holds at least `share`."""
-    member, weights = truth == catch_all, given / given.mean()
+    weights: Floats = given / given.mean()
+    member = truth == catch_all
     seen = float(np.average(member, weights=weights))
-    if not 0 < seen < share:
-        return weights
-    return weights * np.where(member, share / seen, (1 - share) / (1 - seen))
+    if 0 < seen < share:
+        weights *= np.where(member, share / seen, (1 - share) / (1 - seen))
+    return weights

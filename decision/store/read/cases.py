@@ -71,6 +71,7 @@ class StoredCase(NamedTuple):
     result: str | None
     sampled: bool | None
     proposed: str | None
+    stake: float | None
     written_differences: str | None
 
     @property
@@ -177,7 +178,7 @@ def _with_records(number: int, has_results: bool) -> Select[Any]:
         *case.c["subject", "workspace"],
         *record.c["version", "created_us", "unit_key", "reason", "baseline", "effective"],
         cell.c.changed,
-        *record.c["label", "result", "sampled", "proposed"],
+        *record.c["label", "result", "sampled", "proposed", "stake"],
         cell.c.differences,
     ]
     query = select(*columns).select_from(joined).order_by(case.c.id)

@@ -12,7 +12,7 @@ from decision.core.settings import Kpi
 from decision.evidence.bounds import share_bounds
 from decision.evidence.lift import Group, lift_margin
 from decision.evidence.model import Groups, KpiResult, Lift, LiftPoint, Sides, Verdict
-from decision.evidence.verdict import points
+from decision.evidence.wording import many, points
 from decision.store.db.database import Database
 from decision.store.read import trials
 from decision.store.read.trials import LOST, SEEN, STEPS, TOUCHED, Hours, Sum, steps_of
@@ -213,7 +213,7 @@ def shown(result: KpiResult, lift: float) -> str:
 
 
 def _sentence(result: KpiResult) -> str:
-    name, touched = result.name, f"{result.touched:,} unit{'s' * (result.touched != 1)}"
+    name, touched = result.name, many(result.touched, "unit")
     if result.served is None or result.control is None:
         cause = "no unit has been touched in a trial"
         if result.touched:

@@ -16,6 +16,7 @@ from decision.evidence.calibration import Curve, basis_of
 from decision.evidence.course import Course
 from decision.evidence.differences import differences_of, segment_verdicts
 from decision.evidence.gain import gain_of, pooled, verdict_of
+from decision.evidence.kpis import trial_results
 from decision.evidence.model import (
     Cause,
     Cost,
@@ -106,6 +107,8 @@ def build_report(
     own_verdicts = {}
     if history.segments and isinstance(declared.question, Value):
         own_verdicts = segment_verdicts(db, declared, scope.workspace, history.segments)
+    if judgment.kpis:
+        summary["kpis"] = trial_results(db, declared, scope.workspace, chart=True)[1]
     compares = declared.policy.provider == PROVIDER
     notes = notes_of(db, scope, declared.version, where.get("clock", SYSTEM_CLOCK))
     return Report(

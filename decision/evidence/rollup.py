@@ -116,10 +116,12 @@ def read_history(
         declared.scenario,
         workspace=workspace,
         version=declared.version,
-        by=(*_CUTS, "baseline", "effective", "staked", "stake_band"),
+        by=(*_CUTS, "baseline", "effective", "staked", "stake_band", "trial"),
         outcomes=False,
     )
-    return History(HistoryReader(db, declared, workspace), counts)
+    # Under `labelled-when`, a trial's two groups speak for all calls, as no other sample can.
+    on_trial = [] if declared.can_draw else [row for row in counts if row.trial]
+    return History(HistoryReader(db, declared, workspace, bool(on_trial)), on_trial or counts)
 
 
 @lru_cache(maxsize=4096)

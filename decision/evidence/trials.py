@@ -6,6 +6,7 @@ from typing import Any
 from decision.core.record import Declaration
 from decision.evidence.kpis import trial_results
 from decision.evidence.model import Cause, Groups, Judgment, KpiResult, Verdict
+from decision.evidence.wording import describe
 from decision.store.db.database import Database
 
 TRIAL_PERCENT, MAX_TRIAL_PERCENT = 10, 50
@@ -50,17 +51,24 @@ def with_trial(
 def _undecided(declared: Declaration, judgment: Judgment, groups: Groups) -> Judgment:
     first = next(iter(judgment.kpis.values()), None)
     only = f"Labels exist only where the answer was {str(declared.policy.labelled_when).lower()}"
-    if first is None and not judgment.evidence.unlabelled:
+    if first is None and judgment.cause is not Cause.FEW_LABELS:
         return judgment
-    if not (groups.units.both or (first is None and judgment.evidence.unanswered)):
+    drawn = judgment.evidence.unanswered or any(n for _, n in judgment.evidence.sampled)
+    if not (groups.units.both or (first is None and drawn)):
         sentence = f"{only}, so it takes a trial to learn about every kind of change."
         if first is not None:
             sentence = f"Only a trial can show what the new logic does to {first.name}."
         command = f"decision trial {shlex.quote(declared.scenario)} --percent {TRIAL_PERCENT}"
         return _decided(judgment, Cause.NO_TRIAL, sentence, f"Start a trial: {command}")
     if first is None:
-        sentence = f"{only}; {judgment.evidence.unanswered:,} of the trial's changes await one."
+        evidence = judgment.evidence
+        sentence = (
+            f"{only}. In the trial {evidence.unanswered:,} such changes await theirs, and the "
+            f"gain is {describe(judgment.gain)}."
+        )
         step = "Give each label as it becomes known, the good results as well as the bad."
+        if evidence.unanswered * 10 <= evidence.changes - evidence.unlabelled:
+            step = MORE_UNITS
         return _decided(judgment, Cause.TRIAL_OPEN, sentence, step)
     sentence = f"The trial has not decided: {first.sentence}"
     return _decided(judgment, Cause.TRIAL_OPEN, sentence, _awaited(declared, first), told=first)
@@ -89,10 +97,11 @@ def _decided(
     """What the labels say follows, where there are any."""
     verdicts = {Cause.KPI_BETTER: Verdict.PASS, Cause.KPI_WORSE: Verdict.FAIL}
     labelled = judgment.evidence.changes > judgment.evidence.unlabelled
+    of_labels = judgment.why[0 if judgment.kpis else 1 : -1] if labelled else []
     changes: dict[str, Any] = {
         "verdict": verdicts.get(cause, Verdict.INSUFFICIENT),
         "cause": cause,
-        "why": [sentence, *(judgment.why[:-1] if labelled else ()), step],
+        "why": [sentence, *of_labels, step],
         "next_step": step,
         "labels_needed": None,
     }

@@ -41,6 +41,7 @@ from decision.evidence.sums import (
     trial_of,
 )
 from decision.evidence.tradeoff import given_up
+from decision.evidence.trials import with_trial
 from decision.evidence.wording import cost, many
 from decision.evidence.wording import describe as describe
 from decision.evidence.wording import points as points
@@ -89,8 +90,9 @@ def judgment_of(
     history = history or read_history(db, declared, workspace)
     judgment = judge(declared, history)
     if isinstance(declared.question, Value):
-        return judge_value(db, declared, workspace, history.whole, judgment)
-    if workspace is not None:
+        judgment = judge_value(db, declared, workspace, history.whole, judgment)
+    judgment = with_trial(db, declared, workspace, judgment)
+    if workspace is not None or isinstance(declared.question, Value):
         return judgment
     return naming_failures(db, declared, judgment, lambda name: judgment_of(db, declared, name))
 

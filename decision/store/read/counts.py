@@ -71,6 +71,7 @@ class Count(NamedTuple):
     detail: str | None = None
     staked: str | None = None
     stake_band: float | None = None
+    trial: bool | None = None
 
 
 def matching_cells(scenario: str, **dimensions: object) -> Select[int]:

@@ -50,6 +50,7 @@ class HistoryReader:
     db: Database
     declared: Declaration
     workspace: str | Collection[str] | None
+    only_trial: bool = False
 
     def hours(
         self, alike: Alike, apart: Sequence[str] | None = None, *, by_worth: bool = False
@@ -198,6 +199,7 @@ class HistoryReader:
 
     def _cells(self, find: Any = matching_cells, **wanted: object) -> Select[int]:
         wanted = {"workspace": self.workspace, "version": self.declared.version} | wanted
+        wanted["trial"] = self.only_trial or None
         cells: Select[int] = find(self.declared.scenario, **wanted).correlate(None)
         return cells.where(HAS_BASELINE, *with_stake(self.declared))
 

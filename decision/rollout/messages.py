@@ -55,7 +55,8 @@ class Messages:
 
     def verdict(self, declared: Declaration, judgment: Judgment, before: str) -> Event:
         name = declared.scenario
-        what = f"{declared.title}: version {declared.version} is now {judgment.verdict}. It was {before}."
+        what = f"{declared.title}: version {declared.version} is now {judgment.verdict}."
+        what += f" It was {before}."
         why = _IN_A_SEGMENT if judgment.cause is Cause.SEGMENT_WORSE else judgment.why[0]
         step = self._next_step(name, declared, judgment)
         return self._event(EventKind.VERDICT, name, what, why, step)

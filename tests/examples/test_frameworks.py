@@ -52,17 +52,18 @@ def test_celery_counts_a_retried_task_once(make_layer):
     broker = f"redis://127.0.0.1:{port}"
     redis = [program("redis-server"), "--bind", "127.0.0.1", "--port", port, "--save", ""]
     worker = [sys.executable, "-m", "celery", "-A", "examples.celery_app", "worker", "-c", 2]
-    variables = environment(CELERY_BROKER_URL=broker, CELERY_RESULT_BACKEND=broker)
+    variables = environment(CELERY_BROKER_URL=broker)
     with (
         running(redis, "redis.log", port=port),
-        running([*worker, "--without-mingle"], "worker.log", env=variables) as process,
-        Celery(broker=broker, backend=broker, set_as_current=False) as sender,
+        running([*worker, "--without-mingle", "-l", "INFO"], "worker.log", env=variables) as process,
+        Celery(broker=broker, set_as_current=False) as sender,
     ):
         tasks = [
             sender.send_task("route_ticket", [number, "refund me"], queue="decision-example")
             for number in (1, 2, 2)
         ]
-        assert [task.get(timeout=120) for task in tasks] == ["tech"] * 3
+        # From the log: with a result backend, each task object would reconnect when it is freed.
+        eventually(lambda: Path("worker.log").read_text().count("s: 'tech'") == 3, timeout=120)
         process.terminate()
         process.wait(60)
     layer = make_layer()

@@ -12,6 +12,7 @@ TITLES = {
     "active_profile": "Inside an ACTIVE call, and several processes",
     "host": "The host",
     "busy_candidate": "A candidate that computes",
+    "off_host": "Child processes and Celery",
     "evidence": "Reports, gate and labels",
     "dashboard": "Dashboard",
     "scale": "Growth",

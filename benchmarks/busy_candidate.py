@@ -21,7 +21,7 @@ Host = Callable[[Callable[[], object], int], list[float]]
 def run() -> Iterator[Line]:
     logging.getLogger("decision").setLevel(logging.ERROR)
     with new_store() as url:
-        for title, host in (("4 threads", _threads), ("asyncio", _tasks)):
+        for title, host in HOSTS.items():
             for cost_ms, rate in _LOADS:
                 rounds = [
                     [_figures(url, mode, host, cost_ms, rate) for mode in ("SHADOW", "OFF")]
@@ -36,14 +36,18 @@ def run() -> Iterator[Line]:
                 yield Line(f"Host's requests, {load}", next(ours), "/s", "OFF", next(off), 0.9)
 
 
-def _figures(url: str, mode: str, host: Host, cost_ms: int, rate: int) -> tuple[float, ...]:
+def computing(cost_ms: int) -> Callable[[object], str]:
     def candidate(_: object) -> str:
         until = time.thread_time() + cost_ms / 1000
         while time.thread_time() < until:
             sum(range(500))
         return "tech"
 
-    with running(url, rule=candidate, mode=mode) as scenario:
+    return candidate
+
+
+def _figures(url: str, mode: str, host: Host, cost_ms: int, rate: int) -> tuple[float, ...]:
+    with running(url, rule=computing(cost_ms), mode=mode) as scenario:
         seconds = host(lambda: scenario.decide("tech", facts=FACTS), rate)
         scenario.layer.close(0)
     time.sleep(4 * cost_ms / 1000)  # The calls that were under way.
@@ -105,6 +109,8 @@ def _tasks(call: Callable[[], object], rate: int) -> list[float]:
     asyncio.run(both())
     return seconds
 
+
+HOSTS: dict[str, Host] = {"4 threads": _threads, "asyncio": _tasks}
 
 if __name__ == "__main__":
     show(run())

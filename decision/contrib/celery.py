@@ -1,24 +1,68 @@
-"""Celery: a layer from the app's configuration, and retries that count as one observation.
+"""Celery: a layer from the app's configuration, retries that count once, and SHADOW in workers.
 
 Flushing when a worker's child ends needs nothing from here: every layer does it.
 """
 
-from typing import Unpack
+from functools import partial
+from typing import Any, Unpack
+from weakref import WeakSet
 
 from celery import Celery, current_task
+from celery.exceptions import Reject
 
+from decision.contrib.celery_broker import TASK, CeleryBroker
 from decision.contrib.options import LayerOptions, settings_from
+from decision.core import threads
+from decision.core.errors import StoreError
 from decision.core.fingerprint import digest
 from decision.core.snapshot import MAX_ID_CHARS
 from decision.runtime.api.layer import DecisionLayer
+from decision.runtime.logs import log
+from decision.runtime.setup.resolved import Parcel
+from decision.runtime.workers.batches import find
 
-__all__ = ["layer_from_app", "task_refs", "with_task_refs"]
+__all__ = ["layer_from_app", "task_refs", "use_celery", "with_task_refs"]
+
+_RETRY_S = 1
+_layers: WeakSet[DecisionLayer] = WeakSet()
 
 
 def layer_from_app(app: Celery, **options: Unpack[LayerOptions]) -> DecisionLayer:
-    """A layer `with_task_refs`, from `app.conf.decision`: a mapping, `Settings` or a YAML path."""
+    """A layer from `app.conf.decision`: a mapping, `Settings` or a YAML path.
+
+    It is `with_task_refs`, and set to `use_celery`.
+    """
     settings = settings_from(app.conf.get("decision"), "app.conf.decision")
-    return with_task_refs(DecisionLayer(settings, **options))
+    return use_celery(with_task_refs(DecisionLayer(settings, **options)), app)
+
+
+def use_celery(layer: DecisionLayer, app: Celery) -> DecisionLayer:
+    """Lets scenarios have `evaluate-in: celery`. Call it in the senders and in the workers."""
+    layer._setup.hooks.broker = partial(CeleryBroker, app)
+    _layers.add(layer)
+    app.task(
+        _evaluate,
+        name=TASK,
+        shared=False,
+        acks_late=True,
+        reject_on_worker_lost=True,
+        ignore_result=True,
+    )
+    return layer
+
+
+def _evaluate(_: str, parcel: dict[str, Any]) -> None:
+    batch = Parcel(*(parcel[name] for name in Parcel._fields))
+    layers = [layer for layer in _layers if not layer._supervisor.closed]
+    # A layer that lacks the code gives the batch up, so the one that has it comes first.
+    layers.sort(key=lambda layer: find(layer._setup, batch.scenario, batch.code) is None)
+    for layer in layers:
+        try:
+            layer._supervisor.running().receiver().receive(batch)
+        except StoreError as error:
+            log.warning("%s: a batch goes back to the broker: %s", batch.scenario, error)
+            threads.sleep(_RETRY_S)
+            raise Reject(requeue=True) from None
 
 
 def with_task_refs(layer: DecisionLayer) -> DecisionLayer:

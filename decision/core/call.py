@@ -34,6 +34,12 @@ class Call(NamedTuple):
     size: int = 0
 
 
+class SentCall(Call):
+    """In a worker. Only its sender has the secret that its `input_key` is made with."""
+
+    input_key: int
+
+
 def record_id(call_id: str, place: int) -> str:
     """The candidate that serves a call, or else the main one, has the call's own id instead."""
     return f"{call_id}.{place}"

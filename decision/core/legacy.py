@@ -24,22 +24,30 @@ class LegacyCode:
 
     def __init__(self) -> None:
         self.functions: frozenset[Legacy] = frozenset()
-        self._hashed: set[object] = set()
+        self._hashed: dict[object, str] = {}
 
     def add(self, function: Any) -> bool:
         """Whether it is new. Of closures with the same code, such as one a request, one counts."""
-        inner = inspect.unwrap(getattr(function, "func", function))
-        code = getattr(inner, "__code__", type(inner))
+        inner, code = _code_of(function)
         if code in self._hashed:
             return False
-        self._hashed.add(code)
+        self._hashed[code] = ""
         try:
             hashed = digest(fingerprint(function), reach([function]))
         except RecursionError:  # An expression of many hundreds of terms.
             hashed = digest(getattr(code, "co_code", b"").hex())
+        self._hashed[code] = hashed
         name = getattr(inner, "__qualname__", type(inner).__qualname__)
         self.functions |= {Legacy(_module_name(getattr(inner, "__module__", "")), name, hashed)}
         return True
+
+    def hash_of(self, function: Any) -> str | None:
+        return self._hashed.get(_code_of(function)[1])
+
+
+def _code_of(function: Any) -> tuple[Any, object]:
+    inner = inspect.unwrap(getattr(function, "func", function))
+    return inner, getattr(inner, "__code__", type(inner))
 
 
 def continues(known: Collection[Legacy], own: Collection[Legacy]) -> bool:

@@ -25,6 +25,14 @@ class NoteKind(StrEnum):
     WORKER_VANISHED = "worker_vanished"
     OVER_CPU_SHARE = "over_cpu_share"
     QUEUE_FULL = "queue_full"
+    NOT_READ = "not_read"
+    CHILD_REPLACED = "child_replaced"
+    CHILD_FAILED = "child_failed"
+    CHILDREN_BEHIND = "children_behind"
+    BROKER_FAILED = "broker_failed"
+    BROKER_FULL = "broker_full"
+    BATCH_EXPIRED = "batch_expired"
+    OTHER_CODE = "other_code"
     CASE_LOST = "case_lost"
 
 
@@ -40,8 +48,19 @@ _HEADINGS: dict[str, str] = {
     NoteKind.CASE_LOST: "Some cases were not stored:",
     NoteKind.WORKER_VANISHED: "A worker vanished, and its last calls may be missing",
     NoteKind.OVER_CPU_SHARE: "Calls were sampled out at random, to spare the host's CPU; the "
-    "verdict allows for that. To keep more, make the new logic cheaper, use `decision replay`, "
-    "or raise",
+    "verdict allows for that. To keep more, set evaluate-in to process or celery, make the new "
+    "logic cheaper, or raise",
+    NoteKind.NOT_READ: "Calls were dropped, since their input did not arrive in the worker:",
+    NoteKind.CHILD_REPLACED: "A child process was replaced, since it",
+    NoteKind.CHILD_FAILED: "Calls were dropped, since no child process could start:",
+    NoteKind.CHILDREN_BEHIND: "Calls were sampled out at random, since the child processes could "
+    "not keep up; the verdict allows for that. To keep more, set evaluate-in to celery, or raise",
+    NoteKind.BROKER_FAILED: "Calls were dropped, since Celery's broker did not take them:",
+    NoteKind.BROKER_FULL: "Calls were dropped, since too many wait in Celery's broker. Add "
+    "workers, lower sample-rate, or raise",
+    NoteKind.BATCH_EXPIRED: "Calls were dropped, since no Celery worker finished them in time. "
+    "Start workers that import the scenario, with -Q and the celery-queue, or raise",
+    NoteKind.OTHER_CODE: "Calls were dropped, since a Celery worker lacks this version's code",
     NoteKind.QUEUE_FULL: "Calls were dropped, since the queue was full. Lower sample-rate, raise "
     "provider-threads if the provider waits, or raise",
 }

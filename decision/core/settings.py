@@ -29,6 +29,7 @@ MAX_SEGMENTS = 8
 MAX_KPIS = 16
 MAX_KPI_VALUE = 1e15
 MAX_CHALLENGERS = 8
+CELERY_QUEUE = "decision-shadow"
 MAIN = "main"
 """The name of a scenario's own candidate."""
 
@@ -51,6 +52,19 @@ def _mode(value: object) -> object:
 def _file(value: object) -> object:
     # A template leaves an unset value blank, and as a path that is the current folder.
     return (expanduser(value) if value.strip() else None) if isinstance(value, str) else value
+
+
+def _lower(value: object) -> object:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _own_queue(name: str) -> str:
+    if not re.fullmatch(rf"{CELERY_QUEUE}[\w.-]{{0,60}}", name, re.ASCII):
+        raise ValueError(
+            f"should be {CELERY_QUEUE} or a name such as {CELERY_QUEUE}-gpu; what waits in it "
+            "expires, so none of the app's own tasks may share it"
+        )
+    return name
 
 
 def _web_link(needed: str, template: str) -> str:
@@ -224,6 +238,12 @@ class CandidatePolicy(Section):
     provider_threads: Annotated[Whole, Field(ge=1, le=1024)] = 4
     queue_capacity: Annotated[Whole, Field(ge=1, le=10_000_000)] = 1_000_000
     queue_megabytes: Annotated[Number, Field(gt=0, le=1_000_000)] = 64
+    evaluate_in: Annotated[Literal["thread", "process", "celery"], BeforeValidator(_lower)] = (
+        "thread"
+    )
+    processes: Annotated[Whole, Field(ge=1, le=64)] = 2
+    process_megabytes: Annotated[Number, Field(gt=0, le=1_000_000)] = 1024
+    celery_queue: Annotated[str, AfterValidator(_own_queue)] = CELERY_QUEUE
 
 
 class Challenger(CandidatePolicy):
@@ -282,6 +302,7 @@ class Settings(Policy):
     dashboard_url: Annotated[str, AfterValidator(partial(_web_link, ""))] | None = None
     shadow_threads: Annotated[Whole, Field(ge=1, le=64)] = 2
     shadow_cpu_share: Annotated[Share, Field(gt=0)] = 0.02
+    celery_expiry_ms: Annotated[Whole, Field(ge=1000, le=86_400_000)] = 600_000
     retention_batch_size: Annotated[Whole, Field(ge=1, le=10_000)] = 500
     retention_interval_ms: Annotated[Whole, Field(ge=1)] = 3_600_000
     scenarios: dict[str, AnyCaseMode] = Field(default_factory=dict)

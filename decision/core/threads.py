@@ -26,14 +26,15 @@ def is_green() -> bool:
     return monkey is not None and bool(monkey.is_module_patched("threading"))
 
 
-def _original(module: str, name: str) -> Any:
+def original(module: str, name: str) -> Any:
+    """As it was before gevent patched it."""
     monkey = sys.modules.get("gevent.monkey")
     return monkey.get_original(module, name) if monkey else getattr(sys.modules[module], name)
 
 
-real_ident: Callable[[], int] = _original("_thread", "get_ident")
-_real_lock, _real_sleep = _original("_thread", "allocate_lock"), _original("time", "sleep")
-_start_real = _original("_thread", "start_new_thread")
+real_ident: Callable[[], int] = original("_thread", "get_ident")
+_real_lock, _real_sleep = original("_thread", "allocate_lock"), original("time", "sleep")
+_start_real = original("_thread", "start_new_thread")
 _own: dict[int, "Thread"] = {}
 
 if hasattr(os, "register_at_fork"):

@@ -106,6 +106,20 @@ batch = Table(
     required("written_us", BigInteger),
 )
 
+sent = Table(
+    "decision_sent",
+    metadata,
+    # Batches that are with Celery, and whose calls are not counted yet.
+    Column("id", key(32), primary_key=True),
+    required("scenario", key(128)),
+    required("version", key(16)),
+    required("provider", String(80)),
+    required("due_us", BigInteger),
+    required("size", Integer),
+    required("tries", Integer),
+    required("calls", DOCUMENT),
+)
+
 record = Table(
     "decision_record",
     metadata,

@@ -207,6 +207,17 @@ def upgrade() -> None:
         Column("id", key(32), primary_key=True),
         required("until_us", BigInteger),
     )
+    create(
+        "decision_sent",
+        Column("id", key(32), primary_key=True),
+        required("scenario", key(128)),
+        required("version", key(16)),
+        required("provider", String(80)),
+        required("due_us", BigInteger),
+        required("size", Integer),
+        required("tries", Integer),
+        required("calls", DOCUMENT),
+    )
     add_column("decision_reservation", Column("price_tiers", Text))
     add_column("decision_record", Column("trace_id", String(32)))
     add_column("decision_budget", Column("denied_us", BigInteger))

@@ -10,7 +10,16 @@ What is no data, such as a function, a session or a `SecretStr`, comes back as a
 from decision.core.typed_json.classes import Unloaded
 from decision.core.typed_json.plain import plain
 from decision.core.typed_json.reading import decode, loads
-from decision.core.typed_json.scalars import TypedJsonError
+from decision.core.typed_json.scalars import NotLoadedError, TypedJsonError
 from decision.core.typed_json.writing import dumps, encode
 
-__all__ = ["TypedJsonError", "Unloaded", "decode", "dumps", "encode", "loads", "plain"]
+__all__ = [
+    "NotLoadedError",
+    "TypedJsonError",
+    "Unloaded",
+    "decode",
+    "dumps",
+    "encode",
+    "loads",
+    "plain",
+]

@@ -3,7 +3,7 @@
 from typing import Any
 
 from decision.core.call import Call
-from decision.core.questions import Question, question_from
+from decision.core.questions import Question
 from decision.core.results import Result
 from decision.core.typed_json.reading import loads
 from decision.core.typed_json.scalars import TypedJsonError
@@ -19,7 +19,7 @@ def dump_call(call: Call, question: Question[Any]) -> str:
         baseline = Result()
         kept = {k: v for k, v in vars(call.baseline).items() if k not in _OF_THIS_PROCESS}
         vars(baseline).update(kept)
-    own = None if call.question is question else call.question.describe()
+    own = None if call.question is question else call.question
     return dumps({**call._asdict(), "baseline": baseline, "question": own, "context": None})
 
 
@@ -27,7 +27,7 @@ def load_call(text: str, question: Question[Any]) -> Call:
     """Raises `TypedJsonError`, as for a class that this process has not loaded."""
     fields = loads(text, strict=True)
     try:
-        fields["question"] = question_from(fields["question"]) if fields["question"] else question
+        fields["question"] = fields["question"] or question
         return Call(**{name: value for name, value in fields.items() if name in Call._fields})
     except (KeyError, TypeError, AttributeError):
         raise TypedJsonError("the text is not a call") from None

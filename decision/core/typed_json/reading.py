@@ -11,7 +11,14 @@ from decision.core import orm
 from decision.core.kinds import Kind, LeftOut, blank, container_base, kind_of, slots_of
 from decision.core.questions import NONE
 from decision.core.typed_json.classes import Unloaded, loaded_class, stand_in
-from decision.core.typed_json.scalars import FACTORIES, SCALARS, SUBCLASSED, TAG, TypedJsonError
+from decision.core.typed_json.scalars import (
+    FACTORIES,
+    SCALARS,
+    SUBCLASSED,
+    TAG,
+    NotLoadedError,
+    TypedJsonError,
+)
 
 _TAGGED = f'"{TAG}"'
 _NESTED = (dict, list)
@@ -72,8 +79,9 @@ class _Reader:
         if cls is not None and fits(cls):
             return cls
         if self._strict:
-            why = "is not loaded" if cls is None else "is not of the kind that it was"
-            raise TypedJsonError(f"the class {name[:200]} {why}")
+            if cls is None:
+                raise NotLoadedError(name)
+            raise TypedJsonError(f"the class {name[:200]} is not of the kind that it was")
         return None
 
     def _container(self, data: dict[str, Any]) -> Any:

@@ -32,6 +32,12 @@ class TypedJsonError(ValueError):
     """The message names types, never values, so it can be logged."""
 
 
+class NotLoadedError(TypedJsonError):
+    def __init__(self, name: str) -> None:
+        super().__init__(f"the class {name[:200]} is not loaded")
+        self.module = name.partition(":")[0]
+
+
 class Scalar(NamedTuple):
     tag: str
     write: Callable[[Any], Any]

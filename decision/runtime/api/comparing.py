@@ -37,6 +37,8 @@ class Comparer:
         reading, self._parameters = rewrite.reading, self.check(rewrite, legacy, answer)
         if reading.legacy and answer is not reading.answer:
             raise ConfigError(f"{title_of(legacy)}: give all that a scenario wraps one answer=")
+        if not reading.legacy:  # A child needs the `answer`, and names paths by this one's words.
+            handle.plan.note_origin(needed=answer is not None)
         reading.answer = answer
         if answer is not None:
             handle.wraps(answer)  # Editing it starts the evidence afresh, too.

@@ -227,7 +227,7 @@ class DecisionLayer:
     def ready(self, timeout: float = 10) -> bool:
         """Waits until the schema and the control state are read. `False` at the timeout."""
         self._setup.warn_of_undeclared()
-        if self._supervisor.closed or self.settings.all_off:
+        if self._supervisor.closed or self.settings.all_off or forced.in_force().is_child:
             return not self._supervisor.closed
         return self._supervisor.running().ready(monotonic() + timeout)
 

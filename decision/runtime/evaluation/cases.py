@@ -31,7 +31,7 @@ class CaseMaker:
     ) -> None:
         self.capture, self._redact, self._asked, self._records = capture, redact, asked, records
         self._reading = asked if isinstance(asked, Reading) else None
-        self._keeps_results = bool(self._reading and self._reading.value and capture.results)
+        self._keeps_results = keeps_results(capture, asked)
 
     def chance(self, call: Call, recorded: Recorded, room: float = 1.0) -> float:
         """The chance that the call had of being kept, or 0 if it is left out.
@@ -47,11 +47,8 @@ class CaseMaker:
     def make(self, call: Call, row: RecordRow, made: Evaluation, chance: float) -> list[CaseRow]:
         """Raises whatever `redact` does."""
         rows = [self._row(call, row, INPUT, self._document(call, row), chance)]
-        if self._keeps_results:
-            # As in a record, the candidate's own result counts even where it is not served.
-            new = call.baseline.candidate if made.value is call.baseline else made.value
-            if new is not None and new.differences:
-                rows.append(self._row(call, row, row.id, _returned(new), chance))
+        if self._keeps_results and (new := differing_result(call, made)) is not None:
+            rows.append(self._row(call, row, row.id, _returned(new), chance))
         return rows
 
     def _row(self, call: Call, row: RecordRow, part: str, held: object, chance: float) -> CaseRow:
@@ -117,6 +114,16 @@ class CaseMaker:
             if isinstance(question, Choice):
                 described["options"] = dict.fromkeys(question.options, "")
         return described
+
+
+def keeps_results(capture: Capture | None, asked: Question[Any]) -> bool:
+    return bool(capture and capture.results and isinstance(asked, Reading) and asked.value)
+
+
+def differing_result(call: Call, made: Evaluation) -> Result | None:
+    """As in a record, the candidate's own result counts even where it is not served."""
+    new = call.baseline.candidate if made.value is call.baseline else made.value
+    return new if new is not None and new.differences else None
 
 
 def _returned(result: Result) -> Any:

@@ -89,7 +89,9 @@ class Evaluator:
             self._tell(call.workspace, NoteKind.GUARD_ERROR, made.place)
         return made
 
-    def ask(self, call: Call, request: Request, catching: Catching) -> object:
+    def ask(
+        self, call: Call, request: Request, catching: Catching, now: Callable[[], float] = monotonic
+    ) -> object:
         """The provider's answer or a `Failure`. It takes as long as a sync provider does."""
         try:
             if self._inline:
@@ -101,7 +103,7 @@ class Evaluator:
         except catching as error:
             pass_on_stop(error)
             answer = raised(error)
-        return answer if self._inline or monotonic() < request.deadline else TIMED_OUT
+        return answer if self._inline or now() < request.deadline else TIMED_OUT
 
     def _look_for_facts(self, call: Call) -> None:
         """The report names those that no process has seen. One that has come costs nothing more."""

@@ -5,7 +5,7 @@ from enum import Enum
 from functools import lru_cache
 from typing import Any, Protocol
 
-from decision.core.call import TRACE, Call
+from decision.core.call import TRACE, Call, SentCall
 from decision.core.codes import is_category, is_model_name
 from decision.core.pipeline import Evaluation
 from decision.core.questions import Choice, Question, finite_number
@@ -57,7 +57,7 @@ class RecordMaker:
         self._segments: dict[str, set[str]] = {name: set() for name in declared.policy.segments}
 
     def make(self, call: Call, mode: str, evaluation: Evaluation, seconds: float) -> Recorded:
-        id_, at, baseline, facts, evidence, subject, workspace, refs, question = call[:9]
+        id_, at, baseline, facts, _, subject, workspace, refs, question = call[:9]
         value, proposed, reason = evaluation.value, evaluation.proposed, evaluation.reason._value_
         model, cost = (None, None) if evaluation.usage is None else _billing(evaluation.usage)
         old, band, agreed = question.encode(baseline), question.band(baseline), None
@@ -90,10 +90,9 @@ class RecordMaker:
             cell, cell_number = _staked(cell, self._stake.fact, top)
         retries = given = None
         if subject is not None:
-            of_refs = retry_key(self._scenario, self._version, refs) if refs else self._no_refs
-            retries = input_key((of_refs, old, facts, evidence))
+            retries = call.input_key if type(call) is SentCall else self.input_key(call, old)
             if refs and ATTEMPT in refs:
-                retries, given = of_refs, retries
+                retries, given = retry_key(self._scenario, self._version, refs), retries
         trace = call.context and call.context.get(TRACE)
         row = _new(
             RecordRow,
@@ -130,6 +129,11 @@ class RecordMaker:
         if self.offer is not None:
             self.offer(call, recorded, evaluation)
         return recorded
+
+    def input_key(self, call: Call, baseline_code: str) -> int:
+        """Equal for a call and its retry."""
+        refs = retry_key(self._scenario, self._version, call.refs) if call.refs else self._no_refs
+        return input_key((refs, baseline_code, call.facts, call.evidence))
 
     def skipped(self, workspace: str, mode: Mode, reason: Reason) -> Cell:
         """The cell that counts a call which left no record."""

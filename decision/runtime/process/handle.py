@@ -27,12 +27,14 @@ class Handle:
         return getattr, (self.scenario, "_handle")
 
     def use(self, plan: Plan) -> None:
-        self.plan, self.off = plan, plan.main.mode is Mode.OFF
+        self.plan, self.off = plan, plan.main.mode is Mode.OFF or plan.forced.is_child
         self.intake: Intake | None = None
 
     def wraps(self, function: object) -> None:
         """Makes a legacy function part of what the evidence is about."""
-        if not self.off and self.plan.definition.legacy.add(function):
+        if (not self.off or self.plan.forced.is_child) and self.plan.definition.legacy.add(
+            function
+        ):
             self._wrapped(self.plan.main.scenario)
 
     def current(self) -> Intake | None:

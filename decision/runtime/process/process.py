@@ -7,13 +7,14 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 from time import monotonic
+from typing import TYPE_CHECKING, Any
 
 from decision.core import threads
-from decision.core.breaker import Breaker, needs_breaker
+from decision.core.breaker import Breaker
 from decision.runtime import traces
 from decision.runtime.evaluation.evaluator import Evaluator
+from decision.runtime.evaluation.parts import parts_of
 from decision.runtime.evaluation.records import RecordMaker
-from decision.runtime.evaluation.rewrites import RewriteRecordMaker
 from decision.runtime.logs import cause, log
 from decision.runtime.process.notifier import Notifier
 from decision.runtime.process.upkeep import Upkeep
@@ -36,6 +37,9 @@ from decision.runtime.threads.pool import Pool
 from decision.store.db import engines
 from decision.store.db.database import read_limit_s
 
+if TYPE_CHECKING:
+    from decision.runtime.workers.receiver import Receiver
+
 _LOOK_AGAIN_S = 0.001
 _SIGN_OFF_S = 0.7
 
@@ -55,6 +59,8 @@ class Process:
         self._lock = threads.Lock()
         self.notifier: Notifier | None = None
         self._traced = False
+        self._receiver: Receiver | None = None
+        self._stops: list[Callable[[], None]] = []
         self._store_threads: list[threads.Thread] = []
 
     def start(self) -> None:
@@ -97,13 +103,17 @@ class Process:
 
         with self._budget.lifted():
             self._dispatcher.hurry()
-            done = _wait_until(evaluated, deadline) and self._writer.sync(deadline)
-            # Cases come last, so that none holds up a record. What they note needs another sync.
-            if done and self._cases.thread is not None:
-                done = _wait_until(self._cases.flushing(), deadline) and self._writer.sync(deadline)
+            done = _wait_until(evaluated, deadline) and self._sync(deadline)
         for lane in waited_for:
             lane.start_over()
         self._look_around()
+        return done
+
+    def _sync(self, deadline: float) -> bool:
+        done = self._writer.sync(deadline)
+        # Cases come last, so that none holds up a record. What they note needs another sync.
+        if done and self._cases.thread is not None:
+            return _wait_until(self._cases.flushing(), deadline) and self._writer.sync(deadline)
         return done
 
     def close(self, deadline: float, *, providers: bool = True) -> None:
@@ -111,6 +121,8 @@ class Process:
         self._budget.ends_at = monotonic() + (deadline - monotonic()) * 0.8
         flushed = self.flush(self._budget.ends_at)
         abandoned = Counter(calls=sum(lane.abandon() for lane in self._lanes()))
+        for stop in self._stops:
+            stop()
         if abandoned.total() or not flushed:
             flushed = self._writer.sync(monotonic() + (deadline - monotonic()) * 0.5)
         # The calls that were abandoned just now are among the skipped ones.
@@ -141,14 +153,13 @@ class Process:
         def may_be_killed() -> bool:
             return forced.mode is None and self.control.untried
 
-        offer = self._cases.offer_for(plan)
         lanes, actives, makers, alone = [], [], [], len(plan.candidates) == 1
         for place, candidate in enumerate(plan.candidates):
-            evaluator, records = self._evaluator(plan, candidate), self._records(plan, candidate)
-            records.offer = offer
+            evaluator, records = self._parts(plan, candidate)
             parts = (evaluator, records, self.recorder, self._pool)
             call_of = partial(own_call, id_of) if alone else partial(shared_call, id_of, place)
-            lanes.append(Lane(*parts, watch, self._budget, may_be_killed, call_of))
+            more = (watch, self._budget, may_be_killed, call_of)
+            lanes.append(self._lane(plan, candidate, *parts, *more))
             actives.append(Active(*parts))
             makers.append((evaluator, records, call_of))
 
@@ -166,22 +177,32 @@ class Process:
             lane = Fanout(lanes, plan.sample_rates, pacer, watch, now, may_be_killed)
         return Intake(plan, lane, actives, Trials(groups), self.recorder, self.control, self.flush)
 
-    def _evaluator(self, plan: Plan, candidate: Candidate) -> Evaluator:
-        declared, breaker = candidate.declaration, None
-        if needs_breaker(candidate.provider):
-            name = declared.policy.provider
-            if declared.candidate_name in plan.definition.challengers:
-                name = declared.version
-            breaker = self._breakers.setdefault(name, Breaker(self._setup.clock))
-        tell = partial(tell_error, self.recorder, declared)
-        return Evaluator(candidate, plan.definition.inside, self._loop, breaker, tell)
+    def _parts(self, plan: Plan, candidate: Candidate) -> tuple[Evaluator, RecordMaker]:
+        tell = partial(tell_error, self.recorder, candidate.declaration)
+        parts = parts_of(plan, candidate, self._loop, self._breakers, self._setup.clock, tell)
+        parts[1].offer = self._cases.offer_for(plan)
+        return parts
 
-    def _records(self, plan: Plan, candidate: Candidate) -> RecordMaker:
-        declared = candidate.declaration
-        if plan.definition.rewrite is not None:
-            return RewriteRecordMaker(declared, plan.forced, partial(self.recorder.note, declared))
-        rule_rows = getattr(candidate.provider, "rule_rows", 0)
-        return RecordMaker(declared, plan.forced.observer, rule_rows)
+    def _lane(self, plan: Plan, candidate: Candidate, *parts: Any) -> Lane:
+        if (place := plan.evaluates_in(candidate)) == "thread":
+            return Lane(*parts)
+        from decision.runtime.workers.broker_lane import BrokerLane
+        from decision.runtime.workers.child_lane import ChildLane
+
+        lane = (ChildLane if place == "process" else BrokerLane)(plan, candidate, *parts)
+        self._stops.append(lane.stop)
+        lane.start()
+        return lane
+
+    def receiver(self) -> "Receiver":
+        """For a Celery worker."""
+        from decision.runtime.workers.receiver import Receiver
+
+        with self._lock:
+            if self._receiver is None:
+                self._receiver = Receiver(self.recorder, self.control, self._parts, self._sync)
+                self._stops.append(self._receiver.stop)
+            return self._receiver
 
     def _close_loop(self, deadline: float, providers: Iterable[object]) -> None:
         """Providers are closed on the loop, so that one that hangs cannot hold up the exit."""

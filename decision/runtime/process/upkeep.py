@@ -11,6 +11,7 @@ from decision.runtime.logs import cause, log
 from decision.runtime.process.autopilot import LOOK_S, Autopilot
 from decision.runtime.process.periodic import Job, Periodic
 from decision.runtime.recording.recorder import Recorder
+from decision.runtime.recording.sent import drop_overdue
 from decision.runtime.serving.control import POLL_S, ControlPoller
 from decision.runtime.setup.resolved import Setup
 from decision.store import catalog
@@ -82,6 +83,7 @@ class Upkeep(Periodic):
             # Outcomes that came before their records, or from a process that has died since.
             count_outcomes(db, [view.scenario for view in part])
             yield
+        yield from drop_overdue(self._recorder)
         db.prepare_again()
 
     def _guardrails(self) -> Iterator[None]:

@@ -18,6 +18,10 @@ class Notices:
         message = "%s takes %.3g ms of CPU a call. %s"
         self._warn(("cpu", self._name), message, self._name, cost_s * 1000, why)
 
+    def lost(self, kind: NoteKind, key: str, n: int = 1) -> None:
+        self.note("", kind, key, n)
+        self._warn((kind, self._name, key), "%s: %s", self._name, sentence(kind, key))
+
     def full(self, workspace: str, has_bytes: bool) -> None:
         setting = "queue-capacity" if has_bytes else "queue-megabytes"
         self.note(workspace, NoteKind.QUEUE_FULL, setting)

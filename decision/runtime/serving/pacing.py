@@ -47,6 +47,10 @@ class CpuBudget:
     def is_lifted(self) -> bool:
         return self.share >= 1 or bool(self._flushes)
 
+    @property
+    def is_flushing(self) -> bool:
+        return bool(self._flushes)
+
     @contextmanager
     def lifted(self) -> Iterator[None]:
         self._flushes.append(None)

@@ -118,10 +118,8 @@ class Lane:
                 self._expired or (self.queue and self._saturated(now))
             )
             self._sweeping |= sweep
-            if pacer.is_too_many(len(self.queue), now):
-                self._halve()
             self._slow |= pacer.find_waiting(self._running, now)
-            pacer.review(self._taken + len(self.queue) + self.thinned, len(self.queue), now)
+            self._review(now)
             most = pacer.most_at_once() + len(self._overdue) if self._slow else 1
             slots = self._evaluator.policy.provider_threads
             wanted = min(most, slots, len(self) + len(self._overdue))
@@ -132,8 +130,16 @@ class Lane:
             self._pool.submit(self._sweep, urgent=True)
         for _ in range(added):
             self._pool.submit(self._run, urgent=self._slow)
-        if busy:
-            return True
+        return busy or self._unwatch()
+
+    def _review(self, now: float) -> None:
+        """Under the lock: keeps fewer calls if there is no time for all."""
+        if self.pacer.is_too_many(len(self.queue), now):
+            self._halve()
+        self.pacer.review(self._taken + len(self.queue) + self.thinned, len(self.queue), now)
+
+    def _unwatch(self) -> bool:
+        """Whether it must be watched after all."""
         self.watched, self.room = False, self._bytes
         if self.queue:  # It came in after the look above, and saw `watched` still set.
             self.watched = True

@@ -40,6 +40,7 @@ class Forced:
     cap: Budget | None = None
     refused: Callable[[str, str], None] | None = None
     differed: Callable[[Recorded, Result, Result], None] | None = None
+    is_child: bool = False
 
     def __enter__(self) -> None:
         _stack.append(self)
@@ -88,6 +89,11 @@ def isolate() -> None:
         _stack[0] = Forced("sqlite://", inline=True, lossless=True, cap=Budget("sandbox", 0))
         if len(_stack) == 1:
             _rebuild_all()
+
+
+def become_child() -> None:
+    """For good: this process evaluates a host's calls, and those of its own are OFF."""
+    _stack[0] = Forced(is_child=True)
 
 
 def _rebuild_all() -> None:

@@ -30,6 +30,7 @@ from decision.core.value import DEFAULT_MARGIN, Value
 from decision.core.vocabulary import Mode
 from decision.providers.registry import Providers
 from decision.runtime.setup.forced import Forced
+from decision.runtime.setup.origins import Origin, origin_here
 
 _MAX_VERSION_CHARS = 128
 
@@ -53,6 +54,8 @@ class Definition:
     """Those that are functions. The configuration may add providers."""
     known_as: Mapping[str, tuple[str, str | None]] = field(default_factory=dict)
     """Each candidate's version and narrow one, if it was sent from the process with its source."""
+    origins: list[Origin] = field(default_factory=list)
+    """What a child process imports to have the scenario too."""
     inside: ContextVar[bool] = field(default_factory=lambda: ContextVar("inside", default=False))
     """True in its own guards, provider and override, for which the scenario is OFF.
 
@@ -91,6 +94,25 @@ class Plan:
     def sample_rates(self) -> list[float]:
         rates = [one.declaration.policy.sample_rate for one in self.candidates]
         return [1.0] * len(rates) if self.forced.lossless else rates
+
+    def evaluates_in(self, candidate: Candidate) -> str:
+        """A test or a replay has no host to spare, and a store that no other process knows."""
+        forced = self.forced
+        is_own = candidate.provider and not (forced.database_url or forced.providers)
+        is_waited_for = forced.inline or forced.lossless or forced.observer or forced.is_child
+        return (
+            candidate.declaration.policy.evaluate_in if is_own and not is_waited_for else "thread"
+        )
+
+    def note_origin(self, *, needed: bool = True) -> None:
+        """Called where the host's code declares something. Raises `ConfigError` if `needed`."""
+        if "process" in map(self.evaluates_in, self.candidates):
+            try:
+                if (origin := origin_here(self.main.scenario)) not in self.definition.origins:
+                    self.definition.origins.append(origin)
+            except ConfigError:
+                if needed:
+                    raise
 
     def declarations(self) -> list[tuple[Declaration, int]]:
         # With no provider to hash, OFF has another version than runs elsewhere: it is never latest.

@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 from decision.core.clock import Clock
-from decision.core.errors import missing_extra
+from decision.core.errors import ConfigError, missing_extra
 from decision.core.events import Event
 from decision.core.request import Provider
 from decision.core.settings import Settings, suggestion
@@ -22,6 +22,26 @@ from decision.store.db.database import Database
 from decision.store.ledger import Ledger
 
 
+class Parcel(NamedTuple):
+    """A batch of calls in a broker. `code` is the hash of what must evaluate them."""
+
+    id: str
+    scenario: str
+    code: str
+    first_id: str
+    last_id: str
+    lines: str
+
+
+class Broker(Protocol):
+    def connect(self) -> None: ...
+
+    def send(self, parcel: Parcel, expiry_s: float, longest_s: float) -> None:
+        """`longest_s` is the most that a worker may need for it."""
+
+    def close(self) -> None: ...
+
+
 @dataclass(slots=True)
 class Hooks:
     """What a framework knows, filled in by `decision.contrib`. They run on the caller's thread."""
@@ -34,6 +54,9 @@ class Hooks:
 
     starting: Callable[[], None] = lambda: None
     """Called before the layer's threads are looked for, and started."""
+
+    broker: Callable[[str], Broker] | None = None
+    """From a queue's name to a way into it, for one of the layer's threads."""
 
     listeners: list[Callable[[Event], object]] = field(default_factory=list)
     """What `on_event` was given. These alone run on threads of the layer's."""
@@ -76,9 +99,26 @@ class Setup:
     def add(self, definition: Definition) -> Plan:
         stand_in = self._forced.providers.get(definition.name)
         candidates = make_candidates(definition, self.settings, self.providers, stand_in)
-        plan = self.plans[definition.name] = Plan(definition, candidates, self._forced)
+        plan = Plan(definition, candidates, self._forced)
+        self._check_places(plan)
+        self.plans[definition.name] = plan
         self.changes.append(definition.name)
         return plan
+
+    def _check_places(self, plan: Plan) -> None:
+        name, rewrite = plan.main.scenario, plan.definition.rewrite
+        places = set(map(plan.evaluates_in, plan.candidates))
+        if rewrite is not None and rewrite.inline and places != {"thread"}:
+            raise ConfigError(
+                f"{name}: inline=True runs the candidate on the caller's thread; leave that out, "
+                f"or write evaluate-in: thread under scenario-policies.{name}"
+            )
+        if "celery" in places and self.hooks.broker is None:
+            raise ConfigError(
+                f"{name}: evaluate-in: celery needs the host's Celery app; before declaring the "
+                "scenario, call use_celery(layer, app) from decision.contrib.celery"
+            )
+        plan.note_origin(needed=not plan.definition.origins)
 
     def warn_of_undeclared(self) -> None:
         configured = {*self.settings.scenarios, *self.settings.scenario_policies}

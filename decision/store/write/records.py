@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from sqlalchemy import delete, select
+from sqlalchemy import Connection, delete, select
 
 from decision.core.clock import HOUR_US
 from decision.store import tables
-from decision.store.db.bulk import Bulk, fetch, insert_together
+from decision.store.db.bulk import Bulk, Rows, fetch, insert_together
 from decision.store.db.database import Database
 from decision.store.db.statements import chunks, insert_ignoring, lock_scenarios
 from decision.store.rows import Cell, Recorded, RecordRow, cell_id, pooled
@@ -51,17 +51,8 @@ class Inserter:
         """Stores all of it or none. A receipt that is already stored is a `RowsRejectedError`."""
         if self._generation != self._db.generation or len(self._stored_cells) > _REMEMBERED_CELLS:
             self._generation, self._stored_cells = self._db.generation, set()
-        counts, cells = _count(records, skips or {})
-        new_cells = [_cell_row(cells[id_]) for id_ in sorted(cells.keys() - self._stored_cells)]
-        insert_together(
-            self._db,
-            [
-                (_RECEIPTS, [receipt] if receipt else []),
-                (_CELLS, new_cells),
-                (_RECORDS, [one.row for one in records]),
-                (COUNTS, counts),
-            ],
-        )
+        parts, cells = _parts(records, skips or {}, self._stored_cells)
+        insert_together(self._db, [(_RECEIPTS, [receipt] if receipt else []), *parts])
         self._stored_cells.update(cells)
 
     def landed(self, receipt: Receipt) -> bool:
@@ -72,6 +63,21 @@ class Inserter:
         with self._db.write() as connection:
             old = (_batch.writer == writer) & (_batch.number < before)
             connection.execute(delete(tables.batch).where(old))
+
+
+def insert_records(connection: Connection, records: Sequence[Recorded], skips: Skips) -> None:
+    """In a transaction that is under way."""
+    for bulk, rows in _parts(records, skips, set())[0]:
+        if rows:
+            bulk.insert(connection, rows)
+
+
+def _parts(
+    records: Sequence[Recorded], skips: Skips, stored_cells: set[int]
+) -> tuple[list[tuple[Bulk, Rows]], dict[int, Cell]]:
+    counts, cells = _count(records, skips)
+    new_cells = [_cell_row(cells[id_]) for id_ in sorted(cells.keys() - stored_cells)]
+    return [(_CELLS, new_cells), (_RECORDS, [one.row for one in records]), (COUNTS, counts)], cells
 
 
 def stored_ids(db: Database, record_ids: Sequence[str]) -> set[str]:

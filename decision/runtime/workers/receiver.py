@@ -1,0 +1,110 @@
+"""`evaluate-in: celery`, the receiving side. See `broker_lane.py` for how calls count once."""
+
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from time import monotonic
+
+from decision.core import threads
+from decision.core.errors import StoreError
+from decision.core.notes import NoteKind
+from decision.core.vocabulary import Mode, Reason
+from decision.runtime.evaluation.evaluator import Evaluator
+from decision.runtime.evaluation.records import RecordMaker
+from decision.runtime.recording.errors import tell_error
+from decision.runtime.recording.matching import Unmatched
+from decision.runtime.recording.recorder import Recorder
+from decision.runtime.recording.sent import finish_sent
+from decision.runtime.serving.control import ControlPoller
+from decision.runtime.setup.plan import Candidate, Plan
+from decision.runtime.setup.resolved import Parcel
+from decision.runtime.workers.batches import find, read_call
+from decision.runtime.workers.worker import CRASHED, Finished, Worker
+from decision.store.db.errors import RowsRejectedError
+from decision.store.write import sent
+
+PATIENCE_S = 10
+"""How long a call may run on after its timeout. It may be loading a model."""
+
+_MOST_TRIES = 3
+_LEASE_S = 60
+_STORE_PATIENCE_S = 30
+
+
+class Receiver:
+    def __init__(
+        self,
+        recorder: Recorder,
+        control: ControlPoller,
+        parts_of: Callable[[Plan, Candidate], tuple[Evaluator, RecordMaker]],
+        sync: Callable[[float], object],
+    ) -> None:
+        """`sync` waits for the notes and the cases that are on their way to the store."""
+        self._recorder, self._setup, self._control = recorder, recorder.setup, control
+        self._parts_of, self._sync = parts_of, sync
+        self._workers: dict[tuple[str, str, str], Worker] = {}
+
+    def receive(self, parcel: Parcel) -> None:
+        """Returns once the batch is accounted for. After a `StoreError` it should come again."""
+        setup = self._setup
+        if row := sent.hold(setup.db, parcel.id, self._lease_us(), tries=1):
+            if found := find(setup, parcel.scenario, parcel.code):
+                self._store(row, self._evaluate(parcel, row, *found))
+            else:
+                finish_sent(self._recorder, row.id, why=(NoteKind.OTHER_CODE, ""))
+        # Even if it was stored before: that worker may have died just then.
+        unmatched = Unmatched(setup.db)
+        unmatched.add([parcel.first_id, parcel.last_id], [parcel.scenario])
+        unmatched.match()
+
+    def stop(self) -> None:
+        for worker in self._workers.values():
+            worker.close()
+
+    def _evaluate(
+        self, parcel: Parcel, row: sent.Sent, plan: Plan, candidate: Candidate
+    ) -> Finished:
+        lines, worker = parcel.lines.split("\n"), self._worker(plan, candidate, row.version)
+        if row.tries > _MOST_TRIES:  # It takes its workers down with it.
+            return worker.fail(lines, CRASHED)
+        self._control.first_read(monotonic() + _STORE_PATIENCE_S).block()
+        finished: Finished = []
+        renew_at = monotonic() + _LEASE_S / 3
+        with closing(worker.work(lines, bytearray(len(lines)), PATIENCE_S)) as work:
+            while self._control.servings(plan)[0].mode is not Mode.OFF:
+                if (some := next(work, None)) is None:
+                    break
+                finished += some
+                if monotonic() > renew_at:
+                    renew_at = monotonic() + _LEASE_S / 3
+                    sent.hold(self._setup.db, row.id, self._lease_us(), tries=0)
+        return finished
+
+    def _worker(self, plan: Plan, candidate: Candidate, version: str) -> Worker:
+        """`version` is the sender's, which also stands for the legacy code that ran there."""
+        key = (plan.main.scenario, candidate.declaration.version, version)
+        if key not in self._workers:
+            declared = replace(candidate.declaration, version=version)
+            parts = self._parts_of(plan, replace(candidate, declaration=declared))
+            read = partial(read_call, plan, self._setup.context)
+            self._workers[key] = Worker(*parts, read, partial(tell_error, self._recorder, declared))
+        return self._workers[key]
+
+    def _store(self, row: sent.Sent, finished: Finished) -> None:
+        """It holds on for a while, since evaluating again may cost money."""
+        give_up = monotonic() + _STORE_PATIENCE_S
+        records = {place: one for place, one in finished if one is not None}
+        self._sync(give_up)  # First, so that a sender's flush finds them too.
+        while True:
+            try:
+                return finish_sent(self._recorder, row.id, records)
+            except RowsRejectedError:
+                return finish_sent(self._recorder, row.id, reason=Reason.STORE_FAILED)
+            except StoreError:
+                if monotonic() > give_up:
+                    raise
+                threads.sleep(0.25)
+
+    def _lease_us(self) -> int:
+        return self._setup.clock.micros() + _LEASE_S * 1_000_000

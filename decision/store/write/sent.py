@@ -1,0 +1,108 @@
+"""Batches that are with a broker. Whoever deletes one's row counts its calls, in that commit."""
+
+import json
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from sqlalchemy import Connection, case, delete, func, select, update
+
+from decision.core.clock import HOUR_US
+from decision.core.vocabulary import Mode, Reason
+from decision.store import tables
+from decision.store.db.database import Database
+from decision.store.db.statements import insert_ignoring
+from decision.store.rows import Cell, Recorded, UnrecordedRow, compact
+from decision.store.write.labels import store_unrecorded
+from decision.store.write.records import Skips, insert_records
+
+_sent = tables.sent.c
+
+
+class Sent(NamedTuple):
+    """`id` is its first record's. `calls` has each call's workspace, subject and time."""
+
+    id: str
+    scenario: str
+    version: str
+    provider: str
+    due_us: int
+    size: int
+    tries: int
+    calls: Sequence[tuple[str, str | None, int]]
+
+
+class Done(NamedTuple):
+    row: Sent
+    records: list[Recorded]
+    skips: Skips
+    unrecorded: list[UnrecordedRow]
+
+
+class Waiting(NamedTuple):
+    size: int
+    due_us: int | None
+    oldest_own: str | None
+
+
+def add(db: Database, row: Sent) -> None:
+    """It may be tried again."""
+    with db.write() as connection:
+        values = row._asdict() | {"calls": compact(row.calls)}
+        connection.execute(insert_ignoring(connection, tables.sent), values)
+
+
+def withdraw(db: Database, id_: str) -> None:
+    """For one that was never sent, and whose calls are counted already."""
+    with db.write() as connection:
+        connection.execute(delete(tables.sent).where(_sent.id == id_))
+
+
+def hold(db: Database, id_: str, until_us: int, *, tries: int) -> Sent | None:
+    """Keeps it from being overdue while a worker is at it. `None` if it is accounted for."""
+    due_us = case((_sent.due_us > until_us, _sent.due_us), else_=until_us)
+    with db.write() as connection:
+        held = update(tables.sent).values(due_us=due_us, tries=_sent.tries + tries)
+        connection.execute(held.where(_sent.id == id_))
+        return _locked(connection, id_)
+
+
+def finish(db: Database, id_: str, records: Mapping[int, Recorded], reason: Reason) -> Done | None:
+    """Calls with no record count as skipped for `reason`. `None` if it is accounted for."""
+    with db.write() as connection:
+        if (row := _locked(connection, id_)) is None:
+            return None
+        connection.execute(delete(tables.sent).where(_sent.id == id_))
+        kept, unrecorded = [], []
+        skips: Counter[tuple[Cell, int]] = Counter()
+        for place, (workspace, subject, at_us) in enumerate(row.calls):
+            # The subjects differ if it was erased on the way.
+            if (one := records.get(place)) is not None and one.row.subject == subject:
+                kept.append(one)
+                continue
+            about = (row.version, Mode.SHADOW.value, reason.value, row.provider)
+            skips[Cell(row.scenario, workspace, *about), at_us // HOUR_US] += 1
+            if subject is not None:
+                unrecorded.append((subject, workspace, row.scenario, at_us))
+        insert_records(connection, kept, skips)
+    if unrecorded:
+        store_unrecorded(db, unrecorded)
+    return Done(row, kept, skips, unrecorded)
+
+
+def waiting(db: Database, scenario: str, version: str, prefix: str) -> Waiting:
+    """What the fleet has sent of a version. `prefix` begins the ids of this process."""
+    own = case((_sent.id.startswith(prefix), _sent.id))
+    query = select(func.sum(_sent.size), func.min(_sent.due_us), func.min(own))
+    [(size, *rest)] = db.rows(query.where(_sent.scenario == scenario, _sent.version == version))
+    return Waiting(int(size or 0), *rest)
+
+
+def overdue(db: Database, now_us: int) -> list[str]:
+    return db.column(select(_sent.id).where(_sent.due_us <= now_us))
+
+
+def _locked(connection: Connection, id_: str) -> Sent | None:
+    query = select(*_sent[Sent._fields]).where(_sent.id == id_).with_for_update()
+    found: Any = connection.execute(query).first()
+    return found and Sent._make((*found[:-1], json.loads(found.calls)))

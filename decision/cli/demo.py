@@ -9,7 +9,7 @@ from typing import Any
 import click
 from prometheus_client import CollectorRegistry
 
-from decision.cli import demo_prices, demo_shop
+from decision.cli import demo_prices, demo_ramp, demo_shop
 from decision.cli.backtesting import Backtester
 from decision.cli.common import (
     StoreOptions,
@@ -28,7 +28,9 @@ from decision.core.vocabulary import Mode
 from decision.evidence.report import build_report
 from decision.evidence.weak_spots import can_search, weak_spots
 from decision.evidence.wording import points
+from decision.rollout.audit import trail
 from decision.rollout.commands import RolloutRefusedError
+from decision.rollout.ramp import AUTOPILOT
 from decision.rollout.report import StatedReport, stated
 from decision.runtime.api.layer import DecisionLayer
 from decision.runtime.api.scenario import Scenario
@@ -57,6 +59,7 @@ def demo(serving: bool, port: int | None, store: StoreOptions, as_json: bool) ->
         timeout_ms=10_000,
         store_timeout_ms=10_000,
         segments=("plan",),
+        ramp=demo_ramp.POLICY,
         scenario_policies={demo_shop.REFUNDS: Policy(capture=Capture(rest=1))},
     )
     with scratch_store(store.database_url) as (url, db):
@@ -103,14 +106,21 @@ class _Story:
             )
         self._show(refused)
         self._begin("3. Refund approval, fixed")
-        fix = self._fix(refused, requests)
+        approve = demo_shop.refunds_on(self._layer, demo_shop.by_amount_and_history)
+        fix = self._fix(refused, approve, requests)
         self._begin("4. A refactor of the price function")
         self._show(price := self._refactor())
+        self._begin("5. The fixed refund rule climbs by itself")
+        for line in demo_ramp.climb(approve, requests):
+            self._say(line)
+        fix["ramp"] = [one for one in trail(self._layer.database) if one.who == AUTOPILOT][::-1]
         reports = {report.scenario: dict(report) for report in (routing, refused, price)}
         reports[refused.scenario]["fix"] = fix
         return reports
 
-    def _fix(self, refused: StatedReport, traffic: Iterator[demo_shop.Call]) -> dict[str, Any]:
+    def _fix(
+        self, refused: StatedReport, approve: Any, traffic: Iterator[demo_shop.Call]
+    ) -> dict[str, Any]:
         db, spots = self._layer.database, None
         if can_search():
             spots = weak_spots(db, catalog.current(db, refused.scenario, refused.version)).spots
@@ -125,7 +135,6 @@ class _Story:
                 'scikit-learn. To see it, run pip install ".[local]".'
             )
         self._say("Fix      The rule now refuses a customer with more than 2 recent refunds.")
-        approve = demo_shop.refunds_on(self._layer, demo_shop.by_amount_and_history)
         plan = approve.scenario._handle.plan
         run = Backtester(db, plan, plan.candidates[0])
         deque(run.run(), 0)

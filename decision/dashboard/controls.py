@@ -1,18 +1,22 @@
 """Rollout, rollback, kill and resume: a form that asks for a reason, and the change itself."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from starlette.exceptions import HTTPException
 from starlette.responses import RedirectResponse, Response
 
 from decision.core.errors import ConfigError, InputError
-from decision.dashboard.inputs import Acceptance, Change, ControlQuery, Rollout, read
+from decision.core.record import candidate_of
+from decision.core.rewrite import PROVIDER
+from decision.dashboard.inputs import Acceptance, Change, ControlQuery, Rollback, Rollout, read
 from decision.dashboard.request import PageRequest
 from decision.dashboard.responses import page_for, status_of
 from decision.rollout import commands
 from decision.rollout.audit import AuditEntry, trail
+from decision.rollout.lineup import Lineup
 from decision.rollout.state import is_killed, revision_of, serving
-from decision.store.control import FLEET
+from decision.store.control import FLEET, Control
 
 _OF_THE_FLEET = ("kill", "resume")
 _OF_A_SCENARIO = ("rollout", "rollback", "accept", "unaccept", *_OF_THE_FLEET)
@@ -29,10 +33,11 @@ def apply(request: PageRequest[Any]) -> AuditEntry:
         return commands.accept(
             request.db, request.scenario, undo=action == "unaccept", **asked, **by
         )
+    if action == "rollback":
+        asked = read(Rollback, request.body).model_dump(exclude={"revision"})
+        return commands.rollback(request.db, request.scenario, **asked, **by)
     change = read(Change, request.body)
     by["reason"] = change.reason
-    if action == "rollback":
-        return commands.rollback(request.db, request.scenario, **by)
     if action == "kill":
         return commands.kill(request.db, request.scenario_if_any, **by)
     return commands.resume(request.db, request.scenario_if_any, revision=change.revision, **by)
@@ -48,13 +53,33 @@ def confirm(request: PageRequest[ControlQuery], error: Exception | None = None) 
         context["version"] = request.declared.version
     if action == "resume":
         context["kill"] = _kill_in_force(request)
+    if action == "rollback":
+        lineup = Lineup(request.fleet.versions(request.scenario))
+        context["choices"] = _ways_back(lineup, request.fleet.controls)
+        context["chosen"] = request.version and candidate_of(request.version)
     if action == "rollout":
         gate = request.judgment(of_the_gate=True)
         status = request.status(request.declared, gate, of_the_gate=True)
         declared = request.declared
         told = serving(declared.scenario, declared.mode, declared.version, request.fleet.controls)
         context |= {"gate": gate, "status": status, "told": told}
+        context["may_skip"] = declared.policy.provider == PROVIDER
+        context["candidates"] = Lineup(request.fleet.versions(request.scenario)).deployed
     return page_for(request, "confirm.html", status_of(error) if error else 200, **context)
+
+
+def _ways_back(lineup: Lineup, controls: Mapping[str, Control]) -> dict[str, tuple[str, str]]:
+    """For each version that can be rolled back, the latest first: its name, and what is left."""
+    own = controls.get(lineup.main.scenario)
+    served = [one for one in lineup.rollouts(controls) if one.version in lineup.deployed]
+    versions = [one.version for one in (own and own.ramp, *served) if one]
+    return {
+        version: (
+            lineup.name_of(version),
+            lineup.describe([one for one in served if one.version != version], "Then"),
+        )
+        for version in versions
+    }
 
 
 def _kill_in_force(request: PageRequest[Any]) -> AuditEntry | None:

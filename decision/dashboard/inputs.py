@@ -123,6 +123,8 @@ class ControlQuery(ScenarioQuery):
     path: Annotated[str, Field(max_length=2000), AfterValidator(_text)] = ""
     advised: bool = False
     """Whether the form starts on the next step, and not on what is served now."""
+    auto: bool = False
+    """Whether it is the form that starts a ramp."""
 
 
 class Change(Section):
@@ -136,8 +138,17 @@ class Change(Section):
 class Rollout(Change):
     percent: Number
     version: Name | None = None
+    candidate: Name | None = None
     force: bool = False
+    auto: bool = False
+    skip_legacy: bool = False
     workspaces: Annotated[list[Name] | None, BeforeValidator(_lines)] = None
+
+
+class Rollback(Change):
+    all: bool = False
+    candidate: Name | None = None
+    version: Name | None = None
 
 
 class Acceptance(Change):

@@ -45,7 +45,8 @@ class Admission:
     ) -> None:
         self._db, self._lineup, self._declared = db, lineup, declared
         self._wanted, self._clock = wanted, clock
-        self._beside = {one.candidate: one for one in catalog.beside(db, declared)}
+        workers = catalog.workers(db, declared.scenario, now_us=clock.micros())
+        self._beside = lineup.beside(db, declared, workers)
         self.judgment = judgment or judgment_of(db, declared)
         self._failing: dict[str, Judgment] = {}
         self._against: dict[str, Judgment] = {}

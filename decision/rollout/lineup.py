@@ -7,6 +7,7 @@ from decision.core.settings import MAIN
 from decision.core.vocabulary import Mode
 from decision.store import catalog
 from decision.store.control import Control, Ramp, Rollout
+from decision.store.db.database import Database
 
 
 class Lineup:
@@ -19,6 +20,20 @@ class Lineup:
     def live(self, workers: Iterable[catalog.Worker]) -> set[str]:
         """Those that were last deployed, or still run."""
         return {*self.deployed, *(candidate_of(one.version) for one in workers)}
+
+    def beside(
+        self, db: Database, declared: Declaration, workers: Iterable[catalog.Worker]
+    ) -> dict[str, Declaration]:
+        """The version, and those that it shares calls with. Two main ones never do.
+
+        A job with older code may have declared the main one last, without its challengers.
+        """
+        found = self.deployed
+        if declared.candidate not in found:
+            found = {one.candidate: one for one in catalog.beside(db, declared)}
+        role, running = found[declared.candidate].candidate_name, {w.version for w in workers}
+        live = [one for one in reversed(self.known) if one.version in running or one is self.main]
+        return {d.candidate: d for d in live if {role, d.candidate_name} != {MAIN}} | found
 
     def rollouts(self, controls: Mapping[str, Control]) -> tuple[Rollout, ...]:
         """Until its first change, a scenario that is ACTIVE by configuration serves `main`."""
@@ -39,7 +54,7 @@ class Lineup:
             return f"{self.deployed[code].candidate_name} ({code})"
         return f"version {code}"
 
-    def describe(self, rollouts: Sequence[Rollout]) -> str:
+    def describe(self, rollouts: Sequence[Rollout], when: str = "Now") -> str:
         """Who gets what, in a sentence."""
         parts: list[str] = []
         covered, limited = 0.0, False
@@ -55,7 +70,7 @@ class Lineup:
         if not parts:
             return "Callers get the baseline, and the new logic runs beside it."
         rest = "" if covered >= 100 else " The others get the baseline."
-        return f"Now {'; '.join(parts)}.{rest}"
+        return f"{when} {'; '.join(parts)}.{rest}"
 
     def _with(self, main: Declaration) -> dict[str, Declaration]:
         return {one.candidate: one for one in catalog.candidates(self.known, main).values()}

@@ -156,9 +156,7 @@ class _Version:
         self._db, self._declared, self._controls = db, declared, controls
         self._name, self._lineup, self._clock = declared.scenario, lineup, clock
         self._control = controls.get(self._name, Control(self._name))
-        self._beside = lineup.deployed
-        if declared.candidate not in self._beside:
-            self._beside = {one.candidate: one for one in catalog.beside(db, declared)}
+        self._beside = lineup.beside(db, declared, workers)
         self._role = self._beside[declared.candidate].candidate_name
         self._rollouts = [one for one in lineup.rollouts(controls) if one.version in self._beside]
         self._told = serving(self._name, declared.mode, declared.version, controls)

@@ -51,9 +51,7 @@ def rollback(
     Its units get what they got before: the champion, or the legacy code. A ramp ends, and a
     scenario that is killed stays OFF.
     """
-    if all and (candidate or version):
-        raise InputError("name a candidate or roll back all of them, not both")
-    named = _named(db, scenario, candidate, version)
+    named = None if all else _named(db, scenario, candidate, version)
 
     def choose(change: Change, served: Sequence[Rollout]) -> str | None:
         if all or named:

@@ -27,6 +27,7 @@ def test_one_candidate_is_rolled_out_and_one_that_mostly_agrees_is_refused(shell
         assert [spot["when"] for spot in fix["weak_spots"]] == ["recent_refunds > 2"]
     assert fix["backtest"]["fixed"] == refunds["losses"] > 10 * fix["backtest"]["broken"]
     assert fix["report"]["verdict"] == "PASS"
+    assert [step["percent"] for step in fix["ramp"]] == [50, 75, 100]
     assert not list(Path().iterdir())
 
 

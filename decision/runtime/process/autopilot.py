@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from time import monotonic
+from typing import NamedTuple
 
 from decision.core.vocabulary import Mode
 from decision.runtime.serving.control import ControlPoller
@@ -9,16 +10,19 @@ from decision.runtime.setup.resolved import Setup
 from decision.store import catalog
 
 LOOK_S = 1
-_IDLE_FACTOR = 5
-"""All workers together spend at most one part in so many of one connection on a ramp."""
-_LONGEST_PAUSE_S = 60
+_LONGEST_PAUSE_S = 300
+
+
+class _Rest(NamedTuple):
+    revision: int
+    first_seen: float
+    until: float
 
 
 class Autopilot:
     def __init__(self, setup: Setup, control: ControlPoller) -> None:
         self._setup, self._control = setup, control
-        self._resting: dict[str, tuple[int, float]] = {}
-        """By scenario: the revision that was last looked at, and when to look at it again."""
+        self._resting: dict[str, _Rest] = {}
 
     def drive(self) -> Iterator[None]:
         setup, controls = self._setup, self._control.controls
@@ -30,15 +34,22 @@ class Autopilot:
             from decision.rollout.lineup import Lineup
 
             started = monotonic()
-            revision, until = self._resting.get(name, (None, 0))
+            rest = self._resting.get(name)
+            if rest is None or rest.revision != state.revision:
+                rest = _Rest(state.revision, started, 0)
             if self._control.has_kill_file:
                 ramp.end(setup.db, name, controls, "A worker found its kill file.")
-            elif revision != state.revision or started >= until:
+            elif started >= rest.until:
                 lineup = Lineup(catalog.declarations(setup.db, name))
                 if ramp.Climb(setup.db, lineup, state.ramp, controls, setup.clock).advance():
                     self._control.refresh()
                 took = monotonic() - started
                 workers = catalog.workers(setup.db, name, now_us=setup.clock.micros())
-                pause = min(took * _IDLE_FACTOR * len(workers), _LONGEST_PAUSE_S)
-                self._resting[name] = state.revision, started + pause
+                pause = _pause_s(took, len(workers), started - rest.first_seen)
+                self._resting[name] = rest._replace(until=started + pause)
             yield
+
+
+def _pause_s(took_s: float, workers: int, waited_s: float) -> float:
+    """A long wait takes 2% of one worker's time, and a fifth of a connection over the fleet."""
+    return min(took_s * max(50, 5 * workers), waited_s / 4, _LONGEST_PAUSE_S)

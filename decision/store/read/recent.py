@@ -2,12 +2,15 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from sqlalchemy import Select, case, func, select
 
 from decision.core.record import Declaration
+from decision.core.settings import MAIN
 from decision.core.vocabulary import SKIPS, Mode
+from decision.store import catalog
 from decision.store.control import Rollout
 from decision.store.db.database import Database
 from decision.store.db.statements import unindexed
@@ -47,9 +50,9 @@ def calls_before(
     most: int,
 ) -> list[Call]:
     """The version's latest calls in a time range, the latest first, without retries."""
-    records = Recent(db, declared, None).records(*_OWN)
+    records = Recent(db, declared, None).records(_SEARCHED_SAMPLES * most, *_OWN)
     records = records.where(record.c.created_us >= since_us, record.c.created_us < until_us)
-    query = _calls(records.limit(_SEARCHED_SAMPLES * most), declared).where(HAS_BASELINE)
+    query = _calls(records, declared).where(HAS_BASELINE)
     if workspaces is not None:
         query = query.where(cell.c.workspace.in_(sorted(workspaces)))
     return [call for call in map(Call._make, db.rows(query.limit(most))) if not call.retried]
@@ -90,7 +93,7 @@ class Recent:
     rollout: Rollout | None
 
     def calls(self, most: int, searched: int, *, served: bool) -> Sequence[Call]:
-        query = _calls(self.records(*_OWN).limit(searched), self.declared)
+        query = _calls(self.records(searched, *_OWN), self.declared)
         if served:
             query = query.where(cell.c.mode == Mode.ACTIVE)
         return list(map(Call._make, self.db.rows(query.limit(most))))
@@ -98,8 +101,8 @@ class Recent:
     def compared_calls(self, most: int) -> Sequence[Call]:
         """Those of which the legacy function was not skipped."""
         cells = select(cell.c.id).where(cell.c.scenario == self.declared.scenario, HAS_BASELINE)
-        records = self.records(*_OWN).where(unindexed(record.c.cell_id).in_(cells)).limit(most)
-        return list(map(Call._make, self.db.rows(_calls(records, self.declared))))
+        records = self.records(most, *_OWN).where(unindexed(record.c.cell_id).in_(cells))
+        return list(map(Call._make, self.db.rows(_calls(records, self.declared).limit(most))))
 
     def labelled_changes(self) -> list[Any]:
         """In the order of their first labels."""
@@ -118,10 +121,10 @@ class Recent:
         return list({row.id: row for row in self.db.rows(query)}.values())
 
     def results_between(self, first_us: int, last_us: int) -> list[Result | None]:
-        records = self.records(record.c.result).where(
+        records = self.records(_RECORDS_AROUND_LABELS, record.c.result).where(
             record.c.created_us.between(first_us, last_us), ~RETRIED_RECORD
         )
-        recent = records.limit(_RECORDS_AROUND_LABELS).subquery()
+        recent = records.subquery()
         query = (
             select(recent.c.result)
             .join_from(recent, cell, cell.c.id == recent.c.cell_id)
@@ -135,13 +138,21 @@ class Recent:
         # With no rollout to count from, what came before is known by its mode.
         return conditions if self.rollout else [*conditions, cell.c.mode == Mode.ACTIVE]
 
-    def records(self, *columns: Any) -> Select[Any]:
+    def records(self, calls: int, *columns: Any) -> Select[Any]:
+        """Those of the scenario's latest calls, whichever candidate made them."""
         return (
             select(record.c.created_us, record.c.cell_id, *columns)
             .where(record.c.scenario == self.declared.scenario)
             .where(record.c.created_us >= self._since_us)
             .order_by(record.c.created_us.desc())
+            .limit(calls * self._candidates)
         )
+
+    @cached_property
+    def _candidates(self) -> int:
+        if self.declared.candidate_name == MAIN:
+            return 1 + len(self.declared.challengers)
+        return len(catalog.beside(self.db, self.declared))
 
     @property
     def _since_us(self) -> int:

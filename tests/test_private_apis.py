@@ -32,7 +32,8 @@ PLACES = {
     "anyio._backends": "providers/remote/wire.py",
     "_get_running_loop": None,
     "_sa_class_manager": None,
-    "__pydantic_fields_set__": None,
+    "_value2member_map_": "core/typed_json/reading.py",
+    "ModelState()": "core/orm.py",
 }
 
 

@@ -4,15 +4,16 @@ from random import Random
 
 import pytest
 from click.testing import CliRunner
-from sqlalchemy import select
+from sqlalchemy import select, update
 
 from decision import InputError
 from decision.cli.main import main
 from decision.rollout.audit import trail
 from decision.store import tables
-from decision.store.rows import unit_key
+from decision.store.rows import unit_key, wide_unit_key
 from tests.support.cases import by_word, desk, stored_cases, tables_with
 from tests.support.layers import TEAM, MovableClock, stored_records
+from tests.support.shops import Shop
 
 ALL = {"rest": 1}
 WHO = {"subject": "alice", "unit": "alice-co", "workspace": "wonderland"}
@@ -48,6 +49,9 @@ def test_a_person_is_in_no_table_and_every_figure_is_as_it_was(make_layer, datab
     traffic(layer.scenario("S", TEAM, rule=by_word, challengers=second))
     traffic(layer.scenario("T", TEAM, rule=by_word))
     before, others = figures(layer), stored_cases(layer)
+    with layer.database.write() as connection:
+        hers = update(tables.record).where(tables.record.c.subject == "alice")
+        connection.execute(hers.values(trace_id="alice-trace"))
     assert len(tables_with(layer.database, "alice")) >= 4
 
     done = layer.erase(**{by: WHO[by]})
@@ -60,10 +64,8 @@ def test_a_person_is_in_no_table_and_every_figure_is_as_it_was(make_layer, datab
     assert {(one.subject, len(one.refs)) for one in records} == {(None, 0)}
     assert any(one.label for one in records)
     if by != "subject":
-        keys = [select(table.c.unit_key) for table in (tables.record, tables.unit)]
-        assert unit_key("alice-co") not in [
-            k for query in keys for k in layer.database.column(query)
-        ]
+        keys = keys_in(layer, tables.record.c.unit_key, tables.unit.c.unit_key)
+        assert unit_key("alice-co") not in keys
     assert layer.erase(**{by: WHO[by]}).scenarios == ()
 
 
@@ -122,6 +124,60 @@ def test_work_that_is_queued_elsewhere_is_erased_and_later_calls_are_not(
     assert not tables_with(busy.database, "alice")
     scenario.decide("billing", **WHO)
     assert [one.subject for one in stored_cases(busy, workspace="wonderland")] == ["alice"]
+
+
+def keys_in(layer, *columns):
+    return {key for column in columns for key in layer.database.column(select(column))}
+
+
+@pytest.mark.parametrize("by", list(WHO))
+def test_a_trial_keeps_its_result_and_loses_the_unit(make_layer, database_url, by):
+    shop = Shop(make_layer, database_url=database_url)
+    shop.scenario.trial(50, reason="test")
+    shop.sell(60, 0.7, 0.2)
+    shop.visit("alice", subject="alice", workspace="wonderland")
+    shop.scenario.track("converted", 1, unit="alice")
+    before, units = shop.kpi(workspace=None), (tables.trial_unit.c.unit, tables.event.c.unit)
+    assert all(wide_unit_key("alice") in keys_in(shop.layer, column) for column in units)
+
+    assert shop.layer.erase(**{by: "wonderland" if by == "workspace" else "alice"}).other == 2
+
+    assert wide_unit_key("alice") not in keys_in(shop.layer, *units)
+    assert shop.kpi(workspace=None) == before
+    assert not tables_with(shop.db, "alice")
+
+
+def test_what_a_trial_had_queued_joins_the_unit_that_was_erased(make_layer):
+    shop = Shop(make_layer)
+    shop.scenario.trial(50, reason="test")
+    shop.visit("alice")
+    assert shop.layer.flush()
+    shop.skip(seconds=60)
+    shop.layer.erase(unit="alice")
+    shop.skip(seconds=-30)  # So these were made before it, and are stored after it.
+    shop.visit("alice")
+    shop.scenario.track("converted", 1, unit="alice")
+    assert shop.kpi().touched == 1
+    [key] = keys_in(shop.layer, tables.trial_unit.c.unit, tables.event.c.unit)
+    assert key != wide_unit_key("alice")
+
+
+def test_no_column_that_may_name_a_person_is_new_to_erasing():
+    """For whoever adds one: `Eraser` must clear it, and a test above must fill it."""
+    words = ("subject", "unit", "ref", "trace", "calls", "document")
+    found = {
+        f"{table.name.removeprefix('decision_')}.{column.name}"
+        for table in tables.metadata.tables.values()
+        for column in table.c
+        if any(word in column.name for word in words)
+    }
+    counts = {"budget.calls", "trial_unit.open_calls"}
+    assert found - counts == {
+        *("record.subject", "record.refs", "record.unit_key", "record.trace_id", "unit.unit_key"),
+        *("label.subject", "unrecorded.subject", "sent.calls", "trial_unit.unit", "event.unit"),
+        *("case.subject", "case.unit_key", "case.document"),
+        *("erasure.subject_key", "erasure.unit_key"),
+    }
 
 
 def test_nothing_of_the_person_stays_in_a_sqlite_file(make_layer, tmp_path):

@@ -14,7 +14,7 @@ _time = attrgetter("created_us")
 class Named(NamedTuple):
     """For rows that have these under other names."""
 
-    subject: str
+    subject: str | None
     workspace: str | None
     created_us: int
 

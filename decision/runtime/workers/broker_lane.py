@@ -14,6 +14,7 @@ from decision.core.errors import StoreError
 from decision.core.notes import NoteKind
 from decision.runtime.logs import cause
 from decision.runtime.recording.sent import drop_overdue, finish_sent
+from decision.runtime.recording.sweeper import Named, Sweeper
 from decision.runtime.setup.resolved import Broker, Parcel
 from decision.runtime.workers.batches import code_of
 from decision.runtime.workers.lane import Leaving, SendingLane
@@ -113,6 +114,8 @@ class BrokerLane(SendingLane):
         """While the store is away, later calls wait in the queue."""
         setup, declared = self._setup, self._candidate.declaration
         calls = [(c.workspace, c.subject, round(c.at * 1e6)) for _, c, _ in batch]
+        sweeper = Sweeper(setup.db)
+        sweeper.add([Named(subject, workspace, at_us) for workspace, subject, at_us in calls])
         while not self._stopped:
             try:
                 self._recorder.register()
@@ -121,6 +124,7 @@ class BrokerLane(SendingLane):
                 about = (declared.scenario, version, self._policy.provider)
                 row = sent.Sent(batch[0].call.id, *about, due_us, size, 0, calls)
                 sent.add(setup.db, row)
+                sweeper.sweep()
             except StoreError as error:
                 self._writer.report_failure(error, [declared.scenario])
                 threads.sleep(_RETRY_S / 4)

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from hashlib import blake2b
+from math import inf
 from types import SimpleNamespace
 from typing import Any
 
@@ -21,6 +22,7 @@ from decision.store.rows import unit_key, wide_unit_key
 from decision.store.tables import case, label, record, unrecorded
 from decision.store.write.cases import remove_cases
 from decision.store.write.counts import STANDING, Adjustments
+from decision.store.write.sent import forget_subjects
 from decision.store.write.targets import NO_RECORD
 from decision.store.write.trials import rename_units
 
@@ -50,6 +52,7 @@ class Eraser:
     removed: Counter[tuple[str, str]] = field(default_factory=Counter)
 
     def subjects(self, names: Sequence[str]) -> None:
+        self._in_flight(names)
         for some in chunks(names):
             self._cases(case.c.subject.in_(some))
             self._records_of(some)
@@ -58,6 +61,7 @@ class Eraser:
 
     def unit(self, key: int, names: Sequence[str]) -> None:
         """`names` are the unit's, since a call that gave none has its subject for one."""
+        self._in_flight(names)
         self._cases(case.c.unit_key == key)
         for subjects in self._scan(record.c.unit_key == key):
             self._labels(self._without_records(subjects))
@@ -69,12 +73,25 @@ class Eraser:
 
     def everyone(self, names: Sequence[str] | None = None) -> None:
         """`names` are the subjects that may have labels, if they are known."""
+        self._in_flight(None)
         self._cases()
         self._trials(names)
         for subjects in self._scan(_NAMES_SOMEONE):
             self._trials(subjects)  # An event has no workspace, and its unit may be in no trial.
         for some in self._labelled_subjects() if names is None else chunks(names):
             self._labels(some)
+
+    def _in_flight(self, subjects: Sequence[str] | None) -> None:
+        """The subjects of batches that are with Celery. `None` is all of them."""
+        named, until_us = {*(subjects or ())}, self.during[1] if self.during else inf
+
+        def is_erased(workspace: str, subject: str, at_us: int) -> bool:
+            is_named = subjects is None or subject in named
+            return is_named and self.workspace in (None, workspace) and at_us <= until_us
+
+        if subjects is None or named:
+            for scenario, calls in forget_subjects(self.db, is_erased).items():
+                self.removed["other", scenario] += calls
 
     def _cases(self, *only: _Condition) -> None:
         for scenario in catalog.scenarios(self.db):

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, case, delete, func, select, update
@@ -76,8 +76,8 @@ def finish(db: Database, id_: str, records: Mapping[int, Recorded], reason: Reas
         kept, unrecorded = [], []
         skips: Counter[tuple[Cell, int]] = Counter()
         for place, (workspace, subject, at_us) in enumerate(row.calls):
-            # The subjects differ if it was erased on the way.
-            if (one := records.get(place)) is not None and one.row.subject == subject:
+            # One that was erased on the way has no subject here, and its record is swept.
+            if (one := records.get(place)) is not None and subject in (None, one.row.subject):
                 kept.append(one)
                 continue
             about = (row.version, Mode.SHADOW.value, reason.value, row.provider)
@@ -88,6 +88,24 @@ def finish(db: Database, id_: str, records: Mapping[int, Recorded], reason: Reas
     if unrecorded:
         store_unrecorded(db, unrecorded)
     return Done(row, kept, skips, unrecorded)
+
+
+def forget_subjects(db: Database, is_erased: Callable[[str, str, int], bool]) -> Counter[str]:
+    """`is_erased` is given a call's workspace, subject and time. Counts the calls by scenario."""
+    found = Counter[str]()
+    for id_ in db.column(select(_sent.id)):
+        with db.write() as connection:
+            if (row := _locked(connection, id_)) is None:
+                continue
+            calls = [*row.calls]
+            for place, (workspace, subject, at_us) in enumerate(calls):
+                if subject is not None and is_erased(workspace, subject, at_us):
+                    calls[place] = (workspace, None, at_us)
+                    found[row.scenario] += 1
+            if calls != row.calls:
+                this = update(tables.sent).where(_sent.id == id_)
+                connection.execute(this.values(calls=compact(calls)))
+    return found
 
 
 def waiting(db: Database, scenario: str, version: str, prefix: str) -> Waiting:

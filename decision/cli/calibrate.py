@@ -16,7 +16,7 @@ from decision.cli.common import (
 )
 from decision.cli.report import table, version_option
 from decision.evidence import thresholds
-from decision.evidence.verdict import points
+from decision.evidence.wording import amount
 
 
 @click.command()
@@ -39,7 +39,8 @@ def calibrate(scenario: str, store: StoreOptions, as_json: bool, **asked: Any) -
         return
     out = console()
     out.print(f"{scenario}, version {found.version}\n", style="bold")
-    out.print(table(["", "Threshold", "Coverage", "Labels", "Accuracy", "Gain"], _rows(found), 5))
+    gain = "Saved per decision" if found.in_cost else "Gain"
+    out.print(table(["", "Threshold", "Coverage", "Labels", "Accuracy", gain], _rows(found), 5))
     if found.error is not None:
         out.print(f"\nCalibration error {found.error:.1%}, by {found.basis} labels.")
     for sentence in found.why:
@@ -49,15 +50,15 @@ def calibrate(scenario: str, store: StoreOptions, as_json: bool, **asked: Any) -
 def _rows(found: thresholds.Recommendation) -> list[list[object]]:
     """Of thresholds that take the same proposals, the highest, and any that has a remark."""
     remarks = {found.threshold: "in force"}
-    if found.recommended:
-        same = found.recommended.threshold == found.threshold
-        remarks[found.recommended.threshold] = "in force, " * same + "recommended"
+    for remark, one in (("recommended", found.recommended), ("cheapest", found.cheapest)):
+        if one:
+            remarks[one.threshold] = ", ".join(filter(None, [remarks.get(one.threshold), remark]))
     rows: list[list[object]] = []
     for _, group in groupby(found.thresholds, lambda line: (line.coverage, line.labelled)):
         *lower, highest = group
         for line in [*(line for line in lower if line.threshold in remarks), highest]:
             accuracy = "" if line.accuracy is None else f"{line.accuracy:.1%}"
-            gain = "" if line.gain is None else points(line.gain)
+            gain = "" if line.gain is None else amount(line.gain, found.in_cost)
             shown = [f"{line.threshold:g}", f"{line.coverage:.1%}", line.labelled, accuracy, gain]
             rows.append([remarks.get(line.threshold, ""), *shown])
     return rows

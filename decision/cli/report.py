@@ -24,6 +24,7 @@ from decision.dashboard.standalone import write_page
 from decision.evidence.bands import band
 from decision.evidence.model import (
     Difference,
+    GainPoint,
     Judgment,
     Report,
     Segment,
@@ -33,11 +34,12 @@ from decision.evidence.model import (
 )
 from decision.evidence.report import build_report
 from decision.evidence.scope import meant_version
-from decision.evidence.verdict import describe
+from decision.evidence.wording import amount, describe, unit
 from decision.rollout.report import StatedReport, stated
 from decision.rollout.status import State
 
 _COLOURS = {Verdict.PASS: "green", Verdict.FAIL: "red", Verdict.INSUFFICIENT: "yellow"}
+_BARS = "▁▂▃▄▅▆▇█"
 _MOST_ROWS = 8
 _LONGEST_WORD = 32
 
@@ -187,7 +189,9 @@ def _named(version: VersionFigures) -> str:
 
 
 def _part(name: str, figures: Segment | VersionFigures) -> list[object]:
-    gain = describe(figures.gain).replace(" points", "")
+    gain = describe(figures.gain).replace(f" {unit(figures.gain.in_cost)}", "")
+    if figures.gain.in_cost:
+        gain += " in cost"
     return [name, figures.recorded, figures.changed, gain, figures.verdict]
 
 
@@ -230,12 +234,23 @@ def _overview(report: Report) -> Table:
     if (cost := report.cost).total:
         each = f"${cost.per_1000_decisions or 0:,.4f} per 1,000 decisions"
         lines.append(("Cost", "", f"${cost.total:,.4f}, {each}"))
+    if report.gain.in_cost and report.timeline[1:]:
+        lines.append(("Saved", "", _over_time(report.timeline)))
     grid = Table.grid(padding=(0, 2))
     grid.add_column(style="bold")
     grid.add_column(justify="right")
     for line in lines:
         grid.add_row(*map(_cell, line))
     return grid
+
+
+def _over_time(line: Sequence[GainPoint]) -> str:
+    """The estimate as it grew, as a row of bars."""
+    values = [point.estimate for point in line]
+    low, high = min(0, *values), max(0, *values)
+    bars = "".join(_BARS[round((one - low) / (high - low or 1) * 7)] for one in values)
+    first, last = (amount(one, in_cost=True) for one in (values[0], values[-1]))
+    return f"{first} {bars} {last} per decision, since {line[0].at:%Y-%m-%d}"
 
 
 def _listed(counts: Mapping[str, int]) -> str:

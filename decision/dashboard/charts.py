@@ -3,12 +3,13 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 from decision.dashboard.formats import moment, number, percent
 from decision.evidence.model import Calibration, Gain, Latency, Report
-from decision.evidence.verdict import points
+from decision.evidence.wording import amount, unit
 
 Point = tuple[float, float]
 
@@ -73,7 +74,8 @@ def gain_over_time(report: Report) -> Plot | None:
     if not line:
         return None
     # The first bounds are wide enough to flatten all that follows.
-    y, y_ticks = _gain_axis(gain_scale(line[len(line) // 5 :], report.margin))
+    in_cost = report.gain.in_cost
+    y, y_ticks = _gain_axis(gain_scale(line[len(line) // 5 :], report.margin), in_cost)
     if len(line) == 1:
         line, xs = line * 2, [0.0, 100.0]
         x_ticks = [Tick(50, "All decisions so far fall within one hour")]
@@ -87,9 +89,8 @@ def gain_over_time(report: Report) -> Plot | None:
     def along(name: str) -> list[Point]:
         return [(at, 100 - y.at(getattr(p, name))) for at, p in zip(xs, line, strict=True)]
 
-    texts = [
-        f"{moment(p.at)}: {points(p.estimate)} ({points(p.low)} to {points(p.high)})" for p in line
-    ]
+    say = partial(amount, in_cost=in_cost)
+    texts = [f"{moment(p.at)}: {say(p.estimate)} ({say(p.low)} to {say(p.high)})" for p in line]
     return Plot(
         x_ticks,
         y_ticks,
@@ -128,8 +129,9 @@ def gain_by_threshold(calibration: Calibration) -> Plot | None:
     gains = [step.gain for step in calibration.thresholds if step.gain is not None]
     if not any(gains):
         return None
-    y, ticks = _gain_axis(Scale(min(0, *gains), max(0, *gains)))
-    plot = _by_threshold(calibration, "gain", y, ticks, lambda gain: f"{points(gain)} points")
+    cost = calibration.in_cost
+    y, ticks = _gain_axis(Scale(min(0, *gains), max(0, *gains)), cost)
+    plot = _by_threshold(calibration, "gain", y, ticks, lambda n: f"{amount(n, cost)} {unit(cost)}")
     plot.level = Tick(100 - y.at(0), "")
     return plot
 
@@ -163,18 +165,25 @@ def _by_threshold(
     )
 
 
-def _gain_axis(wanted: Scale) -> tuple[Scale, list[Tick]]:
-    """The scale widened to round numbers of points."""
+def _gain_axis(wanted: Scale, in_cost: bool) -> tuple[Scale, list[Tick]]:
+    """The scale widened to round numbers."""
     rough = (wanted.high - wanted.low) / 5
-    unit = 10 ** math.floor(math.log10(rough))
-    step = next(unit * n for n in (1, 2, 5, 10) if unit * n >= rough)
+    power = 10 ** math.floor(math.log10(rough))
+    step = next(power * n for n in (1, 2, 5, 10) if power * n >= rough)
     first, last = math.floor(wanted.low / step), math.ceil(wanted.high / step)
     scale = Scale(first * step, last * step)
     ticks = [
-        Tick(scale.at(n * step), f"{n * step * 100:+.3g}" if n else "0")
+        Tick(scale.at(n * step), _tick(n * step * (1 if in_cost else 100)) if n else "0")
         for n in range(first, last + 1)
     ]
     return scale, _flipped(ticks)
+
+
+def _tick(value: float) -> str:
+    for size, letter in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
+        if abs(value) >= size:
+            return f"{value / size:+.3g}{letter}"
+    return f"{value:+.3g}"
 
 
 def _flipped(ticks: list[Tick]) -> list[Tick]:

@@ -28,6 +28,8 @@ _HEADLINES = {
     Cause.FEW_RECORDS: "Needs more traffic",
     Cause.FEW_LABELS: "Needs more labels",
     Cause.FEW_UNITS: "Needs labels of more units",
+    Cause.NEEDS_COSTS: "Needs to know what mistakes cost",
+    Cause.NO_STAKE: "The stake is missing",
     Cause.STALE: "The PASS is stale",
     Cause.TOO_NEW: "Needs a later release",
     Cause.NO_TRIAL: "Needs a trial",

@@ -13,7 +13,7 @@ from decision.dashboard.case_lines import fact_lines, result_lines
 from decision.dashboard.grid import grid
 from decision.dashboard.links import subject_link
 from decision.evidence.sums import LOST
-from decision.evidence.verdict import points
+from decision.evidence.wording import amount, unit
 
 _FILTERS = (
     *("number", "short", "percent", "milliseconds", "money"),
@@ -57,7 +57,7 @@ def _environment() -> Environment:
         auto_reload=False,
     )
     environment.filters |= {name: getattr(formats, name) for name in _FILTERS}
-    environment.filters["points"] = lambda gain: points(gain).replace("-", "−")
+    environment.filters["points"] = lambda gain, cost=False: amount(gain, cost).replace("-", "−")
     environment.globals |= {
         "assets": assets(),
         "charts": charts,
@@ -67,6 +67,7 @@ def _environment() -> Environment:
         "subject_link": subject_link,
         "MEANINGS": formats.MEANINGS,
         "LOST": LOST,
+        "unit": unit,
         "REASONS": {reason: reason for reason in Reason if reason not in SKIPS},
     }
     return environment

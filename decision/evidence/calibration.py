@@ -3,17 +3,19 @@
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 from decision.core.questions import NO_ANSWERS
 from decision.core.record import Declaration
+from decision.core.stakes import class_of, top_of
 from decision.evidence.bounds import clearly_above, share_bounds
 from decision.evidence.gain import RISK
 from decision.evidence.model import Band, Calibration, ThresholdFigures
 from decision.evidence.sums import Sums
-from decision.store.tallies import CALLS, RETRIED, Result, label_tally, result_of
+from decision.evidence.worth import Scoring
+from decision.store.tallies import CALLS, RETRIED, Result, label_tally
 
 # Fixed in advance, so that the risk of choosing among them can be shared out.
 THRESHOLDS = (*(step / 20 for step in range(20)), 0.96, 0.97, 0.98, 0.99, 0.995, 0.999, 1.0)
@@ -21,6 +23,9 @@ THRESHOLDS = (*(step / 20 for step in range(20)), 0.96, 0.97, 0.98, 0.99, 0.995,
 _NEARLY_ALL = 0.99
 _ENOUGH_SAMPLED = 30
 _LOPSIDED_RISK = 0.001
+
+_ByClass = dict[float, float]
+"""Sums by the class of the stake, since the review queue draws the large ones more often."""
 
 
 class Basis(NamedTuple):
@@ -68,12 +73,13 @@ class _Step:
     """Proposals whose confidence is from one threshold up to the next."""
 
     seen: int = 0
-    seen_changes: int = 0
     labelled: int = 0
     right: int = 0
     confidence: float = 0
-    labelled_changes: int = 0
-    net: int = 0
+    stakes: _ByClass = field(default_factory=lambda: defaultdict(float))
+    """Of the changes that were seen. With no stake in the policy, each has one of 1."""
+    labelled_stakes: _ByClass = field(default_factory=lambda: defaultdict(float))
+    saved: _ByClass = field(default_factory=lambda: defaultdict(float))
 
 
 class Curve:
@@ -82,7 +88,8 @@ class Curve:
     def __init__(
         self, declared: Declaration, latest: Sequence[Any], labelled: Iterable[Any], basis: Basis
     ) -> None:
-        question = declared.question
+        question, scoring = declared.question, Scoring(declared)
+        self._in_cost, saved = scoring.in_cost, lru_cache(maxsize=65_536)(scoring.saved)
         self._in_force = declared.policy.confidence_threshold
         self._sample, self._basis = len(latest), basis
         self._steps = {threshold: _Step() for threshold in sorted({*THRESHOLDS, self._in_force})}
@@ -94,20 +101,29 @@ class Curve:
                 return one != other
             return not question.same(question.decode(one), question.decode(other))
 
-        for _, confidence, baseline, proposed in latest:
+        def staked(stake: float | None) -> tuple[float, float]:
+            if scoring.stake is None or stake is None:
+                return 0, float(scoring.stake is None)
+            return class_of(top_of(stake, scoring.stake.max)), min(stake, scoring.stake.max)
+
+        self._decisions = 0.0
+        for _, confidence, baseline, proposed, stake in latest:
+            self._decisions += scoring.stake is None or stake is not None
             if proposed is not None:
                 step = steps[bisect_right(starts, confidence) - 1]
                 step.seen += 1
-                step.seen_changes += differ(baseline, proposed)
-        for confidence, baseline, proposed, truth in labelled:
+                if differ(baseline, proposed):
+                    kind, size = staked(stake)
+                    step.stakes[kind] += size
+        for confidence, baseline, proposed, truth, stake in labelled:
             step = steps[bisect_right(starts, confidence) - 1]
             step.labelled += 1
             step.confidence += confidence
             step.right += not differ(proposed, truth)
             if differ(baseline, proposed):
-                result = result_of(question, baseline, proposed, truth)
-                step.labelled_changes += 1
-                step.net += (result is Result.WIN) - (result is Result.LOSS)
+                kind, size = staked(stake)
+                step.labelled_stakes[kind] += size
+                step.saved[kind] += saved(baseline, proposed, truth, stake) * (size > 0)
 
     def calibration(self) -> Calibration:
         bands = self._bands()
@@ -122,6 +138,7 @@ class Curve:
             error=gaps / labelled if labelled else None,
             bands=bands,
             thresholds=[self.figures(threshold) for threshold in self._steps],
+            in_cost=self._in_cost,
         )
 
     def figures(self, threshold: float) -> ThresholdFigures:
@@ -138,7 +155,7 @@ class Curve:
             coverage=sum(step.seen for step in taken) / max(self._sample, 1),
             labelled=labelled,
             accuracy=sum(step.right for step in taken) / labelled if labelled else None,
-            gain=sum(known) / self._sample if self._sample and known == parts else None,
+            gain=sum(known) / self._decisions if self._decisions and known == parts else None,
         )
 
     def lowest_that_keeps(self, accuracy: float) -> float | None:
@@ -179,8 +196,13 @@ class Curve:
 
 
 def _net(steps: list[_Step]) -> float | None:
-    """Wins minus losses among the latest records, if they go as the labelled ones did."""
-    changes = sum(step.seen_changes for step in steps)
-    if labelled := sum(step.labelled_changes for step in steps):
-        return changes * sum(step.net for step in steps) / labelled
-    return None if changes else 0.0
+    """What the latest records gain, if they go as the labelled ones did."""
+    sums: defaultdict[float, list[float]] = defaultdict(lambda: [0, 0, 0])
+    for step in steps:
+        for place, own in enumerate((step.stakes, step.labelled_stakes, step.saved)):
+            for kind, n in own.items():
+                sums[kind][place] += n
+    seen, labelled, saved = (sum(one[place] for one in sums.values()) for place in range(3))
+    if not labelled:
+        return None if seen else 0.0
+    return sum(n * (net / known if known else saved / labelled) for n, known, net in sums.values())

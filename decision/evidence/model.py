@@ -350,6 +350,8 @@ class Calibration(Figures):
     """Expected calibration error: the mean gap between a band's confidence and its accuracy."""
     bands: list[Band]
     thresholds: list[ThresholdFigures]
+    in_cost: bool = False
+    """Whether their gains are in cost saved per decision."""
 
 
 class Note(Figures):

@@ -12,6 +12,7 @@ from decision.evidence.model import Calibration, ThresholdFigures
 from decision.evidence.rollup import read_window, tallies_of
 from decision.evidence.scope import Window, meant_version, scope_of
 from decision.evidence.sums import counts_of
+from decision.evidence.wording import cost
 from decision.store.db.database import Database
 from decision.store.read.counts import read_hourly
 from decision.store.read.samples import labelled_proposals, latest_records
@@ -24,6 +25,8 @@ class Recommendation(Calibration):
     version: str
     target_accuracy: float
     recommended: ThresholdFigures | None
+    cheapest: ThresholdFigures | None = None
+    """Where the gain is in cost, the threshold that would have saved most."""
     why: list[str]
 
 
@@ -57,14 +60,26 @@ def calibrate(
     calibration = curve.calibration()
     threshold = curve.lowest_that_keeps(accuracy) if basis.representative else None
     recommended = None if threshold is None else curve.figures(threshold)
+    saving = [one for one in calibration.thresholds if calibration.in_cost and (one.gain or 0) > 0]
+    cheapest = max(saving, key=lambda one: (one.gain, one.threshold), default=None)
     return Recommendation(
         **dict(calibration),
         scenario=scenario,
         version=version,
         target_accuracy=accuracy,
         recommended=recommended,
-        why=_explain(calibration, basis, accuracy, recommended),
+        cheapest=cheapest,
+        why=[*_savings(cheapest), *_explain(calibration, basis, accuracy, recommended)],
     )
+
+
+def _savings(cheapest: ThresholdFigures | None) -> list[str]:
+    if cheapest is None or cheapest.gain is None:
+        return []
+    return [
+        f"By these labels, confidence-threshold: {cheapest.threshold:g} would have saved most: "
+        f"{cost(cheapest.gain)} per decision. That is an estimate, for the gate to confirm."
+    ]
 
 
 def _explain(

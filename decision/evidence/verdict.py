@@ -42,9 +42,7 @@ from decision.evidence.sums import (
 )
 from decision.evidence.tradeoff import given_up
 from decision.evidence.trials import with_trial
-from decision.evidence.wording import cost, many
-from decision.evidence.wording import describe as describe
-from decision.evidence.wording import points as points
+from decision.evidence.wording import cost, describe, many
 from decision.evidence.workspaces import naming_failures
 from decision.evidence.worth import Scoring
 from decision.store.db.database import Database

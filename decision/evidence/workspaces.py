@@ -1,10 +1,12 @@
 """A PASS over all workspaces may hide one that loses."""
 
+from collections import defaultdict
 from collections.abc import Callable
 
 from decision.core.record import Declaration
 from decision.evidence.bounds import share_bounds
 from decision.evidence.model import Judgment, Verdict
+from decision.evidence.worth import Scoring, Worth
 from decision.store.db.database import Database
 from decision.store.read.losses import labels_by_workspace
 from decision.store.tallies import Result
@@ -19,10 +21,18 @@ _RISK_OF_SUSPICION = 0.3
 
 def suspects(db: Database, declared: Declaration) -> list[str]:
     """The workspaces that are worth a verdict of their own, the most clearly losing first."""
+    scoring = Scoring(declared)
+    sums: defaultdict[tuple[str, bool], list[float]] = defaultdict(lambda: [0, 0, 0])
+    for one in labels_by_workspace(db, declared, by_worth=scoring.in_cost):
+        worth = (one.worth and scoring.worth(*one.worth)) or Worth()
+        size = abs(worth.of(one.result)) / (scoring.pull_of(worth.span) if one.sampled else 1)
+        total = sums[one.workspace, one.sampled]
+        total[0] += one.n
+        total[1 if one.result == Result.WIN else 2] += one.n * size
     lows = [
-        (share_bounds(n[Result.LOSS], n.total(), _RISK_OF_SUSPICION)[0], workspace)
-        for (workspace, _), n in labels_by_workspace(db, declared).items()
-        if n[Result.LOSS] > n[Result.WIN]
+        (share_bounds(labels * lost / (won + lost), labels, _RISK_OF_SUSPICION)[0], workspace)
+        for (workspace, _), (labels, won, lost) in sums.items()
+        if lost > won
     ]
     return list(dict.fromkeys(name for low, name in sorted(lows, reverse=True) if low > 0.5))
 

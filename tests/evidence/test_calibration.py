@@ -17,7 +17,9 @@ def test_a_recommended_threshold_keeps_its_promise_in_95_percent_of_runs():
     chosen = []
     for _ in range(100):
         confidences = [rng.uniform(0.5, 1) for _ in range(3000)]
-        rows = [(c, "tech", "tech", "tech" if rng.random() < c else "sales") for c in confidences]
+        rows = [
+            (c, "tech", "tech", "tech" if rng.random() < c else "sales", None) for c in confidences
+        ]
         chosen.append(Curve(declared, [], rows, Basis("all", True, 0)).lowest_that_keeps(0.91))
     chosen = [1 if threshold is None else threshold for threshold in chosen]
     assert sum((1 + threshold) / 2 < 0.91 for threshold in chosen) <= 5

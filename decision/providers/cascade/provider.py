@@ -8,6 +8,7 @@ from functools import cache
 from time import monotonic
 from typing import Any, NamedTuple
 
+from decision.core.costs import Costs
 from decision.core.fingerprint import digest, fingerprint
 from decision.core.pipeline import Evaluation, Failure, judge, raised
 from decision.core.request import Decline, Proposal, Request, Usage, is_async
@@ -42,6 +43,15 @@ class Cascade:
         ]:
             self.take_notes = lambda scenario: [note for take in takers for note in take(scenario)]
         self.version = f"cascade:{digest(*map(_logic, steps))}"
+
+    def with_costs(self, costs: Costs) -> "Cascade":
+        steps = [
+            step._replace(provider=weigh(costs))
+            if (weigh := getattr(step.provider, "with_costs", None))
+            else step
+            for step in self._steps
+        ]
+        return Cascade(steps, self.step_breakers)
 
     def __call__(self, request: Request) -> Any:
         run = _Run(request, self.step_breakers)

@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from decision.core.costs import Costs
 from decision.core.errors import InputError
+from decision.core.fingerprint import digest
 from decision.core.questions import Boolean, Choice, Question, Score
 from decision.core.request import Decline, Proposal, Request
 from decision.core.vocabulary import Reason
@@ -26,13 +28,21 @@ _column_name = lru_cache(maxsize=4096)(column_name)
 class LocalProvider:
     """Declines, and logs the cause once, where the model does not fit the request."""
 
-    def __init__(self, model: Model, version: str, name: str = "local") -> None:
-        self.version = version
+    def __init__(
+        self, model: Model, version: str, name: str = "local", costs: Costs | None = None
+    ) -> None:
+        self.version, self._costs = version, costs
         self.inline = model.embedder is None
         self._model, self._name = model, name
         self._needed = {fact.name for fact in model.facts}
         self._answers = lru_cache(maxsize=64)(self._read_labels)
         self._warn = lru_cache(maxsize=1024)(self._log)
+        self._savings = lru_cache(maxsize=64)(self._read_costs)
+
+    def with_costs(self, costs: Costs) -> "LocalProvider":
+        """It gives the answer of least expected cost, so it has a version of its own."""
+        table = sorted((truth, sorted(row.items())) for truth, row in costs.table.items())
+        return LocalProvider(self._model, f"{self.version}+{digest(table)}", self._name, costs)
 
     def __call__(self, request: Request) -> Proposal | Decline:
         model, question = self._model, request.question
@@ -56,7 +66,16 @@ class LocalProvider:
         if model.scale and isinstance(question, Score):
             return _estimate(question, model.scale, np.concatenate(outputs))
         shares = softmax(outputs[0]) if len(outputs) == 1 else softmax(np.array(outputs)).mean(0)
-        return _choose(question, answers, shares)
+        savings = self._savings(question) if self._costs else None
+        return _choose(question, answers, shares, savings)
+
+    def _read_costs(self, question: Question[Any]) -> Floats:
+        """For each label that may be right, what answering with each label saves over the worst."""
+        assert self._costs is not None
+        answers = zip(self._answers(question) or (), self._model.labels, strict=True)
+        codes = [label if one is None else question.encode(one) for one, label in answers]
+        costs = self._costs
+        return np.array([[costs.most(t) - costs.of(t, code) for code in codes] for t in codes])
 
     def _read_labels(self, question: Question[Any]) -> list[Any] | None:
         """The answer that each label stands for, if any. `None` if the model cannot answer."""
@@ -105,15 +124,24 @@ def _answer(question: Question[Any], label: str) -> Any:
     return next((m for m in members if isinstance(m, Enum) and plain(m) == plain(label)), None)
 
 
-def _choose(question: Question[Any], answers: Sequence[Any], shares: Floats) -> Proposal | Decline:
-    best = int(shares.argmax())
+def _choose(
+    question: Question[Any], answers: Sequence[Any], shares: Floats, savings: Floats | None
+) -> Proposal | Decline:
+    """With costs, confidence is the part of the cost at stake that the answer should avoid.
+
+    The cheapest answer may be an unlikely one, which a threshold on its chance would never take.
+    """
+    scores = shares
+    if savings is not None:
+        scores = shares @ savings / (shares @ savings.diagonal() or 1)
+    best = int(scores.argmax())
     value, listed = answers[best], shares.tolist()
     if value is None:
         return _NOT_OFFERED
     # What falls on labels that are not offered is not shared out: it is doubt all the same.
     probabilities = dict(zip(answers, listed, strict=True))
     probabilities.pop(None, None)
-    confidence = listed[best]
+    confidence = float(scores[best])
     if isinstance(question, Score):
         confidence = sum(p for score, p in probabilities.items() if question.agree(score, value))
     return Proposal(value, min(confidence, 1.0), probabilities=probabilities)

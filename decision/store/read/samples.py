@@ -23,7 +23,7 @@ _FEW_RECORDS = 20_000
 def latest_records(
     db: Database, scope: Scope, version: str, hourly: Hourly, most: int
 ) -> Sequence[Any]:
-    """Each as its duration, confidence, baseline and proposal."""
+    """Each as its duration, confidence, baseline, proposal and stake."""
     hours, records = [], 0
     for hour in reversed(hourly):
         if scope.since_us // HOUR_US <= hour <= (scope.until_us - 1) // HOUR_US and records < most:
@@ -37,7 +37,7 @@ def latest_records(
         until_us=min(scope.until_us, (hours[0] + 1) * HOUR_US),
     )
     query = (
-        select(record.c.duration_ms, record.c.confidence, record.c.baseline, record.c.proposed)
+        select(*record.c["duration_ms", "confidence", "baseline", "proposed", "stake"])
         .where(*_records_in(db, narrowed, version, records))
         .order_by(record.c.created_us.desc())
         .limit(most)
@@ -48,11 +48,11 @@ def latest_records(
 def labelled_proposals(
     db: Database, scope: Scope, version: str, recorded: int, sampled: bool | None, most: int | None
 ) -> Iterator[Any]:
-    """Each as its confidence, baseline, proposal and label.
+    """Each as its confidence, baseline, proposal, label and stake.
 
     Of many records, `most` keeps to those with the latest labels.
     """
-    query = select(record.c.confidence, record.c.baseline, record.c.proposed, record.c.label).where(
+    query = select(*record.c["confidence", "baseline", "proposed", "label", "stake"]).where(
         record.c.label.is_not(None), record.c.proposed.is_not(None), ~RETRIED_RECORD
     )
     if sampled is not None:

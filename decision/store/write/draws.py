@@ -9,12 +9,13 @@ from sqlalchemy import Connection, case, func, select
 
 from decision.core.clock import HOUR_US
 from decision.core.record import Declaration
+from decision.core.stakes import class_of, pull_of, stake_in
 from decision.store import tables
 from decision.store.db.bulk import fetch
 from decision.store.db.database import Database
 from decision.store.db.statements import lock_scenarios
 from decision.store.read.calls import ids_of_calls
-from decision.store.read.counts import matching_cells
+from decision.store.read.counts import matching_cells, with_stake
 from decision.store.rows import LabelRow
 from decision.store.tables import RETRIED_RECORD, count, record
 from decision.store.tallies import CALLS, RETRIED, LabelTally, Result
@@ -46,10 +47,13 @@ class Pile:
         self._db, self._since_us, self._most = db, since_us, most
         cells = matching_cells(
             self.scenario, workspace=workspace, version=self.version, changed=True
-        )
+        ).where(*with_stake(declared))
         self._sizes = _undrawn_by_hour(db, cells, since_us)
-        kept = cells.add_columns(tables.cell.c.chance).where(tables.cell.c.chance > 0)
-        self._chances = {row.id: row.chance for row in db.rows(kept)}
+        chance, band = tables.cell.c.chance, tables.cell.c.stake_band
+        uneven = db.rows(cells.add_columns(chance, band).where((chance > 0) | (band >= 0)))
+        self._chances = {row.id: row.chance for row in uneven if row.chance}
+        stake = stake_in(declared)
+        self._pulls = {id_: pull_of(top and class_of(top), stake) for id_, _, top in uneven}
 
     def __bool__(self) -> bool:
         return bool(self._sizes) and self._most > 0
@@ -57,7 +61,10 @@ class Pile:
     def weights(self, by_chance: bool) -> dict[_Place, float]:
         """`by_chance`, a record that was kept from a sample counts for each call it stands for."""
         chances = self._chances if by_chance else {}
-        return {place: n / chances.get(place[0], 1) for place, n in self._sizes.items()}
+        return {
+            (cell, hour): n * self._pulls.get(cell, 1) / chances.get(cell, 1)
+            for (cell, hour), n in self._sizes.items()
+        }
 
     def pick(self, place: _Place, random: Random) -> str | None:
         position = random.randrange(self._sizes[place])
@@ -88,8 +95,9 @@ def draw_changes(
 ) -> Iterator[str]:
     """The id of one record for each call that is drawn, from the piles of one scenario.
 
-    Every call that is in any pile has the same chance, so each pile gets an even sample. Its
-    records there are marked as drawn as it is taken, and count as skipped until they have a label.
+    Every call that is in any pile has the same chance, or one that goes by its stake, so each pile
+    gets an even sample. Its records there are marked as drawn as it is taken, and count as skipped
+    until they have a label.
     """
     alone = len(piles) == 1
     while piles := [pile for pile in piles if pile]:

@@ -75,6 +75,7 @@ def _throughput(shop: Any) -> Line:
     ours = _BATCHED / seconds(lambda: batched(_BATCHED))
     theirs = _SINGLE / seconds(lambda: singly(_SINGLE))
     check_all_recorded(shop.quick)
+    shop.layer._supervisor.pause(5)
     assert shop.layer.report(shop.single).recorded == _SINGLE + 10
     return Line("Decisions stored by one Celery worker", ours, "/s", "a task a call", theirs, 10)
 
@@ -89,6 +90,7 @@ def _p99_us(shop: Any, place: str, host: Host) -> float:
     if place != "off":
         scenario.kill(reason="the next round must not share the machine with its backlog")
         shop.layer.flush(60)
+        shop.layer._supervisor.pause(5)  # OFF has no thread of ours.
     return quantiles(taken, n=100)[98] * 1e6
 
 

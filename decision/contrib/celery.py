@@ -19,11 +19,10 @@ from decision.core.snapshot import MAX_ID_CHARS
 from decision.runtime.api.layer import DecisionLayer
 from decision.runtime.logs import log
 from decision.runtime.setup.resolved import Parcel
-from decision.runtime.workers.batches import find
 
 __all__ = ["layer_from_app", "task_refs", "use_celery", "with_task_refs"]
 
-_RETRY_S = 1
+_RETRY_S = 0.25
 _layers: WeakSet[DecisionLayer] = WeakSet()
 
 
@@ -52,17 +51,20 @@ def use_celery(layer: DecisionLayer, app: Celery) -> DecisionLayer:
 
 
 def _evaluate(_: str, parcel: dict[str, Any]) -> None:
+    from decision.runtime.workers.batches import find
+
     batch = Parcel(*(parcel[name] for name in Parcel._fields))
     layers = [layer for layer in _layers if not layer._supervisor.closed]
     # A layer that lacks the code gives the batch up, so the one that has it comes first.
     layers.sort(key=lambda layer: find(layer._setup, batch.scenario, batch.code) is None)
     for layer in layers:
         try:
-            layer._supervisor.running().receiver().receive(batch)
+            if layer._supervisor.running().receiver().receive(batch):
+                continue
         except StoreError as error:
             log.warning("%s: a batch goes back to the broker: %s", batch.scenario, error)
-            threads.sleep(_RETRY_S)
-            raise Reject(requeue=True) from None
+        threads.sleep(_RETRY_S)
+        raise Reject(requeue=True)
 
 
 def with_task_refs(layer: DecisionLayer) -> DecisionLayer:

@@ -1,42 +1,49 @@
 """Accounts for the batches that were sent to Celery's workers."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from time import monotonic
 from types import MappingProxyType
 
 from decision.core.notes import NoteKind, Topic, sentence
 from decision.core.vocabulary import Reason
+from decision.runtime.recording.matching import Unmatched
 from decision.runtime.recording.recorder import Recorder
-from decision.runtime.recording.sweeper import Named, Sweeper
+from decision.runtime.recording.sweeper import Named
 from decision.store.rows import Recorded
 from decision.store.write import sent
 from decision.store.write.notes import Seen
+
+_NOTE_S = 2
 
 
 def finish_sent(
     recorder: Recorder,
     id_: str,
     records: Mapping[int, Recorded] = MappingProxyType({}),
+    ids: Sequence[str] = (),
     *,
     reason: Reason = Reason.DROPPED,
     why: tuple[NoteKind, str] | None = None,
 ) -> None:
-    """Stores the records by their places, and counts the other calls. Raises `StoreError`."""
-    setup = recorder.setup
-    if (done := sent.finish(setup.db, id_, records, reason)) is None:
-        return
-    sweeper = Sweeper(setup.db)
-    named = [Named(subject, workspace, at_us) for subject, workspace, _, at_us in done.unrecorded]
-    if rows := [*named, *(one.row for one in done.records)]:
-        sweeper.add(rows)
-    setup.metrics.recorded(done.records)
-    for (cell, _), calls in done.skips.items():
-        setup.metrics.count(cell, calls)
-    if why is not None:
-        (kind, key), row, now_us = why, done.row, setup.clock.micros()
-        topic = Topic(row.scenario, row.version, kind.value, key, "")
-        recorder.writer.add_note(topic, Seen(len(row.calls), now_us, now_us))
-        recorder.warnings.warn((kind, row.scenario), "%s: %s", row.scenario, sentence(kind, key))
-    sweeper.sweep()
+    """Stores the records by their places, and counts the other calls. Raises `StoreError`.
+
+    `ids` span its records. They are matched even if it was stored before: that worker may have
+    died just then. The row goes last, since the sender's flush waits for that.
+    """
+    setup, unmatched = recorder.setup, Unmatched(recorder.setup.db)
+    unmatched.add(ids)
+    if (done := sent.finish(setup.db, id_, records, reason)) is not None:
+        setup.metrics.recorded(done.records)
+        for (cell, _), calls in done.skips.items():
+            setup.metrics.count(cell, calls)
+        unmatched.add(scenarios=[done.row.scenario])
+        named = [Named(subject, tenant, at_us) for subject, tenant, _, at_us in done.unrecorded]
+        if rows := [*named, *(one.row for one in done.records)]:
+            unmatched.sweeper.add(rows)
+        if why is not None:
+            _tell(recorder, done.row, *why)
+    unmatched.match()
+    sent.remove(setup.db, id_)
 
 
 def drop_overdue(recorder: Recorder) -> Iterator[None]:
@@ -44,3 +51,13 @@ def drop_overdue(recorder: Recorder) -> Iterator[None]:
     for id_ in sent.overdue(recorder.setup.db, recorder.setup.clock.micros()):
         finish_sent(recorder, id_, why=(NoteKind.BATCH_EXPIRED, "celery-expiry-ms"))
         yield
+
+
+def _tell(recorder: Recorder, row: sent.Sent, kind: NoteKind, key: str) -> None:
+    topic, now_us = (
+        Topic(row.scenario, row.version, kind.value, key, ""),
+        recorder.setup.clock.micros(),
+    )
+    recorder.writer.add_note(topic, Seen(len(row.calls), now_us, now_us))
+    recorder.warnings.warn((kind, row.scenario), "%s: %s", row.scenario, sentence(kind, key))
+    recorder.sync(monotonic() + _NOTE_S)

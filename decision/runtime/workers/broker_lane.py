@@ -1,6 +1,6 @@
 """`evaluate-in: celery`, the sending side.
 
-A batch is written down in the store before it is sent. Whoever takes that row away accounts for
+A batch is written down in the store before it is sent. Whoever empties that row accounts for
 its calls: a worker with their records, or anyone once it is overdue. So each counts once, whatever
 the broker loses or repeats.
 """
@@ -134,7 +134,7 @@ class BrokerLane(SendingLane):
                 self._waiting_bytes += size
                 if all([self._in_hand.pop(one.number, None) for one in batch]):  # noqa: C419
                     return row
-            sent.withdraw(setup.db, row.id)  # The exit has counted them meanwhile.
+            sent.remove(setup.db, row.id)  # The exit has counted them meanwhile.
             break
         return None
 

@@ -13,7 +13,6 @@ from decision.core.vocabulary import Mode, Reason
 from decision.runtime.evaluation.evaluator import Evaluator
 from decision.runtime.evaluation.records import RecordMaker
 from decision.runtime.recording.errors import tell_error
-from decision.runtime.recording.matching import Unmatched
 from decision.runtime.recording.recorder import Recorder
 from decision.runtime.recording.sent import finish_sent
 from decision.runtime.serving.control import ControlPoller
@@ -29,6 +28,9 @@ PATIENCE_S = 10
 
 _MOST_TRIES = 3
 _LEASE_S = 60
+_PASSED_ON_US = 10_000_000
+"""For so long, a batch is left to other workers: during a deploy, some may have its code."""
+
 _STORE_PATIENCE_S = 30
 
 
@@ -45,18 +47,20 @@ class Receiver:
         self._parts_of, self._sync = parts_of, sync
         self._workers: dict[tuple[str, str, str], Worker] = {}
 
-    def receive(self, parcel: Parcel) -> None:
-        """Returns once the batch is accounted for. After a `StoreError` it should come again."""
+    def receive(self, parcel: Parcel) -> bool:
+        """False if the batch should go back to the broker, as it should after a `StoreError`."""
         setup = self._setup
-        if row := sent.hold(setup.db, parcel.id, self._lease_us(), tries=1):
-            if found := find(setup, parcel.scenario, parcel.code):
-                self._store(row, self._evaluate(parcel, row, *found))
-            else:
-                finish_sent(self._recorder, row.id, why=(NoteKind.OTHER_CODE, ""))
-        # Even if it was stored before: that worker may have died just then.
-        unmatched = Unmatched(setup.db)
-        unmatched.add([parcel.first_id, parcel.last_id], [parcel.scenario])
-        unmatched.match()
+        found = find(setup, parcel.scenario, parcel.code)
+        if (row := sent.hold(setup.db, parcel.id, self._lease_us(), tries=bool(found))) is None:
+            return True
+        if row.calls and found:
+            self._store(parcel, self._evaluate(parcel, row, *found))
+        elif row.calls and setup.clock.micros() - row.calls[-1][2] < _PASSED_ON_US:
+            return False
+        else:
+            ids = (parcel.first_id, parcel.last_id)
+            finish_sent(self._recorder, row.id, ids=ids, why=(NoteKind.OTHER_CODE, ""))
+        return True
 
     def stop(self) -> None:
         for worker in self._workers.values():
@@ -91,16 +95,17 @@ class Receiver:
             self._workers[key] = Worker(*parts, read, partial(tell_error, self._recorder, declared))
         return self._workers[key]
 
-    def _store(self, row: sent.Sent, finished: Finished) -> None:
+    def _store(self, parcel: Parcel, finished: Finished) -> None:
         """It holds on for a while, since evaluating again may cost money."""
         give_up = monotonic() + _STORE_PATIENCE_S
         records = {place: one for place, one in finished if one is not None}
+        ids = (parcel.first_id, parcel.last_id)
         self._sync(give_up)  # First, so that a sender's flush finds them too.
         while True:
             try:
-                return finish_sent(self._recorder, row.id, records)
+                return finish_sent(self._recorder, parcel.id, records, ids)
             except RowsRejectedError:
-                return finish_sent(self._recorder, row.id, reason=Reason.STORE_FAILED)
+                return finish_sent(self._recorder, parcel.id, reason=Reason.STORE_FAILED)
             except StoreError:
                 if monotonic() > give_up:
                     raise

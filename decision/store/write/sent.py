@@ -1,4 +1,4 @@
-"""Batches that are with a broker. Whoever deletes one's row counts its calls, in that commit."""
+"""Batches that are with a broker. Whoever empties one's row counts its calls, in that commit."""
 
 import json
 from collections import Counter
@@ -52,14 +52,14 @@ def add(db: Database, row: Sent) -> None:
         connection.execute(insert_ignoring(connection, tables.sent), values)
 
 
-def withdraw(db: Database, id_: str) -> None:
-    """For one that was never sent, and whose calls are counted already."""
+def remove(db: Database, id_: str) -> None:
+    """Once its calls are counted, and all that follows from that is done."""
     with db.write() as connection:
         connection.execute(delete(tables.sent).where(_sent.id == id_))
 
 
 def hold(db: Database, id_: str, until_us: int, *, tries: int) -> Sent | None:
-    """Keeps it from being overdue while a worker is at it. `None` if it is accounted for."""
+    """Keeps it from being overdue while a worker is at it."""
     due_us = case((_sent.due_us > until_us, _sent.due_us), else_=until_us)
     with db.write() as connection:
         held = update(tables.sent).values(due_us=due_us, tries=_sent.tries + tries)
@@ -70,9 +70,9 @@ def hold(db: Database, id_: str, until_us: int, *, tries: int) -> Sent | None:
 def finish(db: Database, id_: str, records: Mapping[int, Recorded], reason: Reason) -> Done | None:
     """Calls with no record count as skipped for `reason`. `None` if it is accounted for."""
     with db.write() as connection:
-        if (row := _locked(connection, id_)) is None:
+        if (row := _locked(connection, id_)) is None or not row.calls:
             return None
-        connection.execute(delete(tables.sent).where(_sent.id == id_))
+        connection.execute(update(tables.sent).where(_sent.id == id_).values(calls="[]", size=0))
         kept, unrecorded = [], []
         skips: Counter[tuple[Cell, int]] = Counter()
         for place, (workspace, subject, at_us) in enumerate(row.calls):

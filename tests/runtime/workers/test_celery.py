@@ -2,11 +2,14 @@ import json
 import os
 import signal
 import threading
+import time
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
 
 from decision import ConfigError
+from decision.core.clock import Clock
 from decision.store import tables
 from tests.support.hosts import counted, on, stored
 from tests.support.layers import TEAM, stored_reasons, stored_records
@@ -116,10 +119,28 @@ def test_a_worker_with_another_candidate_records_nothing(in_celery, broker, stor
     shop = in_celery(SHOP)
     broker.write(SHOP.replace('return "new"', "return None"), store_url, "edited")
     broker.start_worker("edited")
+    shop.layer._supervisor.setup.clock = Clock(lambda: time.time() - 60)  # Past its grace.
     send(shop, "a", "b")
     assert shop.layer.flush(120) and not stored_records(shop.layer)
     assert shop.layer.report("S").skipped == {"DROPPED": 2}
-    eventually(lambda: notes(shop.layer) == {("other_code", ""): 2})
+    assert notes(shop.layer) == {("other_code", ""): 2}
+
+
+def test_during_a_deploy_a_batch_is_passed_on_to_a_worker_with_its_code(
+    in_celery, broker, store_url
+):
+    shop = in_celery(SHOP)
+    broker.write(SHOP.replace('return "new"', "return None"), store_url, "edited")
+    log = broker.start_worker("edited").log
+    shop.layer._supervisor.setup.clock = Clock(lambda: time.time() + 600)  # However slow this is.
+    send(shop, "a")
+    eventually(lambda: "reject" in log.read_text(), timeout=120)
+    broker.start_worker()
+    assert shop.layer.flush(120) and [one.reason for one in everything(shop)] == ["PROPOSED"]
+
+
+def everything(shop):
+    return stored_records(shop.layer, since=datetime(2020, 1, 1, tzinfo=UTC))
 
 
 def test_evidence_is_about_the_legacy_code_that_the_sender_ran(in_celery, broker, store_url):
@@ -164,9 +185,7 @@ def test_inputs_that_no_worker_takes_expire_and_are_counted(in_celery, broker):
     assert shop.layer.flush(120)
     assert stored_reasons(shop.layer) == {"DROPPED": 2}
     assert notes(shop.layer) == {("batch_expired", "celery-expiry-ms"): 2}
-    eventually(
-        lambda: not messages(broker, copies=0) if broker.server is None else not held(broker)
-    )
+    eventually(lambda: not (messages(broker, copies=1) if broker.server is None else held(broker)))
     assert not shop.layer.database.rows(tables.sent.select())
 
 
@@ -182,17 +201,22 @@ def test_old_inputs_leave_redis_while_new_ones_keep_coming(in_celery, broker):
     eventually(lambda: shop.route("b") and len(now := held(broker)) > 0 and first not in now)
 
 
-def test_a_label_never_lands_on_an_earlier_call_than_the_one_that_expired(in_celery, broker):
+def test_a_label_finds_the_call_that_still_waits_and_none_if_that_expires(in_celery, broker):
     shop, worker = in_celery(SHOP), broker.start_worker()
     send(shop, "a")
     assert shop.layer.flush(120)
+    send(shop, "waits", "a", text="again")
+    shop.scenario.label("old", subject="a")
+    assert shop.layer.ready(120)
+    Path("go").touch()
+    assert [record.label for record in stored_records(shop.layer)] == [None, None, "old"]
     os.killpg(worker.process.pid, signal.SIGKILL)
-    send(shop, "a", text="again")
+    send(shop, "a", text="once more")
     shop.scenario.label("new", subject="a")
     with shop.layer.database.write() as connection:
         connection.execute(tables.sent.update().values(due_us=0))
     assert shop.layer.flush(120)
-    assert [record.label for record in stored_records(shop.layer)] == [None]
+    assert [record.label for record in stored_records(shop.layer)] == [None, None, "old"]
 
 
 @pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP])

@@ -1,7 +1,7 @@
 """A call leaves the same record wherever it is evaluated."""
 
 import asyncio
-from dataclasses import replace
+from dataclasses import fields, replace
 from decimal import Decimal
 from pathlib import Path
 
@@ -50,7 +50,8 @@ async def new_quote(order):
     await asyncio.sleep(0.001)
     return order.total
 
-layer = new_layer(scenario_policies={"OWN": {"provider": "own"}, "RULE": {"segments": ["plan"]}})
+policies = {"OWN": {"provider": "own"}, "RULE": {"segments": ["plan"]}}
+layer = new_layer(capture={"rest": 1}, scenario_policies=policies)
 ruled = layer.scenario("RULE", WAY, rule=rule, guard=vip, challengers={"v2": lambda r: "new"})
 owned = layer.scenario("OWN", WAY)
 tiers = layer.scenario("TIER", Choice("Which tier?", Tier), rule=later)
@@ -97,12 +98,18 @@ def traffic(shop):
     assert shop.layer.flush(120)
 
 
+def vars_of(case):
+    return {field.name: getattr(case, field.name) for field in fields(case)}
+
+
 def evidence(layer):
     blank = dict.fromkeys(["id", "created_at", "duration_ms"])
     found = {"notes": {kind for kind, _ in notes(layer, "RULE")}}
     for name in NAMES:
         records = stored_records(layer, name, workspace=None)
         found[name] = sorted(str(replace(one, **blank)) for one in records)
+        cases = layer.cases(name, workspace=None)
+        found[name, "cases"] = sorted(str(dict(vars_of(one), id=0, created_at=0)) for one in cases)
         found[name, "counts"] = stored_reasons(layer, name), layer.report(name).retried
     return found
 
@@ -113,7 +120,9 @@ def in_threads(tmp_path):
     with imported() as shop:
         traffic(shop)
         found = evidence(shop.layer)
-    assert all(found[name] for name in NAMES) and found["RULE", "counts"][1]
+    assert (
+        all(found[name] and found[name, "cases"] for name in NAMES) and found["RULE", "counts"][1]
+    )
     [own] = Path().glob("ran-in-*")
     own.unlink()
     return found, own

@@ -23,6 +23,7 @@ from decision.cli.common import (
 from decision.dashboard.standalone import write_page
 from decision.evidence.bands import band
 from decision.evidence.model import (
+    CandidateFigures,
     Difference,
     GainPoint,
     Judgment,
@@ -86,7 +87,8 @@ def print_report(report: StatedReport, as_json: bool) -> None:
         return
     out = console()
     where = "all workspaces" if report.workspace is None else f"workspace {report.workspace}"
-    out.print(f"{report.scenario}, version {_named(report.versions[0])}, {where}", style="bold")
+    title = f"{report.scenario} ({report.candidate})" if report.candidates[1:] else report.scenario
+    out.print(f"{title}, version {_named(report.versions[0])}, {where}", style="bold")
     out.print(f"{report.since:%Y-%m-%d %H:%M} to {report.until:%Y-%m-%d %H:%M} UTC\n", style="dim")
     out.print(_overview(report))
     if not report.eligible and report.workspace is not None:
@@ -130,6 +132,10 @@ def print_report(report: StatedReport, as_json: bool) -> None:
     _print_first(
         out, ["Segment", *parts], [_part(f"{s.name}={s.value}", s) for s in report.segments]
     )
+    if report.candidates[1:]:
+        headings = ["Candidate", *parts[1:], "Per 1,000", "p50"]
+        out.print()
+        out.print(table(headings, map(_candidate, report.candidates), 2))
     if report.versions[1:]:
         _print_first(out, ["Version", *parts], [_part(_named(v), v) for v in report.versions])
     _print_first(
@@ -188,11 +194,17 @@ def _named(version: VersionFigures) -> str:
     return f"{version.version} ({name}{version.declared_at:%Y-%m-%d})"
 
 
-def _part(name: str, figures: Segment | VersionFigures) -> list[object]:
+def _part(name: str, figures: Segment | VersionFigures | CandidateFigures) -> list[object]:
     gain = describe(figures.gain).replace(f" {unit(figures.gain.in_cost)}", "")
     if figures.gain.in_cost:
         gain += " in cost"
     return [name, figures.recorded, figures.changed, gain, figures.verdict]
+
+
+def _candidate(one: CandidateFigures) -> list[object]:
+    name, _, *figures = _part(one.name, one)
+    time = _ms(one.latency.p50_ms) if one.latency.sample else ""
+    return [name, *figures, f"${one.cost.per_1000_decisions or 0:,.4f}", time]
 
 
 def _accuracy(source: Source) -> str:

@@ -1,5 +1,6 @@
 """A stored decision, and what a process declares about a scenario."""
 
+import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -46,6 +47,8 @@ class Record:
     """The paths at which a `candidate`'s result differs from the legacy one."""
     trace_id: str | None = None
     """That of the request, where the host uses OpenTelemetry and kept the trace."""
+    candidate: str = MAIN
+    """The name that its version was last declared under."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,6 +73,14 @@ class Declaration:
     """What it was last declared as: `main`, or a challenger's name."""
     challengers: Mapping[str, str] = field(default_factory=dict, compare=False)
     """Of a main one: the hashes of those that were last declared beside it, by name."""
+    risk_share: float = field(default=1.0, compare=False)
+    """Its part of the risk of a false PASS, which candidates that run together share."""
+
+    @property
+    def arguments(self) -> str:
+        """What names it in a command."""
+        own = [] if self.candidate_name == MAIN else ["--candidate", self.candidate_name]
+        return shlex.join([self.scenario, *own])
 
     @property
     def title(self) -> str:

@@ -75,7 +75,7 @@ def gain_over_time(report: Report) -> Plot | None:
         return None
     # The first bounds are wide enough to flatten all that follows.
     in_cost = report.gain.in_cost
-    y, y_ticks = _gain_axis(gain_scale(line[len(line) // 5 :], report.margin), in_cost)
+    y, y_ticks = gain_axis(gain_scale(line[len(line) // 5 :], report.margin), in_cost)
     if len(line) == 1:
         line, xs = line * 2, [0.0, 100.0]
         x_ticks = [Tick(50, "All decisions so far fall within one hour")]
@@ -130,7 +130,7 @@ def gain_by_threshold(calibration: Calibration) -> Plot | None:
     if not any(gains):
         return None
     cost = calibration.in_cost
-    y, ticks = _gain_axis(Scale(min(0, *gains), max(0, *gains)), cost)
+    y, ticks = gain_axis(Scale(min(0, *gains), max(0, *gains)), cost)
     plot = _by_threshold(calibration, "gain", y, ticks, lambda n: f"{amount(n, cost)} {unit(cost)}")
     plot.level = Tick(100 - y.at(0), "")
     return plot
@@ -165,7 +165,7 @@ def _by_threshold(
     )
 
 
-def _gain_axis(wanted: Scale, in_cost: bool) -> tuple[Scale, list[Tick]]:
+def gain_axis(wanted: Scale, in_cost: bool) -> tuple[Scale, list[Tick]]:
     """The scale widened to round numbers."""
     rough = (wanted.high - wanted.low) / 5
     power = 10 ** math.floor(math.log10(rough))

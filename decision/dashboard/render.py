@@ -11,6 +11,7 @@ from decision.core.vocabulary import SKIPS, Reason
 from decision.dashboard import charts, formats
 from decision.dashboard.case_lines import fact_lines, result_lines
 from decision.dashboard.grid import grid
+from decision.dashboard.league import league_chart
 from decision.dashboard.links import subject_link
 from decision.evidence.sums import LOST
 from decision.evidence.wording import amount, unit
@@ -62,6 +63,7 @@ def _environment() -> Environment:
         "assets": assets(),
         "charts": charts,
         "grid": grid,
+        "league_chart": league_chart,
         "fact_lines": fact_lines,
         "result_lines": result_lines,
         "subject_link": subject_link,

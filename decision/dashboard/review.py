@@ -78,6 +78,7 @@ def page(request: PageRequest[ReviewQuery], error: Exception | None = None) -> R
     lease = None if query.correct or query.again or query.done else queue.held(query.after)
     shown = query.correct or query.again or (lease and lease.id)
     conflicts = reviews.conflicts(request.db, queue.scope)[:_CONFLICTS_SHOWN]
+    evidence = [one.evidence for one in _judgments(request)]
     last = _opinions(request, query.last, own=True) if query.last else None
     return page_for(
         request,
@@ -89,7 +90,7 @@ def page(request: PageRequest[ReviewQuery], error: Exception | None = None) -> R
         author=query.correct
         and reviews.label_authors(request.db, request.scenario, [query.correct]).get(query.correct),
         # The counts alone: a verdict, a gain or a forecast would move with each label's side.
-        evidence=max((one.evidence for one in _judgments(request)), key=lambda e: e.unlabelled),
+        evidence=max(evidence, key=lambda one: (one.unlabelled, one.changes)),
         reviewers=reviewers_of(request.db, request.declared, request.workspace),
         second_reviews=reviews.awaiting_second(request.db, queue.scope, queue.reviewer.who),
         conflicts=[_opinions(request, id_) for id_ in conflicts],

@@ -36,11 +36,11 @@ _OTHER_RISK = 0.05 - math.exp(-_RULE_OF_THREE)
 _NOT_COMPARED = (FAULTS | {Reason.INVALID_REQUEST}) - {Reason.SATURATED}
 
 
-def calls_needed(failed: int, margin: float) -> int:
+def calls_needed(failed: int, margin: float, risk_share: float = 1) -> int:
     """After how many calls so many failed ones bound their rate under the margin."""
-    expected = float(_RULE_OF_THREE)
+    expected = _RULE_OF_THREE - math.log(risk_share)
     if failed:
-        bar = math.log(failed * (failed + 1) / _OTHER_RISK)
+        bar = math.log(failed * (failed + 1) / (_OTHER_RISK * risk_share))
         expected = 2 * (failed + bar)
         for _ in range(20):  # Newton's method on Chernoff's bound, from above.
             excess = expected - failed - failed * math.log(expected / failed) - bar
@@ -54,13 +54,12 @@ def judge_value(
     """Replaces the finding of the `general` judgment, which is about accuracy."""
     where = (db, declared.scenario, declared.version)
     differing, accepted = read_differing(*where, workspace), accepted_paths(*where)
-    name = shlex.quote(declared.scenario)
     if standing := _standing(differing, accepted):
-        found = _stands(name, standing, {p for one in differing for p in _noise(one)})
+        found = _stands(declared.arguments, standing, {p for one in differing for p in _noise(one)})
     elif general.cause in (Cause.CALLS_LOST, Cause.NO_RECORDS):
         found = (general.cause, general.why[0], general.next_step)
     else:
-        found = _bounded(name, sums, declared.policy.margin, bool(differing))
+        found = _bounded(declared, sums, bool(differing))
     cause, sentence, next_step = found
     remarks = [f"Accepted paths: {', '.join(sorted(accepted))}."] if accepted else []
     return general.model_copy(
@@ -87,7 +86,7 @@ def segment_verdicts(
     return {
         key: Verdict.FAIL
         if _standing(differing[key], accepted)
-        else _VERDICTS.get(_bounded("", sums, declared.policy.margin, False)[0], _UNDECIDED)
+        else _VERDICTS.get(_bounded(declared, sums, False)[0], _UNDECIDED)
         for key, sums in segments.items()
     }
 
@@ -162,7 +161,8 @@ def _stands(name: str, standing: Counter[str], noise: set[str]) -> tuple[Cause, 
     )
 
 
-def _bounded(name: str, sums: Sums, margin: float, differed: bool) -> tuple[Cause, str, str]:
+def _bounded(declared: Declaration, sums: Sums, differed: bool) -> tuple[Cause, str, str]:
+    name, margin = declared.arguments, declared.policy.margin
     compared, failed = 0, Counter[str]()
     for kind, n in sums.items():
         if kind.reason in _NOT_COMPARED:
@@ -174,7 +174,7 @@ def _bounded(name: str, sums: Sums, margin: float, differed: bool) -> tuple[Caus
         sentence = f"{seen}, but no number of calls can bound their rate under a margin of 0."
         return Cause.NO_CHANGES, sentence, "Set a margin such as 0.001 in the scenario's policy."
     tried, limit = compared + failed.total(), f"{margin * 100:g}%"
-    more = calls_needed(failed.total(), margin) - tried
+    more = calls_needed(failed.total(), margin, declared.risk_share) - tried
     if more <= 0:
         step = f"Roll it out step by step: decision rollout {name} --percent 10"
         return Cause.GOOD_ENOUGH, f"{seen}, which bounds their rate under {limit}.", step

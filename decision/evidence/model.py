@@ -180,6 +180,7 @@ class Judgment(Figures):
 
     scenario: str
     version: str
+    candidate: str = "main"
     margin: float
     gain: Gain
     accuracy: Gain | None = None
@@ -311,6 +312,19 @@ class Cost(Figures):
     per_1000_decisions: float | None
 
 
+class CandidateFigures(Counts):
+    """One line of the league table. Every gain is over the legacy code."""
+
+    name: str
+    version: str
+    provider: str
+    verdict: Verdict
+    gain: Gain
+    accuracy: Gain | None = None
+    cost: Cost
+    latency: Latency
+
+
 class Band(Figures):
     """Labelled proposals whose confidence is from `low` up to `high`."""
 
@@ -421,7 +435,9 @@ class Report(Summary):
     segments: list[Segment]
     """Worst first."""
     versions: list[VersionFigures]
-    """The one judged, then the others that had calls in the time range, latest first."""
+    """The one judged, then those not beside it that had calls in the time range, latest first."""
+    candidates: list[CandidateFigures]
+    """It and those that run beside it, best first."""
     whys: list[Source]
     """Of the version that is judged: those that lose on balance first, then the most frequent."""
     steps: list[Source]

@@ -9,15 +9,16 @@ from decision.core.clock import HOUR_US, SYSTEM_CLOCK, from_micros
 from decision.core.questions import Choice, Question
 from decision.core.record import Declaration
 from decision.core.rewrite import PROVIDER
+from decision.core.settings import MAIN
 from decision.core.value import Value
 from decision.core.vocabulary import Reason
 from decision.evidence.agreement import reviewers_of
 from decision.evidence.calibration import Curve, basis_of
-from decision.evidence.course import Course
 from decision.evidence.differences import differences_of, segment_verdicts
 from decision.evidence.gain import gain_of, pooled, verdict_of
 from decision.evidence.kpis import trial_results
 from decision.evidence.model import (
+    CandidateFigures,
     Cause,
     Cost,
     Gain,
@@ -34,7 +35,7 @@ from decision.evidence.model import (
     VersionFigures,
 )
 from decision.evidence.notes import notes_of
-from decision.evidence.rollup import Tallies, read_history, read_window, tallies_of
+from decision.evidence.rollup import History, Tallies, read_history, read_window, tallies_of
 from decision.evidence.scope import Window, scope_of
 from decision.evidence.sources import steps_of, whys_of
 from decision.evidence.sums import SegmentKey, counts_of
@@ -51,6 +52,7 @@ SAMPLE_SIZE = 2000
 
 _TIMELINE_POINTS = 42
 _MICROS = 1_000_000
+_BEST_FIRST = {Verdict.PASS: 0, Verdict.INSUFFICIENT: 1, Verdict.FAIL: 2}
 _MATRIX_FIELDS = {Result.WIN: "wins", Result.LOSS: "losses"}
 
 
@@ -60,7 +62,9 @@ def build_summary(
     """The counts and the verdict of `build_report`, without reading any record."""
     scope = scope_of(declared.scenario, **where)
     judgment = judgment_of(db, declared, scope.workspace)
-    window = read_window(db, scope, declared.version if only_version else None)
+    counted = {declared.version} if only_version else _in_succession(db, declared)
+    window = read_window(db, scope, declared.version if len(counted) == 1 else None)
+    window = [row for row in window if row.version in counted]
     return Summary(**_summary(judgment, scope, tallies_of(window)))
 
 
@@ -75,7 +79,7 @@ def build_report(
     """The report on a workspace (`None` for all), by default over the last 7 days.
 
     `version` is the one that is judged, by default the current one. Counts, matrix and cost cover
-    the calls of every version, unless `only_version` is set.
+    the calls of the main versions before it too, unless `only_version` is set.
     """
     declared = catalog.current(db, scenario, version)
     scope = scope_of(scenario, **where)
@@ -83,20 +87,26 @@ def build_report(
     by_version: defaultdict[str | None, list[Count]] = defaultdict(list, {declared.version: []})
     for row in window:
         by_version[row.version].append(row)
-    own = counted = tallies_of(by_version[declared.version])
-    if only_version:
-        window = by_version[declared.version]
-    elif len(by_version) > 1:
+    own = counted = tallies_of(own_rows := by_version[declared.version])
+    shown = {declared.version} if only_version else _in_succession(db, declared)
+    if len(window := [row for row in window if row.version in shown]) > len(own_rows):
         counted = tallies_of(window)
     history = read_history(db, declared, scope.workspace)
     judgment = judgment_of(db, declared, scope.workspace, history)
     summary = _summary(judgment, scope, counted)
     versions = [_version_figures(declared, own, judgment, current=True)]
+    beside = catalog.beside(db, declared)
     for other in catalog.declarations(db, scenario):
-        if other.version in by_version and other.version != declared.version:
+        if other.version in by_version and other not in beside:
             theirs = judgment_of(db, other, scope.workspace)
             versions.append(_version_figures(other, tallies_of(by_version[other.version]), theirs))
     latest = latest_records(db, scope, declared.version, history.course.hourly, SAMPLE_SIZE)
+    league = [
+        _line(one, own_rows, own, judgment, latest)
+        if one == declared
+        else _rival(db, scope, one, by_version[one.version])
+        for one in beside
+    ]
     basis = basis_of(own.whole)
     labelled = labelled_proposals(
         db, scope, declared.version, versions[0].recorded, basis.sampled, SAMPLE_SIZE
@@ -115,19 +125,63 @@ def build_report(
         **summary,
         question=declared.question.describe(),
         funnel=_funnel(summary),
-        timeline=_timeline(history.course, judgment),
+        timeline=_timeline(history, judgment),
         matrix=_matrix(declared.question, window),
         segments=_segments(judgment, history, counted, own_verdicts),
         versions=versions,
-        whys=whys_of(by_version[declared.version]),
-        steps=steps_of(by_version[declared.version]),
-        latency=_latency(declared, [row[0] for row in latest], versions[0].reasons),
+        candidates=sorted(league, key=lambda one: (_BEST_FIRST[one.verdict], -one.gain.estimate)),
+        whys=whys_of(own_rows),
+        steps=steps_of(own_rows),
+        latency=league[beside.index(declared)].latency,
         cost=_cost(sum(row.cost_micros for row in window), summary["recorded"]),
         calibration=Curve(declared, latest, labelled, basis).calibration(),
         reviewers=reviewers,
         differences=differences_of(db, declared, scope.workspace) if compares else [],
         timing=timing_of(db, declared, scope.workspace) if compares else None,
         notes=[one for one in notes if one.kind not in TIMES],
+    )
+
+
+def _in_succession(db: Database, declared: Declaration) -> set[str]:
+    """The versions whose counts add up with its own, since no two of them saw the same call."""
+    found = [declared]
+    for one in catalog.declarations(db, declared.scenario):
+        if one.candidate_name == declared.candidate_name == MAIN and not any(
+            one.candidate in other.challengers.values()
+            or other.candidate in one.challengers.values()
+            for other in found
+        ):
+            found.append(one)
+    return {one.version for one in found}
+
+
+def _rival(
+    db: Database, scope: Scope, declared: Declaration, rows: Sequence[Count]
+) -> CandidateFigures:
+    history = read_history(db, declared, scope.workspace)
+    judgment = judgment_of(db, declared, scope.workspace, history)
+    latest = latest_records(db, scope, declared.version, history.course.hourly, SAMPLE_SIZE)
+    return _line(declared, rows, tallies_of(rows), judgment, latest)
+
+
+def _line(
+    declared: Declaration,
+    rows: Sequence[Count],
+    tallies: Tallies,
+    judgment: Judgment,
+    latest: Sequence[Any],
+) -> CandidateFigures:
+    counts = counts_of(tallies.whole)
+    return CandidateFigures(
+        **counts,
+        name=declared.candidate_name,
+        version=declared.version,
+        provider=declared.policy.provider,
+        verdict=judgment.verdict,
+        gain=judgment.gain,
+        accuracy=judgment.accuracy,
+        cost=_cost(sum(row.cost_micros for row in rows), counts["recorded"]),
+        latency=_latency(declared, [row[0] for row in latest], counts["reasons"]),
     )
 
 
@@ -148,7 +202,8 @@ def _funnel(counts: dict[str, Any]) -> list[Stage]:
     ]
 
 
-def _timeline(course: Course, judgment: Judgment) -> list[GainPoint]:
+def _timeline(history: History, judgment: Judgment) -> list[GainPoint]:
+    course = history.course
     hours = {end_us // HOUR_US: period for period, (end_us, _) in enumerate(course.ends)}
     shown = [*hours][:: -math.ceil(len(hours) / _TIMELINE_POINTS) or 1][::-1]
     points: list[GainPoint] = []
@@ -159,7 +214,7 @@ def _timeline(course: Course, judgment: Judgment) -> list[GainPoint]:
         settled = gain and verdict_of(gain, judgment.margin) is not Verdict.INSUFFICIENT
         # As a verdict does, a gain stands through changes that have no label yet.
         if gain is None or not (settled and had and labelled == had and trial.unlabelled):
-            gain = gain_of(study)
+            gain = gain_of(study, history.risk)
         point = GainPoint(
             **dict(judgment.gain if hour == shown[-1] else gain),
             at=from_micros((hour + 1) * HOUR_US),

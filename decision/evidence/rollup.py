@@ -11,7 +11,7 @@ from decision.core.questions import NOT_RUN
 from decision.core.record import Declaration
 from decision.core.vocabulary import SKIPS
 from decision.evidence.course import Course
-from decision.evidence.gain import gain_of, verdict_of
+from decision.evidence.gain import RISK, gain_of, verdict_of
 from decision.evidence.model import Verdict
 from decision.evidence.sums import Kind, SegmentKey, corrections, study_of, trial_of
 from decision.evidence.worth import Scoring
@@ -43,6 +43,9 @@ class History(Tallies):
 
     def __init__(self, reader: HistoryReader, counts: Iterable[Count]) -> None:
         self.reader, self.scoring = reader, Scoring(reader.declared)
+        self.risk = RISK * reader.declared.risk_share
+        self.by_hour = False
+        """Set where the counts have no records behind them."""
         self.counts: list[Count] = []
         self.unstaked = 0
         """Records that are left out, as they were made without the stake that is now in force."""
@@ -76,9 +79,15 @@ class History(Tallies):
         trial, margin = trial_of(self.whole), self.reader.declared.policy.margin
         # Where the order within an hour cannot matter, no record is read.
         finely = bool(trial.unlabelled or trial.drawn) or (
-            verdict_of(gain_of(study_of(self.whole)), margin) is Verdict.INSUFFICIENT
+            verdict_of(gain_of(study_of(self.whole), self.risk), margin) is Verdict.INSUFFICIENT
         )
-        return Course(self.reader, self.scoring, self.whole, self._neithers, finely=finely)
+        return Course(
+            self.reader,
+            self.scoring,
+            self.whole,
+            self._neithers,
+            finely=finely and not self.by_hour,
+        )
 
 
 def tallies_of(counts: Iterable[Count], scoring: Scoring | None = None) -> Tallies:

@@ -81,7 +81,7 @@ class Standing:
 def standing_of(history: History) -> Standing:
     course, margin = history.course, history.reader.declared.policy.margin
     study = course.study()
-    standing = Standing(study, gain_of(study), _date(course, len(course) - 1))
+    standing = Standing(study, gain_of(study, history.risk), _date(course, len(course) - 1))
     verdict = verdict_of(standing.gain, margin)
     if verdict is Verdict.PASS:
         standing = replace(standing, stale=_turn(course, margin))
@@ -137,6 +137,7 @@ class _Search:
 
     def __init__(self, history: History, now: Standing, margin: float) -> None:
         self._reader, self._course, self._scoring = history.reader, history.course, history.scoring
+        self._risk = history.risk
         self._now, self._all, self._margin = now, pooled(now.study), margin
 
     def dated(self) -> Standing | None:
@@ -146,7 +147,7 @@ class _Search:
                     continue
                 for course, last in dates(sign):
                     judged = course.split(last)[0]
-                    if verdict_of(gain := gain_of(judged), self._margin) is verdict:
+                    if verdict_of(gain := gain_of(judged, self._risk), self._margin) is verdict:
                         return self._since(judged, gain, last, verdict)
         return None
 

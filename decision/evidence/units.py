@@ -38,14 +38,15 @@ def units_of(reader: HistoryReader, scoring: Scoring, study: Study, judged: Stud
     whole = pooled(study)
     repeated = reader.repeated_units() if whole.changes > whole.unlabelled else ()
     drawn = bool(repeated) and rests_on_sample(judged)
+    risk = SAMPLE_RISK * reader.declared.risk_share
     if all(part.span == PLAIN for part in study):
-        return _from_counts(repeated, whole, drawn)
+        return _from_counts(repeated, whole, drawn, risk)
     if not any(row[2 if drawn else 0] > 1 for row in repeated):
         return None
-    return _from_records(reader.labelled_changes(drawn=drawn), scoring, judged, study, drawn)
+    return _from_records(reader.labelled_changes(drawn=drawn), scoring, judged, study, drawn, risk)
 
 
-def _from_counts(repeated: Iterable[Any], whole: Trial, drawn: bool) -> Units | None:
+def _from_counts(repeated: Iterable[Any], whole: Trial, drawn: bool, risk: float) -> Units | None:
     labels = whole.sampled if drawn else whole.labels
     scores: Counter[float] = Counter()
     left, net_left, fewest_ties = labels.total, labels.net, labels.ties
@@ -61,11 +62,11 @@ def _from_counts(repeated: Iterable[Any], whole: Trial, drawn: bool) -> Units | 
     ties = max(fewest_ties, 0)
     singles = {1: (left - ties + net_left) / 2, 0: ties, -1: (left - ties - net_left) / 2}
     seen = [Seen(score, max(n, 0)) for score, n in (*scores.items(), *singles.items())]
-    return Units(round(sum(one.n for one in seen)), lower_bound(seen, SAMPLE_RISK))
+    return Units(round(sum(one.n for one in seen)), lower_bound(seen, risk))
 
 
 def _from_records(
-    changes: Iterable[Any], scoring: Scoring, judged: Study, study: Study, drawn: bool
+    changes: Iterable[Any], scoring: Scoring, judged: Study, study: Study, drawn: bool, risk: float
 ) -> Units:
     """The counts of a unit say who was right, and not what that saved."""
     strata = strata_of(by_span(study))
@@ -84,5 +85,5 @@ def _from_records(
     alike = Counter(
         (float(f"{net / size:.2g}"), float(f"{size / n:.2g}")) for n, size, net in units.values()
     )
-    low = lower_bound([Seen(score, n, size) for (score, size), n in alike.items()], SAMPLE_RISK)
+    low = lower_bound([Seen(score, n, size) for (score, size), n in alike.items()], risk)
     return Units(len(units), low * at_stake(judged) / (weighted(judged).changes or 1))

@@ -1,7 +1,6 @@
 """PASS, FAIL or INSUFFICIENT, with the reason and the next step in plain words."""
 
 import math
-import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -104,8 +103,10 @@ def judge(declared: Declaration, history: History) -> Judgment:
         _labels(results, both_right(history.whole, sampled=drawn))
         for drawn, results in ((False, trial.ordinary), (True, trial.sampled))
     )
-    name, limit = shlex.quote(declared.scenario), history.scoring.limit
-    case = _Case(name, declared.question, margin, trial, standing, counts, history.scoring)
+    name, limit = declared.arguments, history.scoring.limit
+    case = _Case(
+        name, declared.question, margin, trial, standing, counts, history.scoring, history.risk
+    )
     finding = (
         _too_new(declared)
         or _finding(Cause.NO_STAKE, stakes_lacking(history))
@@ -131,6 +132,7 @@ def judge(declared: Declaration, history: History) -> Judgment:
     return Judgment(
         scenario=declared.scenario,
         version=declared.version,
+        candidate=declared.candidate_name,
         margin=margin,
         gain=case.gain,
         accuracy=accuracy,
@@ -183,6 +185,7 @@ class _Case:
     standing: Standing
     counts: Mapping[str, Any]
     scoring: Scoring
+    risk: float
 
     @property
     def gain(self) -> Gain:
@@ -340,7 +343,7 @@ class _Case:
             )
         better = "cost less" if self.scoring.in_cost else "been right more often"
         step = f"It has not {better} than the baseline so far: improve it, or wait."
-        if more := records_needed(by_span(self.standing.study), self.margin):
+        if more := records_needed(by_span(self.standing.study), self.margin, self.risk):
             labelled = ", and label their changes" if trial.changes else ""
             step = f"Wait for about {many(more, 'more record')}{labelled}."
         return _Finding(
@@ -357,7 +360,7 @@ class _Case:
             for part, trial in study.items()
         }
         hoped = _HOPED_FOR if is_guess else None
-        needed = labels_needed(so_far, self.margin, hoped, pull=self.scoring.pull_of)
+        needed = labels_needed(so_far, self.margin, hoped, self.risk, pull=self.scoring.pull_of)
         # The labels may lean its way only because early changes were drawn more often.
         is_losing = self.gain.estimate < -self.margin and not undrawn(self.standing.study)
         if needed is None and is_guess and self.scoring.in_cost:

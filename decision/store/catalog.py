@@ -73,6 +73,7 @@ def declarations(db: Database, scenario: str) -> list[Declaration]:
             first_declared_us=row.first_declared_us,
             candidate_name=row.challenger or MAIN,
             challengers=json.loads(row.challengers or "{}"),
+            risk_share=row.risk_share or 1.0,
         )
         for row in sorted(rows, key=lambda row: row.challenger is not None)
     ]

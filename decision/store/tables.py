@@ -68,6 +68,8 @@ version = Table(
     Column("challenger", String(80)),
     # JSON: the hashes of the challengers that were last declared beside it, by name.
     Column("challengers", Text),
+    # See `write/risks.py`. It is set once.
+    Column("risk_share", Double),
     required("first_declared_us", BigInteger),
     required("declared_us", BigInteger),
     # Renewed hourly by every process that runs this version.

@@ -100,6 +100,7 @@ def upgrade() -> None:
     add_column("decision_version", Column("name", String(128)))
     add_column("decision_version", Column("challenger", String(80)))
     add_column("decision_version", Column("challengers", Text))
+    add_column("decision_version", Column("risk_share", Double))
     create(
         "decision_review",
         Column("record_id", key(32), primary_key=True),

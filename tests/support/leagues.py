@@ -22,7 +22,7 @@ class League:
     """The baseline is `billing`. A candidate that is told nothing agrees with it."""
 
     def __init__(self, make_layer, names=("v2", "v3"), *, main="main", question=TEAMS, **settings):
-        self.layer = make_layer(**settings)
+        self.layer = make_layer(**{"costs": "equal"} | settings)
         others = {name: answering(name) for name in names}
         self.scenario = self.layer.scenario(
             NAME, question, rule=answering(main), challengers=others

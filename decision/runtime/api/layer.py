@@ -246,10 +246,12 @@ class DecisionLayer:
         workspace: Id | None = DEFAULT_WORKSPACE,
         since: datetime | None = None,
         until: datetime | None = None,
+        candidate: str | None = None,
     ) -> Iterator[Record]:
         """Stored records, oldest first, in constant memory. `workspace=None` is all of them.
 
-        By default they are those of the 7 days up to `until`, or up to now.
+        By default they are those of the 7 days up to `until`, or up to now. A call has one
+        for each candidate that saw it, and `candidate` keeps to one's.
         """
         name = _name_of(scenario)
         own = self._scenarios.get(name)
@@ -264,6 +266,7 @@ class DecisionLayer:
             workspace=None if workspace is None else as_workspace(workspace),
             since_us=week_ago_us if since is None else to_micros(since),
             until_us=until_us,
+            version=None if candidate is None else self._version_of(db, name, None, candidate),
         )
         return iter_records(db, which, question=own.question if own else None)
 
@@ -317,10 +320,12 @@ class DecisionLayer:
         since: datetime | None = None,
         until: datetime | None = None,
         version: str | None = None,
+        candidate: str | None = None,
     ) -> "StatedReport":
         """The counts of the last 7 days, and the verdict on the whole history of a version.
 
         The version is by default the one declared here, or else the one last declared.
+        `candidate` names a challenger instead.
         It covers what has been evaluated so far: `flush` first to include the SHADOW queue.
         """
         from decision.evidence.report import build_report
@@ -328,7 +333,9 @@ class DecisionLayer:
 
         name = _name_of(scenario)
         db, own = self._supervisor.caught_up(name), self._scenarios.get(name)
-        if own and own.provider and version in (None, own.version):
+        if candidate is not None:
+            version = self._version_of(db, name, version, candidate)
+        elif own and own.provider and version in (None, own.version):
             version = own.evidence_version
         report = build_report(
             db,
@@ -340,6 +347,14 @@ class DecisionLayer:
             clock=self._setup.clock,
         )
         return stated(db, report, self._setup.clock)
+
+    def _version_of(self, db: Database, name: str, version: str | None, candidate: str) -> str:
+        """The one declared here under that name, or else the one last declared."""
+        plan = self._setup.plans.get(name)
+        for one in plan.candidates if plan and version is None else ():
+            if one.provider and one.declaration.candidate_name == candidate:
+                return self._setup.versions.stored(one.declaration).version
+        return catalog.current(db, name, version, candidate).version
 
     def purge(self) -> int:
         """Applies retention now, as a running layer does by itself. Returns the records removed."""

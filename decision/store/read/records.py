@@ -219,6 +219,7 @@ def _record(row: Any, versions: Mapping[str, Declaration], local: Question[Any] 
         provider_version=declared.provider_version,
         question_version=declared.question.version,
         version=version,
+        candidate=declared.candidate_name,
         duration_ms=duration_ms,
         created_at=from_micros(created_us),
         outcome=_WORDS.get(kind or "PENDING", kind),

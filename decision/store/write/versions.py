@@ -6,7 +6,7 @@ A candidate's first pair has the candidate's hash, `abc`. After an edit of the l
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -20,6 +20,7 @@ from decision.store.db.database import Database
 from decision.store.db.statements import chunks, lock_scenarios, upsert
 from decision.store.rows import compact
 from decision.store.terms import restated, stored_policy
+from decision.store.write.risks import risk_shares
 
 _LOCK = "(versions)"
 _version = tables.version.c
@@ -65,39 +66,49 @@ def declare(
     with db.write() as connection:
         lock_scenarios(connection, [_LOCK])
         placed = _place_all(connection, [one for one, _ in declared], restating=not renewing)
+        lineups = _lineups(connection, declared, placed)
         rows = [
-            _row(one.version, to, at, now_us) | names
-            for (one, at), to, names in zip(
-                declared, placed, _names(connection, declared, placed), strict=True
-            )
+            _row(one.version, to, at, now_us) | lineups[one.scenario, one.version]
+            for (one, at), to in zip(declared, placed, strict=True)
         ]
         connection.execute(renew, sorted(rows, key=lambda row: row["scenario"]))
         connection.execute(upsert(db, tables.retention, greatest=["declared_us"]), days)
     return placed
 
 
-def _names(
+def _lineups(
     connection: Connection, declared: Sequence[tuple[Declaration, int]], placed: Sequence[Placed]
-) -> Iterator[dict[str, Any]]:
-    """Each one's name and challengers. A process from before a deploy leaves the new ones be."""
-    pairs = [(one, at, to.declared) for (one, at), to in zip(declared, placed, strict=True)]
-    hashes = {(one.scenario, one.version): stored.candidate for one, _, stored in pairs}
-    query = select(*_version["scenario", "version", "declared_us", "challenger", "challengers"])
-    rows = {
-        (row.scenario, row.version): row
-        for some in chunks(sorted({scenario for scenario, _ in hashes}))
-        for row in connection.execute(query.where(_version.scenario.in_(some)))
-    }
-    for one, at, stored in pairs:
-        row = rows.get((one.scenario, stored.version))
-        if row is not None and row.declared_us > at:
-            yield {"challenger": row.challenger, "challengers": row.challengers}
-        else:
-            others = {name: hashes[one.scenario, code] for name, code in one.challengers.items()}
-            name = None if one.candidate_name == MAIN else one.candidate_name
-            # Never null again: labels may yet come for the calls that it shared.
-            shared = others or name or (row is not None and row.challengers is not None)
-            yield {"challenger": name, "challengers": compact(others) if shared else None}
+) -> dict[tuple[str, str], dict[str, Any]]:
+    """For each scenario and hash, the columns that say what it runs beside."""
+    together, stored = defaultdict(list), defaultdict(list)
+    for (one, at), to in zip(declared, placed, strict=True):
+        together[one.scenario].append((one, at, to.declared))
+    names = ("scenario", "version", "declared_us", "challenger", "challengers", "risk_share")
+    for some in chunks(sorted(together)):
+        for row in connection.execute(select(*_version[names]).where(_version.scenario.in_(some))):
+            stored[row.scenario].append(row)
+    found = {}
+    for scenario, own in together.items():
+        rows = {row.version: row for row in stored[scenario]}
+        known = {candidate_of(row.version): row.risk_share for row in rows.values()}
+        hashes = {one.version: named.candidate for one, _, named in own}
+        codes = hashes.values()
+        shares = risk_shares([*map(known.get, codes)], [code not in known for code in codes])
+        for (one, at, named), share in zip(own, shares, strict=True):
+            columns = _names(one, at, rows.get(named.version), hashes)
+            found[scenario, one.version] = columns | {"risk_share": share}
+    return found
+
+
+def _names(one: Declaration, at_us: int, row: Any, hashes: Mapping[str, str]) -> dict[str, Any]:
+    """Its name and its challengers. A process from before a deploy leaves the new ones be."""
+    if row is not None and row.declared_us > at_us:
+        return {"challenger": row.challenger, "challengers": row.challengers}
+    others = {name: hashes[code] for name, code in one.challengers.items()}
+    name = None if one.candidate_name == MAIN else one.candidate_name
+    # Never null again: labels may yet come for the calls that it shared.
+    shared = others or name or (row is not None and row.challengers is not None)
+    return {"challenger": name, "challengers": compact(others) if shared else None}
 
 
 def _row(code: str, placed: Placed, declared_us: int, now_us: int) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from cachetools import TTLCache, cached
 
@@ -19,13 +19,13 @@ from decision.evidence.model import Verdict
 from decision.evidence.rollup import read_history
 from decision.evidence.sums import models_of
 from decision.rollout.expectation import Expectation, expectation_from
+from decision.rollout.label_scores import LabelScores
 from decision.rollout.stopping import trip
 from decision.rollout.usual import LONG_WINDOWS, Usual, is_fault, usual_of
 from decision.store.control import Control, Rollout
 from decision.store.db.database import Database
 from decision.store.db.forks import no_fork
 from decision.store.read.recent import Call, Recent
-from decision.store.tallies import Result
 
 SEARCHED_WINDOWS = 10
 """How many windows' worth of records are searched for those that were served."""
@@ -45,9 +45,6 @@ _FAULT_SURPRISE = math.log(1e8)
 
 _Range = tuple[float, float]
 _pasts: TTLCache[object, Usual] = TTLCache(1024, 600)
-
-# A change with no answer counts as a win, so that complaints alone raise no alarm.
-_SCORES: dict[Result | None, int] = {Result.LOSS: -1, Result.BOTH: 0, Result.NEITHER: 0}
 
 
 def enforce(
@@ -197,20 +194,25 @@ class _Watch(Recent):
         allowance = self.declared.policy.margin / (
             self._expected.share or self._expected.share_high
         )
-        labelled, alarm = self.labelled_changes(), _leans_down if self.wary else cusum_fires
-        drawn = [_SCORES.get(row.result, 1) for row in labelled if row.sampled]
-        if self.declared.policy.labelled_when is not None:
-            drawn = []  # Bad news comes first, and long after the draws that still wait.
-        if alarm(drawn, allowance):
-            return self._losing("changes drawn at random", drawn)
+        labelled, scoring = self.labelled_changes(), LabelScores(self.db, self.declared)
+        alarm = _leans_down if self.wary else cusum_fires
+
+        def losing(changes: Sequence[Any], *, drawn: bool = False) -> str | None:
+            scores, unit = scoring.of(changes, drawn=drawn)
+            if not alarm(scores, allowance / unit):
+                return None
+            return self._losing("changes drawn at random" if drawn else "changes", scores)
+
+        # Under `labelled-when`, bad news comes first, and long after the draws that still wait.
+        if self.declared.policy.labelled_when is None and (
+            found := losing([row for row in labelled if row.sampled], drawn=True)
+        ):
+            return found
         labelled.sort(key=lambda row: row.created_us)
         # Unlabelled changes only lower the alarm, so they are read only when it would sound.
-        if alarm((_SCORES.get(row.result, 1) for row in labelled), allowance):
-            results = self.results_between(labelled[0].created_us, labelled[-1].created_us)
-            every = [_SCORES.get(result, 1) for result in results]
-            if alarm(every, allowance):
-                return self._losing("changes", every)
-        return None
+        return losing(labelled) and losing(
+            self.changes_between(labelled[0].created_us, labelled[-1].created_us)
+        )
 
     def _kpis(self) -> str | None:
         """After the trial too, since windows close late."""
@@ -223,11 +225,12 @@ class _Watch(Recent):
                 return f"The trial shows that {name} is clearly worse: {one.sentence}"
         return None
 
-    def _losing(self, what: str, scores: list[int]) -> str:
+    def _losing(self, what: str, scores: list[float]) -> str:
         finding = "show that it has turned worse than the baseline: the change detector fired"
+        costly = ", which cost more than its wins saved" if self.declared.policy.in_cost else ""
         return (
             f"New labels {'lean against it' if self.wary else finding}, "
-            f"with {scores.count(-1)} losses in {len(scores)} recent {what}."
+            f"with {sum(one < 0 for one in scores)} losses in {len(scores)} recent {what}{costly}."
         )
 
     @cached_property
@@ -314,9 +317,11 @@ def _above(calls: Sequence[Call], rate: float) -> bool:
     return False
 
 
-def _leans_down(scores: Iterable[int], allowance: float) -> bool:
+def _leans_down(scores: Iterable[float], allowance: float) -> bool:
     latest = list(scores)[-_DOUBTED_LABELS:]
-    return sum(latest) + allowance * len(latest) < -2 * math.sqrt(len(latest))
+    squares = [score**2 for score in latest if score] or [1]
+    spread = math.sqrt(len(latest) * sum(squares) / len(squares))
+    return sum(latest) + allowance * len(latest) < -2 * spread
 
 
 def _limits(low: float, high: float, factor: float) -> _Range:

@@ -1,6 +1,6 @@
 """Recent changes as the change detector takes them: each with a score of at most 1."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -29,27 +29,26 @@ class LabelScores:
         if not self._scoring.in_cost or not changes:
             return Scored([SCORES.get(row.result, 1) for row in changes])
         spans = [self._scoring.span(row.baseline, row.effective, row.stake_band) for row in changes]
-        # Large stakes may have been drawn more often than their share.
-        labels, kinds = Counter(span.group for span in spans), Counter[object]()
-        for span, n in self._changes.items():
-            kinds[span.group] += n
-        times = {
-            group: kinds[group] / kinds.total() * len(spans) / n if drawn and kinds[group] else 1
-            for group, n in labels.items()
-        }
+        times = self._weights(spans) if drawn else defaultdict(lambda: 1.0)
         # New logic may be worth its many small losses for a few large wins, which are yet to come.
-        unit = max(
-            span.best * times.get(span.group, kinds[span.group] / (kinds.total() or 1) * len(spans))
-            if drawn
-            else span.best
-            for span in {*self._changes, *spans}
-        )
+        unit = max(span.best * times[span.group] for span in {*self._changes, *spans})
         unit = unit or self._scoring.limit
         scores = [
             self._saved(row, span) * times[span.group] / unit
             for row, span in zip(changes, spans, strict=True)
         ]
         return Scored(scores, unit)
+
+    def _weights(self, drawn: list[Span]) -> dict[object, float]:
+        """By group, since large stakes may have been drawn more often than their share."""
+        draws, changes = Counter[object](span.group for span in drawn), Counter[object]()
+        for span, n in self._changes.items():
+            changes[span.group] += n
+        changes |= draws
+        return {
+            group: n / changes.total() * len(drawn) / (draws[group] or 1)
+            for group, n in changes.items()
+        }
 
     def _saved(self, change: Any, span: Span) -> float:
         if change.label is None:

@@ -16,12 +16,13 @@ from decision.store.db.database import Database
 from decision.store.db.statements import unindexed
 from decision.store.read.counts import HAS_BASELINE, counting_cells
 from decision.store.tables import RETRIED_RECORD, cell, count, label, record
-from decision.store.tallies import CALLS, Result
+from decision.store.tallies import CALLS
 
 _LATEST_LABELS = 2000
 _RECORDS_AROUND_LABELS = 20_000
 _SEARCHED_SAMPLES = 5
 _CALL = cell.c["mode", "reason", "changed", "model", "baseline", "effective", "workspace"]
+_SCORED = ("result", "baseline", "effective", "label", "stake")
 _OWN = (RETRIED_RECORD.label("retried"), record.c.unit_key, record.c.subject)
 
 
@@ -111,7 +112,7 @@ class Recent:
         )
         latest = given.order_by(label.c.id.desc()).limit(_LATEST_LABELS).subquery()
         query = (
-            select(*record.c["id", "created_us", "result", "sampled"])
+            select(*record.c["id", "created_us", "sampled", *_SCORED], cell.c.stake_band)
             .join_from(latest, record, record.c.id == latest.c.record_id)
             .join(cell, cell.c.id == record.c.cell_id)
             .where(latest.c.created_us >= self._since_us, record.c.created_us >= self._since_us)
@@ -120,18 +121,18 @@ class Recent:
         )
         return list({row.id: row for row in self.db.rows(query)}.values())
 
-    def results_between(self, first_us: int, last_us: int) -> list[Result | None]:
-        records = self.records(_RECORDS_AROUND_LABELS, record.c.result).where(
+    def changes_between(self, first_us: int, last_us: int) -> Sequence[Any]:
+        records = self.records(_RECORDS_AROUND_LABELS, *record.c[_SCORED]).where(
             record.c.created_us.between(first_us, last_us), ~RETRIED_RECORD
         )
         recent = records.subquery()
         query = (
-            select(recent.c.result)
+            select(*recent.c[_SCORED], cell.c.stake_band)
             .join_from(recent, cell, cell.c.id == recent.c.cell_id)
             .where(*self._changed())
             .order_by(recent.c.created_us)
         )
-        return [result for (result,) in self.db.rows(query)]
+        return self.db.rows(query)
 
     def _changed(self) -> list[Any]:
         conditions = [cell.c.changed, cell.c.version == self.declared.version]

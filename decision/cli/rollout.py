@@ -7,7 +7,13 @@ from typing import Any
 
 import click
 
-from decision.cli.common import StoreOptions, json_option, print_json, store_options
+from decision.cli.common import (
+    StoreOptions,
+    candidate_option,
+    json_option,
+    print_json,
+    store_options,
+)
 from decision.cli.report import version_option
 from decision.cli.status import describe_state
 from decision.core.errors import StoreError
@@ -27,7 +33,7 @@ reason_option = click.option("--reason", default="", help="Why, for the audit tr
 @click.option("--auto", is_flag=True, help="Wait for a PASS, then climb there step by step.")
 @click.option("--force", is_flag=True, help="Go up without a PASS.")
 @click.option("--skip-legacy", is_flag=True, help="At 100%, run the legacy code in 1% of calls.")
-@click.option("--candidate", metavar="NAME", help="A challenger, and not the main one.")
+@candidate_option
 @reason_option
 @version_option
 @store_options
@@ -42,7 +48,7 @@ def rollout(only_workspace: list[str], store: StoreOptions, as_json: bool, **ask
 @click.command()
 @click.argument("scenario")
 @click.option("--percent", type=float, required=True, help="The share of units to serve, up to 50.")
-@click.option("--candidate", metavar="NAME", help="A challenger, and not the main one.")
+@candidate_option
 @reason_option
 @version_option
 @store_options

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from decision.core.clock import Clock
 from decision.core.record import Declaration
 from decision.core.vocabulary import Mode
+from decision.evidence.duel import judge_against
 from decision.evidence.model import Judgment, Verdict
 from decision.evidence.rollup import read_history
 from decision.evidence.trials import rules_out_trial
@@ -15,7 +16,7 @@ from decision.evidence.verdict import judgment_of
 from decision.evidence.workspaces import WAY_ROUND, failure, suspects
 from decision.rollout.expectation import expectation_from
 from decision.rollout.lineup import Lineup, displaced
-from decision.rollout.transitions import Change, Move
+from decision.rollout.transitions import CHANGED, Change, Move, StateChangedError
 from decision.rollout.usual import usual_of
 from decision.store import catalog
 from decision.store.control import Control, Rollout
@@ -28,6 +29,7 @@ class Objection(NamedTuple):
     fact: str
     refusal: str
     next_step: str
+    wants_labels: bool = False
 
 
 class Admission:
@@ -54,6 +56,10 @@ class Admission:
             names = sorted(wanted.workspaces) if wanted.workspaces else suspects(db, declared)
             judged = {name: judgment_of(db, declared, name) for name in names}
             self._failing = {k: one for k, one in judged.items() if one.verdict is Verdict.FAIL}
+            self._against = {
+                version: judge_against(db, declared, self._beside[version], clock=clock)
+                for version in self._champions(controls)
+            }
 
     @cached_property
     def expectation(self) -> dict[str, Any]:
@@ -79,8 +85,7 @@ class Admission:
                 return Objection(fact, f"{fact} Serving it needs --force. {WAY_ROUND}", WAY_ROUND)
         for version in self._champions(controls):
             if (duel := self._against.get(version)) is None:
-                fact = "It would take the units of another candidate."
-                return Objection(fact, f"{fact} That needs --force.", "Roll that one back first.")
+                raise StateChangedError(CHANGED)
             if duel.verdict is not Verdict.PASS:
                 champion = self._beside[version].candidate_name
                 fact = f"{title} is {duel.verdict} against {champion}, whose units it would take"
@@ -142,7 +147,7 @@ class Admission:
 def _no_pass(fact: str, judgment: Judgment) -> Objection:
     why, step = judgment.why[0], judgment.next_step
     refusal = f"{fact}, and going up needs a PASS or --force. {why} {step}"
-    return Objection(f"{fact}.", refusal, step)
+    return Objection(f"{fact}.", refusal, step, bool(judgment.labels_needed))
 
 
 def _extent(rollout: Rollout) -> object:

@@ -12,6 +12,7 @@ from decision.core.vocabulary import Mode
 from decision.evidence.model import Cause, Judgment, Verdict
 from decision.evidence.trials import MAX_TRIAL_PERCENT, MORE_UNITS, TRIAL_PERCENT
 from decision.evidence.verdict import FIRST_PERCENT
+from decision.rollout.admission import Objection
 from decision.rollout.state import Serving
 
 _PERCENTS = (1, FIRST_PERCENT, 25, 50, 100)
@@ -66,7 +67,7 @@ class Situation:
     """Its name, where a command without one might act on another."""
     successor: str | None
     """The candidate that was rolled out over it."""
-    objection: str | None
+    objection: Objection | None
     """Why it may not take the units of a champion."""
     ramp: str | None
     """What its ramp waits for."""
@@ -141,8 +142,9 @@ class Situation:
             return self._roll_out("Go further where it is served", higher, only=told.workspaces)
         if failing:
             return Step(self.judgment.next_step, Action.SEE_LOSSES)
-        if self.objection:
-            return Step(self.objection)
+        if objection := self.objection:
+            action = Action.REVIEW if objection.wants_labels else None
+            return Step(f"{objection.fact} {objection.next_step}", action)
         if told.mode is not Mode.ACTIVE:
             return self._roll_out("Roll it out step by step", FIRST_PERCENT)
         if told.workspaces is not None:

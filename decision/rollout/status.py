@@ -264,12 +264,11 @@ class _Version:
         overtaken = latest and self._told.mode is Mode.ACTIVE and latest.candidate != self._role
         own_ramp = ramp and ramp.version == self._declared.candidate
         asks = audience.sees_fleet and not (overtaken or own_ramp)
-        objection = self._objection(judgment) if asks else None
         return Situation(
             judgment=judgment,
             candidate=self._role if self._role != MAIN or self._others else None,
             successor=latest.candidate if latest and overtaken else None,
-            objection=objection and f"{objection.fact} {objection.next_step}",
+            objection=self._objection(judgment) if asks else None,
             ramp=ramp.waiting if ramp and own_ramp else None,
             told=self._told,
             fleet_killed=self._fleet_killed,

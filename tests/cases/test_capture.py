@@ -1,5 +1,6 @@
 import logging
 import threading
+from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
@@ -123,6 +124,16 @@ def test_redact_chooses_what_is_stored_and_may_edit_its_copy(make_layer):
     assert (case.facts, case.evidence) == ({"amount": {"cents": 5}}, "billing t")
     assert "card" in given
     assert not tables_with(layer.database, "secret")
+
+
+def test_redact_sees_the_chosen_variables_and_makes_no_new_calls(make_layer):
+    region = ContextVar("region")
+    scenario = {"redact": lambda request: ({}, f"{region.get()} {route('again', 'crash')}")}
+    layer, route = desk(make_layer, scenario=scenario, context=[region])
+    region.set("eu")
+    route("t", "crash")
+    assert [one.evidence for one in stored_cases(layer)] == ["eu billing"]
+    assert len(stored_records(layer)) == 1
 
 
 @pytest.mark.parametrize(

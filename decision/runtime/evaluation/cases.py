@@ -1,6 +1,7 @@
 """Turns a call into the rows of its case, with only what the scenario's owner lets be stored."""
 
 from collections.abc import Mapping
+from contextvars import Context
 from hashlib import blake2b
 from types import MappingProxyType
 from typing import Any
@@ -16,6 +17,7 @@ from decision.core.settings import Capture
 from decision.core.signatures import ARGUMENTS
 from decision.core.snapshot import InvalidRequestError, as_id, snapshot
 from decision.core.typed_json import dumps
+from decision.runtime.setup.plan import Plan
 from decision.store.rows import INPUT, CaseRow, Recorded, RecordRow
 
 MAX_CASE_BYTES = 4_000_000
@@ -24,12 +26,10 @@ _ROW_BYTES = 200
 
 
 class CaseMaker:
-    """`asked` is the scenario's question, and `records` how many a call may have."""
-
-    def __init__(
-        self, capture: Capture, redact: Redact | None, asked: Question[Any], records: int
-    ) -> None:
-        self.capture, self._redact, self._asked, self._records = capture, redact, asked, records
+    def __init__(self, capture: Capture, plan: Plan) -> None:
+        self.capture, self._records = capture, len(plan.candidates)
+        self._redact, self._inside = plan.definition.redact, plan.definition.inside
+        self._asked = asked = plan.asked
         self._reading = asked if isinstance(asked, Reading) else None
         self._keeps_results = keeps_results(capture, asked)
 
@@ -101,7 +101,9 @@ class CaseMaker:
         if self._reading is not None:
             question, baseline = self._reading.question, baseline.error or baseline.answer
         given = (MappingProxyType(facts), call.evidence, call.workspace, call.subject)
-        match redact(Request(scenario, question, question.shown(baseline), *given)):
+        context = Context() if call.context is None else call.context.copy()
+        context.run(self._inside.set, True)
+        match context.run(redact, Request(scenario, question, question.shown(baseline), *given)):
             case (Mapping() | None as kept, str() | None as evidence):
                 return dict(kept or {}), str.__str__(evidence or "")
         raise InvalidRequestError("redact must return (facts, evidence): a mapping and a str")

@@ -57,7 +57,7 @@ class Capturer:
         """What is to be shown each of the scenario's records. `None` if it does not capture."""
         if (capture := plan.main.policy.capture) is None:
             return None
-        maker = CaseMaker(capture, plan.definition.redact, plan.asked, len(plan.candidates))
+        maker = CaseMaker(capture, plan)
         self.thread = self.thread or threads.Thread("cases", self._run)
         declared = plan.main
 

@@ -4,13 +4,14 @@ import shlex
 import sys
 from collections import deque
 from contextlib import closing, redirect_stdout
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
-from decision.cli.backtesting import Backtester, candidate_named
+from decision.cli.backtesting import CASE_CLOCK, Backtester, candidate_named
 from decision.cli.common import (
     StoreOptions,
     candidate_option,
@@ -60,7 +61,11 @@ def backtest(
     if review and (review == "-" or Path(review).is_file()):
         raise InputError(f"--review needs the name of a new file, and {review} is none")
     # What the host prints must not mix with the result.
-    with scratch_store(None) as (url, _), redirect_stdout(sys.stderr), sandbox(store, url, max_usd):
+    with (
+        scratch_store(None) as (url, _),
+        redirect_stdout(sys.stderr),
+        replace(sandbox(store, url, max_usd), call_clock=CASE_CLOCK),
+    ):
         scenario = _scenario_of(target)
         plan = scenario._handle.plan
         chosen = candidate_named(plan, candidate)

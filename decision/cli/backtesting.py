@@ -6,11 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import chain, islice
+from types import SimpleNamespace
 from typing import Any
 
 from decision.core.breaker import Breaker, needs_breaker
 from decision.core.call import Call
-from decision.core.clock import SYSTEM_CLOCK
+from decision.core.clock import SYSTEM_CLOCK, Clock
 from decision.core.errors import InputError
 from decision.core.kinds import LeftOut
 from decision.core.notes import NoteKind, sentence
@@ -42,6 +43,11 @@ _SAME = (None, 0.0)
 
 _Judged = tuple[Change | None, float]
 """What became of a case, and its gain: see `Tally.add`."""
+
+
+_case_time = SimpleNamespace(at=0.0)
+CASE_CLOCK = Clock(lambda: _case_time.at)
+"""For rule tables, so that `days_since(ordered)` is what it was when the call was made."""
 
 
 def candidate_named(plan: Plan, name: str | None) -> Candidate:
@@ -118,7 +124,7 @@ class Backtester:
     def _evaluate(self, case: StoredCase) -> tuple[Call, Evaluation] | None:
         if (call := self._answers.call_of(case)) is None:
             return None
-        evaluator = self._evaluator
+        evaluator, _case_time.at = self._evaluator, call.at
         made: Any = evaluator.evaluate(call, USERS_ERRORS)
         if type(made) is Request:
             answer = evaluator.ask(call, made, USERS_ERRORS)

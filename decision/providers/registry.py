@@ -27,7 +27,12 @@ class Providers:
     """Builds each configured provider at once, so that a mistake in one shows at start."""
 
     def __init__(
-        self, settings: Settings, given: Mapping[str, Provider], ledger: Ledger, clock: Clock
+        self,
+        settings: Settings,
+        given: Mapping[str, Provider],
+        ledger: Ledger,
+        clock: Clock,
+        call_clock: Clock | None = None,
     ) -> None:
         for name, provider in given.items():
             if not callable(provider):
@@ -35,7 +40,7 @@ class Providers:
             check_call(provider, "provider(request)", 1)
         self.given = dict(given)
         self._types = entry_points(group=GROUP)
-        self._ledger, self._clock = ledger, clock
+        self._ledger, self._clock, self._call_clock = ledger, clock, call_clock
         self.built: dict[str, Provider] = {}
         self._configured, self._building = settings.providers, list[str]()
         if not settings.all_off:
@@ -84,7 +89,8 @@ class Providers:
             raise BuildError(f"providers.{name}.type: {problem}; {advice}")
         try:
             factory: Factory = self._types[kind].load()
-            return factory(settings, Services(name, self._ledger, self._clock, self._step))
+            services = Services(name, self._ledger, self._clock, self._step, self._call_clock)
+            return factory(settings, services)
         except BuildError:
             raise
         except (DecisionError, ImportError) as error:

@@ -27,6 +27,8 @@ class Services:
     ledger: "Ledger"
     clock: Clock
     provider: Callable[[str], Provider] = _no_other
+    call_clock: Clock | None = None
+    """When the call in hand was made, where that is not now: in a back-test."""
 
 
 Factory = Callable[[Mapping[str, Any], Services], Provider]

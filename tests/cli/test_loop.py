@@ -395,3 +395,56 @@ def test_with_costs_a_slice_that_mostly_wins_may_be_the_one_to_fix(write):
     result = backtest("host:refunds")
     assert (counts(result), result["in_cost"]) == ([1200, 200, 400, 0], True)
     assert result["gain"] == pytest.approx(8000 / 1200)
+
+
+def test_a_rule_table_takes_the_time_of_the_case_as_now(write):
+    source = """
+    from decision.core.clock import Clock
+    import time
+
+    rules = [{{"when": "days_since(ordered) > 3", "then": False}}, {{"when": True, "then": True}}]
+    config = dict(capture=True, provider="t", providers=dict(t=dict(type="rule", rules=rules)))
+    clock = Clock(lambda: time.time() - {})
+    layer = DecisionLayer(config, registry=CollectorRegistry(), clock=clock)
+    refunds = layer.scenario("REFUND", Boolean("Approve?"))
+    """
+    host = write(source.format(10 * 86_400), run=True)
+    made = host.refunds.decide(False, facts={"ordered": host.layer.services.clock.now()})
+    host.refunds.label(True, id=made.id)
+    assert host.layer.flush()
+    write(source.format(0))
+    assert counts(backtest("host:refunds")) == [1, 0, 0, 0]
+
+
+def test_secrets_and_the_hosts_own_objects_stop_neither_the_search_nor_training(write):
+    module("sklearn")
+    host = write(
+        desk(FIRST)
+        + dedent("""
+    from pydantic import SecretStr
+
+    class Account:
+        pass
+
+    @dataclass(frozen=True)
+    class Tag:
+        name: str
+    """),
+        run=True,
+    )
+    facts = {
+        "key": host.SecretStr("k"),
+        "in": [host.Account()],
+        "tags": {host.Tag("a")},
+        "of": host.Account(),
+    }
+    for number, (text, truth) in enumerate(TICKETS[:4] * 40):
+        made = host.desk.decide("tech", facts=facts, evidence=text, subject=number)
+        host.desk.label(truth, id=made.id)
+    assert host.layer.flush()
+    write(desk(FIRST))
+    assert "battery" in decision("weak-spots", "DESK").stdout
+    assert (
+        json.loads(decision("train", "--scenario", "DESK", "--out", "m", "--json").stdout)["facts"]
+        == {}
+    )

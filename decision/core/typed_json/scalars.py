@@ -25,10 +25,12 @@ from zoneinfo import ZoneInfo
 
 from pydantic import AnyUrl
 
+from decision.core.errors import DecisionError
+
 TAG = "$"
 
 
-class TypedJsonError(ValueError):
+class TypedJsonError(DecisionError, ValueError):
     """The message names types, never values, so it can be logged."""
 
 

@@ -7,15 +7,17 @@ from enum import Enum, IntEnum
 from functools import lru_cache
 from typing import Any
 
-from decision.core.typed_json.classes import Unloaded
+from decision.core.kinds import LeftOut
 from decision.core.typed_json.reading import decode, loads
 from decision.core.typed_json.scalars import TAG
+
+_CLOSED = LeftOut("an object that only its own class can read")
 
 
 def with_stand_ins(text: str) -> Any:
     """An enum's member is one again, and a dataclass or a model is a dataclass.
 
-    Any other object is empty, since a rule cannot look into it.
+    Any other object is a `LeftOut`, since a rule cannot look into it.
     """
     if '"class"' not in text:
         return loads(text)
@@ -29,14 +31,14 @@ def with_stand_ins(text: str) -> Any:
             )
         if tag == "object":
             return objects.setdefault(data["n"], _object(data))
-        return objects.get(data["v"], Unloaded()) if tag == "same" else data
+        return objects.get(data["v"], _CLOSED) if tag == "same" else data
 
     return decode(json.loads(text, object_hook=replaced), classes=False)
 
 
 def _object(data: dict[str, Any]) -> Any:
     if "dataclass" not in data and "set" not in data:
-        return Unloaded()
+        return _CLOSED
     held = decode(data["v"], classes=False) | decode(data.get("extra", {}), classes=False)
     fields = {k: v for k, v in held.items() if k.isidentifier() and not keyword.iskeyword(k)}
     return _dataclass(data["class"], tuple(fields))(*fields.values())
@@ -44,7 +46,7 @@ def _object(data: dict[str, Any]) -> Any:
 
 @lru_cache(maxsize=1024)
 def _dataclass(name: str, fields: tuple[str, ...]) -> Any:
-    return make_dataclass(_own_name(name), fields)
+    return make_dataclass(_own_name(name), fields, eq=False)
 
 
 @lru_cache(maxsize=4096)

@@ -40,7 +40,8 @@ def weak_spots(
     calls, seen, scoring = [], Counter[str](), Scoring(declared)
     cases = stored_cases(db, which, with_stand_ins)
     for case, score in _with_neighbours(cases, _scorer(db, declared, scoring), seen):
-        unit = f"{case.workspace}\0{case.unit_key or case.subject or case.id}"
+        name = case.more.get("unit") or case.unit_key or case.subject or case.id
+        unit = f"{case.workspace}\0{name}"
         calls.append(Scored(Request(name, question, None, case.facts, case.evidence), unit, score))
     losing = [call.unit for call in calls if call.score < 0]
     return WeakSpots(

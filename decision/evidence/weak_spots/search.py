@@ -42,7 +42,8 @@ class Search:
         return sorted(distinct.values(), key=self.worth, reverse=True)[:_PROPOSED]
 
     def _merit(self, rows: Mask) -> float:
-        return float(self._merits(self._shortfall @ rows, self._weights @ rows))
+        # Not a dot product, for which BLAS would wake a thread on every core.
+        return float(self._merits((self._shortfall * rows).sum(), (self._weights * rows).sum()))
 
     def _merits(self, shortfall: Any, size: Any) -> Any:
         spread = self._variance * size * (1 - size / self._total)

@@ -1,10 +1,12 @@
 """A scenario's stored cases, as rows to learn from."""
 
 from collections.abc import Iterable
+from dataclasses import is_dataclass
 from functools import cache, partial
 from typing import Any
 
 from decision.core.errors import InputError
+from decision.core.kinds import LeftOut
 from decision.core.questions import Question
 from decision.core.record import Declaration
 from decision.core.settings import suggestion
@@ -40,8 +42,19 @@ def examples_of(
             raise InputError(f"{source} has no fact named {name}; {suggestion(name, known)}")
     ignored = set(map(column_name, columns.ignore))
     facts = {name: [row.get(names[name]) for row in rows] for name in names.keys() - ignored}
+    facts = {name: cells for name, cells in facts.items() if not any(map(_is_unread, cells))}
     has_text = "evidence" not in ignored and any(map(str.strip, texts))
     return Examples(source, labels, texts if has_text else None, facts, unlabelled, weights)
+
+
+def _is_unread(value: Any) -> bool:
+    """Whether it holds a secret or an object that was not stored, and so is not what a call has."""
+    if type(value) is LeftOut:
+        return True
+    if is_dataclass(value):
+        value = vars(value)
+    parts = value.values() if isinstance(value, dict) else value
+    return isinstance(value, dict | list | tuple) and any(map(_is_unread, parts))
 
 
 def _is_answer(question: Question[Any], code: str) -> bool:

@@ -1,6 +1,7 @@
 """The `rule` provider: a table of rules in the configuration, else the scenario's function."""
 
 from collections.abc import Mapping
+from datetime import datetime
 from typing import Any
 
 from pydantic import field_validator
@@ -50,7 +51,11 @@ def create(settings: Mapping[str, Any], services: Services) -> Provider:
             rows.append((Condition(rule.when), proposal))
         except ConfigError as error:
             raise ConfigError(f"rule {number}: when: {error}") from None
-    table = compile_table(rows, Reason.BASELINE, lambda: services.clock.now().replace(tzinfo=None))
+
+    def now() -> datetime:
+        return (services.call_clock or services.clock).now().replace(tzinfo=None)
+
+    table = compile_table(rows, Reason.BASELINE, now)
 
     def for_scenario(question: Question[Any], function: Provider | None) -> Provider:
         for number, (_, proposal) in enumerate(rows, 1):

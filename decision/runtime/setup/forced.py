@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 from weakref import WeakSet
 
+from decision.core.clock import Clock
 from decision.core.request import Provider
 from decision.core.results import Result
 from decision.core.settings import Settings
@@ -28,6 +29,7 @@ class Forced:
       nothing of what the fleet has spent.
     - `refused` is told the scenario and the cause of each `INVALID_REQUEST`.
     - `differed` is shown each record of a compared function that differs, with both results.
+    - `call_clock` tells rule tables when the call in hand was made.
     """
 
     database_url: str | None = None
@@ -40,6 +42,7 @@ class Forced:
     cap: Budget | None = None
     refused: Callable[[str, str], None] | None = None
     differed: Callable[[Recorded, Result, Result], None] | None = None
+    call_clock: Clock | None = None
     is_child: bool = False
 
     def __enter__(self) -> None:

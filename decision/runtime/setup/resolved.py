@@ -83,7 +83,8 @@ class Setup:
         self.db = Database(self.settings.database_url, prepare=schema.prepare, clock=clock)
         self.ledger = Ledger(self.db, clock)
         self.ledger.cap = self._forced.cap
-        self.providers = Providers(self.settings, providers, self.ledger, clock)
+        call_clock = self._forced.call_clock
+        self.providers = Providers(self.settings, providers, self.ledger, clock, call_clock)
         self.plans: dict[str, Plan] = {}
         self.versions = Versions(self.db, clock)
         self.changes: list[str] = []

@@ -34,6 +34,7 @@ class NoteKind(StrEnum):
     BATCH_EXPIRED = "batch_expired"
     OTHER_CODE = "other_code"
     CASE_LOST = "case_lost"
+    JUDGE_MISSED = "judge_missed"
 
 
 _HEADINGS: dict[str, str] = {
@@ -46,6 +47,7 @@ _HEADINGS: dict[str, str] = {
     NoteKind.PARAMETER_CHANGED: "The server did not take",
     NoteKind.PARAMETER_REFUSED: "Calls failed, since the server refused",
     NoteKind.CASE_LOST: "Some cases were not stored:",
+    NoteKind.JUDGE_MISSED: "The judge left changes unanswered, with",
     NoteKind.WORKER_VANISHED: "A worker vanished, and its last calls may be missing",
     NoteKind.OVER_CPU_SHARE: "Calls were sampled out at random, to spare the host's CPU; the "
     "verdict allows for that. To keep more, set evaluate-in to process or celery, make the new "

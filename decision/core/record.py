@@ -47,6 +47,8 @@ class Record:
     """The paths at which a `candidate`'s result differs from the legacy one."""
     trace_id: str | None = None
     """That of the request, where the host uses OpenTelemetry and kept the trace."""
+    model_label: Any = None
+    """The judge's answer to a change. It never counts as a label."""
     candidate: str = MAIN
     """The name that its version was last declared under."""
 

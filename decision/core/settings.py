@@ -275,6 +275,8 @@ class Policy(CandidatePolicy):
         dict[Annotated[str, BeforeValidator(kpi_name)], Kpi], Field(max_length=MAX_KPIS)
     ] = Field(default_factory=dict)
     """The first is the one that a trial must improve."""
+    judge: Annotated[str, Field(min_length=1, max_length=80)] | None = None
+    """The provider that answers the changes too, so that fewer need a person's label."""
     labelled_when: bool | int | str | None = None
     """The only answer after which a label can come."""
     capture: Annotated[Capture | None, BeforeValidator(_switch)] = None

@@ -175,6 +175,22 @@ class KpiResult(Figures):
         return (self.low, self.high) == (0, 1)
 
 
+class JudgeFigures(Figures):
+    """What a judge said of the changes. It is model-labelled, and none of it counts as a label."""
+
+    provider: str | None
+    answered: int
+    wins: int
+    losses: int
+    compared: int
+    """The changes that a person has labelled too."""
+    agreed: int
+    """Those at which the two found for the same side, or both for a tie."""
+    agreement: float | None
+    text: str
+    """The same in words. It is in `why` too."""
+
+
 class Judgment(Figures):
     """A verdict on one version."""
 
@@ -201,6 +217,7 @@ class Judgment(Figures):
     """False for a `Value`, whose verdict rests on its differences."""
     failing_workspaces: list[str] = []
     """In a verdict on all workspaces, the worst of those that are FAIL on their own."""
+    judge: JudgeFigures | None = None
     groups: Groups | None = None
     """Only with `kpis` or `labelled-when`."""
     kpis: dict[str, KpiResult] = {}

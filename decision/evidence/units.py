@@ -14,11 +14,13 @@ from decision.evidence.gain import (
     at_stake,
     by_span,
     changes_per_draw,
+    judged_low,
     pooled,
     rests_on_sample,
     strata_of,
     weighted,
 )
+from decision.evidence.judging import JUDGE_PART
 from decision.evidence.worth import Scoring
 from decision.store.read.history import HistoryReader
 from decision.store.rows import unit_key
@@ -38,15 +40,40 @@ def units_of(reader: HistoryReader, scoring: Scoring, study: Study, judged: Stud
     whole = pooled(study)
     repeated = reader.repeated_units() if whole.changes > whole.unlabelled else ()
     drawn = bool(repeated) and rests_on_sample(judged)
-    risk = SAMPLE_RISK * reader.declared.risk_share
-    if all(part.span == PLAIN for part in study):
-        return _from_counts(repeated, whole, drawn, risk)
     if not any(row[2 if drawn else 0] > 1 for row in repeated):
         return None
-    return _from_records(reader.labelled_changes(drawn=drawn), scoring, judged, study, drawn, risk)
+    risk = SAMPLE_RISK * reader.declared.risk_share
+    steadied = _with_judge(repeated, whole, judged, risk * JUDGE_PART) if drawn else None
+    risk *= 1 if steadied is None else 1 - JUDGE_PART
+    if _is_plain(study):
+        units = _from_counts(repeated, whole, drawn, risk)
+    else:
+        changes = reader.labelled_changes(drawn=drawn)
+        units = _from_records(changes, scoring, judged, study, drawn, risk)
+    return units if steadied is None else Units(units.count, max(units.mean_low, steadied))
 
 
-def _from_counts(repeated: Iterable[Any], whole: Trial, drawn: bool, risk: float) -> Units | None:
+def _is_plain(study: Study) -> bool:
+    return all(part.span == PLAIN for part in study)
+
+
+def _with_judge(repeated: Iterable[Any], whole: Trial, judged: Study, risk: float) -> float | None:
+    """The judge's bound for changes, less what a unit's further draws have added to it.
+
+    Draws that meet in one unit also show how few units the judge's mean may rest on.
+    """
+    pairs, further, is_plain = 0.0, 0.0, _is_plain(judged)
+    for _, _, size, net, units in (row for row in repeated if row[2] > 1):
+        pairs += units * size * (size - 1)
+        further += units * (size - 1) * (net / size if is_plain else 1)
+    crowding = pairs / max(whole.sampled.total * (whole.sampled.total - 1), pairs)
+    if (low := judged_low(judged, risk, crowding=crowding)) is None:
+        return None
+    low -= max(further, 0) / pooled(judged).drawn
+    return low * at_stake(judged) / (weighted(judged).changes or 1)
+
+
+def _from_counts(repeated: Iterable[Any], whole: Trial, drawn: bool, risk: float) -> Units:
     labels = whole.sampled if drawn else whole.labels
     scores: Counter[float] = Counter()
     left, net_left, fewest_ties = labels.total, labels.net, labels.ties
@@ -56,8 +83,6 @@ def _from_counts(repeated: Iterable[Any], whole: Trial, drawn: bool, risk: float
             scores[max(-1.0, min(math.floor(net / size * _STEPS) / _STEPS, 1.0))] += units
             left, net_left = left - size * units, net_left - net * units
             fewest_ties -= (size - abs(net)) * units
-    if not scores:
-        return None
     # The other labels are units of one. With fewer ties among them, the bound is only lower.
     ties = max(fewest_ties, 0)
     singles = {1: (left - ties + net_left) / 2, 0: ties, -1: (left - ties - net_left) / 2}

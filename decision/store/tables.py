@@ -159,6 +159,9 @@ record = Table(
     Column("result", String(8)),
     # True once the record was drawn at random for labelling, whether or not it got a label.
     Column("sampled", Boolean),
+    # The judge's answer, and who was right by it.
+    Column("model_label", String(80)),
+    Column("model_result", String(8)),
     Index("decision_record_by_time", "scenario", "created_us"),
     Index("decision_record_by_cell", "cell_id", "created_us"),
     Index("decision_record_by_subject", "subject", "workspace", "retry_key"),

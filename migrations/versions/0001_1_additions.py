@@ -250,3 +250,5 @@ def upgrade() -> None:
     add_column("decision_record", Column("stake", Double))
     add_column("decision_cell", Column("staked", String(128)))
     add_column("decision_cell", Column("stake_band", Double))
+    add_column("decision_record", Column("model_label", String(80)))
+    add_column("decision_record", Column("model_result", String(8)))

@@ -33,6 +33,7 @@ from decision.runtime.setup.forced import Forced
 from decision.runtime.setup.origins import Origin, origin_here
 
 _MAX_VERSION_CHARS = 128
+_JUDGE_TIMEOUT_MS = 60_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,6 +80,7 @@ class Plan:
     definition: Definition
     candidates: tuple[Candidate, ...]
     forced: Forced
+    judge: Candidate | None = None
 
     @property
     def main(self) -> Declaration:
@@ -154,6 +156,24 @@ def make_candidates(
         version, narrow = definition.known_as.get(name, (version, narrow))
         made[place] = replace(one, declaration=replace(own, version=version, narrow_version=narrow))
     return tuple(made)
+
+
+def make_judge(
+    definition: Definition, main: Declaration, settings: Settings, providers: Providers
+) -> Candidate | None:
+    """It has no guards, no override and no threshold, and nobody waits for it."""
+    if (name := main.policy.judge) is None or main.mode is Mode.OFF:
+        return None
+    if isinstance(definition.question, Value):
+        if (own := settings.scenario_policies.get(main.scenario)) and own.judge:
+            raise ConfigError(
+                f"scenario-policies.{main.scenario}.judge: a judge answers a Choice, a Boolean "
+                "or a Score, and this scenario compares a Value"
+            )
+        return None
+    provider = _provider(replace(definition, rule=None), name, providers)
+    policy = main.policy.model_copy(update={"provider": name, "timeout_ms": _JUDGE_TIMEOUT_MS})
+    return Candidate(replace(main, policy=policy), Pipeline(None, None, 0), provider)
 
 
 def _policies(definition: Definition, settings: Settings) -> dict[str, Policy]:

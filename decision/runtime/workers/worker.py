@@ -15,6 +15,7 @@ from decision.core.pipeline import Evaluation, Failure
 from decision.core.request import Request
 from decision.core.typed_json import TypedJsonError
 from decision.core.vocabulary import Reason
+from decision.runtime import traces
 from decision.runtime.evaluation.evaluator import SATURATED, TIMED_OUT, Evaluator
 from decision.runtime.evaluation.records import RecordMaker
 from decision.runtime.logs import cause
@@ -150,10 +151,12 @@ class Worker:
             me.restart()
             batch.running[place] = (me, call)
             try:
-                made = evaluator.evaluate(call, BaseException)
+                traced = traces.in_background(call, evaluator.declared)
+                made = evaluator.evaluate(traced, BaseException)
                 if isinstance(made, Request):
-                    answer = evaluator.ask(call, made, BaseException, me.now)
-                    made = evaluator.conclude(call, made, answer, BaseException)
+                    answer = evaluator.ask(traced, made, BaseException, me.now)
+                    made = evaluator.conclude(traced, made, answer, BaseException)
+                traces.ended(traced, made)
             finally:
                 mine = batch.running.pop(place, None) is not None
             seconds = me.now() - me.started

@@ -11,7 +11,7 @@ from decision.store.db.bulk import Bulk, fetch
 from decision.store.db.statements import chunks, upsert
 from decision.store.rows import unit_key
 from decision.store.tables import RETRIED_RECORD
-from decision.store.tallies import SCORES, shortfall_of, standing_tallies
+from decision.store.tallies import SCORES, judge_tallies, shortfall_of, standing_tallies
 
 _record = tables.record.c
 _CELLS = select(
@@ -31,6 +31,7 @@ STANDING = (
     _record.subject,
     _record.unit_key,
     _record.stake,
+    _record.model_result,
     RETRIED_RECORD.label("retried"),
 )
 """The columns that `Adjustments` needs of a record."""
@@ -54,10 +55,19 @@ class Adjustments:
             self.add(record, tally, -1)
         for tally in standing_tallies(result, sampled, retried):
             self.add(record, tally)
+        if record.model_result:
+            self.judge(record, record.model_result, -1)
+            for tally in judge_tallies(record.model_result, result, sampled, retried):
+                self.add(record, tally)
         if record.result and not record.retried:
             self._labels.append((record, record.result, bool(record.sampled), -1))
         if result and not retried:
             self._labels.append((record, result, bool(sampled), 1))
+
+    def judge(self, record: Any, said: str | None, n: int = 1) -> None:
+        """Counts a record, as it was read, among those at which the judge said that."""
+        for tally in judge_tallies(said, record.result, record.sampled, record.retried):
+            self.add(record, tally, n)
 
     def write(self, connection: Connection) -> None:
         cells: dict[int, Any] = {}

@@ -12,7 +12,7 @@ from decision.store.db.database import Database
 from decision.store.db.statements import chunks, insert_ignoring, lock_scenarios
 from decision.store.rows import Cell, Recorded, RecordRow, cell_id, pooled
 from decision.store.tables import record
-from decision.store.tallies import CALLS
+from decision.store.tallies import CALLS, judge_tallies
 from decision.store.write.counts import COUNTS, STANDING, Adjustments
 
 Skips = Mapping[tuple[Cell, int], int]
@@ -98,6 +98,8 @@ def retract(db: Database, rows: Sequence[RecordRow]) -> None:
             for row in found:
                 adjustments.add(row, CALLS, -1, -(row.cost_micros or 0))
                 adjustments.move(row, None, None, retried=False)
+                for tally in judge_tallies(row.model_result, None, None, False):
+                    adjustments.add(row, tally, -1)
             # Not by `ids`: one that lands just now would lose its record and keep its count.
             connection.execute(delete(record).where(record.c.id.in_([row.id for row in found])))
         adjustments.write(connection)

@@ -11,7 +11,8 @@ from decision.dashboard.responses import json, page_for
 from decision.evidence.weak_spots import can_search, weak_spots
 from decision.evidence.weak_spots.model import WeakSpots
 
-# A mounted dashboard computes in the host's process: one search at a time, and none twice.
+# A mounted dashboard computes in the host's process: one small search at a time, and none twice.
+_MOST_CALLS = 25_000
 _searching = threads.Lock()
 _found: TTLCache[object, WeakSpots] = TTLCache(maxsize=64, ttl=60)
 
@@ -38,6 +39,6 @@ def _search(request: PageRequest[ScenarioQuery]) -> WeakSpots:
     labels = (seen.ordinary, seen.sampled)
     with _searching:
         if (found := _found.get((key, labels))) is None:
-            found = weak_spots(request.db, declared, request.workspace, request.clock)
+            found = weak_spots(request.db, declared, request.workspace, request.clock, _MOST_CALLS)
             _found[key, labels] = found
     return found

@@ -176,7 +176,8 @@ class Situation:
         if judgment.labels_needed:
             return Step(judgment.next_step, Action.REVIEW)
         losing = judgment.verdict is Verdict.FAIL or judgment.cause is Cause.FEW_LABELS
-        if not losing:
+        lost = judgment.evidence.ordinary.losses + judgment.evidence.sampled.losses
+        if not losing and not (self.captures and lost and judgment.cause is Cause.FEW_RECORDS):
             return Step(judgment.next_step)
         how = "To see where it loses, and to test a fix, set capture: true."
         if self.captures:

@@ -11,6 +11,8 @@ import pytest
 from click.testing import CliRunner
 
 from decision.cli.main import main
+from decision.evidence.weak_spots import weak_spots
+from decision.store.catalog import current
 from tests.support.needs import module
 from tests.support.openai_mock import MockServer
 
@@ -448,3 +450,13 @@ def test_secrets_and_the_hosts_own_objects_stop_neither_the_search_nor_training(
         json.loads(decision("train", "--scenario", "DESK", "--out", "m", "--json").stdout)["facts"]
         == {}
     )
+
+
+def test_a_bounded_search_holds_only_the_last_cases(write):
+    module("sklearn")
+    host = write(desk(FIRST), run=True)
+    send(host)
+    db = host.layer.database
+    whole, part = (weak_spots(db, current(db, "DESK"), most=most) for most in (None, 50))
+    assert (whole.losses, part.losses) == (40, 10)
+    assert "the last" in part.summary and "the last" not in whole.summary

@@ -26,9 +26,13 @@ def can_search() -> bool:
 
 
 def weak_spots(
-    db: Database, declared: Declaration, workspace: str | None = None, clock: Clock = SYSTEM_CLOCK
+    db: Database,
+    declared: Declaration,
+    workspace: str | None = None,
+    clock: Clock = SYSTEM_CLOCK,
+    most: int | None = None,
 ) -> WeakSpots:
-    """In one version's stored cases. Raises `ConfigError` without scikit-learn."""
+    """In one version's stored cases, or in the last `most` that tell. It needs scikit-learn."""
     if not can_search():
         raise missing_extra("Finding weak spots", "local")
     from decision.evidence.weak_spots.finding import find
@@ -37,11 +41,11 @@ def weak_spots(
     which = CaseFilter(
         scenario=name, version=declared.version, workspace=workspace, now_us=clock.micros()
     )
-    calls, seen, scoring = [], Counter[str](), Scoring(declared)
+    calls, seen, scoring = deque[Scored](maxlen=most), Counter[str](), Scoring(declared)
     cases = stored_cases(db, which, with_stand_ins)
     for case, score in _with_neighbours(cases, _scorer(db, declared, scoring), seen):
-        name = case.more.get("unit") or case.unit_key or case.subject or case.id
-        unit = f"{case.workspace}\0{name}"
+        who = case.more.get("unit") or case.unit_key or case.subject or case.id
+        unit = f"{case.workspace}\0{who}"
         calls.append(Scored(Request(name, question, None, case.facts, case.evidence), unit, score))
     losing = [call.unit for call in calls if call.score < 0]
     return WeakSpots(
@@ -49,6 +53,7 @@ def weak_spots(
         cases=seen["cases"],
         wins=sum(call.score > 0 for call in calls),
         losses=len(losing),
+        is_cut=len(calls) == most,
         losing_units=len(set(losing)),
     )
 

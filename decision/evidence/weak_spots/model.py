@@ -39,6 +39,7 @@ class WeakSpots(Figures):
     wins: int
     losses: int
     losing_units: int
+    is_cut: bool
 
     @property
     def listed(self) -> list[dict[str, object]]:
@@ -47,7 +48,7 @@ class WeakSpots(Figures):
 
     @property
     def summary(self) -> str:
-        seen = f"{self.wins:,} wins and {self.losses:,} losses"
+        seen = f"{'the last ' * self.is_cut}{self.wins:,} wins and {self.losses:,} losses"
         if self.spots:
             return f"Of {seen}, these slices lose. Each was confirmed on other cases."
         if not self.losses:

@@ -32,6 +32,7 @@ PLACES = {
     "anyio._backends": "providers/remote/wire.py",
     "_get_running_loop": None,
     "_sa_class_manager": None,
+    "__pydantic_fields_set__": "core/kinds.py",
     "_value2member_map_": "core/typed_json/reading.py",
     "ModelState()": "core/orm.py",
 }

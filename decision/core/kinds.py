@@ -48,6 +48,7 @@ _LIVE_METHODS = frozenset(
 )
 _CONTAINERS = (dict, list, tuple, set, frozenset, deque, OrderedDict, defaultdict, Counter)
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
+_set = object.__setattr__
 
 
 class Kind(Enum):
@@ -215,3 +216,10 @@ def _is_value(cls: Any) -> bool:
 def blank(cls: Any) -> Any:
     """An object of the class, with none of the class's own code run."""
     return (SimpleNamespace if issubclass(cls, SimpleNamespace) else object).__new__(cls)
+
+
+def mark_model(model: Any, fields_set: set[str], extra: Any = None, private: Any = None) -> None:
+    """Gives a blank pydantic model all but its fields. `model_construct` would run its code."""
+    _set(model, "__pydantic_fields_set__", fields_set)
+    _set(model, "__pydantic_extra__", extra)
+    _set(model, "__pydantic_private__", private)

@@ -12,7 +12,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from decision.core import threads
-from decision.core.kinds import Kind, kind_of
+from decision.core.kinds import Kind, kind_of, mark_model
 from decision.core.snapshot import (
     MAX_CHARS,
     MAX_DEPTH,
@@ -126,7 +126,7 @@ class _Writer:
         self._numbers, self._objects, self._other = count(), 0, False
         self._leaves = set(SMALL)
         self.scope: dict[str, Any] = {"new": object.__new__, "put": object.__setattr__}
-        self.scope |= {"Copier": Copier, "leaves": self._leaves}
+        self.scope |= {"Copier": Copier, "leaves": self._leaves, "mark": mark_model}
 
     def function(self, root: _Place) -> list[str]:
         body = ["values = 0", *self._place(root, "x", self._depth)]
@@ -208,13 +208,8 @@ class _Writer:
         clone, held = self._name(), self._name()
         lines = [f"{clone} = new({self._constant(cls)})", f"{held} = {x}.__dict__"]
         if issubclass(cls, BaseModel):
-            for part in ("__pydantic_extra__", "__pydantic_private__"):
-                lines += [
-                    f"if {x}.{part} is not None: return None",
-                    f"put({clone}, '{part}', None)",
-                ]
-            part = "__pydantic_fields_set__"
-            lines.append(f"put({clone}, '{part}', {x}.{part}.copy())")
+            more = f"{x}.__pydantic_extra__ is not None or {x}.__pydantic_private__ is not None"
+            lines += [f"if {more}: return None", f"mark({clone}, {x}.model_fields_set.copy())"]
         copy = [*self._container(dict, holder, held, depth)]
         if cls.__setattr__ is object.__setattr__:
             copy.append(f"{clone}.__dict__ = {held}; {x} = {clone}")

@@ -55,7 +55,9 @@ def test_celery_counts_a_retried_task_once(make_layer):
     variables = environment(CELERY_BROKER_URL=broker)
     with (
         running(redis, "redis.log", port=port),
-        running([*worker, "--without-mingle", "-l", "INFO"], "worker.log", env=variables) as process,
+        running(
+            [*worker, "--without-mingle", "-l", "INFO"], "worker.log", env=variables
+        ) as process,
         Celery(broker=broker, set_as_current=False) as sender,
     ):
         tasks = [

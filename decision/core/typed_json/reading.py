@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from decision.core import orm
-from decision.core.kinds import Kind, LeftOut, blank, container_base, kind_of, slots_of
+from decision.core.kinds import Kind, LeftOut, blank, container_base, kind_of, mark_model, slots_of
 from decision.core.questions import NONE
 from decision.core.typed_json.classes import Unloaded, loaded_class, stand_in
 from decision.core.typed_json.scalars import (
@@ -179,9 +179,7 @@ def _fill_object(made: Any, parts: dict[str, Any]) -> None:
 
 def _fill_model(model: Any, parts: dict[str, Any]) -> None:
     _set(model, "__dict__", parts["v"])
-    _set(model, "__pydantic_fields_set__", set(parts["set"]))
-    _set(model, "__pydantic_extra__", parts.get("extra"))
-    _set(model, "__pydantic_private__", parts.get("private"))
+    mark_model(model, set(parts["set"]), parts.get("extra"), parts.get("private"))
 
 
 def _fill_unloaded(made: Unloaded, parts: dict[str, Any]) -> None:

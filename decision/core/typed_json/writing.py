@@ -135,7 +135,7 @@ def _state(value: Any) -> dict[str, Any]:
 
 
 def _model_parts(model: Any) -> dict[str, Any]:
-    parts = {"v": vars(model), "set": sorted(model.__pydantic_fields_set__)}
+    parts = {"v": vars(model), "set": sorted(model.model_fields_set)}
     more = {"extra": model.__pydantic_extra__, "private": model.__pydantic_private__}
     return parts | {name: part for name, part in more.items() if part is not None}
 

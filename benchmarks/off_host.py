@@ -84,7 +84,9 @@ def _p99_us(shop: Any, place: str, host: Host) -> float:
     scenario = shop.heavy[place]
     if place != "off":
         scenario.resume(reason="its round")
-        scenario.decide("tech", facts=FACTS)
+        # Enough to start each child, which is on the host's core until it has imported its own.
+        for _ in range(80 if place == "process" else 1):
+            scenario.decide("tech", facts=FACTS)
         shop.layer.flush(60)
     taken = host(lambda: scenario.decide("tech", facts=FACTS), _RATE)
     if place != "off":

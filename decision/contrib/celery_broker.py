@@ -72,11 +72,13 @@ class CeleryBroker:
 
     def _publish(self, parcel: Parcel, expiry_s: float, longest_s: float) -> None:
         now_ms, expiry_ms = round(time() * 1000), round(expiry_s * 1000)
+        queues = self._app.amqp.queues
         self._app.send_task(
             TASK,
             [_NOT_LOGGED, parcel._asdict()],
             argsrepr=f"({parcel.scenario!r}, {parcel.id!r})",
-            queue=self._queue,
+            # By its name it would join the app's queues, which a worker with no -Q consumes.
+            queue=queues.get(self._queue) or queues.new_missing(self._queue),
             priority=0,
             serializer="json",
             connection=self._connection,

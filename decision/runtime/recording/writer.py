@@ -50,12 +50,14 @@ _STAGES = {_EVENTS: "event", _OUTCOMES: "outcome", _LABELS: "label", _RETRACTION
 _HELD_OF_TRIALS = 25 * HELD
 _BATCH = 1024
 _RECEIPTS_KEPT = 100
-_LINGER_S = 0.2
 _MATCH_S = 1.0
 _RETRY_S = 0.25
 
 
 class Writer:
+    linger_s = 0.2
+    """How long rows wait for others to share their commit."""
+
     def __init__(
         self, name: str, setup: Setup, register: Callable[[], None], warnings: Warnings
     ) -> None:
@@ -216,7 +218,7 @@ class Writer:
     def run(self) -> None:
         while not self._stopped:
             self._work.wait(_MATCH_S if self._late_writes else None)
-            self._haste.wait(_RETRY_S if self.failing else _LINGER_S)
+            self._haste.wait(_RETRY_S if self.failing else self.linger_s)
             self._haste.clear()
             self._work.clear()
             self._has_work = False

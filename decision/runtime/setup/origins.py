@@ -4,13 +4,14 @@ import ast
 import inspect
 import os
 import sys
+from collections.abc import Mapping
 from functools import cache
 from importlib import import_module
 from importlib.machinery import SourceFileLoader
 from importlib.util import find_spec, module_from_spec, spec_from_loader
 from pathlib import Path
 from traceback import walk_stack
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from decision.core.errors import ConfigError
 
@@ -37,8 +38,8 @@ def origin_here(scenario: str) -> Origin:
         django = bool(apps and apps.apps_ready)
         if name not in ("__main__", "__mp_main__"):
             return Origin(name, str(Path(file).absolute()), django)
-        if (guard := _guard_in(file)) and line not in guard:
-            return script()._replace(django=django)
+        if (main := script(frame.f_globals)).file and line not in _guard_in(file):
+            return main._replace(django=django)
         break
     raise ConfigError(
         f"{scenario}: with evaluate-in: process, a child imports the module that declares the "
@@ -47,9 +48,8 @@ def origin_here(scenario: str) -> Origin:
     )
 
 
-def script() -> Origin:
+def script(main: Mapping[str, Any]) -> Origin:
     """The main module by the name that imports it. It has no file if that would run it again."""
-    main = vars(sys.modules["__main__"])
     spec, file = main.get("__spec__"), main.get("__file__")
     name = spec.name if spec else Path(file).stem if file else ""
     is_safe = file and name != "__main__" and _guard_in(file)
@@ -80,13 +80,13 @@ def _set_up_django(origin: Origin) -> None:
 
 
 @cache
-def _guard_in(file: str) -> range | None:
+def _guard_in(file: str) -> range:
     """The lines that a script runs only as the main module."""
     try:
         body = ast.parse(Path(file).read_bytes()).body
     except (OSError, SyntaxError, ValueError):
-        return None
+        return range(0)
     for node in reversed(body):
         if isinstance(node, ast.If) and ast.unparse(node.test) in _GUARD:
             return range(node.lineno, (node.body[-1].end_lineno or node.lineno) + 1)
-    return None
+    return range(0)

@@ -128,7 +128,8 @@ class ChildLane(SendingLane):
         """`None` while none can start. The pause between tries grows."""
         if seat.child is None and monotonic() >= self._refused_until:
             definition, code = self._plan.definition, code_of(self._plan, self._candidate)
-            hello = Hello(definition.name, code, definition.origins.copy(), script(), sys.argv)
+            main = script(vars(sys.modules["__main__"]))
+            hello = Hello(definition.name, code, definition.origins.copy(), main, sys.argv)
             try:
                 seat.child = Child(self._policy.process_megabytes, self._look_up)
                 seat.child.greet(hello)

@@ -146,7 +146,7 @@ class Child:
 def _spawn(socket: int, marks: int) -> int:
     """In a group of its own, so that Ctrl-C leaves it to the host's flush."""
     path = [entry for entry in sys.path if isinstance(entry, str)]
-    command = [_python(), "-P", _START, str(os.getpid()), json.dumps(path)]
+    command = [_python(), "-P", *["-O"] * sys.flags.optimize, _START, str(os.getpid()), json.dumps(path)]
     # Its calls are counted by the host, and each process would leave files of its own there.
     environment = {k: v for k, v in os.environ.items() if k.upper() != "PROMETHEUS_MULTIPROC_DIR"}
     actions = [(os.POSIX_SPAWN_DUP2, socket, 0), (os.POSIX_SPAWN_DUP2, marks, MARKS)]

@@ -3,11 +3,10 @@
 import inspect
 import sys
 from collections.abc import Collection
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from decision.core.fingerprint import digest, fingerprint
-from decision.core.project import find_module
+from decision.core.project import find_module, script_of
 from decision.core.reach import reach
 
 
@@ -71,6 +70,4 @@ def wrapped_elsewhere(known: Collection[Legacy], own: Collection[Legacy]) -> lis
 def _module_name(name: object) -> str:
     if name != "__main__":
         return str(name)
-    main = sys.modules.get("__main__")
-    spec = getattr(main, "__spec__", None)
-    return spec.name if spec else Path(getattr(main, "__file__", "")).stem
+    return script_of(getattr(sys.modules.get("__main__"), "__dict__", {}))[0]

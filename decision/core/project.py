@@ -5,8 +5,9 @@ import importlib.util
 import os
 import sys
 import sysconfig
+from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 _THIS_LIBRARY = Path(__file__).resolve().parents[1]
 _STANDARD = Path(sysconfig.get_path("stdlib")).resolve()
@@ -55,6 +56,14 @@ def find_module(name: str) -> Module | None:
     for part in rest:
         found = found and found.child(part)
     return found
+
+
+def script_of(main: Mapping[str, Any]) -> tuple[str, str | None]:
+    """From the main module's globals, the name that imports it elsewhere, and its file."""
+    # Python removes `__file__` when the script ends, which is before the flush at exit.
+    file = main.get("__file__") or getattr(main.get("__loader__"), "path", None)
+    spec = main.get("__spec__")
+    return spec.name if spec else Path(file or "").stem, file
 
 
 def is_own(file: Path, package: Module | None) -> bool:

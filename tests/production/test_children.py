@@ -65,7 +65,8 @@ def _is_socket(descriptor):
 
 @pytest.mark.parametrize("server", SERVERS)
 def test_a_web_worker_has_its_own_child_which_dies_with_it(server, db, database_url):
-    write_shop(SCENARIO + APP, database_url)
+    patch = "import gevent.monkey; gevent.monkey.patch_all()" * (server == "gevent")
+    write_shop(patch + SCENARIO + APP, database_url)
     address, pids = f"127.0.0.1:{(port := free_port())}", set()
     name, *arguments = SERVERS[server].format(address=address).split()
 
@@ -106,15 +107,21 @@ from dataclasses import dataclass
 class Order:
     total: int
 
-if __name__ == "__main__":
-    print("main")
+def at_exit():
     scenario.decide("old", subject="flushed", facts={"order": Order(1)})
     layer.flush(200)
     scenario.decide("old", subject="hangs")
+
+if __name__ == "__main__":
+    import atexit
+    print("main")
+    scenario.decide("old", subject="first")
+    layer.flush(200)
+    atexit.register(at_exit)
 """
     output, log = finish(start_host(write_shop(SCENARIO + main, database_url), database_url))
     assert output == "main\n" and "abandoned 1 calls" in log
-    assert stored(db) == ["flushed"] and counted(db) == {"PROPOSED": 1, "DROPPED": 1}
+    assert stored(db) == ["first", "flushed"] and counted(db) == {"PROPOSED": 2, "DROPPED": 1}
     assert not evaluators()
 
 

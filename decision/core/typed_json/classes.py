@@ -2,12 +2,12 @@
 
 import sys
 from functools import lru_cache
-from pathlib import Path
 from types import ModuleType, SimpleNamespace
 from typing import Any
 from weakref import WeakValueDictionary
 
 from decision.core.kinds import per_class
+from decision.core.project import script_of
 
 _MAIN = ("__main__", "__mp_main__")
 _written: WeakValueDictionary[str, type] = WeakValueDictionary()
@@ -50,9 +50,7 @@ def _namespace(owner: Any) -> Any:
 def _name(cls: type) -> str:
     module = cls.__module__
     if module in _MAIN:  # Another process knows this script by the name that imports it.
-        main = vars(sys.modules["__main__"])
-        spec, file = main.get("__spec__"), main.get("__file__")
-        module = spec.name if spec else Path(file).stem if file else _MAIN[0]
+        module = script_of(vars(sys.modules["__main__"]))[0] or _MAIN[0]
     return f"{module}:{cls.__qualname__}"
 
 

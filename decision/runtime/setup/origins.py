@@ -14,6 +14,7 @@ from traceback import walk_stack
 from typing import Any, NamedTuple
 
 from decision.core.errors import ConfigError
+from decision.core.project import script_of
 
 _GUARD = ("__name__ == '__main__'", "'__main__' == __name__")
 
@@ -50,8 +51,7 @@ def origin_here(scenario: str) -> Origin:
 
 def script(main: Mapping[str, Any]) -> Origin:
     """The main module by the name that imports it. It has no file if that would run it again."""
-    spec, file = main.get("__spec__"), main.get("__file__")
-    name = spec.name if spec else Path(file).stem if file else ""
+    name, file = script_of(main)
     is_safe = file and name != "__main__" and _guard_in(file)
     return Origin(name, str(Path(file or "").absolute()) if is_safe else None)
 

@@ -6,6 +6,7 @@ the broker loses or repeats.
 """
 
 from contextlib import suppress
+from math import inf
 from time import monotonic
 from typing import Any
 
@@ -40,14 +41,16 @@ class BrokerLane(SendingLane):
         self._broker: Broker = setup.hooks.broker(self._policy.celery_queue)
         self._oldest: str | None = None
         """The id of the first call that was sent, and is not yet known to be accounted for."""
+        self._sending = inf
+        """The number of the first call in the batch that is on its way to the broker."""
         self._waiting_bytes, self._looked_at = 0, 0.0
         self._failure, self._failed_until = "", 0.0
 
     def holds_before(self, number: int) -> bool:
         """A flush waits for the workers. An exit need not, since they go on without it."""
-        if super().holds_before(number):
+        if super().holds_before(number) or self._sending < number:
             return True
-        oldest, is_closing = self._oldest, self._budget.ends_at < float("inf")
+        oldest, is_closing = self._oldest, self._budget.ends_at < inf
         return oldest is not None and oldest < self._recorder.ids.of(number) and not is_closing
 
     def _is_busy(self, now: float) -> bool:
@@ -69,10 +72,12 @@ class BrokerLane(SendingLane):
 
     def _send_next(self, most: int) -> None:
         if batch := self._take(most):
+            self._sending = batch[0].number
             try:
                 self._send(batch)
             except Exception as error:
                 self._survive(batch, error)
+            self._sending = inf
 
     def _send(self, batch: list[Leaving]) -> None:
         if refusal := self._refusal():

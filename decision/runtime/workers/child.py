@@ -29,7 +29,6 @@ _LOOK_FOR_HOST_S = 1
 
 def main(descriptor: int, host: int) -> None:
     channel, marks = Channel.at(descriptor), mmap.mmap(MARKS, 0)
-    threads.Thread("host", partial(_end_without, host))
     notes: deque[tuple[str, NoteKind, str]] = deque()
     results: deque[tuple[str, str]] = deque()
     try:
@@ -38,6 +37,8 @@ def main(descriptor: int, host: int) -> None:
         except BaseException as error:
             channel.send(str(error) if isinstance(error, DecisionError) else place_of(error))
             return
+        # Not before the import, in which gevent can patch only while there is one thread.
+        threads.Thread("host", partial(_end_without, host))
         channel.send(None)
         while True:
             lines, grace_s = channel.receive(None)

@@ -2,6 +2,7 @@
 
 import sys
 from contextlib import suppress
+from math import inf
 from time import monotonic
 from typing import Any
 
@@ -94,7 +95,7 @@ class ChildLane(SendingLane):
 
     def _work_off(self, seat: _Seat) -> None:
         cost_s = self.pacer.cost_s * self._policy.processes
-        is_known = cost_s < float("inf")
+        is_known = cost_s < inf
         batch = self._take(max(int(_BATCH_S / cost_s), 1) if is_known else _FIRST_BATCH)
         try:
             if is_known and cost_s * len(self.queue) > _BACKLOG_S * len(self._seats):
@@ -122,7 +123,7 @@ class ChildLane(SendingLane):
 
     def _charge(self, cost_s: float) -> None:
         mean = self.pacer.cost_s
-        self.pacer.cost_s = cost_s if mean == float("inf") else (mean + cost_s) / 2
+        self.pacer.cost_s = cost_s if mean == inf else (mean + cost_s) / 2
 
     def _child_in(self, seat: _Seat, calls: int) -> Child | None:
         """`None` while none can start. The pause between tries grows."""

@@ -14,6 +14,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
+from math import inf
 from time import monotonic
 from typing import Any
 
@@ -46,7 +47,7 @@ class Child:
     """
 
     def __init__(self, megabytes: float, look_up: Callable[[], None]) -> None:
-        self._look_up, self._growth, self._most_bytes = look_up, megabytes * 1e6, float("inf")
+        self._look_up, self._growth, self._most_bytes = look_up, megabytes * 1e6, inf
         self._marks = _unnamed_file()
         ours, theirs = _socket.socketpair()
         self._channel, self._lock = Channel(ours), threads.Lock()
@@ -146,7 +147,14 @@ class Child:
 def _spawn(socket: int, marks: int) -> int:
     """In a group of its own, so that Ctrl-C leaves it to the host's flush."""
     path = [entry for entry in sys.path if isinstance(entry, str)]
-    command = [_python(), "-P", *["-O"] * sys.flags.optimize, _START, str(os.getpid()), json.dumps(path)]
+    command = [
+        _python(),
+        "-P",
+        *["-O"] * sys.flags.optimize,
+        _START,
+        str(os.getpid()),
+        json.dumps(path),
+    ]
     # Its calls are counted by the host, and each process would leave files of its own there.
     environment = {k: v for k, v in os.environ.items() if k.upper() != "PROMETHEUS_MULTIPROC_DIR"}
     actions = [(os.POSIX_SPAWN_DUP2, socket, 0), (os.POSIX_SPAWN_DUP2, marks, MARKS)]

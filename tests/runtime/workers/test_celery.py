@@ -168,6 +168,8 @@ def test_an_exit_leaves_its_calls_with_the_broker_and_none_is_logged(
     in_celery, broker, make_layer, store_url
 ):
     shop = in_celery(SHOP)
+    send_task = shop.app.send_task
+    shop.app.send_task = lambda *a, **k: time.sleep(1) or send_task(*a, **k)  # A slow broker.
     shop.route("a", "my card is 4111")
     shop.layer.close(120)
     [[[_, parcel], *_]] = messages(broker, copies=2)

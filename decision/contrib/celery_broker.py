@@ -11,13 +11,10 @@ from decision.runtime.setup.resolved import Parcel
 
 TASK = "decision.evaluate"
 
-_WAIT_S = 2
-_LIMITS = {
-    **dict.fromkeys(("socket_timeout", "socket_connect_timeout"), _WAIT_S),  # Redis
-    **dict.fromkeys(("read_timeout", "write_timeout"), _WAIT_S),  # RabbitMQ
-    "confirm_publish": True,
-    "max_retries": 0,
-}
+_WAIT_S = 5
+_TIMEOUTS = ("socket_timeout", "socket_connect_timeout", "read_timeout", "write_timeout")
+"""Redis takes the first two, and RabbitMQ the others."""
+
 _SPARE_S = 120
 # Celery logs the first 1,024 characters of a message that it cannot place, and of each at DEBUG.
 _NOT_LOGGED = " " * 1024
@@ -43,8 +40,11 @@ class CeleryBroker:
 
     def connect(self) -> None:
         if self._connection is None:
+            options = {"confirm_publish": True, "max_retries": 0} | dict.fromkeys(
+                _TIMEOUTS, _WAIT_S
+            )
             connection = self._app.connection_for_write(
-                connect_timeout=_WAIT_S, transport_options=_LIMITS
+                connect_timeout=_WAIT_S, transport_options=options
             )
             # Once for each address that the app may fail over to.
             connection.ensure_connection(

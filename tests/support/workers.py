@@ -75,3 +75,12 @@ def evaluators():
 def notes(layer, name="S", **options):
     """How often each kind and key was noted."""
     return {(one.kind, one.key): one.count for one in layer.report(name, **options).notes}
+
+
+def lane_of(layer, name="S"):
+    return layer._supervisor.running().intake(name).lane
+
+
+def one_batch(layer):
+    """The calls that are made inside this block leave together."""
+    return lane_of(layer)._lock

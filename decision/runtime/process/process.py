@@ -198,9 +198,13 @@ class Process:
         """For a Celery worker."""
         from decision.runtime.workers.receiver import Receiver
 
+        def sync(deadline: float) -> None:
+            with self._budget.lifted():
+                self._sync(deadline)
+
         with self._lock:
             if self._receiver is None:
-                self._receiver = Receiver(self.recorder, self.control, self._parts, self._sync)
+                self._receiver = Receiver(self.recorder, self.control, self._parts, sync)
                 self._stops.append(self._receiver.stop)
             return self._receiver
 

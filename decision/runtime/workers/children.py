@@ -13,8 +13,8 @@ import sysconfig
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from pathlib import Path
 from math import inf
+from pathlib import Path
 from time import monotonic
 from typing import Any
 

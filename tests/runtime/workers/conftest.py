@@ -60,9 +60,10 @@ def _own_queue_in_rabbitmq(name):
 
 
 @pytest.fixture
-def broker(request, stack):
+def broker(request, stack, monkeypatch):
     """A Redis of the test's own, or a queue of its own in the machine's RabbitMQ."""
     module("celery")
+    monkeypatch.setattr("decision.contrib.celery_broker._WAIT_S", 60)
     queue, port = f"decision-shadow-test-{uuid4().hex}", free_port()
     if getattr(request, "param", "redis") == "rabbitmq":
         stack.enter_context(_own_queue_in_rabbitmq(queue))

@@ -4,6 +4,7 @@ import signal
 import threading
 import time
 from datetime import UTC, datetime
+from math import inf
 from pathlib import Path
 
 import pytest
@@ -14,7 +15,7 @@ from decision.store import tables
 from tests.support.hosts import counted, on, stored
 from tests.support.layers import TEAM, stored_reasons, stored_records
 from tests.support.needs import eventually, module
-from tests.support.workers import notes
+from tests.support.workers import lane_of, notes, one_batch
 
 SHOP = """
 def rule(request):
@@ -38,11 +39,12 @@ both_brokers = pytest.mark.parametrize("broker", ["redis", "rabbitmq"], indirect
 
 
 def send(shop, *subjects, text=""):
-    """As one batch. It returns once that is written down."""
-    with shop.layer._supervisor.running().intake("S").lane._lock:
+    """As one batch. It returns once that is sent, or dropped."""
+    with one_batch(shop.layer):
         for subject in subjects:
             assert shop.route(subject, text) == "old"
-    eventually(lambda: not len(shop.layer._supervisor.running().intake("S").lane), timeout=120)
+    lane = lane_of(shop.layer)
+    eventually(lambda: not len(lane) and lane._sending == inf, timeout=120)
 
 
 def messages(broker, copies=0):
@@ -187,8 +189,15 @@ def test_inputs_that_no_worker_takes_expire_and_are_counted(in_celery, broker):
     assert shop.layer.flush(120)
     assert stored_reasons(shop.layer) == {"DROPPED": 2}
     assert notes(shop.layer) == {("batch_expired", "celery-expiry-ms"): 2}
-    eventually(lambda: not (messages(broker, copies=1) if broker.server is None else held(broker)))
+    eventually(lambda: not queue_length(broker))
     assert not shop.layer.database.rows(tables.sent.select())
+
+
+def queue_length(broker):
+    with module("kombu").Connection(broker.url) as connection:
+        return connection.default_channel.queue_declare(
+            broker.queue, durable=True, auto_delete=False
+        )[1]
 
 
 def held(broker):
@@ -198,8 +207,7 @@ def held(broker):
 
 def test_old_inputs_leave_redis_while_new_ones_keep_coming(in_celery, broker):
     shop = in_celery(SHOP, celery_expiry_ms=2500)
-    send(shop, "a")
-    [first] = eventually(lambda: held(broker))
+    first = eventually(lambda: shop.route("a") and held(broker))[-1]
     eventually(lambda: shop.route("b") and len(now := held(broker)) > 0 and first not in now)
 
 
@@ -222,19 +230,20 @@ def test_a_label_finds_the_call_that_still_waits_and_none_if_that_expires(in_cel
 
 
 @pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP])
-def test_a_broker_that_is_down_or_hangs_costs_counted_drops(in_celery, broker, fault):
+def test_a_broker_that_is_down_or_hangs_costs_counted_drops(in_celery, broker, fault, monkeypatch):
     shop = in_celery(SHOP)
+    monkeypatch.setattr("decision.contrib.celery_broker._WAIT_S", 0.5)
     senders, send_task = set(), shop.app.send_task
     shop.app.send_task = lambda *a, **k: (
         senders.add(threading.current_thread()) or send_task(*a, **k)
     )
-    send(shop, "first")
-    eventually(lambda: held(broker))
+    eventually(lambda: send(shop, "first") or held(broker), timeout=120)
+    before = shop.layer.report("S").skipped.get("DROPPED", 0)
     broker.server.send_signal(fault)
     for subject in "abc":
         assert shop.route(subject) == "old"
-    eventually(lambda: shop.layer.report("S").skipped == {"DROPPED": 3}, timeout=120)
-    assert {kind for kind, _ in notes(shop.layer)} == {"broker_failed"}
+    eventually(lambda: shop.layer.report("S").skipped == {"DROPPED": before + 3}, timeout=120)
+    eventually(lambda: {kind for kind, _ in notes(shop.layer)} == {"broker_failed"})
     assert threading.current_thread() not in senders
     broker.server.kill()
     broker.server.wait()

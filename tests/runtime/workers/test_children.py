@@ -8,7 +8,7 @@ from decision import ConfigError
 from decision.testing import Sandbox
 from tests.support.layers import TEAM, stored_reasons, stored_records
 from tests.support.needs import eventually
-from tests.support.workers import evaluators, notes
+from tests.support.workers import evaluators, notes, one_batch
 
 SHOP = """
 leaked = []
@@ -72,7 +72,9 @@ def test_a_child_that_fails_is_replaced_and_only_that_call_is_blamed(
     in_children, fault, outcome, why
 ):
     timeout_ms = 500 if outcome[0] == "TIMEOUT" else 60_000
-    shop = in_children(SHOP, timeout_ms=timeout_ms, process_megabytes=50, provider_threads=1)
+    shop = in_children(
+        SHOP, timeout_ms=timeout_ms, process_megabytes=50, processes=1, provider_threads=1
+    )
     decide(shop, "before", fault, "after")
     well = ("PROPOSED", None)
     assert outcomes(shop) == {"before": well, fault: outcome, "after": well}
@@ -134,7 +136,7 @@ def test_calls_that_wait_share_a_child_and_its_threads(in_children):
         scenario = layer.scenario("S", WAY, rule=rule)
         """
     )
-    with shop.layer._supervisor.running().control._lock:  # Holds them back, for one batch.
+    with one_batch(shop.layer):
         decide(shop, "first", "a", "b", "c")
     assert set(outcomes(shop).values()) == {("PROPOSED", None)}
 

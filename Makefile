@@ -18,7 +18,7 @@ lint: $(VENV)/.has-ci $(VENV)/.has-bench
 	$(BIN)/mypy --strict
 	$(BIN)/lint-imports
 
-bench: $(VENV)/.has-bench
+bench: $(VENV)/.has-bench $(VENV)/.gbstats
 	@$(BIN)/python -m benchmarks $(ARGS)
 
 $(BIN)/python:
@@ -27,4 +27,9 @@ $(BIN)/python:
 
 $(VENV)/.has-%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	@touch $@
+
+# Without its pins, which would downgrade numpy: its sequential test runs on today's.
+$(VENV)/.gbstats: | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --no-deps gbstats==0.8.0
 	@touch $@

@@ -12,6 +12,7 @@ from itertools import count
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
+from time import perf_counter, thread_time
 from typing import Any
 
 import numpy as np
@@ -26,13 +27,14 @@ from decision.core.settings import Kpi
 from decision.evidence.event_files import track_file
 from decision.evidence.kpis import Known, results_of
 from decision.evidence.model import Verdict
+from decision.rollout.buckets import bucketer
 from decision.store import catalog
 from decision.store.db.database import Database
 from decision.store.read.trials import SEEN, STEPS, TOUCHED, Sum, no_sums
 from decision.store.rows import TrialCall
 from decision.store.tables import event, trial_unit
 from decision.store.write.records import Receipt
-from decision.store.write.trials import store_calls
+from decision.store.write.trials import count_kpis, store_calls
 
 BASE_RATE, LIFT = 0.10, 0.05
 _RUNS = 200
@@ -50,6 +52,7 @@ def run(units: int = 1_000_000, url: str | None = None) -> Iterator[Line]:
         yield Line(name, ours, "units", "gbstats, told who was touched", on_touched)
     with TemporaryDirectory() as folder:
         yield from _in_a_store(url or f"sqlite:///{folder}/trials.db", units, Path(folder))
+        yield from _calls(Path(folder))
 
 
 def _units_to_a_verdict(share: float, seed: int) -> list[int]:
@@ -95,6 +98,7 @@ def _in_a_store(url: str, units: int, folder: Path) -> Iterator[Line]:
         layer.flush()
         db, export = layer.database, folder / "export.csv"
         declared = catalog.current(db, "OFFER")
+        list(count_kpis(db, declared))
         took = seconds(lambda: _fill(db, declared.version, units, export))
         yield Line("Storing a trial's units", units / took, "units/s")
         took = seconds(lambda: track_file(db, declared, export))
@@ -111,6 +115,27 @@ def _in_a_store(url: str, units: int, folder: Path) -> Iterator[Line]:
             calls=2000,
         )
         yield Line("track, on the caller's thread", track * 1e6, "µs", "label", label * 1e6)
+
+
+def _calls(folder: Path) -> Iterator[Line]:
+    """Of units that are not served, until all is stored."""
+    bucket = bucketer("OFFER")
+    units = [unit for unit in range(40_000) if bucket(str(unit)) >= 5000]
+    figures = []
+    for on_trial in (True, False):
+        url = f"sqlite:///{folder}/calls-{on_trial}.db"
+        with closing(DecisionLayer({"database-url": url, "kpis": {"sold": {"high": 1}}})) as layer:
+            offer = layer.scenario("OFFER", Boolean("Show it?"), rule=lambda r: r.facts["new"])
+            layer.ready()
+            (offer.trial if on_trial else partial(offer.rollout, force=True))(50, reason="timing")
+            started, own = perf_counter(), thread_time()
+            for unit in units:
+                offer.decide(False, facts={"new": unit % 20 == 0}, unit=unit)
+            own = thread_time() - own
+            layer.flush()
+            figures.append([took / len(units) * 1e6 for took in (own, perf_counter() - started)])
+    for name, ours, plain in zip(("the caller's thread", "until stored"), *figures, strict=True):
+        yield Line(f"A call of the control group, {name}", ours, "µs", "beside a rollout", plain)
 
 
 def _fill(db: Database, version: str, units: int, export: Path) -> None:

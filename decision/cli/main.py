@@ -32,6 +32,7 @@ COMMANDS: dict[str, tuple[str, str]] = {
     "backtest": ("decision.cli.backtest:backtest", "Run today's code on the stored cases."),
     # Roll out.
     "rollout": ("decision.cli.rollout:rollout", "Serve the new logic to a share of units."),
+    "trial": ("decision.cli.rollout:trial", "Serve a share beside a control group, to judge KPIs."),
     "rollback": ("decision.cli.rollout:rollback", "Put a scenario back in SHADOW."),
     "kill": ("decision.cli.rollout:kill", "Turn a scenario OFF, or all of them."),
     "resume": ("decision.cli.rollout:resume", "End a kill, in SHADOW."),

@@ -8,10 +8,24 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from decision.dashboard.formats import moment, number, percent
-from decision.evidence.model import Calibration, Gain, Latency, Report
+from decision.evidence.model import (
+    Calibration,
+    Cause,
+    Gain,
+    GainPoint,
+    Judgment,
+    KpiResult,
+    Latency,
+    Lift,
+    LiftPoint,
+    Report,
+    Verdict,
+)
 from decision.evidence.wording import amount, unit
 
 Point = tuple[float, float]
+
+_OF_A_TRIAL = (Cause.KPI_BETTER, Cause.TRIAL_OPEN, Cause.UNEQUAL_GROUPS)
 
 
 class Scale(NamedTuple):
@@ -56,28 +70,42 @@ class Plot:
     marker: Tick | None = None
 
 
-def gain_scale(gains: Iterable[Gain], margin: float = 0) -> Scale:
+def gain_scale(gains: Iterable[Gain | Lift], margin: float = 0) -> Scale:
     """One scale for intervals that are compared, with the line that they must clear in view."""
     values = [0, -margin, *(value for gain in gains for value in (gain.low, gain.high))]
     room = (max(values) - min(values)) * 0.06 or 0.01
     return Scale(min(values) - room, max(values) + room)
 
 
-def centred_scale(gain: Gain, margin: float) -> Scale:
+def centred_scale(gain: Gain | Lift, margin: float) -> Scale:
     """With the line to clear in the middle, so that it runs straight down a list of scenarios."""
     reach = max(abs(gain.low + margin), abs(gain.high + margin)) * 1.06 or 0.01
     return Scale(-margin - reach, -margin + reach)
 
 
 def gain_over_time(report: Report) -> Plot | None:
-    line = report.timeline
+    return _over_time(report.timeline, report.margin, report.gain.in_cost)
+
+
+def lift_over_time(kpi: KpiResult) -> Plot | None:
+    return _over_time(kpi.timeline, 0, not kpi.is_share)
+
+
+def leading_kpi(judged: Judgment) -> KpiResult | None:
+    """The one that the verdict turns on, if it has a result. It is shown in place of the gain."""
+    known = [one for one in judged.kpis.values() if None not in (one.served, one.control)]
+    if judged.cause is Cause.KPI_WORSE:
+        return next(one for one in known if one.verdict is Verdict.FAIL)
+    return known[0] if known and judged.cause in _OF_A_TRIAL else None
+
+
+def _over_time(line: Sequence[GainPoint | LiftPoint], margin: float, in_cost: bool) -> Plot | None:
     if not line:
         return None
     # The first bounds are wide enough to flatten all that follows.
-    in_cost = report.gain.in_cost
-    y, y_ticks = gain_axis(gain_scale(line[len(line) // 5 :], report.margin), in_cost)
+    y, y_ticks = gain_axis(gain_scale(line[len(line) // 5 :], margin), in_cost)
     if len(line) == 1:
-        line, xs = line * 2, [0.0, 100.0]
+        line, xs = [*line, *line], [0.0, 100.0]
         x_ticks = [Tick(50, "All decisions so far fall within one hour")]
     else:
         x = Scale(line[0].at.timestamp(), line[-1].at.timestamp())
@@ -97,7 +125,7 @@ def gain_over_time(report: Report) -> Plot | None:
         {"band": along("high") + along("low")[::-1], "line": along("estimate")},
         _readouts(xs, texts),
         [Dot(*along("estimate")[-1])],
-        level=Tick(100 - y.at(-report.margin), "margin" if report.margin else "baseline"),
+        level=Tick(100 - y.at(-margin), "margin" if margin else "baseline"),
     )
 
 

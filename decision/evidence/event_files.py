@@ -9,6 +9,7 @@ from functools import lru_cache
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 from decision.core.clock import (
     DAY_US,
@@ -36,8 +37,10 @@ from decision.tabular.values import without_zero_fraction
 _UNITS = ("unit", "unit_id", "subject", "user_id")
 _NAMES = ("kpi", "event", "metric", "name")
 _TIMES = ("at", "time", "timestamp", "date", "day", "created_at")
-_BATCH_ROWS = 5000
+_BATCH_ROWS = 2000
 _READING = 0.5
+_MOST_REFUSED = 0.01
+"""With a larger share of its rows refused, a file is not taken to be complete."""
 _GROUPED = re.compile(r"\d{1,3}([.,\s]\d{3})+")
 _ROUNDED = re.compile(r"\d[.,]\d+E\+\d+", re.IGNORECASE)
 
@@ -96,13 +99,16 @@ def track_file(
             made = [EventRow(scenario, *one[:3], True, *one[3:], now_us) for one in some]
             totals.update(events=len(made), touched=store_exported(db, made))
             on_progress(totals["rows"], _READING + (1 - _READING) * totals["events"] / size)
+    is_whole = totals["events"] and totals["illegal"] <= _MOST_REFUSED * totals["rows"]
+    if until is None and not is_whole:
+        return TrackedFile(**totals, until=None)
     until_us = min(to_micros(until) if until else reader.latest_us or now_us, now_us)
     # Only units that were touched after the file's last event show that it is an old one.
     if until is None and last_touch_us(db, scenario) <= until_us + HOUR_US:
         until_us = now_us
     # Last, so that no unit is counted while its events are still on their way in.
     note_export(db, scenario, reader.named, until_us)
-    return TrackedFile(**totals, until=from_micros(until_us) if reader.named else None)
+    return TrackedFile(**totals, until=from_micros(until_us))
 
 
 class _Reader:
@@ -225,4 +231,7 @@ class _Reader:
 
 
 def _without_format(unit: str) -> str:
-    return re.sub(r"\D", "", unit) if _GROUPED.fullmatch(unit) else without_zero_fraction(unit)
+    if _GROUPED.fullmatch(unit):
+        return re.sub(r"\D", "", unit)
+    # Some systems save an accent apart from its letter.
+    return normalize("NFC", without_zero_fraction(unit))

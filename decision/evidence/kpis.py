@@ -12,13 +12,13 @@ from decision.core.settings import Kpi
 from decision.evidence.bounds import share_bounds
 from decision.evidence.lift import Group, lift_margin
 from decision.evidence.model import Groups, KpiResult, Lift, LiftPoint, Sides, Verdict
-from decision.evidence.wording import many, points
+from decision.evidence.wording import amount, many
 from decision.store.db.database import Database
 from decision.store.read import trials
 from decision.store.read.trials import LOST, SEEN, STEPS, TOUCHED, Hours, Sum, steps_of
 
 RISK = 0.025
-"""That a KPI's lift is ever under its lower bound. The KPIs share as much for their upper ones."""
+"""That a KPI ever looks better than it is. The KPIs share as much for looking worse."""
 
 _RISK_OF_UNEQUAL = 0.001
 _RISK_OF_UNEVEN_LOSS = 0.01
@@ -47,14 +47,19 @@ def trial_results(
         trials.control_served_at(db, declared),
     )
     sums = trials.read_sums(db, declared, workspace)
-    return results_of(declared.policy.kpis, sums, known, chart=chart)
+    return results_of(declared.policy.kpis, sums, known, RISK * declared.risk_share, chart=chart)
 
 
 def results_of(
-    kpis: Mapping[str, Kpi], sums: Mapping[str, Hours], known: Known, *, chart: bool = False
+    kpis: Mapping[str, Kpi],
+    sums: Mapping[str, Hours],
+    known: Known,
+    risk: float = RISK,
+    *,
+    chart: bool = False,
 ) -> tuple[Groups, dict[str, KpiResult]]:
     groups = _groups(*(_sides(sums[name].values()) for name in (SEEN, TOUCHED, LOST)))
-    shared = (sums[TOUCHED], sums[LOST], groups, len(kpis))
+    shared = (sums[TOUCHED], sums[LOST], groups, (risk, RISK / (len(kpis) or 1)))
     return groups, {
         name: _Kpi(name, kpi, sums[name], *shared).result(known, chart)
         for name, kpi in kpis.items()
@@ -101,7 +106,8 @@ class _Kpi:
     touched: Hours
     lost: Hours
     groups: Groups
-    kpis: int
+    risks: tuple[float, float]
+    """Of finding it better than it is, and worse."""
 
     def result(self, known: Known, chart: bool) -> KpiResult:
         window_us = round(self.kpi.within_days * DAY_US)
@@ -169,7 +175,7 @@ class _Kpi:
     def _lift(self, pair: _Pair, lost: Sides) -> Lift:
         control, served = map(self._group, pair)
         estimate = served.mean - control.mean if served.n and control.n else 0.0
-        risks = (RISK, RISK / self.kpis)[:: 1 if self.kpi.better == "higher" else -1]
+        risks = self.risks[:: 1 if self.kpi.better == "higher" else -1]
         under, over = (lift_margin(served, control, risk) for risk in risks)
         # The units that a group lacks may have had any value.
         lacks_served, missing = self._missing(served, control, lost)
@@ -208,10 +214,6 @@ def _together(one: _Pair, other: _Pair) -> _Pair:
     return one[0].plus(other[0]), one[1].plus(other[1])
 
 
-def shown(result: KpiResult, lift: float) -> str:
-    return points(lift if result.is_share else lift / 100)
-
-
 def _sentence(result: KpiResult) -> str:
     name, touched = result.name, many(result.touched, "unit")
     if result.served is None or result.control is None:
@@ -223,7 +225,7 @@ def _sentence(result: KpiResult) -> str:
         return f"Nothing is known of {name} yet: {cause}."
     if not result.with_events:
         return f"No event of {name} has come for any of the {touched} that it touched."
-    estimate, low, high = (shown(result, value) for _, value in result.lift)
+    estimate, low, high = (amount(value, not result.is_share) for _, value in result.lift)
     if result.is_share:
         return f"{estimate} points of {name} among the {touched} it touched ({low} to {high})."
     return f"{estimate} {name} for each of the {touched} it touched ({low} to {high})."

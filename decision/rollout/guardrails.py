@@ -26,6 +26,7 @@ from decision.store.control import Control, Rollout
 from decision.store.db.database import Database
 from decision.store.db.forks import no_fork
 from decision.store.read.recent import Call, Recent
+from decision.store.read.trials import is_being_counted
 
 SEARCHED_WINDOWS = 10
 """How many windows' worth of records are searched for those that were served."""
@@ -216,7 +217,7 @@ class _Watch(Recent):
 
     def _kpis(self) -> str | None:
         """After the trial too, since windows close late."""
-        if not self.declared.policy.kpis:
+        if not self.declared.policy.kpis or is_being_counted(self.db, self.declared):
             return None
         stored = self.rollout and self.rollout.expectation
         known = Expectation.model_validate(stored).worse_kpis if stored else ()

@@ -146,3 +146,16 @@ def test_a_total_with_no_date_says_nothing_of_a_later_trial(make_layer):
     shop.visitors(10)
     assert shop.kpi().with_events == 0
     assert "Send its events" in shop.report().next_step
+
+
+def test_a_file_that_is_empty_or_unreadable_does_not_stand_for_a_time_with_no_event(shop):
+    track(shop, "unit,spent\n1,1\n", "--until", "5d")
+    for text in ("unit,at,spent\n", "unit,at,spent\n1,46370,1\n2,46370,1\n"):
+        assert "Complete" not in track(shop, text).output
+        assert shop.kpi("spent").waiting == 11
+
+
+def test_an_accent_that_was_saved_apart_finds_its_unit(make_layer):
+    shop = trial(make_layer)
+    shop.visit("Zo\xeb")
+    assert "1 of them for touched units" in track(shop, "unit,converted\nZoe\u0308,1\n").output

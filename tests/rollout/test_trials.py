@@ -1,13 +1,13 @@
 """A trial through a real layer: who is served, what is compared, and what it allows."""
 
 import logging
-import time
 from decimal import Decimal
 
 import pytest
 from prometheus_client import CollectorRegistry
 
 from decision import Boolean, ConfigError, InputError, Mode
+from decision.core import threads
 from decision.evidence.model import Cause, Verdict
 from decision.rollout.buckets import bucketer
 from decision.rollout.commands import RolloutRefusedError
@@ -15,6 +15,7 @@ from decision.rollout.guardrails import enforce
 from decision.store import catalog
 from decision.store.control import read_controls
 from tests.support.layers import metric
+from tests.support.needs import eventually
 from tests.support.shops import CONVERTED, NAME, Shop, offers
 
 BUCKET = bucketer(NAME)
@@ -74,8 +75,6 @@ def test_the_control_group_is_as_large_and_is_evaluated_whatever_the_sample_rate
 
 
 def test_a_slow_candidate_does_not_delay_the_control_group(make_layer):
-    from decision.core import threads
-
     release = threads.Event()
     shop = on_trial(make_layer, rule=lambda request: release.wait(30))
     unit = next(n for n in range(99) if BUCKET(str(n)) >= 5000)
@@ -296,7 +295,6 @@ def test_events_are_stored_when_the_layer_closes_and_may_come_from_another_proce
     shown = shop.visitors(20)
     billing = make_layer()
     scenario = billing.scenario(NAME, Boolean("Show the offer?"), rule=offers)
-    time.sleep(0.001)
     for unit in shown:
         scenario.track("converted", unit=unit)
     billing.close()
@@ -316,3 +314,23 @@ def test_events_are_stored_when_the_layer_closes_and_may_come_from_another_proce
 def test_a_mistake_in_the_policy_is_named(make_layer, policy, message):
     with pytest.raises(ConfigError, match=message):
         make_layer(policy).scenario(NAME, Boolean("Offer?"), rule=offers)
+
+
+def test_the_command_starts_a_trial_that_other_processes_follow(make_layer):
+    shop = Shop(make_layer)
+    assert shop.cli("trial", NAME, "--percent", 60).exit_code == 2
+    assert "30% more are its control group" in shop.cli("trial", NAME, "--percent", 30).output
+    eventually(lambda: shop.scenario.mode is Mode.ACTIVE)
+    shop.visitors(50)
+    assert shop.report().groups.touched.control
+
+
+def test_a_ramp_waits_for_the_trial_and_then_takes_over(make_layer):
+    shop = on_trial(make_layer, 10, ramp={"steps": [25, 100], "hold-seconds": 0, "min-calls": 1})
+    shop.scenario.rollout(100, reason="once it converts", auto=True)
+    shop.sell(30, 0.5, 0.5)
+    assert (shop.report().state.trial, shop.report().state.percent) == (True, 10)
+    shop.sell(600, 0.95, 0.05)
+    assert shop.layer.flush()
+    eventually(lambda: shop.report().state.percent > 10)
+    assert not shop.report().state.trial

@@ -20,7 +20,7 @@ from decision.runtime.api.binding import Source, make_binder
 from decision.runtime.api.comparing import Comparer
 from decision.runtime.api.sending import SentScenario, sendable, sent_scenario
 from decision.runtime.api.wrapping import Decorator, Later, P, R, Wrapped, wrap
-from decision.runtime.logs import cause, log
+from decision.runtime.logs import Warnings, cause, log
 from decision.runtime.process.handle import Handle
 from decision.runtime.process.supervisor import Supervisor
 from decision.runtime.recording.events import track
@@ -31,6 +31,8 @@ from decision.store.rows import LabelRow
 
 T = TypeVar("T")
 Id = str | int | UUID
+
+_warnings = Warnings()
 
 
 class Scenario(Generic[T]):
@@ -228,7 +230,7 @@ class Scenario(Generic[T]):
         try:
             recorder = self._supervisor.running().recorder
         except Exception as error:
-            log.warning("%s: an event was not stored: %s", self.name, cause(error))
+            _warnings.warn(self.name, "%s: an event was not stored: %s", self.name, cause(error))
         else:
             track(recorder, self._handle.plan.main, kpi, value, unit)
 

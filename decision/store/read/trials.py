@@ -85,6 +85,14 @@ def read_sums(db: Database, declared: Declaration, workspace: str | None) -> dic
     return found
 
 
+def is_being_counted(db: Database, declared: Declaration) -> bool:
+    """Whether `read_sums` would have to read many units, as after a change of terms."""
+    with db.read() as connection:
+        last = min(_counted_to(connection, declared).values(), default=ALL_UNITS)
+        pages = touched_after(connection, declared.scenario, declared.version, last)
+        return len(next(pages, ())) == _PAGE
+
+
 def _counted_to(connection: Connection, declared: Declaration) -> dict[str, int]:
     stored = measures_of(connection, declared.scenario).get(declared.version, {})
     return {

@@ -7,6 +7,7 @@ TITLES = {
     "request_path": "The request path",
     "compare": "Comparing two functions",
     "cases": "Capture, cases and erasing",
+    "challengers": "Challengers",
     "rules": "Rule tables",
     "throughput": "Into the store",
     "active_profile": "Inside an ACTIVE call, and several processes",

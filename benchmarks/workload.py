@@ -57,13 +57,13 @@ def new_store(kind: str = "sqlite") -> Iterator[str]:
 
 @contextmanager
 def running(
-    url: str, *, rule: Any = None, clock: Clock = SYSTEM_CLOCK, **settings: Any
+    url: str, *, rule: Any = None, challengers: Any = None, clock: Clock = SYSTEM_CLOCK, **settings: Any
 ) -> Iterator[Scenario[str]]:
     """A scenario that answers from the rule table, or from `rule`, with default settings."""
     table = {} if rule else {"providers": {"rule": {"type": "rule", "rules": RULES}}}
     config = {"database_url": url, **table, **settings}
     with DecisionLayer(config, registry=CollectorRegistry(), clock=clock) as layer:
-        scenario = layer.scenario("TICKET_ROUTING", QUESTION, rule=rule)
+        scenario = layer.scenario("TICKET_ROUTING", QUESTION, rule=rule, challengers=challengers)
         layer.ready()
         yield scenario
 

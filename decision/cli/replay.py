@@ -10,6 +10,7 @@ import click
 
 from decision.cli.common import (
     StoreOptions,
+    candidate_option,
     json_option,
     note,
     print_json,
@@ -28,6 +29,7 @@ from decision.core.errors import InputError
 from decision.evidence.report import build_report
 from decision.rollout.report import stated
 from decision.runtime.api.scenario import Scenario
+from decision.store import catalog
 
 
 @click.command()
@@ -35,6 +37,7 @@ from decision.runtime.api.scenario import Scenario
 @click.argument("file")
 @click.option("--label-column", metavar="NAME", help="The column of the truth.  [default: label]")
 @click.option("--sampled", is_flag=True, help="The rows that have a label were picked at random.")
+@candidate_option
 @max_usd_option
 @serve_options
 @store_options
@@ -44,6 +47,7 @@ def replay(
     file: str,
     label_column: str | None,
     sampled: bool,
+    candidate: str | None,
     max_usd: float | None,
     serving: bool,
     port: int | None,
@@ -62,12 +66,16 @@ def replay(
             function = _wrapped_function(target)
             scenario = function.scenario
             check_spending(scenario.name, scenario._handle.plan.candidates, max_usd)
+            if candidate is not None:  # A wrong name shows before the work.
+                scenario.layer.report(scenario, candidate=candidate)
             run = Replay(
                 function, label_column=label_column, sampled=sampled, report=problem_teller()
             )
             with progress("Replaying") as show:
                 run.run(file, show)
             version = scenario.evidence_version
+            if candidate is not None:
+                version = catalog.named(db, scenario.name, candidate).version
         tally = run.tally
         if not tally.replayed:
             cause = (

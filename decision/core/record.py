@@ -81,7 +81,8 @@ class Declaration:
     @property
     def arguments(self) -> str:
         """What names it in a command."""
-        own = [] if self.candidate_name == MAIN else ["--candidate", self.candidate_name]
+        is_alone = self.candidate_name == MAIN and not self.challengers
+        own = [] if is_alone else ["--candidate", self.candidate_name]
         return shlex.join([self.scenario, *own])
 
     @property

@@ -43,7 +43,7 @@ def with_trial(
         return _remarked(judgment)
     if results and (first := results[0]).verdict is Verdict.PASS:
         sentence = f"In the trial the new logic is better than the baseline: {first.sentence}"
-        step = f"Roll it out step by step: decision rollout {shlex.quote(declared.scenario)}"
+        step = f"Roll it out step by step: decision rollout {declared.arguments}"
         return _decided(judgment, Cause.KPI_BETTER, sentence, f"{step} --percent 50", told=first)
     return _undecided(declared, judgment, groups)
 
@@ -58,7 +58,7 @@ def _undecided(declared: Declaration, judgment: Judgment, groups: Groups) -> Jud
         sentence = f"{only}, so it takes a trial to learn about every kind of change."
         if first is not None:
             sentence = f"Only a trial can show what the new logic does to {first.name}."
-        command = f"decision trial {shlex.quote(declared.scenario)} --percent {TRIAL_PERCENT}"
+        command = f"decision trial {declared.arguments} --percent {TRIAL_PERCENT}"
         return _decided(judgment, Cause.NO_TRIAL, sentence, f"Start a trial: {command}")
     if first is None:
         evidence = judgment.evidence

@@ -11,7 +11,8 @@ from weakref import WeakKeyDictionary
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
 from decision.core.errors import ConfigError
-from decision.core.vocabulary import FAULTS, Reason
+from decision.core.settings import MAIN
+from decision.core.vocabulary import FAULTS, Mode, Reason
 from decision.runtime.logs import Warnings, cause
 from decision.store.db.forks import no_fork
 from decision.store.rows import Cell, Recorded
@@ -49,6 +50,14 @@ class Metrics:
             ["scenario", "mode", "provider", "reason", "overridden"],
             registry=registry,
         )
+        challenger = Counter(
+            "decision_challenger_total",
+            "Calls that a further candidate was given in the background.",
+            ["scenario", "candidate", "reason"],
+            registry=registry,
+        )
+        self.names: dict[tuple[str, str], str] = {}
+        """Of the candidates, by scenario and hash."""
         self._comparison = Counter(
             "decision_comparison_total",
             "Proposals, and the effective values that they led to, compared with the baseline.",
@@ -78,17 +87,21 @@ class Metrics:
         self._warnings = Warnings()
         # Looking a series up by its labels costs more than counting it.
         self._duration = cache(duration.labels)
+        self._further = cache(challenger.labels)
         self._counters = cache(self._find_counters)
 
     def recorded(self, records: Sequence[Recorded]) -> None:
-        kinds: dict[tuple[int, bool], tuple[Cell, list[float]]] = {}
+        kinds: dict[tuple[int, bool, bool], tuple[Cell, list[float]]] = {}
         for one in records:
             row = one.row
-            kind = (row.cell_id, row.override_reason is not None)
+            kind = (row.cell_id, row.override_reason is not None, "." in row.id)
             if kind not in kinds:
                 kinds[kind] = (one.cell, [])
             kinds[kind][1].append(row.duration_ms)
-        for (_, overridden), (cell, durations) in kinds.items():
+        for (_, overridden, is_further), (cell, durations) in kinds.items():
+            if is_further:
+                self._count_further(cell, len(durations))
+                continue
             try:
                 with no_fork:
                     observe = self._duration(cell.scenario, cell.mode).observe
@@ -96,9 +109,25 @@ class Metrics:
                         observe(duration_ms / 1000)
             except Exception as error:
                 self._report(error)
-            self.count(cell, len(durations), overridden)
+            self._count(cell, len(durations), overridden)
 
-    def count(self, cell: Cell, calls: int = 1, overridden: bool = False) -> None:
+    def count(self, cell: Cell, calls: int = 1) -> None:
+        """Calls that left no record."""
+        if cell.mode == Mode.SHADOW and self.names.get((cell.scenario, cell.version), MAIN) != MAIN:
+            self._count_further(cell, calls)
+        else:
+            self._count(cell, calls, False)
+
+    def _count_further(self, cell: Cell, calls: int) -> None:
+        """Apart, so that a call counts once, and a challenger in the background raises no alert."""
+        name = self.names.get((cell.scenario, cell.version), MAIN)
+        try:
+            with no_fork:
+                self._further(cell.scenario, name, cell.reason).inc(calls)
+        except Exception as error:
+            self._report(error)
+
+    def _count(self, cell: Cell, calls: int, overridden: bool) -> None:
         labels = (cell.scenario, cell.mode, cell.provider, cell.reason, overridden)
         try:
             with no_fork:

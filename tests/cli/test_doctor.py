@@ -145,3 +145,19 @@ def test_the_metrics_folder_must_exist_and_hold_no_ended_process(monkeypatch):
     assert doctor()[-1]["status"] == "ok"
     Path(f"metrics/gauge_livesum_{2**22 + 1}.db").touch()
     assert "1 ended process" in problem(status="warn")
+
+
+def test_a_challenger_is_checked_as_a_provider_unless_it_may_be_a_function():
+    open_store("sqlite:///decision.db", create=True).close()
+    table = {"type": "rule", "rules": [{"when": "true", "then": "tech"}]}
+    listed = ["table", {"v2": {"sample-rate": 0.1}}]
+
+    def check(*more, **providers):
+        config = {"providers": {"table": table, **providers}, "challengers": [*listed, *more]}
+        found = doctor(*configure(**config, scenarios={"S": "SHADOW"}), healthy=not providers)
+        return [one["message"] for one in found if one["check"] == "provider" and one["fix"]]
+
+    assert check() == []
+    assert check("tabel") == ["'tabel' is used, but not configured"]
+    [refusal] = check("far", far=llm("http://127.0.0.1:9/v1"))
+    assert "S.challengers.far.timeout-ms" in refusal

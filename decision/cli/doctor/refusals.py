@@ -17,12 +17,12 @@ _FIX = "change or remove that setting of the provider; once you have, this passe
 def refusals(url: str, scenarios: Sequence[str]) -> Iterator[Finding]:
     since_us = SYSTEM_CLOCK.micros() - _DAYS * DAY_US
     with closing(Database(url)) as db:
-        for scenario in scenarios:
-            for note in read_notes(db, scenario, catalog.current(db, scenario).version):
+        for one in (c for name in scenarios for c in catalog.beside(db, catalog.current(db, name))):
+            for note in read_notes(db, one.scenario, one.version):
                 if note.last_us < since_us:
                     continue
                 seen = f"last at {from_micros(note.last_us):%Y-%m-%d %H:%M} UTC"
-                message = f"{scenario}: {sentence(note.kind, note.key)} ({seen})"
+                message = f"{one.title}: {sentence(note.kind, note.key)} ({seen})"
                 if note.kind == NoteKind.PARAMETER_REFUSED:
                     yield Finding("provider", "warn", message, _FIX)
                 elif note.kind == NoteKind.PARAMETER_CHANGED:

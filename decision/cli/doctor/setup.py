@@ -3,7 +3,9 @@
 import difflib
 import os
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -12,7 +14,7 @@ from decision.core.clock import SYSTEM_CLOCK
 from decision.core.errors import ConfigError
 from decision.core.questions import Boolean
 from decision.core.request import Provider
-from decision.core.settings import Settings, suggestion
+from decision.core.settings import MAIN, Settings, suggestion
 from decision.core.vocabulary import Mode
 from decision.providers.registry import Providers, UnknownStepError
 from decision.runtime.logs import cause
@@ -48,9 +50,12 @@ def providers(settings: Settings, declared: Sequence[str]) -> Iterator[Finding]:
     """Each is built by itself, so that one's fault hides no other's."""
     names = {*declared, *settings.scenarios, *settings.scenario_policies}
     users = {name: settings.policy_of(name).provider for name in sorted(names)}
-    for name in dict.fromkeys([settings.provider, *users.values(), *settings.providers]):
+    # One with settings of its own may well be a function in the code.
+    listed = [one for user in users for one in settings.policy_of(user).challengers]
+    others = [one.name for one in listed if one.model_fields_set == {"name"}]
+    for name in dict.fromkeys([settings.provider, *users.values(), *others, *settings.providers]):
         try:
-            found = _build(settings, name, [user for user in users if users[user] == name])
+            found = _build(settings, name, list(users))
         except UnknownStepError as error:
             fix = "add it under providers, unless the code gives it to DecisionLayer"
             yield Finding("provider", "warn", str(error), fix)
@@ -76,10 +81,24 @@ def _build(settings: Settings, name: str, scenarios: Sequence[str]) -> Provider 
     )
     provider = registry.get(name)
     for scenario in scenarios if provider else ():
-        # Only the code knows the question. This checks the policy against the provider.
-        definition = Definition(scenario, Boolean("?"), None, None, None, None, 0)
-        make_candidates(definition, settings, registry, provider)
+        policy = settings.policy_of(scenario)
+        used = {MAIN: policy.provider} | {
+            one.name: one.provider if "provider" in one.model_fields_set else one.name
+            for one in policy.challengers
+        }
+        if name in used.values():
+            # Only the code knows the question. This checks the policy against the provider.
+            ours: Any = {key: provider if one == name else _abstain for key, one in used.items()}
+            main, definition = (
+                ours.pop(MAIN),
+                Definition(scenario, Boolean("?"), None, None, None, None, 0),
+            )
+            make_candidates(replace(definition, challengers=ours), settings, registry, main)
     return provider
+
+
+def _abstain(request: object) -> None:
+    return None
 
 
 def scenarios(settings: Settings, declared: Sequence[str]) -> Iterator[Finding]:

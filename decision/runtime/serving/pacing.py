@@ -24,6 +24,7 @@ _SAVED_S = 0.25
 _BACKLOG_S = 1.0
 _REVIEW_S = 0.5
 _MOST_HALVINGS = 20
+_IN_LINE_S = 0.1
 
 _STILL_S = 0.004
 _FIRST_STILL_S = 0.025
@@ -42,6 +43,7 @@ class CpuBudget:
         """When the work that is left will be abandoned, once the layer is closing."""
         self._paying: dict[object, float] = {}
         self._flushes: list[None] = []
+        self._in_line: dict[object, float] = {}
 
     @property
     def is_lifted(self) -> bool:
@@ -58,6 +60,19 @@ class CpuBudget:
             yield
         finally:
             self._flushes.pop()
+
+    def is_turn_of(self, payer: object, now: float) -> bool:
+        """Those that a heavy call has kept waiting go first, or it could keep them for ever."""
+        if self.computing or self._in_line:
+            self._in_line[payer] = now
+            for who, asked_at in self._in_line.copy().items():
+                if now - asked_at < _IN_LINE_S:
+                    return who is payer and not self.computing
+                self.leave_line(who)
+        return True
+
+    def leave_line(self, payer: object) -> None:
+        self._in_line.pop(payer, None)
 
     def part_for(self, payer: object, now: float) -> float:
         others = sum(at > now and who is not payer for who, at in self._paying.copy().items())
@@ -88,7 +103,7 @@ class Pacer:
         self._rate = 0.0
 
     def allows(self, now: float) -> bool:
-        return self.is_free or (not self._computing and self.pause(now) <= 0)
+        return self.is_free or (self.pause(now) <= 0 and self._budget.is_turn_of(self, now))
 
     def pause(self, now: float) -> float:
         """For how much longer the last calls are being paid for."""
@@ -97,6 +112,7 @@ class Pacer:
     def begin(self, meter: Meter, now: float) -> bool:
         if not self.allows(now):
             return False
+        self._budget.leave_line(self)
         if not self.is_free and self.cost_s > self._heavy_s:
             self._computing.add(meter)
         return True

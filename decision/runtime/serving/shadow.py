@@ -123,7 +123,9 @@ class Lane:
             most = pacer.most_at_once() + len(self._overdue) if self._slow else 1
             slots = self._evaluator.policy.provider_threads
             wanted = min(most, slots, len(self) + len(self._overdue))
-            added = max(wanted - self._runners, 0) if self.queue and pacer.allows(now) else 0
+            # Asking keeps its place in line, so only one that would begin a call may ask.
+            lacking = max(wanted - self._runners, 0) if self.queue else 0
+            added = lacking if lacking and pacer.allows(now) else 0
             busy = bool(len(self)) or pacer.is_busy(self._running)
             self._runners += added
         if sweep:

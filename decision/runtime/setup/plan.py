@@ -263,9 +263,11 @@ def _candidate(
     if costs.table and (with_costs := getattr(provider, "with_costs", None)):
         provider = with_costs(costs)
     if getattr(provider, "remote", False) and "timeout_ms" not in policy.model_fields_set:
-        place = name if role == MAIN else f"{name}.challengers.{role}"
+        place, who = (
+            (name, policy.provider) if role == MAIN else (f"{name}.challengers.{role}", role)
+        )
         raise ConfigError(
-            f"scenario-policies.{place}.timeout-ms: set it, since {policy.provider!r} is remote, "
+            f"scenario-policies.{place}.timeout-ms: set it, since {who!r} is remote, "
             f"and at the default of {policy.timeout_ms} ms calls would be billed and thrown away"
         )
     stated = getattr(provider, "version", None)

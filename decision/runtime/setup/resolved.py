@@ -103,6 +103,8 @@ class Setup:
         plan = Plan(definition, candidates, self._forced)
         self._check_places(plan)
         self.plans[definition.name] = plan
+        for own in (one.declaration for one in candidates):
+            self.metrics.names[own.scenario, own.version] = own.candidate_name
         self.changes.append(definition.name)
         return plan
 

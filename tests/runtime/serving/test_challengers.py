@@ -1,15 +1,18 @@
 """Several candidates on one scenario's calls."""
 
+import pickle
+import time
 from collections import Counter
 
 import pytest
+from prometheus_client import CollectorRegistry
 
 from decision import ConfigError, Proposal
 from decision.core import threads
 from decision.rollout import commands
 from decision.store import catalog
 from decision.store.read.counts import read_counts
-from tests.support.layers import TEAM, stored_records
+from tests.support.layers import TEAM, metric, raiser, stored_records
 from tests.support.needs import eventually
 
 
@@ -217,3 +220,63 @@ def test_the_candidate_that_serves_a_call_has_its_id_and_the_others_still_see_it
         (made.id, "ACTIVE", "sales"),
         (f"{made.id}.0", "SHADOW", "tech"),
     }
+
+
+def test_a_challenger_that_always_computes_leaves_the_others_their_turns(make_layer):
+    layer, stop, seen = make_layer(shadow_cpu_share=1), threads.Event(), Counter()
+
+    def computing(name, seconds):
+        def rule(request):
+            end = time.thread_time() + seconds
+            while time.thread_time() < end and not stop.is_set():
+                pass
+            seen[name] += 1
+
+        return rule
+
+    others = {"heavy": computing("heavy", 0.03), "light": computing("light", 0.002)}
+    scenario = layer.scenario("S", TEAM, rule=tech, challengers=others)
+    for _ in range(200):
+        scenario.decide("billing")
+
+    eventually(lambda: seen["heavy"] >= 30, timeout=60)
+    light = seen["light"]
+    stop.set()
+    assert light >= 20
+
+
+def test_metrics_count_a_call_once_and_each_challenger_apart(make_layer):
+    registry = CollectorRegistry()
+    layer = make_layer({"challengers": {"rare": {"sample-rate": 0}}}, registry=registry)
+    others = {"broken": raiser(KeyError()), "rare": sales}
+    layer.scenario("S", TEAM, rule=tech, challengers=others).decide("billing")
+    assert layer.flush()
+
+    assert (metric(registry, "decision_total"), metric(registry, "decision_failure_total")) == (1, 0)
+    for name, reason in (("broken", "PROVIDER_ERROR"), ("rare", "SAMPLED_OUT")):
+        assert metric(registry, "decision_challenger_total", candidate=name, reason=reason) == 1
+
+
+def test_a_killed_scenario_runs_no_challenger_and_an_off_one_builds_none(make_layer):
+    layer, asked = make_layer(), []
+    scenario = layer.scenario("S", TEAM, rule=tech, challengers={"v2": asked.append})
+    layer.ready()
+    scenario.kill(reason="incident")
+    off = make_layer({"challengers": ["unknown"]}, mode="OFF").scenario("S", TEAM)
+
+    assert {scenario.decide("billing").mode, off.decide("billing").mode} == {"OFF"}
+    assert layer.flush() and asked == []
+
+
+def test_a_pickled_scenario_brings_its_challengers(make_layer):
+    layer = make_layer()
+    scenario = layer.scenario("S", TEAM, rule=tech, challengers={"v2": sales})
+    sent, versions = pickle.dumps(scenario), layer.report("S").candidates
+    layer.close()
+
+    arrived = pickle.loads(sent)
+    arrived.decide("billing")
+    with arrived.layer:
+        assert {one.version for one in stored_records(arrived.layer)} == {
+            one.version for one in versions
+        }

@@ -1,5 +1,7 @@
 """`decision weak-spots`."""
 
+import gc
+
 import click
 
 from decision.cli.common import (
@@ -38,7 +40,11 @@ def weak_spots(
     """
     with store.open() as db:
         declared = meant_version(db, scenario, version, candidate=candidate)
-        found = search.weak_spots(db, declared, workspace)
+        gc.disable()  # All that is read is kept, and would be gone through again and again.
+        try:
+            found = search.weak_spots(db, declared, workspace)
+        finally:
+            gc.enable()
         if not found.cases:
             raise no_cases(db, scenario, declared.version, workspace)
     if as_json:

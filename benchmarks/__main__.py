@@ -15,6 +15,7 @@ TITLES = {
     "busy_candidate": "A candidate that computes",
     "off_host": "Child processes and Celery",
     "evidence": "Reports, gate and labels",
+    "costs": "Verdicts in cost",
     "dashboard": "Dashboard",
     "scale": "Growth",
     "files": "Files and start-up",

@@ -35,7 +35,7 @@ from decision.evidence.model import (
 )
 from decision.evidence.report import build_report
 from decision.evidence.scope import meant_version
-from decision.evidence.wording import amount, describe, unit
+from decision.evidence.wording import amount, describe, points, unit
 from decision.rollout.report import StatedReport, stated
 from decision.rollout.status import State
 
@@ -197,7 +197,9 @@ def _named(version: VersionFigures) -> str:
 def _part(name: str, figures: Segment | VersionFigures | CandidateFigures) -> list[object]:
     gain = describe(figures.gain).replace(f" {unit(figures.gain.in_cost)}", "")
     if figures.gain.in_cost:
-        gain += " in cost"
+        gain += " saved"
+    if accuracy := getattr(figures, "accuracy", None):
+        gain += f", accuracy {points(accuracy.estimate)}"
     return [name, figures.recorded, figures.changed, gain, figures.verdict]
 
 

@@ -51,6 +51,8 @@ class Record:
     """The judge's answer to a change. It never counts as a label."""
     candidate: str = MAIN
     """The name that its version was last declared under."""
+    stake: float | None = None
+    """The fact that the policy names under `stake`, before its cap."""
 
 
 @dataclass(frozen=True, slots=True)

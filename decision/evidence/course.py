@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 from decision.core.clock import HOUR_US
@@ -24,6 +24,8 @@ _MOST_CHANGES_READ = 30_000
 _MOST_PERIODS_IN_AN_HOUR = 500
 _BUSIEST_WORKSPACES = 30
 _TOO_FEW_DRAWS_TO_TELL = 4
+
+_new = tuple.__new__
 
 _Key = tuple[int, str | None, float, Span]
 """A period, a workspace whose sample stands apart (`None` for the rest), a weight and a span."""
@@ -229,7 +231,9 @@ class Course:
         worth, unchanged = self._scoring.worth, self._scoring.unchanged
         rows = self._reader.hours(alike, apart, by_worth=alike.changed and self._by_worth)
         return [
-            _Hour(alike, hour, tally, int(n), workspace, worth(*cell) if cell else unchanged)
+            _new(
+                _Hour, (alike, hour, tally, int(n), workspace, worth(*cell) if cell else unchanged)
+            )
             for hour, tally, n, workspace, *cell in rows
         ]
 
@@ -238,11 +242,15 @@ class Course:
         for alike in (one for one in self._alike if one.changed and self._apart):
             for row in self._read_hours(alike, sorted(self._apart)):
                 rows += [row, row._replace(n=-row.n, workspace=None)]
-        periods = {hour: self._period_at((hour * HOUR_US, "")) for hour in {r.hour for r in rows}}
+
+        @cache
+        def builder(alike: Alike, hour: int, workspace: str | None, span: Span) -> TrialBuilder:
+            period = self._period_at((hour * HOUR_US, ""))
+            return self._counts[period, workspace, self._weight(alike, hour), span]
+
         for alike, hour, tally, n, workspace, worth in rows:
             if not (alike.changed and hour in read):
-                key = (periods[hour], workspace, self._weight(alike, hour), span_of(worth))
-                self._counts[key].add(tally, alike.changed, n, worth)
+                builder(alike, hour, workspace, span_of(worth)).add(tally, alike.changed, n, worth)
 
     def _key_of(self, row: Any) -> _Key:
         return (

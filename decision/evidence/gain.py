@@ -172,7 +172,7 @@ def gain_of(study: Study | Trial, risk: float = RISK) -> Gain:
     (low, high), sample = _census_and_sample(study, risk)
     if sample:
         low, high = max(low, sample[0]), min(high, sample[1])
-    estimate, in_cost = min(max(_estimate(study), low), high), any(p.span.in_cost for p in study)
+    estimate, in_cost = min(max(estimate_of(study), low), high), any(p.span.in_cost for p in study)
     return Gain(estimate=estimate, low=low, high=high, in_cost=in_cost)
 
 
@@ -210,6 +210,10 @@ def by_accuracy(study: Study) -> Study:
 def by_span(study: Study) -> Study:
     """Its records, with the sample taken to be even over times and workspaces."""
     return _merged((Part(span=part.span), trial) for part, trial in study.items())
+
+
+def joined(studies: Iterable[Study]) -> Study:
+    return _merged(part for study in studies for part in study.items())
 
 
 def strata_of(study: Study) -> list[dict[Part, Trial]]:
@@ -419,7 +423,8 @@ def _weighted_bounds(
     return low, high
 
 
-def _estimate(study: Study) -> float:
+def estimate_of(study: Study) -> float:
+    """Far cheaper than the bounds."""
     total = 0.0
     for stratum in strata_of(study):
         known = least = most = size = drawn_size = drawn_net = 0.0

@@ -23,7 +23,9 @@ from decision.evidence.gain import (
     Trial,
     by_span,
     changes_per_draw,
+    estimate_of,
     gain_of,
+    joined,
     lean,
     limit_of,
     pooled,
@@ -124,11 +126,15 @@ def _turn(course: Course, margin: float) -> Turn | None:
     while first := bisect_right(course.dates, course.dates[labelled[-1]] - days * DAY_US):
         firsts.append(first)
         days *= 2
-    for first in firsts:
-        if any(one.has_lost for one in course.periods[first:]):
-            gain = gain_of(course.study(first, labelled[-1]), RISK / len(firsts))
-            if gain.high < -margin:
-                return Turn(course.dates[first], gain)
+    lasts = [first - 1 for first in firsts[-2::-1]]
+    # From the earliest of them, so that each period is added up once.
+    stretches = [
+        course.study(*ends) for ends in zip(firsts[::-1], [*lasts, labelled[-1]], strict=False)
+    ]
+    for count, first in enumerate(firsts, 1):
+        study = joined(stretches[-count:])
+        if estimate_of(study) < 0 and (gain := gain_of(study, RISK / len(firsts))).high < -margin:
+            return Turn(course.dates[first], gain)
     return None
 
 

@@ -139,10 +139,6 @@ class TrialBuilder:
     def drawn(self) -> int:
         return sum(self._labels[3:])
 
-    @property
-    def has_lost(self) -> bool:
-        return bool(self._labels[2] or self._labels[5]) or any(s < 0 for _, s in self._scores)
-
     def trial(self) -> Trial:
         n = self._labels
         given, drawn = (

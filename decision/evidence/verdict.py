@@ -20,6 +20,7 @@ from decision.evidence.gain import (
     by_accuracy,
     by_span,
     draws_worth,
+    estimate_of,
     gain_of,
     undrawn,
     verdict_of,
@@ -72,9 +73,15 @@ class _Finding(NamedTuple):
     labels_needed: int | None = None
 
 
-def segment_gains(segments: Mapping[SegmentKey, Sums]) -> dict[SegmentKey, Gain]:
+def segment_gains(
+    segments: Mapping[SegmentKey, Sums], *, only_losing: bool = False
+) -> dict[SegmentKey, Gain]:
     """Segments share the risk, so that cutting finer does not fail a good candidate by chance."""
-    return {key: gain_of(study_of(sums), RISK / len(segments)) for key, sums in segments.items()}
+    return {
+        key: gain_of(study, RISK / len(segments))
+        for key, study in zip(segments, map(study_of, segments.values()), strict=True)
+        if not only_losing or estimate_of(study) < 0
+    }
 
 
 def judgment_of(
@@ -111,7 +118,7 @@ def judge(declared: Declaration, history: History) -> Judgment:
         _too_new(declared)
         or _finding(Cause.NO_STAKE, stakes_lacking(history))
         or case.worse()
-        or case.worse_in_a_segment(segment_gains(history.segments))
+        or case.worse_in_a_segment(segment_gains(history.segments, only_losing=True))
         or case.calls_lost()
         or case.nothing_to_judge()
         or _finding(Cause.NO_ANSWER, gap_in(history.whole, case.gain.low / limit, margin / limit))

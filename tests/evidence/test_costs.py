@@ -10,7 +10,10 @@ from pathlib import Path
 import pytest
 
 from decision import Choice, ConfigError, DecisionError, DecisionLayer, Score
+from decision.evidence.duel import judge_against
 from decision.store import tables
+from tests.support.dashboards import client_of
+from tests.support.leagues import League
 from tests.support.tills import APPROVE, COSTS, NAME, STAKE, Till
 
 any_pace = pytest.mark.parametrize("tick", [0.001, 200])
@@ -279,3 +282,29 @@ def test_answers_may_be_spelled_as_yaml_spells_them(question, written, old, new)
 def test_terms_that_make_no_sense_are_refused_with_their_cause(make_layer, terms, message):
     with pytest.raises(ConfigError, match=message):
         Till(make_layer, **terms)
+
+
+def test_the_league_is_ranked_by_cost_saved_with_accuracy_beside_it(make_layer):
+    league = League(make_layer, ["v2"], costs={"tech": {"billing": 10}}, stake=STAKE)
+    league.send(100, "sales", main="sales", amount=500)
+    league.send(60, "tech", v2="tech", amount=700)
+    league.send(40, amount=1)
+    league.label()
+    report = league.report()
+    figures = [(one.name, one.gain.estimate, one.accuracy.estimate) for one in report.candidates]
+    assert figures == [("v2", pytest.approx(2100), 0.3), ("main", pytest.approx(250), 0.5)]
+    assert "accuracy +30.0" in " ".join(league.cli("report", report.scenario).output.split())
+    assert "accuracy +30.0 points" in client_of(league.layer).get("/scenarios/ROUTING").text
+    duel = judge_against(league.db, league.declared("v2"), league.declared())
+    assert duel.verdict == "PASS" and duel.gain.estimate == pytest.approx(2100 - 250)
+
+
+def test_a_retry_takes_its_stake_out_of_the_sum(make_layer):
+    till = Till(make_layer, stake=STAKE)
+    for attempt, amount in enumerate((700, 90)):
+        about = {"subject": "one", "refs": {"attempt": attempt}}
+        decision = till.scenario.decide(False, facts={"new": True, "amount": amount}, **about)
+        till.scenario.label(True, id=decision.id)
+        till.flush()
+    assert till.report().gain.estimate == pytest.approx(90)
+    assert sorted(one.stake for one in till.layer.records(NAME)) == [90, 700]

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from sqlalchemy import BigInteger, Select, bindparam, func, literal_column, select, union_all
@@ -31,6 +32,8 @@ _ALL_COUNTED = (DEFAULT_WORKSPACE, POOLED)
 _START, _STOP = (
     bindparam(name, type_=BigInteger, literal_execute=True) for name in ("start", "stop")
 )
+
+_new = tuple.__new__
 
 _FOREVER_US = (2**31 - 1) * HOUR_US
 
@@ -144,10 +147,10 @@ def read_counts(
         total = sums[row[2:]]
         total[0] += int(row[0])
         total[1] += int(row[1] or 0)
+    # By position, with the place after the last standing for what was not asked for.
+    pick = itemgetter(*(by.index(name) + 1 if name in by else -1 for name in Count._fields[3:]))
     return [
-        Count(tally, n, cost, **dict(zip(by, values, strict=True)))
-        for (tally, *values), (n, cost) in sums.items()
-        if n
+        _new(Count, (key[0], n, cost, *pick((*key, None)))) for key, (n, cost) in sums.items() if n
     ]
 
 

@@ -22,7 +22,7 @@ from decision.store.read.counts import (
 )
 from decision.store.read.records import Position
 from decision.store.tables import RETRIED_RECORD, cell, count, draw, label, record, unit
-from decision.store.tallies import CALLS, LabelTally, Result
+from decision.store.tallies import CALLS, RETRIED, LabelTally, Result
 
 _WORTH = cell.c["baseline", "effective", "stake_band"]
 _CHANGE = (
@@ -61,7 +61,9 @@ class HistoryReader:
         """
         keys, worth = (count.c.hour, count.c.tally), [*_WORTH] * by_worth
         place = null() if apart is None else cell.c.workspace
-        query = select(*keys, func.sum(count.c.n), place, *worth).where(NOT_AN_OUTCOME)
+        # A label on a record that was not changed says nothing of the gain.
+        tallies = NOT_AN_OUTCOME if alike.changed else count.c.tally.in_([CALLS, RETRIED])
+        query = select(*keys, func.sum(count.c.n), place, *worth).where(tallies)
         query = query.group_by(*keys, *worth)
         if apart is None:
             if by_worth:

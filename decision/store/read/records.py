@@ -195,7 +195,7 @@ def _record(row: Any, versions: Mapping[str, Declaration], local: Question[Any] 
     (
         created_us, _, duration_ms, confidence, cost, _, id_, scenario, workspace, subject, refs,
         version, mode, reason, baseline, proposed, effective, detail, override_reason, _, _, _,
-        trace, _, label, _, _, model_label, _,
+        trace, stake, label, _, _, model_label, _,
         provider, model, changed, segments, differences, kind, value,
     ) = row  # fmt: skip
     declared = versions[version]
@@ -232,6 +232,7 @@ def _record(row: Any, versions: Mapping[str, Declaration], local: Question[Any] 
         cost_micros=cost,
         differences=tuple(_mapping(differences)) if differences else (),
         trace_id=trace,
+        stake=stake,
         model_label=None if model_label is None else decode(model_label),
     )
 

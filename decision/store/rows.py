@@ -139,6 +139,8 @@ class TrialCall(NamedTuple):
     at_us: int
     opened: int
     changed: bool
+    window_us: int = 0
+    """With a change: the longest window of a KPI."""
 
 
 class UnitRow(NamedTuple):

@@ -1,5 +1,6 @@
 """A trial through a real layer: who is served, what is compared, and what it allows."""
 
+import asyncio
 import logging
 from decimal import Decimal
 
@@ -334,3 +335,62 @@ def test_a_ramp_waits_for_the_trial_and_then_takes_over(make_layer):
     assert shop.layer.flush()
     eventually(lambda: shop.report().state.percent > 10)
     assert not shop.report().state.trial
+
+
+def test_what_follows_from_an_earlier_trial_is_not_put_down_to_the_next(make_layer):
+    first = on_trial(make_layer, within_days=7, days_ago=30)
+    shown = first.visitors(120)
+    first.layer.close()
+    second = on_trial(make_layer, within_days=7, days_ago=29, rule=lambda request: True)
+    second.visitors(130)
+    for unit in second.converting(shown, 0.9, 0):
+        second.scenario.track("converted", unit=unit)
+    second.skip(days=8)
+    assert (second.kpi().touched, second.kpi().with_events) == (10, 0)
+    for unit in shown:
+        second.visit(unit)
+    assert second.kpi().waiting == 120
+
+
+def always(request):
+    return True
+
+
+def old_offer(user):
+    return False
+
+
+def new_offer(user):
+    return True
+
+
+@pytest.mark.parametrize("way", ["sync", "async", "candidate", "capture"])
+def test_both_groups_are_counted_however_the_calls_are_made(make_layer, way):
+    layer = make_layer({"capture": True} if way == "capture" else {}, kpis={"converted": CONVERTED})
+    logic = {"candidate": new_offer} if way == "candidate" else {"rule": always}
+    scenario = layer.scenario(NAME, Boolean("Offer?"), **logic)
+
+    async def later(user):
+        return False
+
+    wrapped = scenario.wrap(unit="user")(later if way == "async" else old_offer)
+    assert layer.ready()
+    scenario.trial(50, reason="test")
+    for user in range(60):
+        if asyncio.run(wrapped(user)) if way == "async" else wrapped(user):
+            scenario.track("converted", unit=user)
+    assert layer.flush()
+    kpi = layer.report(NAME).kpis["converted"]
+    assert (kpi.touched, kpi.served, kpi.control, kpi.verdict) == (60, 1, 0, Verdict.PASS)
+
+
+def test_a_kill_ends_the_trial_and_its_control_group(make_layer):
+    shop = on_trial(make_layer)
+    shop.visitors(20)
+    assert shop.layer.flush()
+    shop.scenario.kill(reason="test")
+    shop.scenario.resume(reason="test")
+    assert not any(shop.visitors(20).values())
+    assert shop.kpi().touched == 20
+    shop.scenario.track("converted", unit=0)
+    assert "Go on with the trial, which needs more units" in shop.report().next_step

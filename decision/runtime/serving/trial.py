@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from decision.core.call import Call
+from decision.core.clock import DAY_US
 from decision.core.pipeline import Evaluation
 from decision.core.record import Declaration
 from decision.core.snapshot import as_id
@@ -32,13 +33,16 @@ class TrialRecords:
         self._versions = recorder.setup.versions
 
     def open(self, unit: object, workspace: str, at: float, *, served: bool) -> None:
-        self._tell(unit, workspace, served, round(at * 1e6), 1, False)
+        self._tell(unit, workspace, served, round(at * 1e6), 1, False, 0)
 
     def make(self, call: Call, mode: str, evaluation: Evaluation, seconds: float) -> Recorded:
         row, cell = recorded = self._records.make(call, mode, evaluation, seconds)
         served, closed = mode == "ACTIVE", evaluation.reason not in _UNANSWERED
-        self._tell(call.unit, call.workspace, served, row.created_us, -closed, cell.changed)
-        if (labelled := self._versions.stored(self._declared).labelled_code) is None:
+        declared = self._versions.stored(self._declared)
+        days = [kpi.within_days for kpi in declared.policy.kpis.values()] if cell.changed else ()
+        change = (cell.changed, round(max(days, default=0) * DAY_US))
+        self._tell(call.unit, call.workspace, served, row.created_us, -closed, *change)
+        if (labelled := declared.labelled_code) is None:
             return recorded
         # Each change can get a label in one of the groups, so it is drawn with a chance of a half.
         if cell.changed and served != (row.baseline == labelled):

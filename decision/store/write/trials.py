@@ -11,7 +11,7 @@ from typing import Any
 
 from sqlalchemy import Connection, delete, exists, select, update
 
-from decision.core.record import Declaration
+from decision.core.record import Declaration, candidate_of
 from decision.store import tables
 from decision.store.db.bulk import Bulk
 from decision.store.db.database import Database
@@ -41,31 +41,40 @@ def store_calls(db: Database, calls: Sequence[TrialCall], receipt: Receipt) -> N
     """Stores all or none. A receipt that is already stored is a `RowsRejectedError`."""
     with _once(db, calls, receipt) as (connection, by_scenario):
         for scenario, own in by_scenario.items():
-            keys = [wide_unit_key(call.unit) for call in own]
-            stored = {
-                (row.unit, row.version): row for row in units_among(connection, scenario, keys)
-            }
-            rows: dict[tuple[int, str], UnitRow] = {}
-            for unit, call in zip(keys, own, strict=True):
-                key = (unit, call.version)
-                rows[key] = _after(rows.get(key) or stored.get(key), unit, call)
-            new = {key: row for key, row in sorted(rows.items()) if row != stored.get(key)}
-            _UNITS.insert(connection, [*new.values()])
-            old, measures = (
-                [stored[k] for k in new if k in stored],
-                measures_of(connection, scenario),
-            )
-            before = sums_of(connection, scenario, old, measures)
-            after = sums_of(connection, scenario, [*new.values()], measures)
-            _move(connection, scenario, before, after)
+            _store_calls(connection, scenario, own)
 
 
-def _after(row: UnitRow | None, unit: int, call: TrialCall) -> UnitRow:
-    scenario, version, _, workspace, served, at_us, opened, changed = call
+def _store_calls(connection: Connection, scenario: str, calls: Sequence[TrialCall]) -> None:
+    keys = [wide_unit_key(call.unit) for call in calls]
+    stored = {(row.unit, row.version): row for row in units_among(connection, scenario, keys)}
+    touched_by = defaultdict(set)
+    for row in stored.values():
+        if row.touched_us:
+            touched_by[row.unit].add(candidate_of(row.version))
+    rows: dict[tuple[int, str], UnitRow] = {}
+    for unit, call in zip(keys, calls, strict=True):
+        key = (unit, call.version)
+        is_used = call.changed and bool(touched_by[unit] - {candidate_of(call.version)})
+        rows[key] = _after(rows.get(key) or stored.get(key), unit, call, is_used)
+    new = {key: row for key, row in sorted(rows.items()) if row != stored.get(key)}
+    _UNITS.insert(connection, [*new.values()])
+    measures = measures_of(connection, scenario)
+    before = sums_of(connection, scenario, [stored[key] for key in new if key in stored], measures)
+    _move(connection, scenario, before, sums_of(connection, scenario, [*new.values()], measures))
+
+
+def _after(row: UnitRow | None, unit: int, call: TrialCall, is_used: bool) -> UnitRow:
+    """A unit keeps its group, so one that another trial has touched waits a window.
+
+    Else what followed from that trial would be put down to this one.
+    """
+    scenario, version, _, workspace, served, at_us, opened, changed, window_us = call
     if row is None:
         row = UnitRow(scenario, unit, version, workspace, served, at_us, None, 0)
-    touched_us = min(at_us, row.touched_us or at_us) if changed else row.touched_us
-    return UnitRow(*row[:5], min(at_us, row.seen_us), touched_us, row.open_calls + opened)
+    seen_us, touched_us = min(at_us, row.seen_us), row.touched_us
+    if changed and at_us >= seen_us + window_us * is_used:
+        touched_us = min(at_us, touched_us or at_us)
+    return UnitRow(*row[:5], seen_us, touched_us, row.open_calls + opened)
 
 
 def store_tracked(db: Database, events: Sequence[Tracked], receipt: Receipt) -> None:

@@ -1,6 +1,8 @@
 """The hourly sums of a trial, against the same worked out from scratch."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from itertools import count
 from random import Random
 
@@ -134,3 +136,12 @@ def test_retention_keeps_what_a_running_version_needs_and_then_only_the_sums(db)
     assert left_after(declared, 40) == [before[SEEN], len(with_events & touched)]
     assert left_after(replace(declared, version="def"), 60) == [0, 0]
     assert totals(db, declared) == before
+
+
+def test_writers_that_race_leave_the_same_sums(db):
+    declared, (calls, events) = declared_with(high=10, within_days=1), traffic(2)
+    list(count_kpis(db, declared))
+    rows = Random(0).sample([*calls, *events], len(calls) + len(events))
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(partial(store, db), (rows[start::20] for start in range(20))))
+    assert totals(db, declared) == expected(calls, events, declared.policy.kpis["spent"])

@@ -24,6 +24,7 @@ def test_the_league_table_leads_to_each_candidate_and_the_chart_places_it(visit,
     assert "worse than the baseline" in text(page)
     follow(page, "Records")
     assert "Only v3" in text(page)
+    assert set(page.locator("tbody .tag bdi").all_inner_texts()) == {"v3"}
 
 
 def test_a_reviewer_is_asked_once_and_sees_every_answer(visit, make_layer):

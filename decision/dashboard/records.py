@@ -143,7 +143,7 @@ def _filter(request: PageRequest[RecordsQuery]) -> RecordFilter:
         workspace=scope.workspace,
         since_us=scope.since_us,
         until_us=scope.until_us,
-        version=query.version and request.declared.version,
+        version=request.version and request.declared.version,
         results=None if query.result is None else [query.result],
         **query.model_dump(include=names, mode="json"),
     )

@@ -16,6 +16,7 @@ TITLES = {
     "off_host": "Child processes and Celery",
     "evidence": "Reports, gate and labels",
     "costs": "Verdicts in cost",
+    "trials": "Trials",
     "dashboard": "Dashboard",
     "scale": "Growth",
     "files": "Files and start-up",

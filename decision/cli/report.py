@@ -27,6 +27,7 @@ from decision.evidence.model import (
     Difference,
     GainPoint,
     Judgment,
+    KpiResult,
     Report,
     Segment,
     Source,
@@ -93,6 +94,9 @@ def print_report(report: StatedReport, as_json: bool) -> None:
     out.print(_overview(report))
     if not report.eligible and report.workspace is not None:
         out.print("\nNo calls here: try --all-workspaces, or an earlier --since.")
+    if report.groups and report.groups.units.both:
+        headings = ["KPI", "Lift", "Over all units", "Compared", "Waiting", "Verdict"]
+        _print_first(out, headings, list(map(_kpi, report.kpis.values())))
     named = partial(band, question=report.question)
     changes = sorted((c for c in report.matrix.cells if c.changed), key=lambda c: -c.changed)
     if report.question["kind"] == "value":
@@ -187,6 +191,16 @@ def _difference(one: Difference) -> list[object]:
     remark = "accepted" if one.accepted else f"noise {one.ignore or ''}" if one.noise else ""
     seen = f"{one.last_seen:%Y-%m-%d %H:%M}"
     return [one.path, one.count, one.standing, seen, ", ".join(one.subjects), remark]
+
+
+def _kpi(kpi: KpiResult) -> list[object]:
+    lifts = ["", ""]
+    if None not in (kpi.served, kpi.control):
+        lifts = [
+            "{} ({} to {})".format(*(amount(value, not kpi.is_share) for _, value in lift))
+            for lift in (kpi.lift, kpi.overall)
+        ]
+    return [kpi.name, *lifts, kpi.touched, kpi.waiting, kpi.verdict]
 
 
 def _named(version: VersionFigures) -> str:

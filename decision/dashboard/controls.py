@@ -16,6 +16,7 @@ from decision.rollout import commands
 from decision.rollout.audit import AuditEntry, trail
 from decision.rollout.lineup import Lineup
 from decision.rollout.state import is_killed, revision_of, serving
+from decision.rollout.stopping import undoable
 from decision.store.control import FLEET, Control
 
 _OF_THE_FLEET = ("kill", "resume")
@@ -72,13 +73,12 @@ def _ways_back(lineup: Lineup, controls: Mapping[str, Control]) -> dict[str, tup
     """For each version that can be rolled back, the latest first: its name, and what is left."""
     own = controls.get(lineup.main.scenario)
     served = [one for one in lineup.rollouts(controls) if one.version in lineup.deployed]
-    versions = [one.version for one in (own and own.ramp, *served) if one]
     return {
         version: (
             lineup.name_of(version),
-            lineup.describe([one for one in served if one.version != version], "Then"),
+            lineup.describe([one for one in served if one.version != version]),
         )
-        for version in versions
+        for version in undoable(own, served)
     }
 
 

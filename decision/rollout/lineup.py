@@ -54,7 +54,7 @@ class Lineup:
             return f"{self.deployed[code].candidate_name} ({code})"
         return f"version {code}"
 
-    def describe(self, rollouts: Sequence[Rollout], when: str = "Now") -> str:
+    def describe(self, rollouts: Sequence[Rollout]) -> str:
         """Who gets what, in a sentence."""
         parts: list[str] = []
         covered, limited = 0.0, False
@@ -62,15 +62,16 @@ class Lineup:
             name = self.name_of(one.version)
             if limited or one.workspaces:
                 left = ", where no later rollout reaches" if parts else ""
-                parts.append(f"{name} is served to {share_of(one.percent, one.workspaces)}{left}")
+                share = share_of(one.percent, one.workspaces) + "," * bool(one.workspaces)
+                parts.append(f"{share} get {name}{left}")
                 limited = True
             elif one.percent > covered:
-                parts.append(f"{name} is served to {share_of(one.percent - covered)}")
+                parts.append(f"{share_of(one.percent - covered)} get {name}")
                 covered = one.percent
         if not parts:
             return "Callers get the baseline, and the new logic runs beside it."
         rest = "" if covered >= 100 else " The others get the baseline."
-        return f"{when} {'; '.join(parts)}.{rest}"
+        return f"{'; '.join(parts)}.{rest}"
 
     def _with(self, main: Declaration) -> dict[str, Declaration]:
         return {one.candidate: one for one in catalog.candidates(self.known, main).values()}

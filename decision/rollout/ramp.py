@@ -151,7 +151,7 @@ class Climb:
             waits, waiting = [], f"{_NEW_VERSION} That ends the ramp."
         else:
             waits = self._time_and_calls() + self._evidence()
-            state = f"waits for {'; '.join(waits)}" if waits else "is due: a worker will take it"
+            state = f"waits for {' and '.join(waits)}" if waits else "is due: a worker will take it"
             waiting = f"The step to {labels[ramp.taken]} {state}."
         return RampStatus(
             version=ramp.version,

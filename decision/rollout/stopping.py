@@ -56,11 +56,17 @@ def rollback(
     def choose(change: Change, served: Sequence[Rollout]) -> str | None:
         if all or named:
             return named
-        # A ramp is the latest rollout even before its first step, and the champion stays.
-        latest = change.state_of(scenario).ramp or (served[0] if served else None)
-        return latest.version if latest else None
+        return next(iter(undoable(change.state_of(scenario), served)), None)
 
     return _take_back(db, scenario, "rollback", choose, by)
+
+
+def undoable(state: Control | None, served: Sequence[Rollout]) -> list[str]:
+    """The latest first. That is a ramp even before its first step, so that the champion stays."""
+    versions = [one.version for one in served]
+    if state and state.ramp and state.ramp.version not in versions:
+        return [state.ramp.version, *versions]
+    return versions
 
 
 def withdraw(

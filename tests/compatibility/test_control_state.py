@@ -27,7 +27,9 @@ for line in sys.stdin:
 def test_its_workers_go_on_serving_the_champion_and_its_rollback_ends_everything(
     empty_url, tmp_path
 ):
-    worker = run(first_release(tmp_path / "first"), empty_url, write_host(HOST))
+    first = first_release(tmp_path / "first")
+    finish(run(ROOT, empty_url, "-m", "decision", "db", "upgrade"))
+    worker = run(first, empty_url, write_host(HOST))
 
     def served(command):
         print(command, file=worker.stdin, flush=True)

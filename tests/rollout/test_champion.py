@@ -88,14 +88,14 @@ def test_the_better_one_is_advised_step_by_step_from_the_command_line(make_layer
     advised = desk.report(candidate="v2").next_step.partition(": decision ")[2]
     assert advised == f"rollout {NAME} --percent 10 --candidate v2"
     told = desk.cli(*advised.split()).stdout
-    assert "served to 10% of units; main" in told and "40% of units. The others get the" in told
+    assert "10% of units get v2" in told and "40% of units get main" in told
     assert [*trail(desk.db)[0].evidence["against"]] == [desk.scenario.version]
     status = desk.cli("status").stdout
     assert "v2, version" in status and "--percent 25 --candidate v2" in status
     assert "of 1 workers obey" in status and "on version" not in status
     assert "Keep it until v2 has held" in desk.report().next_step
     told = desk.cli("rollback", NAME, "--reason", "a drill").stdout
-    assert "is served to 50% of units" in told and f"decision rollback {NAME} --all" in told
+    assert "50% of units get main" in told and f"decision rollback {NAME} --all" in told
     assert "a drill" in desk.report(candidate="v2").state.warning
     assert desk.report().state.warning is None
 
@@ -169,6 +169,34 @@ def test_a_guardrail_rolls_back_the_version_at_fault_alone(make_layer, monkeypat
     assert "A guardrail rolled it back" in desk.report(candidate=faulty).state.warning
 
 
+@on("sqlite", "postgresql", "mariadb")
+def test_a_guardrail_sees_labels_that_name_the_champions_records(
+    make_layer, database_url, monkeypatch
+):
+    monkeypatch.setattr(upkeep, "_GUARDRAILS_S", 0.05)
+    desk = stacked(make_layer, 100, 0.01, database_url=database_url, guardrails={"enabled": True})
+    desk.play(60, "billing", "sales", truth="billing")
+    eventually(lambda: trail(desk.db)[0].who == "guardrail")
+    assert "New labels" in trail(desk.db)[0].reason and shares(desk) == [("main", 100)]
+
+
+def test_the_legacy_function_is_skipped_only_for_the_candidate_that_may_skip_it(
+    make_layer, monkeypatch
+):
+    monkeypatch.setattr("decision.runtime.serving.intake._STILL_COMPARED", 0)
+    layer, ran = make_layer(**UNGUARDED), []
+    others = {"v2": lambda n: "v2"}
+    compare = layer.compare(lambda n: "main", name=NAME, challengers=others, subject="n")
+    pick = compare(lambda n: ran.append(n) or "legacy")
+    pick.scenario.rollout(100, skip_legacy=True, force=True, reason="")
+    pick.scenario.rollout(50, candidate="v2", force=True, reason="")
+    got = [pick(n) for n in range(40)]
+    assert set(got) == {"main", "v2"} and ran == [n for n in range(40) if got[n] == "v2"]
+    pick.scenario.rollback(reason="")
+    ran.clear()
+    assert {pick(n) for n in range(40)} == {"main"} and ran == []
+
+
 def test_other_candidates_do_not_shorten_a_guardrails_window(make_layer, monkeypatch):
     monkeypatch.setattr(upkeep, "_GUARDRAILS_S", 0.05)
     others = dict.fromkeys("abcdefgh", second)
@@ -199,6 +227,13 @@ def test_a_ramp_waits_for_a_pass_against_the_champion(make_layer, monkeypatch):
     assert "make it the main candidate" in desk.report(candidate="v2").next_step
     desk.scenario.rollback(reason="")
     assert desk.servers() == {"main"}
+
+
+def test_a_ramp_that_waits_does_not_make_the_champion_the_one_to_roll_back(make_layer):
+    desk = stacked(make_layer)
+    desk.scenario.rollout(100, auto=True, reason="")
+    desk.scenario.rollback(reason="")
+    assert shares(desk) == [("main", 60)]
 
 
 def test_a_new_challenger_does_not_end_a_ramp(make_layer):

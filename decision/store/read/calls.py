@@ -14,12 +14,12 @@ from decision.store.db.statements import chunks, unindexed
 from decision.store.tables import record
 
 
-def ids_of_calls(ids: Iterable[str]) -> list[str]:
+def ids_of_calls(ids: Iterable[str], places: int = MAX_CHALLENGERS + 1) -> list[str]:
     """Every id that a record of the same calls as these records may have."""
     return [
         id_
         for call in dict.fromkeys(map(call_id, ids))
-        for id_ in (call, *(record_id(call, place) for place in range(MAX_CHALLENGERS + 1)))
+        for id_ in (call, *(record_id(call, place) for place in range(places)))
     ]
 
 

@@ -13,7 +13,8 @@ from decision.core.vocabulary import SKIPS, Mode
 from decision.store import catalog
 from decision.store.control import Rollout
 from decision.store.db.database import Database
-from decision.store.db.statements import unindexed
+from decision.store.db.statements import chunks, unindexed
+from decision.store.read.calls import ids_of_calls
 from decision.store.read.counts import HAS_BASELINE, counting_cells
 from decision.store.tables import RETRIED_RECORD, cell, count, label, record
 from decision.store.tallies import CALLS
@@ -111,15 +112,25 @@ class Recent:
             label.c.scenario == self.declared.scenario
         )
         latest = given.order_by(label.c.id.desc()).limit(_LATEST_LABELS).subquery()
-        query = (
+        is_new = latest.c.created_us >= self._since_us
+        changes = (
             select(*record.c["id", "created_us", "sampled", *_SCORED], cell.c.stake_band)
-            .join_from(latest, record, record.c.id == latest.c.record_id)
-            .join(cell, cell.c.id == record.c.cell_id)
-            .where(latest.c.created_us >= self._since_us, record.c.created_us >= self._since_us)
-            .where(~RETRIED_RECORD, *self._changed())
-            .order_by(latest.c.id)
+            .join_from(record, cell, cell.c.id == record.c.cell_id)
+            .where(record.c.created_us >= self._since_us, ~RETRIED_RECORD)
+            .where(*self._changed())
         )
-        return list({row.id: row for row in self.db.rows(query)}.values())
+        if self._candidates == 1:
+            own = changes.join(latest, record.c.id == latest.c.record_id).order_by(latest.c.id)
+            return list({row.id: row for row in self.db.rows(own.where(is_new))}.values())
+        # A label names one record of its call, which may be another candidate's.
+        named = self.db.column(select(latest.c.record_id).where(is_new).order_by(latest.c.id))
+        ids = ids_of_calls(filter(None, named), self._candidates)
+        found = {
+            row.id: row
+            for some in chunks(ids)
+            for row in self.db.rows(changes.where(record.c.id.in_(some)))
+        }
+        return [found[id_] for id_ in ids if id_ in found]
 
     def changes_between(self, first_us: int, last_us: int) -> Sequence[Any]:
         records = self.records(_RECORDS_AROUND_LABELS, *record.c[_SCORED]).where(

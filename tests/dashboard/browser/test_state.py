@@ -6,7 +6,7 @@ import pytest
 
 from decision.core.clock import SYSTEM_CLOCK
 from decision.dashboard import Viewer
-from decision.rollout import commands
+from decision.rollout import commands, stopping
 from decision.store import catalog
 from decision.store.control import read_controls
 from tests.support.browsing import PAGE, confirm, follow, open_dialog, text, watched
@@ -60,7 +60,7 @@ def test_a_guardrails_warning_stays_until_the_next_rollout(visit, desk):
     desk.earn_a_pass()
     desk.scenario.rollout(50, reason="")
     declared, control = catalog.current(desk.db, NAME), read_controls(desk.db)[NAME]
-    assert commands.trip(desk.db, declared, control, "Too many faults.", SYSTEM_CLOCK)
+    assert stopping.trip(desk.db, declared, control, "Too many faults.", SYSTEM_CLOCK)
     desk.scenario.rollback(reason="to be sure")
     page = visit(desk.db)
     for button in ("Kill all", "Resume all"):

@@ -17,6 +17,7 @@ TITLES = {
     "evidence": "Reports, gate and labels",
     "costs": "Verdicts in cost",
     "trials": "Trials",
+    "loop": "Back-test and weak spots",
     "dashboard": "Dashboard",
     "scale": "Growth",
     "files": "Files and start-up",

@@ -137,7 +137,7 @@ def print_report(report: StatedReport, as_json: bool) -> None:
         out, ["Segment", *parts], [_part(f"{s.name}={s.value}", s) for s in report.segments]
     )
     if report.candidates[1:]:
-        headings = ["Candidate", *parts[1:], "Per 1,000", "p50"]
+        headings = ["Candidate", *parts[2:], "Per 1,000", "p50"]
         out.print()
         out.print(table(headings, map(_candidate, report.candidates), 2))
     if report.versions[1:]:
@@ -218,7 +218,7 @@ def _part(name: str, figures: Segment | VersionFigures | CandidateFigures) -> li
 
 
 def _candidate(one: CandidateFigures) -> list[object]:
-    name, _, *figures = _part(one.name, one)
+    name, _, _, *figures = _part(one.name, one)
     time = _ms(one.latency.p50_ms) if one.latency.sample else ""
     return [name, *figures, f"${one.cost.per_1000_decisions or 0:,.4f}", time]
 

@@ -16,7 +16,7 @@ from decision.store.tallies import JudgeTally, LabelTally, Result
 Judge = Callable[[Random, bool], bool | None]
 """From whether the candidate won a change to whether the judge says so. `None` is a miss."""
 
-RUNS = 1000
+RUNS = 500
 CHANGES = 10_000
 _RESULTS = {True: Result.WIN, False: Result.LOSS}
 

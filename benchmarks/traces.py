@@ -28,7 +28,7 @@ def _microseconds(mode: str, calls: int) -> float:
 
 
 def run() -> Iterator[Line]:
-    calls = {"OFF": 10_000, "SHADOW": 300, "ACTIVE": 100}
+    calls = {"OFF": 10_000, "SHADOW": 300}
     untraced = {mode: _microseconds(mode, n) for mode, n in calls.items()}
     trace.set_tracer_provider(TracerProvider())
     for mode, n in calls.items():

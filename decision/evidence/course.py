@@ -16,7 +16,7 @@ from decision.evidence.worth import Scoring, Worth
 from decision.store.read.counts import Hourly
 from decision.store.read.history import Alike, HistoryReader
 from decision.store.read.records import Position
-from decision.store.tallies import CALLS
+from decision.store.tallies import CALLS, judge_tallies
 
 # An hour is too coarse where it holds this share of the changes or labels, so its records are read.
 _LARGE_HOUR = 1 / 8
@@ -89,7 +89,8 @@ class Course:
         for rows in changes.values():
             for row in rows:
                 builder = self._counts[self._key_of(row)]
-                builder.add(CALLS, True, 1)
+                for tally in (CALLS, *judge_tallies(row.model_result, None, None, False)):
+                    builder.add(tally, True, 1)
                 if row.result:
                     add_label(builder, scoring, row)
 

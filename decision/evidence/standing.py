@@ -16,23 +16,28 @@ from decision.core.questions import Score
 from decision.evidence.bounds import log_stake
 from decision.evidence.course import Course
 from decision.evidence.gain import (
+    PLAIN,
     RISK,
     Results,
     Span,
     Study,
     Trial,
+    at_stake,
     by_span,
     changes_per_draw,
     estimate_of,
     gain_of,
     joined,
+    judged_low,
     lean,
     limit_of,
     pooled,
+    sample_of,
     strata_of,
     verdict_of,
     weighted,
 )
+from decision.evidence.judging import best_draw
 from decision.evidence.model import Gain, Verdict
 from decision.evidence.rollup import History
 from decision.evidence.shift import Shift, shift_of
@@ -160,6 +165,8 @@ class _Search:
     def _backs(self, drawn: bool, sign: int) -> bool:
         """Whether all the labels so far still lean that way."""
         low = lean(self._now.study, sign, _RISK_TO_KEEP, drawn=drawn)[1]
+        if drawn and sign > 0 and (steadied := judged_low(self._now.study, _RISK_TO_KEEP)):
+            low = max(low, steadied * at_stake(self._now.study) / weighted(self._now.study).changes)
         return low * self._all.share > -sign * self._margin
 
     def _of_sample(self, sign: int) -> Iterator[tuple[Course, int]]:
@@ -175,19 +182,22 @@ class _Search:
             return _step(span, trial.sampled, trial.unanswered, sign, times.get(span, 0) / unit)
 
         draws = self._reader.latest_draws(_LATEST_DRAWS + int(self._all.unanswered))
-        steps = []
+        singles = []
         for row in draws:
             add_label(builder := TrialBuilder(), self._scoring, row)
-            steps.append(
-                step(
-                    self._scoring.span(row.baseline, row.effective, row.stake_band), builder.trial()
-                )
-            )
+            span = self._scoring.span(row.baseline, row.effective, row.stake_band)
+            singles.append((span, builder.trial()))
+        steps = [step(*one) for one in singles]
         whole = _total(step(part.span, trial) for part, trial in study.items())
         older = _total([whole, *((-won, -n, -lost) for won, n, lost in steps)])
-        best = _best_point([older, *steps], -sign * self._margin / self._all.share / unit)
-        if best is not None and best < len(draws):
-            yield from _ends_of_strata(self._course.before(draws[best:]))
+        claim = -sign * self._margin / self._all.share / unit
+        bests = [_best_point([older, *steps], claim)]
+        if self._all.judged and sign > 0:
+            samples = (sample_of(*one) for one in singles)
+            bests.append(best_draw(sample_of(PLAIN, self._all), samples, claim))
+        for best in bests:
+            if best is not None and best < len(draws):
+                yield from _ends_of_strata(self._course.before(draws[best:]))
 
     def _of_census(self, sign: int) -> Iterator[tuple[Course, int]]:
         unit = limit_of(self._now.study)

@@ -16,6 +16,7 @@ from decision.store.tallies import (
     WHOLE_BAND,
     LabelTally,
     Result,
+    judge_tallies,
     judge_tally,
     label_tally,
     shortfall_of,
@@ -155,6 +156,8 @@ def add_label(builder: TrialBuilder, scoring: Scoring, change: Any, times: int =
     worth = scoring.worth(change.baseline, change.effective, change.stake_band, truth)
     for tally, n in _tallies(change):
         builder.add(tally, True, n * times, worth)
+    for tally in judge_tallies(change.model_result, change.result, change.sampled, False)[1:]:
+        builder.add(tally, True, times)
 
 
 def corrections(scoring: Scoring, change: Any) -> Iterator[tuple[str, int, Worth | None]]:

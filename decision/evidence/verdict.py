@@ -10,6 +10,7 @@ from decision.core.questions import Question, Unknown
 from decision.core.record import Declaration
 from decision.core.value import Value
 from decision.core.vocabulary import Reason
+from decision.evidence.agreement import judge_figures
 from decision.evidence.bands import band
 from decision.evidence.differences import judge_value
 from decision.evidence.forecast import labels_needed, records_needed
@@ -135,6 +136,8 @@ def judge(declared: Declaration, history: History) -> Judgment:
             if trial.labels.total:
                 result = result_of(history, case.gain, accuracy)
             remarks = [*filter(None, [result]), *remarks, *stake_remarks(history)]
+    said = judge_figures(declared, trial)
+    remarks += [said.text] if said else []
     why = [finding.sentence, *remarks, finding.next_step]
     return Judgment(
         scenario=declared.scenario,
@@ -150,6 +153,7 @@ def judge(declared: Declaration, history: History) -> Judgment:
         why=why,
         next_step=finding.next_step,
         labels_needed=finding.labels_needed,
+        judge=said,
         evidence=Evidence(
             observations=int(trial.observations),
             changes=int(trial.changes),

@@ -10,11 +10,12 @@ from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 from decision.core import threads
-from decision.core.breaker import Breaker
+from decision.core.breaker import Breaker, needs_breaker
+from decision.core.vocabulary import Mode
 from decision.runtime import traces
 from decision.runtime.evaluation.evaluator import Evaluator
 from decision.runtime.evaluation.parts import parts_of
-from decision.runtime.evaluation.records import RecordMaker
+from decision.runtime.evaluation.records import Offer, RecordMaker
 from decision.runtime.logs import cause, log
 from decision.runtime.process.notifier import Notifier
 from decision.runtime.process.upkeep import Upkeep
@@ -28,6 +29,7 @@ from decision.runtime.serving.dispatcher import Dispatcher
 from decision.runtime.serving.fanout import Fanout
 from decision.runtime.serving.intake import Intake
 from decision.runtime.serving.jobs import own_call, shared_call
+from decision.runtime.serving.judge import Judge
 from decision.runtime.serving.pacing import CpuBudget, Pacer
 from decision.runtime.serving.shadow import Lane
 from decision.runtime.serving.trial import Groups, TrialRecords, Trials
@@ -54,6 +56,8 @@ class Process:
         self.upkeep = Upkeep(recorder, self.control)
         self._loop, self._budget = EventLoop(), CpuBudget(self._setup.settings.shadow_cpu_share)
         self._cases = Capturer(recorder, self._budget)
+        self._judges: dict[str, Judge] = {}
+        self._judges_lock = threads.Lock()
         self._breakers: dict[str, Breaker] = {}
         self._intakes: dict[str, Intake] = {}
         self._lock = threads.Lock()
@@ -104,6 +108,8 @@ class Process:
         with self._budget.lifted():
             self._dispatcher.hurry()
             done = _wait_until(evaluated, deadline) and self._sync(deadline)
+            for judge in self._judges.copy().values() if done else ():
+                done = done and _wait_until(judge.flushing(), deadline) and self._sync(deadline)
         for lane in waited_for:
             lane.start_over()
         self._look_around()
@@ -119,6 +125,8 @@ class Process:
     def close(self, deadline: float, *, providers: bool = True) -> None:
         """Leaves a part of the time for storing the count of what had to be abandoned."""
         self._budget.ends_at = monotonic() + (deadline - monotonic()) * 0.8
+        for judge in self._judges.copy().values():
+            judge.stop_asking()
         flushed = self.flush(self._budget.ends_at)
         abandoned = Counter(calls=sum(lane.abandon() for lane in self._lanes()))
         for stop in self._stops:
@@ -180,8 +188,27 @@ class Process:
     def _parts(self, plan: Plan, candidate: Candidate) -> tuple[Evaluator, RecordMaker]:
         tell = partial(tell_error, self.recorder, candidate.declaration)
         parts = parts_of(plan, candidate, self._loop, self._breakers, self._setup.clock, tell)
-        parts[1].offer = self._cases.offer_for(plan)
+        parts[1].offer = _to_each(self._cases.offer_for(plan), self._judging(plan))
         return parts
+
+    def _judging(self, plan: Plan) -> Offer | None:
+        if plan.judge is None:
+            return None
+
+        def is_killed() -> bool:
+            return self.control.servings(plan)[0].mode is Mode.OFF
+
+        with self._judges_lock:
+            if (judge := self._judges.get(plan.main.scenario)) is None:
+                # A breaker of its own, and no notes: its faults are not the candidate's.
+                breaker = Breaker(self._setup.clock) if needs_breaker(plan.judge.provider) else None
+                inside = plan.definition.inside
+                asker = Evaluator(plan.judge, inside, self._loop, breaker, lambda *_: None)
+                judge = Judge(plan, asker, self.recorder, self._budget, is_killed)
+                self._judges[plan.main.scenario] = judge
+                self._stops.append(judge.stop)
+                self._store_threads.append(judge.thread)
+        return judge.offer
 
     def _lane(self, plan: Plan, candidate: Candidate, *parts: Any) -> Lane:
         if (place := plan.evaluates_in(candidate)) == "thread":
@@ -240,6 +267,17 @@ class Process:
                     intake.context = traces.carrier(self._setup.context)
         waiting = sum(map(len, self._lanes()))
         self._setup.metrics.set_depth(self, waiting + len(self._writer))
+
+
+def _to_each(one: Offer | None, other: Offer | None) -> Offer | None:
+    if one is None or other is None:
+        return one or other
+
+    def offer(*made: Any) -> None:
+        one(*made)
+        other(*made)
+
+    return offer
 
 
 def _impatiently(run: Callable[[], None]) -> None:

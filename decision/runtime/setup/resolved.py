@@ -15,7 +15,7 @@ from decision.providers.registry import Providers
 from decision.runtime.logs import log
 from decision.runtime.metrics import Metrics
 from decision.runtime.setup.forced import in_force
-from decision.runtime.setup.plan import Definition, Plan, make_candidates
+from decision.runtime.setup.plan import Definition, Plan, make_candidates, make_judge
 from decision.runtime.setup.versions import Versions
 from decision.store import schema
 from decision.store.db.database import Database
@@ -100,7 +100,8 @@ class Setup:
     def add(self, definition: Definition) -> Plan:
         stand_in = self._forced.providers.get(definition.name)
         candidates = make_candidates(definition, self.settings, self.providers, stand_in)
-        plan = Plan(definition, candidates, self._forced)
+        judge = make_judge(definition, candidates[0].declaration, self.settings, self.providers)
+        plan = Plan(definition, candidates, self._forced, judge)
         self._check_places(plan)
         self.plans[definition.name] = plan
         for own in (one.declaration for one in candidates):

@@ -27,6 +27,7 @@ from decision.store.tallies import CALLS, RETRIED, LabelTally, Result
 _WORTH = cell.c["baseline", "effective", "stake_band"]
 _CHANGE = (
     *record.c["created_us", "id", "workspace", "mode", "result", "sampled", "label", "stake"],
+    record.c.model_result,
     cell.c.chance,
     *_WORTH,
 )

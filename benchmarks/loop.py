@@ -54,7 +54,9 @@ def _fill(folder: Path, cases: int) -> None:
     folder.mkdir()
     (folder / "host.py").write_text(_HOST)
     random, url = Random(0), f"sqlite:///{folder}/decision.db"
-    with Forced(lossless=True), DecisionLayer({"database_url": url, "capture": True}) as layer:
+    # A call that timed out on a busy machine would be no change, and so leave no case.
+    config = {"database_url": url, "capture": True, "timeout_ms": 60_000}
+    with Forced(lossless=True), DecisionLayer(config) as layer:
         scenario = layer.scenario("REFUND", Boolean("Approve?"), rule=_always)
         for start in range(0, cases, 1000):
             labels = []
@@ -99,7 +101,7 @@ def run() -> Iterator[Line]:
         for kind in ("table", "function"):
             _, start_up, least = _command(small, "backtest", f"host:{kind}")
             result, took, most = _command(large, "backtest", f"host:{kind}")
-            assert result["cases"] == CASES and result["fixed"] > result["broken"] > 0
+            assert result["cases"] == CASES and result["fixed"] > result["broken"] > 0, result
             rate = (CASES - 1000) / (took - start_up)
             yield Line(f"Back-test, a rule {kind}", rate, "cases/s", "goal", 50_000, 1)
             yield Line("The same with start-up", CASES / took, "cases/s")

@@ -69,6 +69,21 @@ def test_a_person_is_in_no_table_and_every_figure_is_as_it_was(make_layer, datab
     assert layer.erase(**{by: WHO[by]}).scenarios == ()
 
 
+def test_costs_and_a_judges_answers_are_as_they_were(make_layer):
+    terms = {"costs": {"tech": {"billing": 3}}, "stake": {"fact": "amount", "max": 100}}
+    layer, route = desk(make_layer, providers={"wise": lambda _: "tech"}, judge="wise", **terms)
+    ids = [route.decide(f"alice-{n % 9}", f"crash {n}", n, customer="alice").id for n in range(60)]
+    for n, id_ in enumerate(ids[:30]):
+        route.scenario.label("tech" if n % 4 else "billing", id=id_, sampled=True)
+    judged = select(tables.record.c.id).where(tables.record.c.model_label.is_not(None))
+    assert layer.flush()
+    assert len(layer.database.rows(judged)) == 60
+    before = figures(layer)
+    assert layer.erase(unit="alice").records == 60
+    assert figures(layer) == before
+    assert not tables_with(layer.database, "alice")
+
+
 def test_after_an_erasure_a_units_labels_still_count_as_one_units(make_layer):
     layer, route = desk(make_layer, False)
     ids = [route.decide("alice", f"crash {n}").id for n in range(60)]

@@ -22,7 +22,7 @@ from decision.runtime.setup.resolved import Parcel
 
 __all__ = ["layer_from_app", "task_refs", "use_celery", "with_task_refs"]
 
-_RETRY_S = 0.25
+_RETRY_S = 0.5
 _layers: WeakSet[DecisionLayer] = WeakSet()
 
 

@@ -51,7 +51,9 @@ class Receiver:
         """False if the batch should go back to the broker, as it should after a `StoreError`."""
         setup = self._setup
         found = find(setup, parcel.scenario, parcel.code)
-        if (row := sent.hold(setup.db, parcel.id, self._lease_us(), tries=bool(found))) is None:
+        if (
+            row := sent.hold(setup.db, parcel.id, self._lease_us(), tries=1 if found else 0)
+        ) is None:
             return True
         if row.calls and found:
             self._store(parcel, self._evaluate(parcel, row, *found))

@@ -109,12 +109,15 @@ def test_a_batch_that_two_workers_have_at_once_is_stored_once(in_celery, broker,
 
 def test_a_batch_that_kills_each_worker_ends_as_the_candidates_fault(in_celery, broker):
     shop = in_celery(SHOP)
-    broker.start_worker()
     send(shop, "crashes")
+    with shop.layer.database.write() as connection:  # Each death takes Celery seconds to notice.
+        connection.execute(tables.sent.update().values(tries=2))
+    broker.start_worker()
     assert shop.layer.flush(200)
     assert [(r.reason, r.detail) for r in stored_records(shop.layer)] == [
         ("PROVIDER_ERROR", "CRASHED")
     ]
+    assert Path("asked").read_text() == "crashes\n"
 
 
 def test_a_worker_with_another_candidate_records_nothing(in_celery, broker, store_url):

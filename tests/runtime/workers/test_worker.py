@@ -78,7 +78,7 @@ def test_each_call_counts_once_however_its_batch_is_repeated_or_given_up(
     for start in range(0, 60, 5):
         own = [records[start + place] for place in range(5)]
         calls = [("default", one.row.subject, one.row.created_us) for one in own]
-        row = sent.Sent(own[0].row.id, "S", own[0].row.version, "rule", 0, 1, 0, calls)
+        row = sent.Sent(own[0].row.id, "S", own[0].row.version, "rule", 2**62, 1, 0, calls)
         for _ in range(3):
             sent.add(db, row)
             tries.append((row.id, dict(random.sample([*enumerate(own)], random.choice([0, 3, 5])))))

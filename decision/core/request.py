@@ -90,6 +90,7 @@ It may have these attributes:
 - `required_facts`: the names of facts that it cannot do without, so that a misspelt one is told.
 - `for_scenario(question, rule)`: returns the provider to use for one scenario, and may raise
   `ConfigError`.
+- `default_threshold`: the confidence threshold, where the configuration writes none.
 - `with_costs(costs)`: returns the provider to use where the policy has `costs`.
 - `close()`, `def` or `async def`: called when the layer closes, if the layer built the provider.
 """

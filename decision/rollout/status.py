@@ -136,7 +136,8 @@ class Fleet:
         judgment = seen or judgment_of(self._db, declared, audience.workspace)
         whole = judgment
         if audience.sees_fleet and audience.workspace is not None:
-            whole = judgment_of(self._db, declared)
+            alone = catalog.workspaces(self._db, name) == [audience.workspace]
+            whole = judgment if alone else judgment_of(self._db, declared)
         workers = self._workers[name]
         lineup = Lineup(self.versions(name))
         version = _Version(self._db, declared, lineup, self.controls, workers, self._clock)

@@ -134,3 +134,13 @@ def test_the_loans_of_a_trial_are_judged_by_what_they_cost(make_layer):
     report = bank.report()
     assert (report.verdict, report.gain.in_cost) == (Verdict.PASS, True)
     assert 0.5 < report.gain.low < (0.9 - 0.1 * 5 + 0.8 * 5 - 0.2) / 3 < report.gain.high
+
+
+def test_a_trial_is_judged_in_cost(make_layer):
+    bank = Bank(make_layer, costs={False: {True: 5}}, guardrails={"enabled": False})
+    bank.scenario.trial(50, reason="test")
+    bank.learn(bank.lend(1800, 0.6, 0.9))
+    report = bank.report()
+    saved = (0.6 - 5 * 0.4 + 5 * 0.1 - 0.9) / 3
+    assert report.verdict is Verdict.FAIL and report.gain.low < saved < report.gain.high
+    assert report.gain.estimate == pytest.approx(saved, abs=0.15)

@@ -32,6 +32,8 @@ class LocalProvider:
         self, model: Model, version: str, name: str = "local", costs: Costs | None = None
     ) -> None:
         self.version, self._costs = version, costs
+        # Its answer already weighs its doubt, so leaving a call to the baseline should cost more.
+        self.default_threshold = 0.0 if costs else None
         self.inline = model.embedder is None
         self._model, self._name = model, name
         self._needed = {fact.name for fact in model.facts}

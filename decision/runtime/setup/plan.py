@@ -240,16 +240,10 @@ def _candidate(
     stand_in: Provider | None,
 ) -> Candidate:
     name = definition.name
-    if definition.default_threshold is not None:
-        default = {"confidence_threshold": definition.default_threshold}
-        policy = validated(Policy, default | policy.model_dump(exclude_unset=True), name)
-    pipeline = Pipeline(definition.guard, definition.override, policy.confidence_threshold)
-    hooks = (pipeline.guards, pipeline.override)
     if rewrite := definition.rewrite:
         written = policy.model_dump(exclude_unset=True) | {"provider": PROVIDER}
         margin = {"margin": DEFAULT_MARGIN} if isinstance(definition.question, Value) else {}
         policy = validated(Policy, margin | written, name)
-        pipeline = RewritePipeline(*hooks, rewrite.reading)
         stand_in = stand_in or rewrite.of(role).provider()
     if definition.rule is not None:
         _check_rule(name, "rule", definition.rule)
@@ -262,6 +256,14 @@ def _candidate(
         provider = stand_in or _provider(definition, policy.provider, providers)
     if costs.table and (with_costs := getattr(provider, "with_costs", None)):
         provider = with_costs(costs)
+    for threshold in (definition.default_threshold, getattr(provider, "default_threshold", None)):
+        if threshold is not None:
+            default = {"confidence_threshold": threshold}
+            policy = validated(Policy, default | policy.model_dump(exclude_unset=True), name)
+    pipeline = Pipeline(definition.guard, definition.override, policy.confidence_threshold)
+    hooks = (pipeline.guards, pipeline.override)
+    if rewrite:
+        pipeline = RewritePipeline(*hooks, rewrite.reading)
     if getattr(provider, "remote", False) and "timeout_ms" not in policy.model_fields_set:
         place, who = (
             (name, policy.provider) if role == MAIN else (f"{name}.challengers.{role}", role)

@@ -10,11 +10,14 @@ PUBLISHED = {False: {True: 5}}
 
 def test_on_german_credit_it_costs_less_than_the_accurate_model_and_than_refusing_all(make_layer):
     rows, model = public_rows("german_credit/test.csv"), public_model("german_credit")[0]
-    policies = {"ACCURATE": {"costs": "equal"}, "CHEAP": {"costs": PUBLISHED}}
+    policies = {
+        "ACCURATE": {"confidence-threshold": 0},
+        "WHEN_SURE": {},
+        "CHEAP": {"costs": PUBLISHED},
+    }
     layer = make_layer(
         providers={"model": model},
         provider="model",
-        confidence_threshold=0,
         scenario_policies=policies,
     )
     scenarios = {name: layer.scenario(name, GOOD) for name in policies}
@@ -23,14 +26,14 @@ def test_on_german_credit_it_costs_less_than_the_accurate_model_and_than_refusin
             facts = {name: value for name, value in row.items() if name != "label"}
             scenario.label(row["label"] == "true", id=scenario.decide(False, facts=facts).id)
     assert layer.flush(120)
-    accurate, cheap = (
+    accurate, when_sure, cheap = (
         sum(
             (5 if one.effective else 1) for one in layer.records(name) if one.effective != one.label
         )
         for name in policies
     )
     refusing = sum(row["label"] == "true" for row in rows)
-    assert cheap < 0.9 * min(accurate, refusing)
+    assert cheap < 0.9 * min(accurate, refusing) and cheap < when_sure
     assert layer.report("CHEAP").gain.estimate == pytest.approx((refusing - cheap) / len(rows))
     assert scenarios["ACCURATE"].version != scenarios["CHEAP"].version
 

@@ -200,3 +200,10 @@ def test_a_scenario_that_no_import_declares_is_refused_with_the_fix(make_layer):
 def test_an_inline_candidate_cannot_leave_the_callers_thread(in_children):
     with pytest.raises(ConfigError, match=r"inline=True.*evaluate-in: thread"):
         in_children("new_layer().compare(lambda: 1, name='S', inline=True)(lambda: 1)")
+
+
+def test_a_child_stores_the_stake(in_children):
+    shop = in_children(SHOP, costs={"new": {"old": 3}}, stake={"fact": "amount", "max": 100})
+    shop.scenario.label("new", id=shop.scenario.decide("old", facts={"amount": 70}).id)
+    assert shop.layer.flush(200)
+    assert shop.layer.report("S").gain.estimate == pytest.approx(210)

@@ -196,6 +196,8 @@ class Scenario(Generic[T]):
 
         It does nothing for the `id` of a decision made in OFF, or in OFF by configuration.
         """
+        # First, or a subject's next call could come within the same microsecond and take it.
+        now_us = self._supervisor.setup.clock.micros()
         answer = self.question.accept_label(value)
         if answer is None:
             raise InputError(f"{self.name}: the label is not a legal answer to the question")
@@ -214,7 +216,6 @@ class Scenario(Generic[T]):
                 log.warning("%s is OFF by configuration, so its labels are not stored", self.name)
             return
         recorder, code = self._supervisor.running().recorder, self.question.encode(answer)
-        now_us = recorder.setup.clock.micros()
         drawn = bool(sampled) and recorder.setup.versions.stored(self._handle.plan.main).can_draw
         row = LabelRow(self.name, tenant, by_subject, by_id, code, drawn, None, now_us)
         recorder.label(row)

@@ -154,11 +154,15 @@ class HistoryReader:
         return Counter({(old, new): int(n) for old, new, n, _ in rows}) - later, later
 
     def latest_draws(self, most: int) -> list[Any]:
-        """The changes, in the order in which they were drawn."""
+        """The changes, in the order in which they were drawn.
+
+        A trial draws as it decides. Its marks are in no fair order: the served group's come first.
+        """
+        order = record.c.created_us if self.only_trial else label.c.id
         with self.db.read() as connection:
-            query = self._draws(*_CHANGE, label.c.id.label("draw"))
-            rows = fetch(connection, query.order_by(label.c.id.desc()).limit(most))
-        return [*{row.id: row for row in sorted(rows, key=lambda row: row.draw)}.values()]
+            query = self._draws(*_CHANGE, order.label("draw"))
+            rows = fetch(connection, query.order_by(order.desc()).limit(most))
+        return [*{row.id: row for row in sorted(rows, key=lambda row: (row.draw, row.id))}.values()]
 
     def first_draw_us(self) -> int | None:
         query = self._draws(label.c.created_us).order_by(label.c.id).limit(1)

@@ -195,12 +195,11 @@ def test_no_column_that_may_name_a_person_is_new_to_erasing():
     }
 
 
-def test_nothing_of_the_person_stays_in_a_sqlite_file(make_layer, tmp_path):
-    layer = make_layer(capture=ALL)
-    traffic(layer.scenario("S", TEAM, rule=by_word))
-    assert layer.flush()
-    layer.erase(subject="alice")
+def test_sqlite_overwrites_what_is_erased_and_empties_its_log(make_layer, tmp_path):
+    layer, route = desk(make_layer)
+    route("alice", "crash " + "alice " * 5000)
     layer.close()
+    make_layer().erase(subject="alice")
     assert not [file for file in tmp_path.glob("decision.db*") if b"alice" in file.read_bytes()]
 
 

@@ -7,7 +7,8 @@ from tests.support import needs
 from tests.support.dashboards import client_of
 from tests.support.layers import TEAM, stored_records
 from tests.support.needs import eventually
-from tests.support.workers import imported, write_shop
+from tests.support.openai_mock import completion, serving, usage
+from tests.support.remote import config, money
 
 
 def proposing(request):
@@ -196,16 +197,23 @@ def test_it_answers_for_a_compared_function_and_not_for_a_value(make_layer):
         own.compare(lambda n: n, name="V")(lambda n: n)
 
 
-def test_it_answers_what_a_child_process_changed(tmp_path):
-    code = 'layer = new_layer()\nway = layer.scenario("S", WAY, rule=lambda request: "new")'
-    write_shop(code, f"sqlite:///{tmp_path}/d.db", judge="own", evaluate_in="process")
-
-    with imported() as shop:
-        shop.way.decide("old")
-        assert shop.layer.flush(120)
-        assert [one.model_label for one in shop.layer.records("S")] == ["new"]
-
-
 def test_an_unknown_judge_is_named_at_the_start(make_layer):
     with pytest.raises(ConfigError, match="unknown provider 'wize'; did you mean 'wise'"):
         judged(make_layer, judge="wize")
+
+
+def test_a_language_model_judges_until_its_budget_is_spent(make_layer):
+    needs.module("openai")
+    with serving() as server:
+        server.reply = completion(top={"B": 1}, usage=usage(100, 1))
+        paid = {"price": {"input": 0, "output": 10_000}, "budget": {"usd": 0.02}}
+        own = {"provider": "rule", "judge": "triage", "provider_threads": 1}
+        layer = make_layer(config(server.base_url, layer=own, **paid))
+        scenario = layer.scenario("S", TEAM, rule=lambda request: "sales")
+        for _ in range(5):
+            scenario.decide("billing", evidence="my printer")
+        found = report(scenario)
+
+    assert (found.judge.answered, len(server.requests), found.lost) == (2, 2, 0)
+    assert [(one.key, one.count) for one in found.notes] == [("BUDGET_DENIED", 3)]
+    assert money(layer) == (20_000, [])

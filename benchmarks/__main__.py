@@ -18,6 +18,8 @@ TITLES = {
     "costs": "Verdicts in cost",
     "trials": "Trials",
     "loop": "Back-test and weak spots",
+    "judge": "Labels that a judge saves",
+    "traces": "Traces",
     "dashboard": "Dashboard",
     "scale": "Growth",
     "files": "Files and start-up",

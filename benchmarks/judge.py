@@ -46,9 +46,7 @@ def labels_to_pass(
     won = [random.random() < win_rate for _ in range(changes)]
     said = [judge and judge(random, one) for one in won]
     counts = Counter(one for one in said if one is not None)
-    judged: dict[JudgeTally, float] = Counter(
-        {JudgeTally(_RESULTS[s]): n for s, n in counts.items()}
-    )
+    judged: Counter[JudgeTally] = Counter({JudgeTally(_RESULTS[s]): n for s, n in counts.items()})
     usual = (counts[True] - counts[False]) / (counts.total() or 1)
     wins, steadied, squares = 0, 0.0, 0.0
     for n, (is_win, its) in enumerate(zip(won[:most], said, strict=False), 1):

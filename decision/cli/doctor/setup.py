@@ -53,6 +53,7 @@ def providers(settings: Settings, declared: Sequence[str]) -> Iterator[Finding]:
     # One with settings of its own may well be a function in the code.
     listed = [one for user in users for one in settings.policy_of(user).challengers]
     others = [one.name for one in listed if one.model_fields_set == {"name"}]
+    others += filter(None, [settings.judge, *(settings.policy_of(user).judge for user in users)])
     for name in dict.fromkeys([settings.provider, *users.values(), *others, *settings.providers]):
         try:
             found = _build(settings, name, list(users))

@@ -7,7 +7,7 @@ from tests.support import needs
 from tests.support.dashboards import client_of
 from tests.support.layers import TEAM, stored_records
 from tests.support.needs import eventually
-from tests.support.openai_mock import completion, serving, usage
+from tests.support.openai_mock import MockServer, completion, usage
 from tests.support.remote import config, money
 
 
@@ -204,7 +204,7 @@ def test_an_unknown_judge_is_named_at_the_start(make_layer):
 
 def test_a_language_model_judges_until_its_budget_is_spent(make_layer):
     needs.module("openai")
-    with serving() as server:
+    with MockServer() as server:
         server.reply = completion(top={"B": 1}, usage=usage(100, 1))
         paid = {"price": {"input": 0, "output": 10_000}, "budget": {"usd": 0.02}}
         own = {"provider": "rule", "judge": "triage", "provider_threads": 1}

@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from decision.core.costs import Costs
-from decision.core.questions import NO_ANSWERS
+from decision.core.questions import NO_ANSWERS, Unknown
 from decision.core.record import Declaration
 from decision.core.stakes import class_of, pull_of, stake_in
 from decision.core.value import Value
@@ -41,8 +41,8 @@ class Scoring:
 
     def __init__(self, declared: Declaration) -> None:
         policy, self._question = declared.policy, declared.question
-        self.in_cost = policy.in_cost and not isinstance(self._question, Value)
-        self.stake = stake_in(declared)
+        self.in_cost = policy.in_cost and not isinstance(self._question, Value | Unknown)
+        self.stake = stake_in(declared) if self.in_cost else None
         self.costs = Costs(self._question, policy.cost_table if self.in_cost else {})
         self.limit = self.costs.largest * (self.stake.max if self.stake else 1)
         widest = Span(self.limit, self.limit, self.limit, in_cost=True)

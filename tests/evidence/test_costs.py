@@ -1,6 +1,7 @@
 """Verdicts in cost saved per decision, through a real layer."""
 
 import json
+import math
 import random
 import time
 from decimal import Decimal
@@ -308,3 +309,25 @@ def test_a_retry_takes_its_stake_out_of_the_sum(make_layer):
         till.flush()
     assert till.report().gain.estimate == pytest.approx(90)
     assert sorted(one.stake for one in till.layer.records(NAME)) == [90, 700]
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_any_terms_and_traffic_give_bounds_in_order(make_layer, seed):
+    rng, answers = random.Random(seed), ["a", "b", "c", "d"]
+    till = Till(make_layer, Choice("Which?", answers), tick=rng.choice([0.001, 900]), stake=STAKE)
+    for _ in range(4):
+        pairs = [rng.sample(answers, 2) for _ in range(3)]
+        costs = {right: {given: rng.choice([0, 1e-3, 5, 1e9])} for right, given in pairs}
+        stake = rng.choice([None, STAKE, STAKE | {"max": 0.5}])
+        till.restart(
+            costs=rng.choice([costs, costs, "equal"]), stake=stake, margin=rng.choice([0, 0.1])
+        )
+        for _ in range(60):
+            old, new = rng.choices(answers, k=2)
+            truth = new if rng.random() < 0.8 else rng.choice(answers)
+            facts = {"amount": rng.choice([0, 1e-9, 3, 800, 1e300]), "unit": rng.randrange(40)}
+            till.send(1, old, new, truth, label=rng.random() < 0.3, **facts)
+        till.review(rng.choice([0, 25]), seed)
+        report = till.report()
+        for gain in filter(None, [report.gain, report.accuracy, *report.timeline]):
+            assert -math.inf < gain.low <= gain.estimate <= gain.high < math.inf

@@ -19,7 +19,7 @@ from decision.store import tables
 from decision.store.db.database import Database
 from decision.store.db.statements import upsert
 from decision.store.rows import POOLED
-from decision.store.terms import policy_from
+from decision.store.terms import policy_from, terms_in
 
 HEARTBEAT_S = 10
 RUNNING_FOR_US = 3 * HEARTBEAT_S * SECOND_US
@@ -66,7 +66,7 @@ def declarations(db: Database, scenario: str) -> list[Declaration]:
             scenario,
             row.version,
             _question(row.question),
-            _policy(row.policy),
+            _policy(row.policy, row.terms),
             stored_mode(row.mode),
             row.provider_version,
             name=row.name,
@@ -189,5 +189,5 @@ def _question(text: str) -> Question[Any]:
 
 
 @lru_cache(maxsize=1024)
-def _policy(text: str) -> Policy:
-    return policy_from(json.loads(text))
+def _policy(policy: str, terms: str | None) -> Policy:
+    return policy_from(terms_in(policy, terms))

@@ -57,6 +57,8 @@ version = Table(
     Column("version", key(16), primary_key=True),
     required("question", DOCUMENT),
     required("policy", Text),
+    # The policy again, where release 0.1.0 does not rewrite it: see `terms.py`.
+    Column("terms", DOCUMENT),
     required("mode", String(8)),
     Column("provider_version", String(128)),
     # The scenario's own `version=`.

@@ -4,6 +4,7 @@ A margin in cost has a key of its own. So it is never taken for one in accuracy:
 0.1.0, and not once the costs are taken away.
 """
 
+import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,9 +14,17 @@ from decision.store.rows import compact
 _COST_MARGIN = "cost_margin"
 
 
-def stored_policy(policy: Policy) -> str:
+def policy_columns(policy: Policy) -> dict[str, str]:
+    """Release 0.1.0 rewrites `policy` without the keys that it lacks, so `terms` keeps them."""
     terms = policy.model_dump(mode="json")
-    return compact(terms | {"margin": 0, _COST_MARGIN: policy.margin} if policy.in_cost else terms)
+    if policy.in_cost:
+        terms |= {"margin": 0, _COST_MARGIN: policy.margin}
+    short = {key: value for key, value in terms.items() if key != "costs"}  # They may be long.
+    return {"policy": compact(short), "terms": compact(terms)}
+
+
+def terms_in(policy: str, terms: str | None) -> dict[str, Any]:
+    return {**json.loads(terms or "{}"), **json.loads(policy)}
 
 
 def policy_from(terms: Mapping[str, Any]) -> Policy:

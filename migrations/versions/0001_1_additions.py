@@ -252,3 +252,4 @@ def upgrade() -> None:
     add_column("decision_cell", Column("stake_band", Double))
     add_column("decision_record", Column("model_label", String(80)))
     add_column("decision_record", Column("model_result", String(8)))
+    add_column("decision_version", Column("terms", DOCUMENT))

@@ -49,3 +49,6 @@ def test_evidence_of_the_first_release_is_judged_again_with_no_new_version(tmp_p
     again = report(first)
     assert (again["outcomes"], again["labelled"], again["wins"]) == ({"PENDING": 1000}, 1000, 280)
     assert again["evidence"]["unanswered"] == 0
+    after = report(ROOT)
+    assert after["margin"] == 30
+    assert after["gain"]["estimate"] == pytest.approx(70 * new["gain"]["estimate"])

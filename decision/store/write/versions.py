@@ -19,7 +19,7 @@ from decision.store import tables
 from decision.store.db.database import Database
 from decision.store.db.statements import chunks, lock_scenarios, upsert
 from decision.store.rows import compact
-from decision.store.terms import restated, stored_policy
+from decision.store.terms import policy_columns, restated, terms_in
 from decision.store.write.risks import risk_shares
 
 _LOCK = "(versions)"
@@ -60,7 +60,7 @@ def declare(
     renew = upsert(
         db,
         tables.version,
-        replace=["policy", "mode", "name", "code", "legacy", "challenger", "challengers"],
+        replace=["policy", "terms", "mode", "name", "code", "legacy", "challenger", "challengers"],
         greatest=["declared_us", "seen_us"],
     )
     with db.write() as connection:
@@ -117,7 +117,7 @@ def _row(code: str, placed: Placed, declared_us: int, now_us: int) -> dict[str, 
         "scenario": one.scenario,
         "version": one.version,
         "question": compact(one.question.describe()),
-        "policy": stored_policy(one.policy),
+        **policy_columns(one.policy),
         "mode": one.mode.value,
         "provider_version": one.provider_version,
         "name": one.name,
@@ -132,7 +132,7 @@ def _row(code: str, placed: Placed, declared_us: int, now_us: int) -> dict[str, 
 def _place_all(
     connection: Connection, declared: Sequence[Declaration], *, restating: bool
 ) -> list[Placed]:
-    columns = _version["scenario", "version", "code", "legacy", "policy", "declared_us"]
+    columns = _version["scenario", "version", "code", "legacy", "policy", "terms", "declared_us"]
     stored = defaultdict(list)
     for some in chunks(sorted({one.scenario for one in declared})):
         for row in connection.execute(select(*columns).where(_version.scenario.in_(some))):
@@ -147,13 +147,13 @@ def _place(one: Declaration, rows: Sequence[Any], restating: bool) -> Placed:
     for row in pairs:
         if continues(known := _legacy_of(row), one.legacy):
             # Terms are the candidate's, so its latest pair has those in force.
-            terms = _terms(one.policy, pairs[0].policy, restating)
+            terms = _terms(one.policy, pairs[0], restating)
             return Placed(
                 replace(one, version=row.version, policy=terms), True, known | one.legacy, 0
             )
     latest = pairs[0]
     name = pair_name(latest.version, 1 + max(pair_number(row.version) for row in pairs))
-    new = replace(one, version=name, policy=_terms(one.policy, latest.policy, True))
+    new = replace(one, version=name, policy=_terms(one.policy, latest, True))
     legacy = one.legacy.union(wrapped_elsewhere(_legacy_of(latest), one.legacy))
     return Placed(new, False, legacy, latest.declared_us + 1)
 
@@ -172,7 +172,6 @@ def _legacy_of(row: Any) -> frozenset[Legacy]:
     return frozenset(Legacy(*fields[:3]) for fields in json.loads(row.legacy or "[]"))
 
 
-def _terms(own: Policy, stored: str, restating: bool) -> Policy:
-    """A worker of an older release rewrites the terms without the keys that it does not know."""
-    terms, keys = json.loads(stored), set(Policy.model_fields)
-    return restated(terms, own, keys if restating else keys - terms.keys())
+def _terms(own: Policy, row: Any, restating: bool) -> Policy:
+    keys = set(Policy.model_fields) if restating else set()
+    return restated(terms_in(row.policy, row.terms), own, keys)

@@ -63,7 +63,8 @@ _VERDICTS = {
 
 _FOR_DROPS = (
     "If the queue was full, raise queue-megabytes (and queue-capacity, if you set it) or lower "
-    "sample-rate; if a process ended with calls waiting, have it call layer.flush() first"
+    "sample-rate; if a process ended with calls waiting, have it call layer.flush() first; "
+    "for any other cause, see the report's notes"
 )
 
 

@@ -6,8 +6,11 @@ from random import Random
 import pytest
 
 from decision import Boolean, Choice
+from decision.core import threads
 from decision.evidence.model import Cause, Verdict
 from decision.evidence.review import review_queue
+from decision.evidence.rollup import read_history
+from decision.rollout.buckets import bucketer
 from decision.rollout.guardrails import enforce
 from decision.store import catalog
 from decision.store.control import read_controls
@@ -19,15 +22,13 @@ NAME = "LOAN"
 class Bank:
     """A third of the applicants are newly approved, a third newly refused."""
 
-    def __init__(self, make_layer, seed=0, **settings):
+    def __init__(self, make_layer, seed=0, rule=lambda request: request.facts["new"], **settings):
         self.layer = make_layer({"labelled-when": True, "costs": "equal"} | settings)
-        self.scenario = self.layer.scenario(
-            NAME, Boolean("Approve?"), rule=lambda request: request.facts["new"]
-        )
+        self.scenario = self.layer.scenario(NAME, Boolean("Approve?"), rule=rule)
         self.db, self.random, self.applicants = self.layer.database, Random(seed), 0
         assert self.layer.ready()
 
-    def lend(self, n, newly_approved, newly_refused):
+    def lend(self, n, newly_approved, newly_refused, then=lambda: None):
         """The loans that were given, each with whether it will be repaid, by those two rates."""
         kinds = [(False, True, newly_approved), (True, False, newly_refused), (True, True, 0.9)]
         loans = {}
@@ -37,6 +38,7 @@ class Bank:
             if self.scenario.decide(old, facts={"new": new}, subject=subject).value:
                 loans[subject] = repays
         self.applicants += n
+        then()
         assert self.layer.flush()
         return loans
 
@@ -144,3 +146,21 @@ def test_a_trial_is_judged_in_cost(make_layer):
     saved = (0.6 - 5 * 0.4 + 5 * 0.1 - 0.9) / 3
     assert report.verdict is Verdict.FAIL and report.gain.low < saved < report.gain.high
     assert report.gain.estimate == pytest.approx(saved, abs=0.15)
+
+
+def test_a_control_group_that_is_evaluated_late_still_counts_from_the_start(make_layer):
+    """Every new approval wins and every new refusal loses, so nothing is gained."""
+    bucket, caught_up = bucketer(NAME), threads.Event()
+
+    def rule(request):
+        if bucket(request.subject) >= 5000:
+            caught_up.wait(30)
+        return request.facts["new"]
+
+    bank = Bank(make_layer, rule=rule, guardrails={"enabled": False}, timeout_ms=60_000)
+    bank.scenario.trial(50, reason="test")
+    bank.learn(bank.lend(90, 1, 1, then=caught_up.set))
+    assert bank.report().verdict is Verdict.INSUFFICIENT
+    # A verdict may rest on the earliest draws alone.
+    draws = read_history(bank.db, catalog.current(bank.db, NAME)).reader.latest_draws(99)
+    assert {row.mode for row in draws[:8]} == {"ACTIVE", "SHADOW"}

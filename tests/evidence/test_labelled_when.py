@@ -129,15 +129,6 @@ def test_changes_that_neither_group_can_label_count_against_it(make_layer):
     assert not list(review_queue(layer.database, catalog.current(layer.database, NAME)))
 
 
-def test_the_loans_of_a_trial_are_judged_by_what_they_cost(make_layer):
-    bank = Bank(make_layer, costs={False: {True: 5}}, guardrails={"enabled": False})
-    bank.scenario.trial(50, reason="test")
-    bank.learn(bank.lend(900, 0.9, 0.2))
-    report = bank.report()
-    assert (report.verdict, report.gain.in_cost) == (Verdict.PASS, True)
-    assert 0.5 < report.gain.low < (0.9 - 0.1 * 5 + 0.8 * 5 - 0.2) / 3 < report.gain.high
-
-
 def test_a_trial_is_judged_in_cost(make_layer):
     bank = Bank(make_layer, costs={False: {True: 5}}, guardrails={"enabled": False})
     bank.scenario.trial(50, reason="test")

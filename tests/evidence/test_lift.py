@@ -1,13 +1,21 @@
 """How often a trial is wrong, in seeded simulations that look at the result again and again."""
 
+from contextlib import closing
 from random import Random
 
 import pytest
 
-from decision.core.settings import Kpi
-from decision.evidence.kpis import Known, results_of
+from decision import Boolean, Mode
+from decision.core.clock import DAY_US, Clock
+from decision.core.record import Declaration
+from decision.core.settings import Kpi, Policy
+from decision.evidence.kpis import Known, results_of, trial_results
 from decision.evidence.model import Verdict
 from decision.store.read.trials import LOST, SEEN, STEPS, TOUCHED, Sum, no_sums
+from decision.store.rows import EventRow, TrialCall, wide_unit_key
+from decision.store.schema import open_store
+from decision.store.write.records import Receipt
+from decision.store.write.trials import count_kpis, note_export, store_calls, store_exported
 
 RUNS, LOOKS = 120, 12
 KPIS = {"converted": Kpi(high=1, within_days=0)}
@@ -100,3 +108,46 @@ def test_a_few_lost_calls_do_not_hold_up_a_real_lift():
         return None if lost else better_by_ten_points(random, served, hour)
 
     assert rate_of(Verdict.PASS, unit, [3000], runs=10) == 1
+
+
+def passes_in_a_store(db, seed, visit, export_is_days_old):
+    """`visit` gives the days of a unit's calls and of its purchases, counted from its first."""
+    random, name = Random(seed), f"S{seed}"
+    policy = Policy(kpis={"converted": Kpi(high=1, within_days=5)})
+    declared = Declaration(name, "abc", Boolean("?"), policy, Mode.SHADOW, None)
+    calls, events = [], []
+    for unit in map(str, range(300)):
+        served, start_us = random.random() < 0.5, round((1 + random.uniform(0, 6)) * DAY_US)
+        called, bought = ([start_us + d * DAY_US for d in own] for own in visit(random, served))
+        calls += [TrialCall(name, "abc", unit, "default", served, at, 0, True) for at in called]
+        key = wide_unit_key(unit)
+        events += [EventRow(name, key, "converted", at, True, 0, 1, at) for at in bought]
+    list(count_kpis(db, declared))
+    store_calls(db, calls, Receipt(name, 0, 0))
+    until_us = 0
+    for day in range(7, 18, 2):
+        since_us, until_us = until_us, (day - export_is_days_old) * DAY_US
+        if rows := [one for one in events if since_us <= one.at_us < until_us]:
+            store_exported(db, rows)
+        note_export(db, name, ["converted"], until_us)
+        db.clock = Clock(lambda day=day: day * 86_400)
+        result = trial_results(db, declared, None)[1]["converted"]
+        if result.verdict is Verdict.PASS:
+            return True
+    assert result.touched == 300
+    return False
+
+
+def buying_sooner_where_served(random, served):
+    return [0], [0 if served else 4] * (random.random() < 0.5)
+
+
+def coming_again_and_buying_each_time(random, served):
+    days = [n // 8 for n in range(min(int(random.paretovariate(0.8)), 40))]
+    return days, days * (random.random() < 0.3)
+
+
+@pytest.mark.parametrize("visit", [buying_sooner_where_served, coming_again_and_buying_each_time])
+def test_late_events_and_repeated_customers_seldom_pass(tmp_path, visit):
+    with closing(open_store(f"sqlite:///{tmp_path}/trials.db", create=True)) as db:
+        assert sum(passes_in_a_store(db, seed, visit, 4) for seed in range(40)) <= 1

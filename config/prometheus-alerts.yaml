@@ -1,4 +1,4 @@
-# Alert rules for Prometheus: list this file under `rule_files`. See docs/monitoring.md.
+# Alert rules for Prometheus: list this file under `rule_files`. See docs/reference/monitoring.md.
 groups:
   - name: decision
     rules:

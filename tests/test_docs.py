@@ -9,8 +9,9 @@ import pytest
 from decision import DecisionLayer
 from tests.support.needs import ROOT
 
+PAGES = [*ROOT.glob("*.md"), *sorted((ROOT / "docs").rglob("*.md"))]
 AGENT_PAGES = [
-    f"docs/{name}.md"
+    f"docs/agents/{name}.md"
     for name in ("goal-continuation", "worker-result", "agent-routing", "model-router")
 ]
 
@@ -22,7 +23,14 @@ def blocks(page, language):
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/compare.md", "docs/layer.md", "docs/rules.md", *AGENT_PAGES]
+    "page",
+    [
+        "README.md",
+        "docs/reference/compare.md",
+        "docs/reference/layer.md",
+        "docs/reference/rules.md",
+        *AGENT_PAGES,
+    ],
 )
 def test_a_pages_python_runs_as_one_script(page):
     Path("script.py").write_text("\n".join(blocks(page, "python")), "utf-8")
@@ -32,7 +40,24 @@ def test_a_pages_python_runs_as_one_script(page):
 
 
 def test_the_rules_pages_table_compiles():
-    [table] = blocks("docs/rules.md", "yaml")
+    [table] = blocks("docs/reference/rules.md", "yaml")
     Path("rules.yaml").write_text(table)
     with DecisionLayer("rules.yaml") as layer:
         assert "triage" in layer.settings.providers
+
+
+def anchors(page):
+    prose = re.sub(r"(?ms)^```.*?^```", "", page.read_text("utf-8"))
+    headings = re.findall(r"(?m)^#+ (.*)", prose)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_every_link_leads_somewhere(page):
+    broken = []
+    for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", page.read_text("utf-8")):
+        name, _, anchor = link.partition("#")
+        target = page.parent / name if name else page
+        if not target.exists() or (anchor and anchor not in anchors(target)):
+            broken.append(link)
+    assert broken == []

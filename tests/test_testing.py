@@ -55,7 +55,9 @@ def test_a_sandbox_lets_no_provider_spend(make_layer):
 
 
 def test_the_manuals_tests_pass_and_a_disagreement_fails_a_strict_one(pytester, monkeypatch):
-    blocks = re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs/testing.md").read_text())
+    blocks = re.findall(
+        r"(?s)```python\n(.*?)```", (ROOT / "docs/reference/testing.md").read_text()
+    )
     more = """
 def test_disagrees(strict_decisions):
     route("refund me")

@@ -31,7 +31,7 @@ def test_help_loads_no_command_and_no_heavy_library():
 
 
 def test_the_manual_lists_every_command():
-    listed = re.findall(r"(?m)^\| `decision ([\w-]+)", (ROOT / "docs/cli.md").read_text())
+    listed = re.findall(r"(?m)^\| `decision ([\w-]+)", (ROOT / "docs/reference/cli.md").read_text())
     assert set(listed) == set(COMMANDS)
 
 

@@ -99,7 +99,8 @@ def test_each_alert_fires_on_its_fault_and_no_other_does():
     names = {rule["alert"] for rule in group["rules"]}
     assert {f"Decision{name}" for _, name, _ in FIRING} == names
     assert (
-        set(re.findall(r"`(Decision\w+)` \|", (ROOT / "docs/monitoring.md").read_text())) == names
+        set(re.findall(r"`(Decision\w+)` \|", (ROOT / "docs/reference/monitoring.md").read_text()))
+        == names
     )
 
 

@@ -16,18 +16,18 @@ def run(page):
 
 
 def test_the_providers_page_runs_and_its_provider_keeps_the_contract(capsys):
-    contract = run("docs/providers.md")["TestShouting"]()
+    contract = run("docs/reference/providers.md")["TestShouting"]()
     assert capsys.readouterr().out == "True\n"
     contract.test_it_answers_legally_or_declines()
     contract.test_its_version_is_short_and_the_same_each_time()
 
 
 def test_the_budget_page_runs(capsys):
-    run("docs/budget.md")
+    run("docs/reference/budget.md")
     assert capsys.readouterr().out == "228\n"
 
 
-@pytest.mark.parametrize("page", ["docs/providers.md", "docs/budget.md"])
+@pytest.mark.parametrize("page", ["docs/reference/providers.md", "docs/reference/budget.md"])
 def test_each_configuration_is_accepted(page, monkeypatch, decisions_sdk):
     monkeypatch.setenv("LLM_API_KEY", "key")
     monkeypatch.setenv("TYPESAFE_API_KEY", "key")
@@ -41,5 +41,7 @@ def test_each_configuration_is_accepted(page, monkeypatch, decisions_sdk):
     "settings", [llm.LlmSettings, jev.JevSettings, openai_decisions.DecisionsSettings]
 )
 def test_every_setting_is_on_the_page(settings):
-    named = set(re.findall(r"`([a-z-]+)`", (ROOT / "docs/providers.md").read_text("utf-8")))
+    named = set(
+        re.findall(r"`([a-z-]+)`", (ROOT / "docs/reference/providers.md").read_text("utf-8"))
+    )
     assert {name.replace("_", "-") for name in settings.model_fields} <= named

@@ -1,4 +1,4 @@
-"""Follows docs/rollout.md with a trained model, to its last step."""
+"""Follows docs/reference/rollout.md with a trained model, to its last step."""
 
 import json
 import runpy
@@ -13,7 +13,7 @@ from tests.support.local_models import trained
 from tests.support.trials import cli
 from tests.test_docs import blocks
 
-PAGE, NAME = "docs/rollout.md", "TICKET_ROUTING"
+PAGE, NAME = "docs/reference/rollout.md", "TICKET_ROUTING"
 ANSWERS = {"I want a refund": "billing", "It will not start": "tech"}
 
 

@@ -8,7 +8,9 @@ from tests.support.needs import ROOT, module
 from tests.support.openai_mock import MockServer, completion, failure
 from tests.support.remote import config
 
-SEND = re.search(r"send: \[(.*)\]", (ROOT / "docs/loop.md").read_text("utf-8"))[1].split(", ")
+SEND = re.search(r"send: \[(.*)\]", (ROOT / "docs/agents/loop.md").read_text("utf-8"))[1].split(
+    ", "
+)
 
 
 @pytest.fixture

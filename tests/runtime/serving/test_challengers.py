@@ -252,7 +252,10 @@ def test_metrics_count_a_call_once_and_each_challenger_apart(make_layer):
     layer.scenario("S", TEAM, rule=tech, challengers=others).decide("billing")
     assert layer.flush()
 
-    assert (metric(registry, "decision_total"), metric(registry, "decision_failure_total")) == (1, 0)
+    assert (metric(registry, "decision_total"), metric(registry, "decision_failure_total")) == (
+        1,
+        0,
+    )
     for name, reason in (("broken", "PROVIDER_ERROR"), ("rare", "SAMPLED_OUT")):
         assert metric(registry, "decision_challenger_total", candidate=name, reason=reason) == 1
 

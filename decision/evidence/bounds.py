@@ -1,4 +1,4 @@
-"""Statistics that stay valid however often one looks. `docs/reference/statistics.md` gives the reasoning.
+"""Statistics that stay valid however often one looks. See `docs/reference/statistics.md`.
 
 An observation scores from -1, a loss, to +1, a win. A claim about their mean is tested by
 betting against it: while the claim is true, the chance that the stake ever grows `1 / risk`-fold

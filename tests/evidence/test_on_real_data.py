@@ -77,7 +77,7 @@ def test_the_bounds_hold_the_true_difference_with_200_random_labels_and_with_all
 
 
 def test_a_threshold_from_one_mix_holds_on_that_mix_and_not_on_another(make_layer):
-    """`docs/reference/statistics.md` quotes these figures: 3% of `val` is out of scope, and 18% of `test`."""
+    """The manual quotes these figures: 3% of `val` is out of scope, and 18% of `test`."""
     desk, rows = replayed(make_layer, "val")
     label(desk, rows, range(len(rows)))
     chosen = calibrate(desk.db, NAME).recommended

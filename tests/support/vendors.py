@@ -1,6 +1,6 @@
 """Hosted models as mocks: each is a function of a request's body, for `MockServer.reply`.
 
-Each refuses and answers as its vendor is documented or reported to: see docs/reference/providers.md.
+Each refuses and answers as its vendor is documented or reported to: see the page on providers.
 Every model here picks the second option, with a probability of 0.9.
 """
 

@@ -127,7 +127,7 @@ def _print(db: Database, entry: AuditEntry, as_json: bool) -> None:
         print_json({"database": db.shown_url, **dict(entry)})
         return
     if entry.scenario is None and entry.action == "resume":
-        click.echo(f"The fleet is not killed. Database: {db.shown_url}")
+        click.echo(f"The fleet is no longer killed. Database: {db.shown_url}")
     elif own and (own.ramp or any(one.version != entry.version for one in own.rollouts)):
         click.echo(f"{entry.scenario}: {entry.summary} Database: {db.shown_url}")
         if own.ramp:

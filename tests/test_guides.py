@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+from itertools import chain
 from pathlib import Path
 
 import pytest
@@ -56,4 +57,4 @@ def test_the_commands_print_what_the_guide_shows(guides):
 
 
 def test_every_guide_is_followed():
-    assert {page.stem for page in GUIDES.iterdir()} == {*sum(JOURNEYS, [])}
+    assert {page.stem for page in GUIDES.iterdir()} == {*chain(*JOURNEYS)}

@@ -1,8 +1,9 @@
 """Finds providers by name: those given in code, and those that the configuration describes."""
 
-from collections.abc import Mapping
-from importlib.metadata import entry_points
-from typing import Any
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from importlib.metadata import EntryPoints, entry_points
+from typing import TYPE_CHECKING, Any
 
 from decision.core.clock import Clock
 from decision.core.errors import ConfigError, DecisionError
@@ -10,7 +11,9 @@ from decision.core.pipeline import check_call
 from decision.core.request import Provider
 from decision.core.settings import Settings, suggestion
 from decision.providers.services import Factory, Services
-from decision.store.ledger import Ledger
+
+if TYPE_CHECKING:
+    from decision.store.ledger import Ledger
 
 GROUP = "decision.providers"
 
@@ -30,7 +33,7 @@ class Providers:
         self,
         settings: Settings,
         given: Mapping[str, Provider],
-        ledger: Ledger,
+        ledger: Callable[[], "Ledger"],
         clock: Clock,
         call_clock: Clock | None = None,
     ) -> None:
@@ -39,13 +42,16 @@ class Providers:
                 raise ConfigError(f"providers[{name!r}] must be a callable that takes a request")
             check_call(provider, "provider(request)", 1)
         self.given = dict(given)
-        self._types = entry_points(group=GROUP)
         self._ledger, self._clock, self._call_clock = ledger, clock, call_clock
         self.built: dict[str, Provider] = {}
         self._configured, self._building = settings.providers, list[str]()
         if not settings.all_off:
             for name in settings.providers:
                 self.get(name)
+
+    @cached_property
+    def _types(self) -> EntryPoints:
+        return entry_points(group=GROUP)
 
     def get(self, name: str) -> Provider | None:
         """A type's own name, such as `rule`, is that type with no settings."""
@@ -89,7 +95,7 @@ class Providers:
             raise BuildError(f"providers.{name}.type: {problem}; {advice}")
         try:
             factory: Factory = self._types[kind].load()
-            services = Services(name, self._ledger, self._clock, self._step, self._call_clock)
+            services = Services(name, self._ledger(), self._clock, self._step, self._call_clock)
             return factory(settings, services)
         except BuildError:
             raise

@@ -17,7 +17,6 @@ from sqlalchemy import (
     Table,
     Text,
 )
-from sqlalchemy.dialects import mysql
 from sqlalchemy.types import TypeEngine
 
 VERSION_TABLE = "decision_alembic_version"
@@ -28,10 +27,17 @@ MAX_BUDGET_NAME = 320
 MAX_REQUEST_ID = 128
 MAX_NOTE = 32
 
+
+class _MediumText(Text):
+    """MySQL's, without the time that it takes to import that dialect."""
+
+    __visit_name__ = "MEDIUMTEXT"
+
+
 metadata = MetaData()
 
 SERIAL = BigInteger().with_variant(Integer(), "sqlite")
-DOCUMENT = Text().with_variant(mysql.MEDIUMTEXT(), "mysql", "mariadb")
+DOCUMENT = Text().with_variant(_MediumText(), "mysql", "mariadb")
 
 
 def key(length: int) -> TypeEngine[str]:

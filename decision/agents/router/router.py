@@ -55,6 +55,7 @@ class ModelRouter:
     ) -> None:
         # Asked for each time, since a test can point the layer at another store.
         self._ledger: Callable[[], Ledger] = lambda: ledger or layer.services.ledger
+        self._ledger()  # A layer in OFF loads it now, and not in the first paid call.
         self._sender = Sender(RouterSettings.load(settings), self._ledger)
         self.scenario = layer.scenario(
             question.SCENARIO,
@@ -83,7 +84,10 @@ class ModelRouter:
         facts: Mapping[str, Fact] | None = None,
         workspace: str | int = "default",
     ) -> Task:
-        """A new task's state. Its budget belongs to the id: starting it again frees no money."""
+        """A new task's state. Its budget belongs to the id: starting it again frees no money.
+
+        The budget is forgotten once it has not been used for 90 days.
+        """
         self.settings.limits_of(kind)
         given = {"id": task_id, "workspace": workspace, "kind": kind, "goal": goal, "phase": phase}
         given |= {"language": language, "config_sha256": self.settings.sha256}

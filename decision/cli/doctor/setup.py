@@ -78,7 +78,7 @@ def _build(settings: Settings, name: str, scenarios: Sequence[str]) -> Provider 
     ledger = Ledger(Database("sqlite://"), SYSTEM_CLOCK)
     # In OFF, only what is asked for is built.
     registry = Providers(
-        Settings(mode=Mode.OFF, providers=settings.providers), {}, ledger, SYSTEM_CLOCK
+        Settings(mode=Mode.OFF, providers=settings.providers), {}, lambda: ledger, SYSTEM_CLOCK
     )
     provider = registry.get(name)
     for scenario in scenarios if provider else ():

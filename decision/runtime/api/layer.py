@@ -11,8 +11,6 @@ from time import monotonic
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from prometheus_client import REGISTRY, CollectorRegistry
-
 from decision.core.case import Case, Redact
 from decision.core.clock import DAY_US, SYSTEM_CLOCK, Clock, to_micros
 from decision.core.errors import ConfigError
@@ -27,28 +25,25 @@ from decision.core.snapshot import MAX_ID_CHARS, as_workspace
 from decision.core.value import Value
 from decision.core.vocabulary import DEFAULT_WORKSPACE
 from decision.providers.services import Services
-from decision.rollout.erasing import erase_person
 from decision.runtime.api.binding import Source
 from decision.runtime.api.comparing import Comparer
 from decision.runtime.api.scenario import Id, Scenario
 from decision.runtime.api.sending import SentLayer, sent_layer
 from decision.runtime.api.wrapping import Decorator
-from decision.runtime.metrics import metrics_in
 from decision.runtime.process import shutdown
 from decision.runtime.process.supervisor import Supervisor
-from decision.runtime.process.upkeep import purge_all
 from decision.runtime.setup import forced
 from decision.runtime.setup.config import Config, config_file, load_settings
 from decision.runtime.setup.plan import Definition, named_challengers
 from decision.runtime.setup.resolved import Hooks, Setup
-from decision.store import catalog
-from decision.store.db.database import Database
-from decision.store.read.cases import CaseFilter, iter_cases
-from decision.store.read.records import RecordFilter, iter_records
-from decision.store.write.erasures import Erased
 
+# A layer in OFF loads neither the store nor the metrics, so each method imports what it needs.
 if TYPE_CHECKING:
+    from prometheus_client import CollectorRegistry
+
     from decision.rollout.report import StatedReport
+    from decision.store.db.database import Database
+    from decision.store.write.erasures import Erased
 
 T = TypeVar("T")
 Listener = TypeVar("Listener", bound=Callable[[Event], object])
@@ -71,7 +66,7 @@ class DecisionLayer:
         *,
         section: str | None = None,
         providers: Mapping[str, Provider] | None = None,
-        registry: CollectorRegistry | None = None,
+        registry: "CollectorRegistry | None" = None,
         context: Iterable[ContextVar[Any]] = (),
         clock: Clock = SYSTEM_CLOCK,
     ) -> None:
@@ -79,9 +74,8 @@ class DecisionLayer:
         if not all(isinstance(variable, ContextVar) for variable in variables):
             raise ConfigError("context must list ContextVar objects")
         settings, given = load_settings(config, section=section), dict(providers or {})
-        metrics = metrics_in(REGISTRY if registry is None else registry)
         self._file = None if forced.in_force().settings else config_file(config)
-        new_setup = partial(Setup, settings, given, metrics, variables, clock, Hooks())
+        new_setup = partial(Setup, settings, given, registry, variables, clock, Hooks())
         with self._naming_the_file():
             self._supervisor = Supervisor(self, new_setup)
         self._scenarios: dict[str, Scenario[Any]] = {}
@@ -96,7 +90,7 @@ class DecisionLayer:
         return self._setup.settings
 
     @property
-    def database(self) -> Database:
+    def database(self) -> "Database":
         return self._setup.db
 
     @property
@@ -253,6 +247,9 @@ class DecisionLayer:
         By default they are those of the 7 days up to `until`, or up to now. A call has one
         for each candidate that saw it, and `candidate` keeps to one's.
         """
+        from decision.store import catalog
+        from decision.store.read.records import RecordFilter, iter_records
+
         name = _name_of(scenario)
         own = self._scenarios.get(name)
         if own and self._has_no_store():
@@ -284,6 +281,9 @@ class DecisionLayer:
         By default they are those of every version, each with the answer of the main candidate, or
         of the one that served it. `candidate` gives those that its latest version saw.
         """
+        from decision.store import catalog
+        from decision.store.read.cases import CaseFilter, iter_cases
+
         name = _name_of(scenario)
         own = self._scenarios.get(name)
         if own and self._has_no_store():
@@ -302,13 +302,15 @@ class DecisionLayer:
 
     def erase(
         self, *, subject: Id | None = None, unit: Id | None = None, workspace: Id | None = None
-    ) -> Erased:
+    ) -> "Erased":
         """Removes a person's cases, and takes their ids off all else, in every scenario.
 
         It covers all workspaces unless one is named. A workspace on its own is everyone in it.
         Calls that are still queued, here or elsewhere, are erased as they are stored. Raises
         `InputError`, and `StoreError`, after which it should be called again.
         """
+        from decision.rollout.erasing import erase_person
+
         db = self._supervisor.caught_up("")
         return erase_person(db, subject, unit, workspace, clock=self._setup.clock)
 
@@ -348,8 +350,10 @@ class DecisionLayer:
         )
         return stated(db, report, self._setup.clock)
 
-    def _version_of(self, db: Database, name: str, version: str | None, candidate: str) -> str:
+    def _version_of(self, db: "Database", name: str, version: str | None, candidate: str) -> str:
         """The one declared here under that name, or else the one last declared."""
+        from decision.store import catalog
+
         plan = self._setup.plans.get(name)
         for one in plan.candidates if plan and version is None else ():
             if one.provider and one.declaration.candidate_name == candidate:
@@ -358,6 +362,8 @@ class DecisionLayer:
 
     def purge(self) -> int:
         """Applies retention now, as a running layer does by itself. Returns the records removed."""
+        from decision.runtime.process.upkeep import purge_all
+
         self._setup.versions.declare(list(self._setup.plans.values()), renewing=True)
         return sum(purge_all(self._setup))
 

@@ -1,13 +1,16 @@
 """What a scenario and its wrapped functions share: the way to their intake in this process."""
 
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from decision.core.vocabulary import Mode
 from decision.runtime.logs import cause, log
-from decision.runtime.process.process import Process
 from decision.runtime.process.shutdown import hold_if_terminated
-from decision.runtime.serving.intake import Intake
 from decision.runtime.setup.plan import Plan
+
+if TYPE_CHECKING:
+    from decision.runtime.process.process import Process
+    from decision.runtime.serving.intake import Intake
 
 
 class Handle:
@@ -16,7 +19,7 @@ class Handle:
     __slots__ = ("_inside", "_running", "_wrapped", "intake", "off", "plan", "scenario")
 
     def __init__(
-        self, plan: Plan, running: Callable[[], Process], wrapped: Callable[[str], None]
+        self, plan: Plan, running: Callable[[], "Process"], wrapped: Callable[[str], None]
     ) -> None:
         self._wrapped = wrapped
         self.scenario: object = None
@@ -37,7 +40,7 @@ class Handle:
         ):
             self._wrapped(self.plan.main.scenario)
 
-    def current(self) -> Intake | None:
+    def current(self) -> "Intake | None":
         """`None` if this call is OFF. The first call in each process starts the layer's threads."""
         intake = self.intake
         if intake is None or not intake.here[0]:

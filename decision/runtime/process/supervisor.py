@@ -2,32 +2,41 @@
 
 import os
 from collections.abc import Callable
+from importlib import import_module
 from time import monotonic
+from typing import TYPE_CHECKING
 
 from decision.core import threads
 from decision.core.errors import ConfigError, DecisionError
 from decision.runtime.process import shutdown
 from decision.runtime.process.handle import Handle
-from decision.runtime.process.process import Process
-from decision.runtime.recording.recorder import Recorder
 from decision.runtime.setup.forced import open_layers
 from decision.runtime.setup.plan import Definition
 from decision.runtime.setup.resolved import Setup
-from decision.store import catalog
-from decision.store.db.database import Database
+
+if TYPE_CHECKING:
+    from decision.runtime.process.process import Process
+    from decision.store.db.database import Database
 
 _LONGEST_WAIT_S = 3600
 
 
 class Supervisor:
     def __init__(self, layer: object, new_setup: Callable[[], Setup]) -> None:
-        self.layer, self._new_setup, self.setup = layer, new_setup, new_setup()
+        self.layer, self._new_setup = layer, new_setup
+        self.setup = self._set_up()
         self.closed = False
         self._handles: list[Handle] = []
         self._process: Process | None = None
         self._locks: dict[int, threads.Lockable] = {}
         self._stopping: dict[int, threads.Lockable] = {}
         open_layers.add(self)
+
+    def _set_up(self) -> Setup:
+        setup = self._new_setup()
+        if not setup.settings.all_off:  # Now, or the first call would wait for it.
+            import_module("decision.runtime.process.process")
+        return setup
 
     def add(self, definition: Definition) -> Handle:
         with self._lock():
@@ -47,15 +56,18 @@ class Supervisor:
         if process := self.started():
             process.upkeep.announce()
 
-    def started(self) -> Process | None:
+    def started(self) -> "Process | None":
         process = self._process
         return process if process is not None and process.pid == os.getpid() else None
 
-    def running(self) -> Process:
+    def running(self) -> "Process":
         shutdown.hold_if_terminated()
         self.setup.hooks.starting()
         if process := self.started():
             return process
+        from decision.runtime.process.process import Process
+        from decision.runtime.recording.recorder import Recorder
+
         with self._lock():
             if self.closed:
                 raise DecisionError("the layer is closed")
@@ -66,8 +78,10 @@ class Supervisor:
                 self._process = process
             return process
 
-    def caught_up(self, name: str) -> Database:
+    def caught_up(self, name: str) -> "Database":
         """The store, holding what this process has handed to its writer, such as labels."""
+        from decision.store import catalog
+
         plan = self.setup.plans.get(name)
         if process := self.started():
             process.recorder.register()
@@ -104,7 +118,7 @@ class Supervisor:
     def rebuild(self) -> None:
         """Takes on the settings that are `Forced` now, or no longer are."""
         self._stop(shutdown.EXIT_S, for_good=True)
-        self.setup = self._new_setup()
+        self.setup = self._set_up()
         for handle in self._handles:
             handle.use(self.setup.add(handle.plan.definition))
 
@@ -131,7 +145,7 @@ class Supervisor:
         if process is not None:
             process.close(deadline, providers=for_good)
             process.recorder.paused = not for_good
-        self.setup.db.close()
+        self.setup.close()
 
     def _lock(self) -> threads.Lockable:
         """One for each process, since a fork may copy a lock that is held."""

@@ -1,18 +1,20 @@
 """Checks the events that the host tells of, and hands them to the writer. Nothing here raises."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from decision.core.questions import finite_number
 from decision.core.record import Declaration
 from decision.core.settings import MAX_KPI_VALUE, kpi_name
 from decision.core.snapshot import InvalidRequestError, as_id
-from decision.runtime.recording.recorder import Recorder
 from decision.store.rows import Tracked
+
+if TYPE_CHECKING:
+    from decision.runtime.recording.recorder import Recorder
 
 _new = tuple.__new__
 
 
-def track(recorder: Recorder, declared: Declaration, kpi: Any, value: Any, unit: object) -> None:
+def track(recorder: "Recorder", declared: Declaration, kpi: Any, value: Any, unit: object) -> None:
     scenario = declared.scenario
     try:
         if type(kpi) is not str or kpi not in declared.policy.kpis:
@@ -33,7 +35,7 @@ def track(recorder: Recorder, declared: Declaration, kpi: Any, value: Any, unit:
         recorder.warnings.warn(("event", scenario, why), message, scenario, why)
 
 
-def _undeclared(recorder: Recorder, declared: Declaration, kpi: object) -> str:
+def _undeclared(recorder: "Recorder", declared: Declaration, kpi: object) -> str:
     """It is stored all the same: another process, or the next deploy, may declare it."""
     try:
         name = as_id(kpi_name(kpi))

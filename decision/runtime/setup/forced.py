@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 from weakref import WeakSet
 
 from decision.core.clock import Clock
@@ -10,8 +10,10 @@ from decision.core.request import Provider
 from decision.core.results import Result
 from decision.core.settings import Settings
 from decision.core.vocabulary import Mode
-from decision.store.ledger.entries import Budget
 from decision.store.rows import Recorded
+
+if TYPE_CHECKING:
+    from decision.store.ledger.entries import Budget
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,7 +41,7 @@ class Forced:
     providers: Mapping[str, Provider] = field(default_factory=dict)
     observer: Callable[[Recorded], None] | None = None
     settings: Settings | None = None
-    cap: Budget | None = None
+    cap: "Budget | None" = None
     refused: Callable[[str, str], None] | None = None
     differed: Callable[[Recorded, Result, Result], None] | None = None
     call_clock: Clock | None = None
@@ -88,6 +90,8 @@ def in_force() -> Forced:
 
 def isolate() -> None:
     """For good: outside such a block too, every layer has a store in memory, and no money."""
+    from decision.store.ledger.entries import Budget
+
     if _stack[0].database_url is None:
         _stack[0] = Forced("sqlite://", inline=True, lossless=True, cap=Budget("sandbox", 0))
         if len(_stack) == 1:

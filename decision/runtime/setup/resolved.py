@@ -1,10 +1,12 @@
 """A layer's configuration, resolved."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from importlib.util import find_spec
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Protocol, TypeVar
 
 from decision.core.clock import Clock
 from decision.core.errors import ConfigError, missing_extra
@@ -13,13 +15,19 @@ from decision.core.request import Provider
 from decision.core.settings import Settings, suggestion
 from decision.providers.registry import Providers
 from decision.runtime.logs import log
-from decision.runtime.metrics import Metrics
 from decision.runtime.setup.forced import in_force
 from decision.runtime.setup.plan import Definition, Plan, make_candidates, make_judge
-from decision.runtime.setup.versions import Versions
-from decision.store import schema
-from decision.store.db.database import Database
-from decision.store.ledger import Ledger
+
+if TYPE_CHECKING:
+    from prometheus_client import CollectorRegistry
+
+    from decision.runtime.metrics import Metrics
+    from decision.runtime.setup.versions import Versions
+    from decision.store.db.database import Database
+    from decision.store.ledger import Ledger
+
+
+T = TypeVar("T")
 
 
 class Parcel(NamedTuple):
@@ -62,12 +70,31 @@ class Hooks:
     """What `on_event` was given. These alone run on threads of the layer's."""
 
 
+class _Loaded(Generic[T]):
+    """Stands for an attribute until `Setup.load` has set it."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, setup: "Setup", owner: type) -> T:
+        setup.load()
+        loaded: T = vars(setup)[self._name]
+        return loaded
+
+
 class Setup:
+    """In OFF, `db`, `ledger`, `versions` and `metrics` are loaded only when asked for."""
+
+    db: "_Loaded[Database]" = _Loaded()
+    ledger: "_Loaded[Ledger]" = _Loaded()
+    versions: "_Loaded[Versions]" = _Loaded()
+    metrics: "_Loaded[Metrics]" = _Loaded()
+
     def __init__(
         self,
         settings: Settings,
         providers: Mapping[str, Provider],
-        metrics: Metrics,
+        registry: "CollectorRegistry | None",
         context: Sequence[ContextVar[Any]],
         clock: Clock,
         hooks: Hooks,
@@ -78,18 +105,41 @@ class Setup:
         """The one that is configured, whatever store is `Forced` on it."""
         if self.settings.notify and not self.settings.all_off and not find_spec("apprise"):
             raise missing_extra("notify", "notify")
-        self.metrics, self.context, self.clock, self.hooks = metrics, context, clock, hooks
+        self._registry, self.context, self.clock, self.hooks = registry, context, clock, hooks
         self.kill_file = self.settings.kill_file and self.settings.kill_file.absolute()
-        self.db = Database(self.settings.database_url, prepare=schema.prepare, clock=clock)
-        self.ledger = Ledger(self.db, clock)
-        self.ledger.cap = self._forced.cap
+        self._folder = ""
+        with suppress(OSError):
+            self._folder = os.getcwd()
+        if not self.settings.all_off:
+            self.load()
         call_clock = self._forced.call_clock
-        self.providers = Providers(self.settings, providers, self.ledger, clock, call_clock)
+        self.providers = Providers(self.settings, providers, lambda: self.ledger, clock, call_clock)
         self.plans: dict[str, Plan] = {}
-        self.versions = Versions(self.db, clock)
         self.changes: list[str] = []
         """A scenario's name for each time that it was added, or wrapped another function."""
         self._reported: set[str] = set()
+
+    def load(self) -> None:
+        from prometheus_client import REGISTRY
+
+        from decision.runtime.metrics import metrics_in
+        from decision.runtime.setup.versions import Versions
+        from decision.store import schema
+        from decision.store.db.database import Database
+        from decision.store.ledger import Ledger
+
+        # Of two threads that get here at once, both keep what the first one made.
+        keep, clock = vars(self).setdefault, self.clock
+        keep("metrics", metrics_in(REGISTRY if self._registry is None else self._registry))
+        db = keep("db", Database(self.settings.database_url, schema.prepare, clock, self._folder))
+        keep("versions", Versions(db, clock))
+        ledger = Ledger(db, clock)
+        ledger.cap = self._forced.cap
+        keep("ledger", ledger)
+
+    def close(self) -> None:
+        if "db" in vars(self):
+            self.db.close()
 
     @property
     def notifies(self) -> bool:
@@ -104,7 +154,7 @@ class Setup:
         plan = Plan(definition, candidates, self._forced, judge)
         self._check_places(plan)
         self.plans[definition.name] = plan
-        for own in (one.declaration for one in candidates):
+        for own in (one.declaration for one in candidates if one.provider):
             self.metrics.names[own.scenario, own.version] = own.candidate_name
         self.changes.append(definition.name)
         return plan

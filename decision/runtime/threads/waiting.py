@@ -1,6 +1,5 @@
 """One way to wait for another thread, for callers that block and for callers that await."""
 
-import asyncio
 from collections.abc import Callable, Generator
 from contextlib import suppress
 from time import monotonic
@@ -51,6 +50,8 @@ class Pending:
         self._bell.acquire(timeout=max(self.deadline - monotonic(), 0))
 
     async def suspend(self) -> None:
+        import asyncio  # Here, since a layer in OFF needs none of it.
+
         loop = asyncio.get_running_loop()
         woken: asyncio.Future[None] = loop.create_future()
 
@@ -92,6 +93,8 @@ async def run_awaiting(steps: Steps[T]) -> T:
 
 
 def on_event_loop() -> bool:
+    import asyncio
+
     with suppress(RuntimeError):
         return bool(asyncio.get_running_loop())
     return False

@@ -41,7 +41,8 @@ _unsafe_files: set[Path] = set()
 class Database:
     """Connects on first use. Every failure of the database is raised as a `StoreError`.
 
-    `prepare` runs before the first use, and before each later one until it has succeeded.
+    `prepare` runs before the first use, and before each later one until it has succeeded. A
+    relative SQLite path starts at `folder`, or else at the current one.
     """
 
     def __init__(
@@ -49,6 +50,7 @@ class Database:
         url: str,
         prepare: "Callable[[Database], object] | None" = None,
         clock: Clock = SYSTEM_CLOCK,
+        folder: str = "",
     ) -> None:
         self.clock = clock
         """By which a verdict knows whose windows have closed."""
@@ -57,7 +59,7 @@ class Database:
         self._inside_prepare = False
         self.generation = 0
         """Goes up when tables are found missing: what was stored before may be gone."""
-        self.url = parse_url(url)
+        self.url = parse_url(url, folder)
         self.dialect = self.url.get_backend_name()
         self.shown_url = shown(self.url)
         self._in_memory, self._is_server = in_memory(self.url), self.dialect != "sqlite"

@@ -1,10 +1,10 @@
 """Statements that each database spells differently."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from importlib import import_module
 from typing import Any, Protocol, TypeVar
 
 from sqlalchemy import Connection, Insert, String, Table, case
-from sqlalchemy.dialects import mysql, postgresql, sqlite
 
 from decision.store import tables
 
@@ -24,7 +24,7 @@ def insert_ignoring(db: HasDialect, table: Table) -> Insert:
     statement = _insert(db, table)
     ignoring: Insert = (
         statement.prefix_with("IGNORE")
-        if isinstance(statement, mysql.Insert)
+        if _is_mysql(statement)
         else statement.on_conflict_do_nothing()
     )
     return ignoring
@@ -40,7 +40,7 @@ def upsert(
 ) -> Insert:
     """An insert that, on a row with the same key, replaces, adds to or raises the named columns."""
     statement = _insert(db, table)
-    new = statement.inserted if isinstance(statement, mysql.Insert) else statement.excluded
+    new = statement.inserted if _is_mysql(statement) else statement.excluded
     changes: dict[str, Any] = {name: new[name] for name in replace}
     changes |= {name: table.c[name] + new[name] for name in add}
     changes |= {
@@ -48,7 +48,7 @@ def upsert(
     }
     updating: Insert = (
         statement.on_duplicate_key_update(changes)
-        if isinstance(statement, mysql.Insert)
+        if _is_mysql(statement)
         else statement.on_conflict_do_update(index_elements=table.primary_key, set_=changes)
     )
     return updating
@@ -79,5 +79,10 @@ def chunks(items: Sequence[T], size: int = IN_LIMIT) -> Iterator[Sequence[T]]:
 
 
 def _insert(db: HasDialect, table: Table) -> Any:
+    """The engine has imported its own dialect, and the others would slow every start."""
     name = getattr(db.dialect, "name", db.dialect)
-    return {"sqlite": sqlite, "postgresql": postgresql}.get(name, mysql).insert(table)
+    return import_module(f"sqlalchemy.dialects.{name}").insert(table)
+
+
+def _is_mysql(insert: Insert) -> bool:
+    return hasattr(insert, "on_duplicate_key_update")

@@ -55,7 +55,7 @@ _TLS_MODES = {
 }
 
 
-def parse_url(text: str) -> URL:
+def parse_url(text: str, folder: str = "") -> URL:
     """The URL with our driver and its options, and a SQLite path that survives a change of folder.
 
     `sslmode` has libpq's values on every server. No error repeats the text, or its password.
@@ -74,7 +74,9 @@ def parse_url(text: str) -> URL:
     except (ArgumentError, ValueError):
         raise _malformed() from None
     if driver == "sqlite":
-        return url if in_memory(url) else url.set(database=os.path.abspath(str(url.database)))
+        if in_memory(url):
+            return url
+        return url.set(database=os.path.abspath(os.path.join(folder, str(url.database))))
     is_mysql = url.get_backend_name() == "mysql"
     options = _options(url.query, _MYSQL_RENAMED if is_mysql else _RENAMED)
     if several:

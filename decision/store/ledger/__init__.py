@@ -18,7 +18,7 @@ from decision.core.clock import DAY_US, SYSTEM_CLOCK, Clock, from_micros
 from decision.core.errors import InputError, StoreError
 from decision.core.pricing import MAX_USD, Price, to_micro_usd
 from decision.store.db.database import Database
-from decision.store.db.statements import IN_LIMIT, insert_ignoring
+from decision.store.db.statements import IN_LIMIT, chunks, insert_ignoring
 from decision.store.ledger.entries import (
     PERIOD_FORMATS,
     Balance,
@@ -37,6 +37,10 @@ SETTLED_KEPT_DAYS = 90
 
 _MAX_MICROS = to_micro_usd(MAX_USD)
 _THE_ACCOUNT = (account.c.name == bindparam("of")) & (account.c.period == bindparam("during"))
+# The router's: `task:WORKSPACE:ID`, with digits after `task` if the workspace holds a colon.
+_OF_A_TASK = and_(
+    account.c.name.between("task0", "task;"), account.c.name.like("%:%:%"), account.c.period == ""
+)
 _BALANCES = select(*(account.c[field.name] for field in fields(Balance)))
 _READ_BALANCE = _BALANCES.where(_THE_ACCOUNT)
 _LOCK_BALANCE = _READ_BALANCE.with_for_update()
@@ -194,14 +198,20 @@ class Ledger:
         return lifted.rowcount > 0
 
     def purge(self, batch_size: int = IN_LIMIT) -> int:
-        """Removes a batch of old settled reservations, and says how many. Their sums stay."""
-        oldest = _id_prefix(max(0, self._clock.micros() - SETTLED_KEPT_DAYS * DAY_US))
-        overdue = (reservation.c.settled == true()) & (reservation.c.id < oldest)
-        ids = self._db.column(select(reservation.c.id).where(overdue).limit(batch_size))
-        if ids:
-            with self._db.write() as connection:
-                connection.execute(reservation.delete().where(reservation.c.id.in_(ids)))
-        return len(ids)
+        """Removes a batch of old settled reservations and finished tasks, and says how many.
+
+        The sums of every other budget stay, as do those of a task that is blocked or holds money.
+        """
+        old_us = max(0, self._clock.micros() - SETTLED_KEPT_DAYS * DAY_US)
+        settled = (reservation.c.settled == true()) & (reservation.c.id < _id_prefix(old_us))
+        idle = (account.c.used_us < old_us) & (account.c.held_micros == 0) & ~account.c.blocked
+        removed = 0
+        for key, overdue in ((reservation.c.id, settled), (account.c.name, _OF_A_TASK & idle)):
+            for keys in chunks(self._db.column(select(key).where(overdue).limit(batch_size))):
+                with self._db.write() as connection:
+                    gone = connection.execute(key.table.delete().where(key.in_(keys), overdue))
+                removed += gone.rowcount
+        return removed
 
 
 def _grant(

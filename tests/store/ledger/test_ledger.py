@@ -247,3 +247,21 @@ def test_a_price_as_0_1_0_stored_it_opens(ledger, db):
     with db.write() as connection:
         connection.execute(reservation.update().values(price='{"input":"0.15","output":"0.6"}'))
     assert ledger.find([granted.id])[granted.id].price == Price(input=0.15, output=0.6)
+
+
+def test_only_the_budgets_of_finished_tasks_are_purged(ledger, now):
+    finished = ["task:w:1", "task3:a:b:2"]
+    kept = ["task:w:held", "task:w:overrun", "task:w:resumed", "tasks:a:b", "task-llm", "total"]
+    budgets = {name: Budget(name, 10) for name in finished + kept}
+    for name, budget in budgets.items():
+        call = ledger.reserve(budget, 2)
+        if name != "task:w:held":
+            ledger.settle(call.id, 3 if name == "task:w:overrun" else 1)
+    ledger.settle(ledger.reserve(Budget("task:w:daily", 10, "day"), 1).id, 1)
+    now[0] += timedelta(days=89)
+    ledger.settle(ledger.reserve(budgets["task:w:resumed"], 1).id, 1)
+    assert ledger.purge() == 0
+    now[0] += timedelta(days=2)
+    while ledger.purge(1):
+        pass
+    assert {one.name for one in ledger.balances(past=True)} == {*kept, "task:w:daily"}

@@ -5,6 +5,7 @@ It starts a Redis and a Celery worker. The host keeps the first core, and all el
 
 import logging
 import os
+import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,6 +20,7 @@ from benchmarks.harness import Line, seconds, show
 from benchmarks.workload import FACTS, check_all_recorded, new_store
 
 _RATE, _ROUNDS = 100, 3
+_PLACES = ("process", "celery")
 _BATCHED, _SINGLE = 20_000, 1500
 
 
@@ -30,14 +32,12 @@ def run() -> Iterator[Line]:
         os.sched_setaffinity(0, own)
         yield _throughput(shop)
         for title, host in HOSTS.items():
-            rounds = [
-                [_p99_us(shop, place, host) for place in ("off", "process", "celery")]
-                for _ in range(_ROUNDS)
-            ]
-            off, *ours = map(median, zip(*rounds, strict=True))
-            for place, p99 in zip(("process", "celery"), ours, strict=True):
+            rounds = [_round(shop, host, others) for _ in range(_ROUNDS)]
+            off, floor, *ours = map(median, zip(*rounds, strict=True))
+            for place, p99 in zip(_PLACES, ours, strict=True):
                 name = f"Host's p99, {title}, a candidate of 50 ms at {_RATE}/s in {place}"
                 yield Line(name, p99, "µs", "OFF", off, 1 / 1.1)
+                yield Line(name, p99, "µs", "OFF beside any busy process", floor)
         shop.layer.close(0)
 
 
@@ -78,6 +78,18 @@ def _throughput(shop: Any) -> Line:
     shop.layer._supervisor.pause(5)
     assert shop.layer.report(shop.single).recorded == _SINGLE + 10
     return Line("Decisions stored by one Celery worker", ours, "/s", "a task a call", theirs, 10)
+
+
+def _round(shop: Any, host: Host, others: list[int]) -> list[float]:
+    """Two cores may share their caches or more, and then any work on one slows the other."""
+    off = _p99_us(shop, "off", host)
+    with subprocess.Popen([sys.executable, "-c", "while True: sum(range(500))"]) as busy:
+        try:
+            os.sched_setaffinity(busy.pid, others)
+            floor = _p99_us(shop, "off", host)
+        finally:
+            busy.kill()
+    return [off, floor, *(_p99_us(shop, place, host) for place in _PLACES)]
 
 
 def _p99_us(shop: Any, place: str, host: Host) -> float:

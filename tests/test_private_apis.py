@@ -35,6 +35,7 @@ PLACES = {
     "__pydantic_fields_set__": "core/kinds.py",
     "_value2member_map_": "core/typed_json/reading.py",
     "ModelState()": "core/orm.py",
+    "histogram._buckets": "runtime/metrics.py",
 }
 
 

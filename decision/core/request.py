@@ -98,8 +98,11 @@ It may have these attributes:
 
 def is_async(provider: object) -> bool:
     """A `def` that may return an awaitable says so with `may_await`."""
-    functions = (provider, type(provider).__call__)
-    return getattr(provider, "may_await", False) or any(map(inspect.iscoroutinefunction, functions))
+    return getattr(provider, "may_await", False) or is_async_def(provider)
+
+
+def is_async_def(provider: object) -> bool:
+    return any(map(inspect.iscoroutinefunction, (provider, type(provider).__call__)))
 
 
 Guard = Callable[[Request], Any]

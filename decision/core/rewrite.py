@@ -1,5 +1,6 @@
 """A candidate with the legacy function's signature, as a provider and its pipeline."""
 
+import inspect
 from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import replace
 from functools import wraps
@@ -105,13 +106,19 @@ class Rewrite:
                 return legacy.inline_answer
             return self.run(legacy, lambda: self._arguments(request), request.deadline)
 
+        async def answer_later(request: Request) -> Any:
+            found = answer(request)
+            return await found if inspect.isawaitable(found) else found
+
         # Inline, the answer is there already.
-        vars(answer).update(
+        awaits = inspect.iscoroutinefunction(self.function) and not self.inline
+        provider: Provider = answer_later if awaits else answer
+        vars(provider).update(
             version=fingerprint(self.function),
             inline=self.inline,
             may_await=is_async(self.function),
         )
-        return answer
+        return provider
 
     def run(self, legacy: Result, arguments: Callable[[], Arguments], deadline: float) -> Any:
         """The candidate's `Result` or a `Failure`, to be awaited if the candidate is async."""

@@ -180,7 +180,8 @@ class _Writer:
             yield from _in([*copy_item, f"{copied}.append({item})"])
             yield f"{x} = {copied}" if cls is list else f"{x} = tuple({copied})"
         else:
-            yield f"{x} = {x}[:]"
+            if cls is list:
+                yield f"{x} = [*{x}]"
             yield f"for {item} in {x}:"
             yield from _in(copy_item)
 

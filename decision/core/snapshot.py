@@ -44,9 +44,10 @@ VALUE_BYTES = 100
 sizeof_text = str.__sizeof__
 NOT_FLAT = MAX_CHARS + 1
 # Under other names, since a legacy function may well have a parameter called `type`.
-FLAT_SIZE_SCOPE = {"_sizeof_": sizeof_text, "_small_": SMALL} | {
+FLAT_SIZE_SCOPE = {"_sizeof_": sizeof_text, "_small_": SMALL, "_len_": len} | {
     f"_{cls.__name__}_": cls for cls in (type, str, int, float, bool)
 }
+_LIKELY = ("str", "int", "float", "bool")
 
 
 class InvalidRequestError(Exception):
@@ -103,13 +104,14 @@ def flat_size_source(annotations: Mapping[str, object]) -> str:
     if len(annotations) > MAX_FACTS:
         return str(NOT_FLAT)
     size = "_sizeof_({0}) if _type_({0}) is _str_ else 40 if _type_({0}) in _small_ else {1}"
-    sizes = []
-    for name, annotation in annotations.items():
-        likely = annotation.__name__ if type(annotation) is type else annotation
-        is_number = type(likely) is str and likely in ("int", "float", "bool")
-        first = f"40 if _type_({name}) is _{likely}_ else " if is_number else ""
-        sizes.append(f"({first}{size.format(name, NOT_FLAT)})")
-    return " + ".join(sizes) or "0"
+    sizes = {name: f"({size.format(name, NOT_FLAT)})" for name in annotations}
+    named = {name: a.__name__ if type(a) is type else a for name, a in annotations.items()}
+    likely = {name: a for name, a in named.items() if type(a) is str and a in _LIKELY}
+    checks = " and ".join(f"_type_({name}) is _{cls}_" for name, cls in likely.items())
+    chars = " + ".join(f"_len_({name})" for name, cls in likely.items() if cls == "str")
+    others = "".join(f" + {sizes[name]}" for name in sizes if name not in likely)
+    usual = f"2 * ({chars or 0}) + {40 * len(likely)}{others}"
+    return f"({usual} if {checks or True} else {' + '.join(sizes.values()) or 0})"
 
 
 def as_facts(facts: object) -> dict[str, Any]:

@@ -4,8 +4,10 @@ Every update holds `no_fork`: a child must not inherit one of the client's locks
 """
 
 import os
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from functools import cache
+from math import inf
 from weakref import WeakKeyDictionary
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
@@ -18,6 +20,7 @@ from decision.store.db.forks import no_fork
 from decision.store.rows import Cell, Recorded
 
 _BUCKETS_S = (0.0001, 0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 15, 60)
+_BOUNDS_MS = (*(seconds * 1000 for seconds in _BUCKETS_S), inf)
 
 _STAGES: dict[str, str] = {
     **dict.fromkeys(FAULTS, "provider"),
@@ -95,18 +98,16 @@ class Metrics:
         for one in records:
             row = one.row
             kind = (row.cell_id, row.override_reason is not None, "." in row.id)
-            if kind not in kinds:
-                kinds[kind] = (one.cell, [])
-            kinds[kind][1].append(row.duration_ms)
+            if (found := kinds.get(kind)) is None:
+                found = kinds[kind] = (one.cell, [])
+            found[1].append(row.duration_ms)
         for (_, overridden, is_further), (cell, durations) in kinds.items():
             if is_further:
                 self._count_further(cell, len(durations))
                 continue
             try:
                 with no_fork:
-                    observe = self._duration(cell.scenario, cell.mode).observe
-                    for duration_ms in durations:
-                        observe(duration_ms / 1000)
+                    _observe_all(self._duration(cell.scenario, cell.mode), durations)
             except Exception as error:
                 self._report(error)
             self._count(cell, len(durations), overridden)
@@ -183,3 +184,15 @@ class Metrics:
         if reason in _STAGES:
             found.append(self._failure.labels(scenario, _STAGES[reason]))
         return found
+
+
+def _observe_all(histogram: Histogram, durations_ms: list[float]) -> None:
+    """`observe` takes two locks for each, and has no form for many."""
+    durations_ms.sort()
+    histogram._sum.inc(sum(durations_ms) / 1000)
+    start = 0
+    while start < len(durations_ms):
+        bucket = bisect_left(_BOUNDS_MS, durations_ms[start])
+        end = bisect_right(durations_ms, _BOUNDS_MS[bucket])
+        histogram._buckets[bucket].inc(end - start)
+        start = end

@@ -6,7 +6,7 @@ import typing
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from enum import Enum
 from inspect import Parameter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
 
@@ -24,7 +24,9 @@ from decision.core.snapshot import (
     copy_what_can_be,
     flat_size_source,
 )
-from decision.runtime.serving.intake import Binder
+
+if TYPE_CHECKING:
+    from decision.runtime.serving.intake import Binder
 
 Source = str | Callable[..., Any] | None
 """A parameter's name, or a function of the same arguments."""
@@ -40,7 +42,7 @@ def make_binder(
     ids: Mapping[str, Source],
     required: Collection[str] = (),
     rewrite: Rewrite | None = None,
-) -> Binder:
+) -> "Binder":
     """`ids` has the sources of evidence, subject, workspace and unit, in that order.
 
     `required` are the facts that the provider names. A `rewrite` needs every argument, unless

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from itertools import chain, cycle, repeat
 from time import monotonic
 from types import CoroutineType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from decision.core.errors import ConfigError
 from decision.core.kinds import LeftOut
@@ -18,8 +18,10 @@ from decision.core.vocabulary import Mode, Reason
 from decision.runtime.api.wrapping import decided_off, like_awaitable
 from decision.runtime.process.handle import Handle
 from decision.runtime.serving.decision import Decision
-from decision.runtime.serving.intake import Binder, Intake
 from decision.runtime.threads.waiting import run_awaiting, run_blocking
+
+if TYPE_CHECKING:
+    from decision.runtime.serving.intake import Binder, Intake
 
 _UNREAD = LeftOut("the legacy result could not be read")
 _SMALL_BYTES = 2000
@@ -64,7 +66,7 @@ class Comparer:
             check_result(function, None if answer or reading.value else reading.question)
         return Parameters(legacy, reading.candidates)
 
-    def blocking(self, handle: Handle, function: Any, bind: Binder, whole: bool) -> Any:
+    def blocking(self, handle: Handle, function: Any, bind: "Binder", whole: bool) -> Any:
         """With `whole` it returns the `Decision`, and else its value."""
         hides_async, inline = is_async(function), self._rewrite.inline
         usual = self._reading.value is not None and not (whole or inline or hides_async)
@@ -109,11 +111,11 @@ class Comparer:
 
         return wrapper
 
-    def awaiting(self, handle: Handle, function: Any, bind: Binder, whole: bool) -> Any:
+    def awaiting(self, handle: Handle, function: Any, bind: "Binder", whole: bool) -> Any:
         async def wrapper(*args: Any, **kwargs: Any) -> Any:
             if handle.off or (intake := handle.current()) is None:
                 if not whole:
-                    return await function(*args, **kwargs)
+                    return await (function(*args, **kwargs) if kwargs else function(*args))
                 return Decision(None, await function(*args, **kwargs), Mode.OFF)
             taken = intake.take(bind, args, kwargs)
             legacy = self._begin(intake, taken, args, kwargs, next(self._timed), True)
@@ -122,7 +124,7 @@ class Comparer:
         return wrapper
 
     def _finish(
-        self, intake: Intake, taken: Any, legacy: Result, args: Any, kwargs: Any, whole: bool
+        self, intake: "Intake", taken: Any, legacy: Result, args: Any, kwargs: Any, whole: bool
     ) -> Any:
         taken = self._read(intake, taken, legacy, args, kwargs)
         if self._rewrite.inline and type(taken) is tuple:
@@ -132,7 +134,7 @@ class Comparer:
         return made if made is None or type(made) is Decision else run_blocking(made)
 
     async def _later(
-        self, intake: Intake, taken: Any, legacy: Result, args: Any, kwargs: Any, whole: bool
+        self, intake: "Intake", taken: Any, legacy: Result, args: Any, kwargs: Any, whole: bool
     ) -> Any:
         own = (await awaited(legacy, Exception)).own
         taken = self._read(intake, taken, legacy, args, kwargs)
@@ -151,14 +153,14 @@ class Comparer:
             del own
 
     def _begin(
-        self, intake: Intake, taken: Any, args: Any, kwargs: Any, timed: bool, may_skip: bool
+        self, intake: "Intake", taken: Any, args: Any, kwargs: Any, timed: bool, may_skip: bool
     ) -> Result:
         """Calls the legacy function, unless the rollout skips it."""
         if intake.served and may_skip and intake.goes_without_legacy(taken):
             return _not_run()
         return attempt(self._legacy, args, kwargs, timed, Exception)
 
-    def _read(self, intake: Intake, taken: Any, legacy: Result, args: Any, kwargs: Any) -> Any:
+    def _read(self, intake: "Intake", taken: Any, legacy: Result, args: Any, kwargs: Any) -> Any:
         """Copies the legacy result before the caller can edit it. Gives `taken`, or its refusal."""
         own, legacy.own = legacy.own, None  # The queue must not keep the caller's object alive.
         legacy.call = (self._parameters, len(args), tuple(kwargs) if kwargs else ())

@@ -1,19 +1,20 @@
 """The function that stands in for a legacy one."""
 
-import asyncio
 import functools
 import inspect
 from collections.abc import Awaitable, Callable, Coroutine
 from types import CoroutineType, FunctionType
-from typing import Any, Concatenate, ParamSpec, Protocol, Self, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, Self, TypeVar, overload
 
 from decision.core.errors import ConfigError
 from decision.core.vocabulary import Mode
 from decision.runtime.api.binding import is_method
 from decision.runtime.process.handle import Handle
 from decision.runtime.serving.decision import Decision
-from decision.runtime.serving.intake import Binder, Intake
 from decision.runtime.threads.waiting import run_awaiting, run_blocking
+
+if TYPE_CHECKING:
+    from decision.runtime.serving.intake import Binder, Intake
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
@@ -61,7 +62,7 @@ class Decorator(Protocol[S_co]):
 def wrap(
     handle: Handle,
     function: Callable[..., Any],
-    bind: Binder,
+    bind: "Binder",
     scenario: object,
     sources: dict[str, str],
     maker: Any = None,
@@ -83,7 +84,7 @@ def wrap(
     return functools.update_wrapper(_Method(wrapper), wrapper) if is_method(function) else wrapper
 
 
-def _blocking(handle: Handle, function: Any, bind: Binder, whole: bool) -> Any:
+def _blocking(handle: Handle, function: Any, bind: "Binder", whole: bool) -> Any:
     """With `whole` it returns the `Decision`, and else its value.
 
     Under a plain decorator an `async def` is known only by its result: the decorator may run it.
@@ -111,15 +112,15 @@ def _blocking(handle: Handle, function: Any, bind: Binder, whole: bool) -> Any:
     return wrapper
 
 
-def _awaiting(handle: Handle, function: Any, bind: Binder, whole: bool) -> Any:
+def _awaiting(handle: Handle, function: Any, bind: "Binder", whole: bool) -> Any:
     async def wrapper(*args: Any, **kwargs: Any) -> Any:
         if handle.off or (intake := handle.current()) is None:
             if not whole:
-                return await function(*args, **kwargs)
+                return await (function(*args, **kwargs) if kwargs else function(*args))
             return Decision(None, await function(*args, **kwargs), Mode.OFF)
         taken = intake.take(bind, args, kwargs)
         try:
-            baseline = await function(*args, **kwargs)
+            baseline = await (function(*args, **kwargs) if kwargs else function(*args))
         except Exception as error:
             intake.raised(taken, error)
             raise
@@ -131,7 +132,7 @@ def _awaiting(handle: Handle, function: Any, bind: Binder, whole: bool) -> Any:
     return wrapper
 
 
-async def _when_done(intake: Intake, taken: Any, later: Awaitable[Any], whole: bool) -> Any:
+async def _when_done(intake: "Intake", taken: Any, later: Awaitable[Any], whole: bool) -> Any:
     try:
         baseline = await later
     except Exception as error:
@@ -155,6 +156,8 @@ async def _when_off(later: Awaitable[Any]) -> Decision[Any]:
 
 def like_awaitable(given: object, ours: Later[Any]) -> Any:
     """A decorator that starts a task has callers who use it as one."""
+    import asyncio
+
     return given.get_loop().create_task(ours) if asyncio.isfuture(given) else ours
 
 

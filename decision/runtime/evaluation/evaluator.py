@@ -12,10 +12,11 @@ from decision.core.call import Call
 from decision.core.notes import NoteKind
 from decision.core.pipeline import Catching, Evaluation, Failure, pass_on_stop, raised
 from decision.core.questions import NONE
-from decision.core.request import Request, is_async
+from decision.core.request import Request, is_async, is_async_def
 from decision.core.vocabulary import Reason
 from decision.runtime.setup.plan import Candidate
-from decision.runtime.threads.event_loop import EventLoop
+from decision.runtime.threads import meter
+from decision.runtime.threads.event_loop import EventLoop, resume
 
 TIMED_OUT = Failure(Reason.TIMEOUT)
 SATURATED = Failure(Reason.SATURATED)
@@ -43,7 +44,10 @@ class Evaluator:
         self._inline = bool(getattr(candidate.provider, "inline", False))
         self._take_notes = getattr(candidate.provider, "take_notes", None)
         self._unseen_facts = tuple(getattr(candidate.provider, "required_facts", ()))
-        self._set_inside, self._loop, self._breaker = inside.set, loop, breaker
+        self._set_inside, self.loop, self._breaker = inside.set, loop, breaker
+        hooked = self._pipeline.guards or self._pipeline.override or self._inline
+        self.fits_loop = is_async_def(self._provider) and not hooked
+        """Whether all of the user's code is async, so that a whole call may run on the loop."""
         if is_async(self._provider):
             loop.start()
 
@@ -99,11 +103,20 @@ class Evaluator:
             context = self._fresh(call.context)
             answer = context.run(self._provider, request)
             if hasattr(type(answer), "__await__"):
-                answer = self._loop.run(_in_time(answer, request.deadline), context)
+                answer = self.loop.run(_in_time(answer, request.deadline, context))
         except catching as error:
             pass_on_stop(error)
             answer = raised(error)
         return answer if self._inline or now() < request.deadline else TIMED_OUT
+
+    async def ask_on_loop(self, call: Call, request: Request) -> object:
+        """As `ask`, where the candidate `fits_loop`."""
+        try:
+            later = self._provider(request)
+        except Exception as error:
+            return raised(error)
+        answer = await _in_time(later, request.deadline, self._fresh(call.context))
+        return answer if monotonic() < request.deadline else TIMED_OUT
 
     def _look_for_facts(self, call: Call) -> None:
         """The report names those that no process has seen. One that has come costs nothing more."""
@@ -137,10 +150,16 @@ class Evaluator:
         return context
 
 
-async def _in_time(answer: Awaitable[object], deadline: float) -> object:
-    limit = asyncio.timeout(deadline - monotonic())
+async def _in_time(answer: Awaitable[object], deadline: float, context: Context) -> object:
+    """A timer costs more than a quick provider, so only one that waits gets one."""
+    limit = None
+    context.run(meter.current.set, meter.current.get())
     try:
-        async with limit:
-            return await answer
+        try:
+            waiting = context.run(next, steps := answer.__await__())
+        except StopIteration as end:
+            return end.value
+        async with asyncio.timeout(deadline - monotonic()) as limit:
+            return await resume(steps, waiting, context)
     except BaseException as error:
-        return TIMED_OUT if limit.expired() else raised(error)
+        return TIMED_OUT if limit and limit.expired() else raised(error)

@@ -23,6 +23,7 @@ class Outcomes:
 
     def __init__(self, scenario: str, recorder: Recorder) -> None:
         self._scenario, self._recorder = scenario, recorder
+        self.id_of = recorder.ids.of
 
     def note(
         self,

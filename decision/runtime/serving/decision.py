@@ -1,12 +1,14 @@
 """What a call returns."""
 
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from decision.core.pipeline import Evaluation
 from decision.core.questions import Question
 from decision.core.request import Proposal, Usage
 from decision.core.vocabulary import Mode, Outcome, Reason
-from decision.runtime.recording.outcomes import Outcomes
+
+if TYPE_CHECKING:
+    from decision.runtime.recording.outcomes import Outcomes
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -19,7 +21,7 @@ class Decision(Generic[T_co]):
     `reason`, `detail` and `proposal` are `None` until known, as in SHADOW.
     """
 
-    __slots__ = ("_evaluation", "_outcomes", "_question", "id", "mode", "reason", "value")
+    __slots__ = ("_evaluation", "_id", "_outcomes", "_question", "mode", "reason", "value")
 
     def __init__(
         self,
@@ -28,16 +30,23 @@ class Decision(Generic[T_co]):
         mode: Mode,
         reason: Reason | None = None,
         evaluation: Evaluation | None = None,
-        outcomes: Outcomes | None = None,
+        outcomes: "Outcomes | None" = None,
         question: Question[Any] | None = None,
     ) -> None:
-        self.id = id
+        self._id: Any = id
+        """Or the call's number: spelling it out is left to the few callers that read it."""
         self.value = value
         self.mode = mode
         self.reason = reason
         self._evaluation = evaluation
         self._outcomes = outcomes
         self._question = question
+
+    @property
+    def id(self) -> str | None:
+        if type(self._id) is int and self._outcomes is not None:
+            return self._outcomes.id_of(self._id)
+        return self._id  # type: ignore[no-any-return]
 
     @property
     def proposal(self) -> Proposal | None:
@@ -67,9 +76,13 @@ class Decision(Generic[T_co]):
         self._note(Outcome.NOT_APPLIED, session, value)
 
     def _note(self, outcome: Outcome, session: object, value: object) -> None:
-        if self._outcomes is not None and self.id is not None and self._question is not None:
+        if (
+            self._outcomes is not None
+            and (id_ := self.id) is not None
+            and self._question is not None
+        ):
             answer = self.value if value is None else value
-            self._outcomes.note(self.id, outcome, self.mode, self._question, answer, session)
+            self._outcomes.note(id_, outcome, self.mode, self._question, answer, session)
 
     def __repr__(self) -> str:
         return f"Decision({self.value!r}, id={self.id!r}, mode={self.mode}, reason={self.reason})"

@@ -6,7 +6,7 @@ from time import monotonic
 
 from decision.core import threads
 from decision.runtime.serving.fanout import Fanout
-from decision.runtime.serving.shadow import Lane
+from decision.runtime.serving.shadow import LINGER_S, Lane
 from decision.runtime.threads.pool import Pool
 
 # Waking a thread for each call would cost the caller more than all else together.
@@ -60,5 +60,5 @@ class Dispatcher:
             quiet_ticks = 0 if lanes else quiet_ticks + 1
             idle_s = _REST_S if quiet_ticks > _TICKS_BEFORE_REST else 0
             rest_s = min(min((lane.rest(now) for lane in lanes), default=idle_s), _REST_S)
-            self._resting = rest_s > _TICK_S
-            self._bell.wait(rest_s if self._resting and not self._arrived else _TICK_S)
+            self._resting = rest_s > LINGER_S
+            self._bell.wait(_TICK_S if self._arrived else max(rest_s, _TICK_S))

@@ -44,6 +44,7 @@ from decision.runtime.setup.plan import Plan
 from decision.runtime.threads.waiting import Steps
 
 _OFF, _SHADOW, _ACTIVE = Mode  # Python 3.11 is slow to look up a member.
+_blank = object.__new__
 _INLINE_WAIT_S = 120
 _STILL_COMPARED = 0.01
 _ILLEGAL_BASELINE = InvalidRequestError("the baseline is not a legal answer to the question")
@@ -130,7 +131,6 @@ class Intake:
 
     def take(self, bind: Binder | None, args: Any, kwargs: Any) -> Input | Refused:
         """A snapshot of the call's input. With no `bind`, `args` are `decide`'s."""
-        subject = workspace = None
         try:
             if bind is None:
                 own, evidence, subject, workspace, unit, refs, question = args
@@ -141,6 +141,7 @@ class Intake:
                 facts, size, evidence, subject, workspace, unit = bound
                 refs = question = None
         except USERS_ERRORS as error:
+            subject, workspace = (None, None) if bind else args[2:4]
             return self._refuse(error, _id(workspace) or DEFAULT_WORKSPACE, _id(subject))
         tenant, key, ids = DEFAULT_WORKSPACE, None, None
         context = self.context() if self.context else None
@@ -223,8 +224,11 @@ class Intake:
                     self._flush(monotonic() + _INLINE_WAIT_S)
                 if not wanted:
                     return None
-                id_ = self._id_of(number)
-                return Decision(id_, baseline, _SHADOW, None, None, self._outcomes, taken[5])
+                made = _blank(Decision)  # Calling the class would be a tenth of all.
+                made._id, made.value, made.mode = number, baseline, _SHADOW
+                made._outcomes, made._question = self._outcomes, taken[5]
+                made.reason = made._evaluation = None
+                return made
             else:
                 lane.tell_of_drop(taken[3])
                 taken = Refused(Reason.DROPPED, taken[3], None, None, taken[2])

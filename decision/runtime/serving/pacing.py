@@ -102,6 +102,11 @@ class Pacer:
         self._reviewed: tuple[float, int] | None = None
         self._rate = 0.0
 
+    @property
+    def may_linger(self) -> bool:
+        """Its calls are cheap, and nobody is waiting for them."""
+        return self.is_free and not self._budget.is_lifted
+
     def allows(self, now: float) -> bool:
         return self.is_free or (self.pause(now) <= 0 and self._budget.is_turn_of(self, now))
 

@@ -5,8 +5,10 @@ handover between threads. The dispatcher adds runners while calls wait, up to th
 slots, and times out the calls that they are stuck in. Calls that compute get no more runners.
 """
 
+from asyncio import CancelledError, current_task
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from random import Random
 from time import monotonic
 from typing import Any
@@ -14,15 +16,10 @@ from typing import Any
 from decision.core import threads
 from decision.core.call import Call
 from decision.core.notes import NoteKind
-from decision.core.pipeline import Evaluation
 from decision.core.request import Request
 from decision.core.vocabulary import Mode, Reason
 from decision.runtime import traces
-from decision.runtime.evaluation.evaluator import (
-    SATURATED,
-    TIMED_OUT,
-    Evaluator,
-)
+from decision.runtime.evaluation.evaluator import SATURATED, TIMED_OUT, Evaluator
 from decision.runtime.evaluation.records import Records
 from decision.runtime.recording.recorder import Recorder
 from decision.runtime.serving.jobs import CALL_BYTES, Job, with_chance
@@ -33,12 +30,16 @@ from decision.runtime.threads.meter import Meter
 from decision.runtime.threads.pool import Pool
 from decision.store.db.bulk import ROWS_PER_YIELD
 
-_Asking = tuple[int, Call, float, Request]
-"""A call's number, the call, when it was begun, and what its provider is asked."""
+_Begun = tuple[int, Call, float, Any]
+"""A call's number, the call, when it was begun, and its provider's `Request` or an `Evaluation`."""
+
+LINGER_S = 0.05
+"""How long quick calls gather. Waking the threads costs the host as much as twenty such calls."""
 
 _SLOW_S = 0.0005
 _TURN = 512
 _BACKLOG = 4096
+_ON_LOOP_S = 0.00025
 
 
 class Lane:
@@ -73,9 +74,9 @@ class Lane:
         self._may_be_killed, self._taken = may_be_killed, 0
         self._in_hand: dict[int, Job] = {}
         self._running: dict[Meter, float] = {}
-        self._asking: dict[int, _Asking] = {}
+        self._asking: dict[int, _Begun] = {}
         self._overdue: dict[int, float] = {}
-        self._expired: deque[_Asking] = deque()
+        self._expired: deque[_Begun] = deque()
         self._runners = 0
         self._sweeping = False
         self._slow = False
@@ -150,7 +151,13 @@ class Lane:
 
     def rest(self, now: float) -> float:
         """For how long it needs no visit."""
+        if self.pacer.may_linger and not (self._slow or self._overdue or self._is_filling()):
+            return LINGER_S
         return 0 if self._in_hand or self._runners else self.pacer.pause(now)
+
+    def _is_filling(self) -> bool:
+        """Whether a few more rests could fill the queue."""
+        return len(self.queue) * 16 > min(self.capacity, _BACKLOG) or self.room < self._bytes * 0.95
 
     def start_over(self) -> None:
         """After a flush, which has worked off what made it keep only a sample."""
@@ -233,9 +240,7 @@ class Lane:
         """Finishes, with no slot, the calls that timed out and those that can get no slot."""
         try:
             while self._expired:
-                number, call, started, request = self._expired.popleft()
-                made = self._evaluator.conclude(call, request, TIMED_OUT, BaseException)
-                self._finish(number, call, started, made, None)
+                self._finish(self._expired.popleft(), TIMED_OUT, None)
             while self._saturated(monotonic()) and self._work_off_one(None):
                 pass
         finally:
@@ -243,13 +248,37 @@ class Lane:
 
     def _work_off_one(self, runner: Meter | None) -> bool:
         """With no `runner` there is no slot, and so no provider is asked."""
+        if (begun := self._begin(runner)) is None:
+            return False
+        evaluator = self._evaluator
+        if runner is None or type(begun[3]) is not Request:
+            self._finish(begun, SATURATED, runner)
+        elif evaluator.fits_loop and not (self._slow or traces.in_use()):  # An exporter may block.
+            runner.hand_over()
+            with suppress(CancelledError):
+                evaluator.loop.run(self._work_off_on_loop(begun, runner))
+        else:
+            self._finish(begun, evaluator.ask(begun[1], begun[3], BaseException), runner)
+        return True
+
+    async def _work_off_on_loop(self, begun: _Begun | None, runner: Meter) -> None:
+        """That call and the next few, since the way to the loop and back costs more than five."""
+        task, until = current_task(), monotonic() + _ON_LOOP_S
+        while begun is not None:
+            _, call, _, made = begun
+            asked = type(made) is Request
+            self._finish(begun, asked and await self._evaluator.ask_on_loop(call, made), runner)
+            goes_on = monotonic() < until and not (task and task.cancelling())
+            begun = self._begin(runner) if goes_on else None
+
+    def _begin(self, runner: Meter | None) -> _Begun | None:
         started = monotonic()
         with self._lock:
             if not self.queue or self._writer.is_behind():
-                return False
+                return None
             if runner is not None:
                 if not (self.pacer.is_free or self.pacer.begin(runner, started)):
-                    return False
+                    return None
                 self._running[runner] = started
             number, _, _, given, _ = job = self.queue.popleft()
             self._in_hand[number] = job
@@ -258,20 +287,10 @@ class Lane:
         call = self._call_of(job)
         if call.context is not None:
             call = traces.in_background(call, self._evaluator.declared)
-        made: Any = self._evaluator.evaluate(call, BaseException)
-        if type(made) is Request:
-            answer: object = SATURATED
-            if runner is not None:
-                self._asking[number] = (number, call, started, made)
-                answer = self._evaluator.ask(call, made, BaseException)
-                if self._asking.pop(number, None) is None:
-                    with self._lock:  # The dispatcher has timed it out.
-                        del self._overdue[number]
-                        self._end(runner)
-                    return True
-            made = self._evaluator.conclude(call, made, answer, BaseException)
-        self._finish(number, call, started, made, runner)
-        return True
+        begun = (number, call, started, self._evaluator.evaluate(call, BaseException))
+        if runner is not None and type(begun[3]) is Request:
+            self._asking[number] = begun
+        return begun
 
     def _end(self, runner: Meter | None) -> None:
         """Under the lock: the runner's call, if it has one, is over."""
@@ -280,9 +299,16 @@ class Lane:
             cost = self.pacer.end(runner, seconds, now)
             self._slow = seconds > _SLOW_S and seconds > _SLOW_S + 2 * cost
 
-    def _finish(
-        self, number: int, call: Call, started: float, made: Evaluation, runner: Meter | None
-    ) -> None:
+    def _finish(self, begun: _Begun, answer: object, runner: Meter | None) -> None:
+        """`answer` is to the call's request, if it has one."""
+        number, call, started, made = begun
+        if type(made) is Request:
+            if runner is not None and self._asking.pop(number, None) is None:
+                with self._lock:  # The dispatcher has timed it out.
+                    del self._overdue[number]
+                    self._end(runner)
+                return
+            made = self._evaluator.conclude(call, made, answer, BaseException)
         seconds = monotonic() - started
         if call.context is not None:
             traces.ended(call, made)

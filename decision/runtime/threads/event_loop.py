@@ -2,7 +2,8 @@
 
 import asyncio
 import os
-from collections.abc import Callable, Coroutine
+import types
+from collections.abc import Callable, Coroutine, Generator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import Context
@@ -41,9 +42,9 @@ class EventLoop:
         """Runs it with a copy of the caller's context. Cancelling the future cancels it."""
         return asyncio.run_coroutine_threadsafe(work, self.start())
 
-    def run(self, work: Coroutine[Any, Any, T], context: Context) -> T:
+    def run(self, work: Coroutine[Any, Any, T]) -> T:
         """Blocks until it is done. Cheaper than `submit`, for work that needs no cancelling."""
-        loop, done = self.start(), threads.Lock()
+        loop, done, context = self.start(), threads.Lock(), Context()
         tasks: list[asyncio.Task[T]] = []
         context.run(meter.current.set, meter.current.get())
 
@@ -66,6 +67,23 @@ class EventLoop:
             ending.add_done_callback(lambda _: loop.call_soon_threadsafe(loop.stop))
             with suppress(TimeoutError):
                 ending.result(max(timeout, 0))
+
+
+@types.coroutine
+def resume(
+    steps: Generator[Any, None, T], waiting: Any, context: Context
+) -> Generator[Any, None, T]:
+    """Awaits the rest of a coroutine that has yielded `waiting`, in a context of its own."""
+    while True:
+        try:
+            try:
+                yield waiting
+            except BaseException as error:
+                waiting = context.run(steps.throw, error)
+            else:
+                waiting = context.run(next, steps)
+        except StopIteration as end:
+            return end.value  # type: ignore[no-any-return]
 
 
 class _MeteredLoop(asyncio.SelectorEventLoop):

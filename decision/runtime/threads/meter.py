@@ -17,11 +17,18 @@ class Meter:
 
     def __init__(self) -> None:
         self._clock, self._mark, self._lent = _own_clock(), thread_time(), 0.0
-        self._helping: dict[int | None, float] = {}
+        self._helping: dict[int, tuple[int | None, float]] = {}
+        self._waits_at = 0.0
+
+    def hand_over(self) -> None:
+        """The runner is about to wait. Until it goes on, a thread that helps it may end laps."""
+        self._waits_at = thread_time()
 
     def lap(self) -> float:
         """The seconds used since the last lap."""
         before, self._mark = self._mark, thread_time() + self._lent
+        if helping := self._helping.get(real_ident()):
+            self._mark += self._waits_at - helping[1]
         return max(self._mark - before, 0)
 
     def skip(self, seconds: float) -> None:
@@ -30,19 +37,19 @@ class Meter:
 
     def peek(self) -> float:
         """The same so far, from any thread. It is 0 where one thread cannot tell of another."""
-        running = {**self._helping, self._clock: self._mark - self._lent}
+        running = [*self._helping.values(), (self._clock, self._mark - self._lent)]
         with suppress(OSError):  # The thread has ended.
-            return sum(time.clock_gettime(c) - at for c, at in running.items() if c is not None)
+            return sum(time.clock_gettime(c) - at for c, at in running if c is not None)
         return 0
 
     def run(self, work: Callable[..., object], *arguments: Any) -> None:
         """For another thread that works for the call."""
-        clock = _own_clock()
-        self._helping[clock] = started = thread_time()
+        ident, started = real_ident(), thread_time()
+        self._helping[ident] = (_own_clock(), started)
         try:
             work(*arguments)
         finally:
-            self._helping.pop(clock, None)
+            self._helping.pop(ident, None)
             self._lent += thread_time() - started
 
 

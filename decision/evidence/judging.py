@@ -17,7 +17,7 @@ JUDGE_PART = 0.4
 """Of the sample's risk. The rest stays with the labels alone, in case the judge is of no use."""
 
 # How much of a difference is taken off. It suits a judge that is right 8 times in 10, or more.
-_TRUST = 0.7
+TRUST = 0.7
 _BETS = ((0.85, 0.12), (0.66, 0.55), (0.42, 0.2), (0.2, 0.08), (0.07, 0.05))
 
 Judged = Mapping[JudgeTally, float]
@@ -102,19 +102,19 @@ def steadied_low(
     `unseen` is a weight that may yet come. `crowding` is the chance that two changes are of one
     unit, if it is units that are taken to be independent.
     """
-    scale = 1 + _TRUST * max(0, *(one.most_luck() for one in samples))
+    scale = 1 + TRUST * max(0, *(one.most_luck() for one in samples))
     most = max(unseen, *(seen.weight for one in samples for seen in one.seen))
     steadied, doubt = [Seen(0, 0, most)], 0.0
     for one in samples:
         draws = [*one.draws()]
         steadied += [
-            seen._replace(score=max((seen.score - _TRUST * luck) / scale, -1))
+            seen._replace(score=max((seen.score - TRUST * luck) / scale, -1))
             for seen, luck in draws
         ]
         # The judge's mean is of the changes so far, and is itself off by chance. Each bettor
         # pays, up front, what that could win it on average (Hoeffding's lemma).
         if leaning := sum(seen.n * seen.weight / most for seen, luck in draws if luck):
-            variance = _TRUST * (2 - _TRUST) * (1 / one.population()[0] + crowding)
+            variance = TRUST * (2 - TRUST) * (1 / one.population()[0] + crowding)
             doubt += (leaning / scale) ** 2 * variance / 2
     low = lower_bound(steadied, risk, _BETS, doubt)
     if -1 < low < 0:  # A bet against a mean under 0 is larger.
@@ -124,11 +124,11 @@ def steadied_low(
 
 def best_draw(whole: Sample, draws: Iterable[Sample], claim: float) -> int:
     """After how many of these single draws a bet against that mean had won most."""
-    mean, scale = whole.population()[1], 1 + _TRUST * max(whole.most_luck(), 0)
+    mean, scale = whole.population()[1], 1 + TRUST * max(whole.most_luck(), 0)
     bet, stake, best = max(_BETS, key=lambda one: one[1])[0], 1.0, (1.0, 0)
     for place, one in enumerate(draws, 1):
         luck = sum(one.score(tally) - mean for tally in one.judged)
-        score = sum(seen.score * seen.n for seen in one.seen) - _TRUST * luck
+        score = sum(seen.score * seen.n for seen in one.seen) - TRUST * luck
         stake = min(stake * max(1 + bet * (score - claim) / (scale + abs(claim)), 1e-3), 1e200)
         best = max(best, (stake, place))
     return best[1]

@@ -45,7 +45,7 @@ from decision.evidence.sums import TrialBuilder, add_label
 from decision.evidence.units import units_of
 
 # It takes less to keep a verdict than to reach one, and less to put it in doubt.
-_RISK_TO_KEEP = 0.25
+_RISK_TO_KEEP = 0.5
 _RISK_OF_DOUBT = 0.1
 _LATEST_DRAWS = _AGREEMENTS_CHECKED = 2000
 _MOST_DATES_TRIED = 12
@@ -98,11 +98,10 @@ def standing_of(history: History) -> Standing:
         return standing
     if uncounted := _uncounted(history):
         return replace(standing, stale=uncounted)
-    judged = standing.dated or study
-    units = units_of(history.reader, history.scoring, study, judged)
+    units = units_of(history, study, standing.dated or study, _RISK_TO_KEEP)
     if units is None:
         return standing
-    low = min(standing.gain.low, units.mean_low * weighted(judged).share)
+    low = min(standing.gain.low, units.low)
     gain = standing.gain.model_copy(update={"low": low})
     return replace(standing, gain=gain, too_few_units=units.count if low <= -margin else None)
 

@@ -23,6 +23,7 @@ from decision.evidence.gain import (
     draws_worth,
     estimate_of,
     gain_of,
+    lean,
     undrawn,
     verdict_of,
 )
@@ -54,6 +55,8 @@ FIRST_PERCENT = 10
 # What a forecast assumes until there are enough random labels to go by.
 _HOPED_FOR = Results(wins=7, losses=3)
 _LABELS_TO_GO_BY = 20
+# A forecast of over so many times the labels so far is noise, while 6 wins in 10 are still likely.
+_FAR, _WORTH_SHOWING, _RISK_OF_GIVING_UP = 10, 0.2, 0.25
 
 _VERDICTS = {
     Cause.GOOD_ENOUGH: Verdict.PASS,
@@ -134,7 +137,8 @@ def judge(declared: Declaration, history: History) -> Judgment:
     if history.scoring.in_cost:
         accuracy = gain_of(by_accuracy(standing.dated or standing.study))
         if finding.cause is not Cause.NO_STAKE:
-            if trial.labels.total:
+            # Labels that exist for one answer only tell one side, unless a trial drew them.
+            if (trial.labels if declared.can_draw else trial.sampled).total:
                 result = result_of(history, case.gain, accuracy)
             remarks = [*filter(None, [result]), *remarks, *stake_remarks(history)]
     said = judge_figures(declared, trial)
@@ -375,11 +379,16 @@ class _Case:
         needed = labels_needed(so_far, self.margin, hoped, self.risk, pull=self.scoring.pull_of)
         # The labels may lean its way only because early changes were drawn more often.
         is_losing = self.gain.estimate < -self.margin and not undrawn(self.standing.study)
-        if needed is None and is_guess and self.scoring.in_cost:
-            more = math.ceil(_LABELS_TO_GO_BY - self.trial.sampled.total)
+        drawn, needed = self.trial.sampled.total, None if is_losing and not is_guess else needed
+        if is_guess:
+            is_early = needed is None and self.scoring.in_cost
+        else:
+            is_early = (needed or math.inf) > _FAR * drawn and self._may_be_good()
+        if is_early:
+            more = math.ceil(_LABELS_TO_GO_BY - drawn if is_guess else drawn)
             step = f"Label {many(more, 'change')} drawn at random, to see which way it goes"
             return f"{step}: {self._how_to_label(more)}", more
-        if needed is None or (is_losing and not is_guess):
+        if needed is None:
             return "At this rate more labels will not bring a PASS: improve the new logic.", None
         proviso = "it is right in 7 of 10" if is_guess else "they go as the others did"
         waiting = self.trial.unlabelled < needed
@@ -388,6 +397,13 @@ class _Case:
             f"{', as traffic brings them' if waiting else ''} (enough if {proviso}): "
             f"{self._how_to_label(needed)}"
         ), needed
+
+    def _may_be_good(self) -> bool:
+        """Whether the random labels leave room for a gain that is worth the labels to show it."""
+        study = self.standing.study
+        most = -lean(study, -1, _RISK_OF_GIVING_UP, drawn=True)[1]
+        best = sum(trial.changes * part.span.best for part, trial in study.items())
+        return most + self.margin / self.trial.share > _WORTH_SHOWING * best / self.trial.changes
 
     def _how_to_label(self, changes: int) -> str:
         return f"use the review queue, or decision label {self.name} FILE --draw {changes}"

@@ -14,6 +14,8 @@ from decision.core.value import Value
 CALLS = "calls"
 RETRIED = "retried"
 """Records that a retry has replaced."""
+# Later tallies are spelled as a retried draw, the only one that release 0.1.0 adds to no figure.
+_LATER = "skipped.retried."
 
 
 class Result(StrEnum):
@@ -63,20 +65,23 @@ class JudgeTally(NamedTuple):
 
     @property
     def name(self) -> str:
-        return f"judge.{self.said}{f'.{self.label.name}' if self.label else ''}"
+        label = f"-{_spelled(self.label.result, self.label.sampled)}" if self.label else ""
+        return f"{_LATER}j{self.said[0]}{label}"
 
     @property
     def is_drawn(self) -> bool:
         return self.label is not None and self.label.sampled
 
 
-@cache
-def judge_tally(name: str) -> JudgeTally | None:
-    """The judge's tally of that name, or `None` for any other tally."""
-    first, said, label, *_ = [*name.split(".", 2), "", ""]
-    if first != "judge" or said not in SCORES or (label and not label_tally(label)):
-        return None
-    return JudgeTally(Result(said), label_tally(label))
+def _spelled(result: str, sampled: bool | None) -> str:
+    return f"{result}-{'drawn' if sampled else 'given'}"
+
+
+_LABELS = [LabelTally(result, drawn, False) for result in Result for drawn in (False, True)]
+_JUDGES = [JudgeTally(Result(said), one) for said in SCORES if said for one in (None, *_LABELS)]
+
+judge_tally = {one.name: one for one in _JUDGES}.get
+"""The judge's tally of that name, or `None` for any other tally."""
 
 
 @cache
@@ -117,17 +122,7 @@ def standing_tallies(result: str | None, sampled: bool | None, retried: bool) ->
 WHOLE_BAND = 10**9
 """The shortfall of one stake at the bottom of its band."""
 
-
-def _shortfall_tally(result: str, sampled: bool | None) -> str:
-    # Spelled as a retried draw, the only tally that release 0.1.0 adds to no figure.
-    return f"skipped.retried.{result}-{'drawn' if sampled else 'given'}"
-
-
-SHORTFALLS = {
-    _shortfall_tally(result, sampled): LabelTally(result, sampled, retried=False)
-    for result in Result
-    for sampled in (False, True)
-}
+SHORTFALLS = {_LATER + _spelled(one.result, one.sampled): one for one in _LABELS}
 """Beside each label tally, one that sums how far its stakes are below the top of their band."""
 
 
@@ -138,4 +133,4 @@ def shortfall_of(
     if not top or stake is None or result is None or result == Result.SKIPPED:
         return []
     part = min(max(2 - 2 * stake / top, 0), 1)
-    return [(_shortfall_tally(result, sampled), round(part * WHOLE_BAND))]
+    return [(_LATER + _spelled(result, sampled), round(part * WHOLE_BAND))]

@@ -1,4 +1,4 @@
-"""Costs judge what release 0.1.0 stored, and that release still reads a store with stakes."""
+"""Costs judge what release 0.1.0 stored, and that release still reads stakes and a judge."""
 
 import json
 import sys
@@ -16,7 +16,8 @@ import json, sys
 from decision import Boolean, DecisionLayer
 
 settings, calls = map(json.loads, sys.argv[1:])
-layer = DecisionLayer({"timeout-ms": 30_000, "store-timeout-ms": 30_000} | settings)
+settings |= {"timeout-ms": 30_000, "store-timeout-ms": 30_000}
+layer = DecisionLayer(settings, providers={"wise": lambda request: False})
 scenario = layer.scenario("S", Boolean("Approve?"), rule=lambda request: True)
 assert layer.ready()
 for n, old, truth in calls:
@@ -45,10 +46,10 @@ def test_evidence_of_the_first_release_is_judged_again_with_no_new_version(tmp_p
     assert new["gain"]["estimate"] == pytest.approx((140 - 5 * 60) / 500)
     assert new["accuracy"]["estimate"] == pytest.approx(old["gain"]["estimate"])
 
-    report(ROOT, NEVER_BLOCK, stake={"fact": "amount", "max": 1000}, margin=30)
+    report(ROOT, NEVER_BLOCK, stake={"fact": "amount", "max": 1000}, margin=30, judge="wise")
     again = report(first)
     assert (again["outcomes"], again["labelled"], again["wins"]) == ({"PENDING": 1000}, 1000, 280)
     assert again["evidence"]["unanswered"] == 0
     after = report(ROOT)
-    assert after["margin"] == 30
+    assert (after["margin"], after["judge"]["compared"]) == (30, 200)
     assert after["gain"]["estimate"] == pytest.approx(70 * new["gain"]["estimate"])

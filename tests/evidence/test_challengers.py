@@ -2,8 +2,9 @@
 
 import json
 import random
-from itertools import accumulate
-from operator import ge
+from functools import cache
+from itertools import pairwise
+from math import prod
 from pathlib import Path
 
 import pytest
@@ -86,29 +87,30 @@ def test_adding_removing_and_promoting_leave_each_ones_evidence_alone(make_layer
     assert promoted.eligible == 220
 
 
-def test_of_eight_that_equal_the_baseline_any_passes_in_at_most_5_percent_of_runs(make_layer):
-    league = League(make_layer, [f"v{n}" for n in range(2, 9)])
-    share = league.declared().risk_share
-    assert {league.declared(f"v{n}").risk_share for n in range(2, 9)} == {share}
+@pytest.mark.parametrize("began_alone", [False, True])
+def test_of_nine_that_equal_the_baseline_any_passes_in_at_most_5_percent_of_runs(
+    make_layer, began_alone
+):
+    names = [f"v{n}" for n in range(2, 10)]
+    if began_alone:
+        League(make_layer, []).declared()
+    league = League(make_layer, names)
+    shares = [league.declared(name).risk_share for name in ("main", *names)]
 
-    def any_passes(risk):
-        """Each is looked at after every label, and has luck of its own."""
-
-        def passes(wins, n):
-            return gain_of(Trial(10**6, 10**5, sampled=Results(wins, 0, n - wins)), risk).low > 0
-
-        wins, needed = 0, []
-        for n in range(1, 401):
-            while wins <= n and not passes(wins, n):
+    @cache
+    def never_passes(risk):
+        """The exact chance, with a look after every label."""
+        chances, wins = [1.0], 0
+        for n in range(1, 601):
+            while wins <= n and not passes(wins, n, risk):
                 wins += 1
-            needed.append(wins)
-        coin, runs = random.Random(1).random, 0
-        for _ in range(500):
-            walks = (accumulate(coin() < 0.5 for _ in needed) for _ in range(8))
-            runs += any(any(map(ge, walk, needed)) for walk in walks)
-        return runs / 500
+            chances = [(one + other) / 2 for one, other in pairwise([0, *chances, 0])][:wins]
+        return sum(chances)
 
-    assert any_passes(RISK * share) <= 0.05 < any_passes(RISK)
+    def passes(wins, n, risk):
+        return gain_of(Trial(10**6, 10**5, sampled=Results(wins, 0, n - wins)), risk).low > 0
+
+    assert prod(never_passes(RISK * share) for share in shares) >= 0.95 > never_passes(RISK) ** 9
 
 
 @pytest.mark.parametrize("subject", [None, "repeated"])
@@ -137,7 +139,7 @@ def test_shares_of_the_risk_never_add_up_to_more_than_all_of_it():
             grown = risk_shares([*shares, *[None] * new], [False] * len(shares) + [True] * new)
             assert grown[: len(shares)] == shares
             shares = grown
-        assert sum(shares[1:]) < 1
+        assert sum(shares[1:]) < 0.4
 
 
 def test_one_that_beats_the_legacy_code_can_lose_to_the_champion(make_layer, database_url):

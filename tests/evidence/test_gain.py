@@ -3,16 +3,16 @@
 import random
 from collections import Counter
 from functools import cache
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from decision.evidence.bounds import lower_bound
 from decision.evidence.forecast import labels_needed
-from decision.evidence.gain import Part, Results, Trial, gain_of
-from decision.evidence.units import units_of
+from decision.evidence.gain import SAMPLE_RISK, Results, Trial, gain_of
+from decision.evidence.units import _from_counts
 
 RUNS = 200
 
@@ -200,8 +200,7 @@ def test_customers_who_each_go_one_way_by_a_coin_pass_in_at_most_5_percent_of_ru
             trial = Trial(calls.total(), calls.total(), labels)
             rows = [(n, n * coins[unit], 0, 0, 1) for unit, n in calls.items() if n > 1]
             if gain_of(trial).low > 0:
-                reader, study = SimpleNamespace(repeated_units=rows.copy), {Part(): trial}
-                units = units_of(reader, None, study, study)
-                passed |= {"calls", "units"} if units.mean_low > 0 else {"calls"}
+                low = lower_bound(_from_counts(rows, trial, drawn=False), SAMPLE_RISK)
+                passed |= {"calls", "units"} if low > 0 else {"calls"}
         passes.update(passed)
     assert passes["calls"] > 0.2 * RUNS and passes["units"] <= 0.05 * RUNS

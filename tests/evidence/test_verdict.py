@@ -1,4 +1,6 @@
 import json
+from itertools import count
+from random import Random
 
 import pytest
 
@@ -171,3 +173,31 @@ def test_a_new_version_starts_afresh_and_commands_ask_which_while_both_run(make_
     assert json.loads(only.stdout)["recorded"] == 7
     old.layer.close()
     assert new.cli("gate", NAME).exit_code == 3
+
+
+@pytest.mark.parametrize("sampled", [False, True])
+def test_a_pass_that_held_for_units_stands_until_their_labels_speak_against_it(make_layer, sampled):
+    desk, units, causes = Desk(make_layer), count(), []
+    for truths in (["tech"] * 20, ["billing", "tech"] * 25, ["billing"] * 12):
+        for truth, unit in zip(truths, units, strict=False):
+            for call in range(4 if truth == "tech" else 2):
+                about = {"subject": f"{unit}.{call}", "unit": unit}
+                made = desk.scenario.decide("billing", facts={"answer": "tech"}, **about)
+                desk.scenario.label(truth, id=made.id, sampled=sampled)
+        causes.append(desk.report().cause)
+
+    assert causes == ["GOOD_ENOUGH", "GOOD_ENOUGH", "FEW_UNITS"]
+
+
+@pytest.mark.parametrize(("wins", "losses", "more"), [(20, 20, 40), (21, 20, 41), (150, 150, None)])
+def test_it_gives_up_on_labels_only_once_they_leave_little_room_for_a_gain(
+    make_layer, wins, losses, more
+):
+    desk, truths = Desk(make_layer), ["tech", "billing"] * losses + ["tech"] * (wins - losses)
+    for made, truth in zip(Random(1).sample(desk.send(1000, "tech"), 400), truths, strict=False):
+        desk.scenario.label(truth, id=made.id, sampled=True)
+
+    report = desk.report()
+
+    assert report.labels_needed == more
+    assert ("which way it goes" if more else "improve the new logic") in report.next_step

@@ -37,6 +37,7 @@ class Cascade:
             self.price = None
         facts = (name for step in steps for name in getattr(step.provider, "required_facts", ()))
         self.required_facts = tuple(dict.fromkeys(facts))
+        self.budgets = [one for step in steps for one in getattr(step.provider, "budgets", ())]
         self.rule_rows = sum(getattr(step.provider, "rule_rows", 0) for step in steps)
         if takers := [
             take for step in steps if (take := getattr(step.provider, "take_notes", None))

@@ -109,6 +109,7 @@ class RemoteProvider(ABC, Generic[Client]):
         self._settings = settings
         self._services = services
         self._budget = settings.ledger_budget(services.name)
+        self.budgets = (self._budget,)
         self._wire = Wire(settings)
         self._session: _Session[Client] | None = None
         self._advised: set[str] = set()

@@ -13,6 +13,7 @@ from cachetools import LRUCache
 
 from decision.core import threads
 from decision.core.call import Call, call_id
+from decision.core.errors import StoreError
 from decision.core.notes import NoteKind
 from decision.core.pipeline import Evaluation
 from decision.core.questions import NONE
@@ -56,6 +57,7 @@ class Judge:
         self._evaluator, self._recorder, self._budget = evaluator, recorder, budget
         self._declared, self._is_killed = plan.main, is_killed
         self._question = plan.definition.rewrite and plan.definition.question
+        self._budgets = getattr(plan.judge and plan.judge.provider, "budgets", ())
         self._changed = threads.Condition()
         self._queue: deque[Call] = deque()
         self._waiting: dict[str, list[str]] = {}
@@ -131,6 +133,9 @@ class Judge:
                 self._answered(self._waiting.pop(call_id(call.id)), code)
 
     def _ask(self, call: Call) -> str | None:
+        if self._must_leave_money():
+            self._missed(call, Reason.BUDGET_DENIED)
+            return None
         evaluator, started = self._evaluator, thread_time()
         blind = call._replace(baseline=NONE, question=self._question or call.question)
         if isinstance(made := evaluator.evaluate(blind, BaseException), Request):
@@ -142,6 +147,22 @@ class Judge:
             self._missed(call, made.reason)
             return None
         return blind.question.encode(made.proposed)
+
+    def _must_leave_money(self) -> bool:
+        """The second half of a budget is kept for the candidates that share it."""
+        setup = self._recorder.setup
+        own = {one.name for one in self._budgets if one.limit_micros}
+        shared = {
+            budget
+            for plan in (setup.plans.copy().values() if own else ())
+            for candidate in plan.candidates
+            for budget in getattr(candidate.provider, "budgets", ())
+            if budget.name in own and budget.limit_micros
+        }
+        try:
+            return any(setup.ledger.balance(one).denial(one.limit_micros // 2) for one in shared)
+        except StoreError:
+            return True
 
     def _answered(self, record_ids: list[str], code: str | None) -> None:
         """Under the lock."""

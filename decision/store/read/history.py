@@ -31,7 +31,11 @@ _CHANGE = (
     cell.c.chance,
     *_WORTH,
 )
-
+# `old` and `new` are a record's own answers, and no bands.
+_OWN = (
+    *(record.c.baseline.label("old"), record.c.effective.label("new")),
+    *record.c["unit_key", "subject"],
+)
 
 Answers = tuple[str, str]
 
@@ -116,16 +120,16 @@ class HistoryReader:
         with self.db.read() as connection:
             return fetch(connection, query)
 
-    def labelled_changes(self, *, drawn: bool) -> list[Any]:
-        """All of them, or the drawn ones. `old` and `new` are their own answers, and no bands."""
-        own = (record.c.baseline.label("old"), record.c.effective.label("new"))
-        columns = (*_CHANGE, *own, record.c.unit_key, record.c.subject)
-        query = self._draws(*columns).distinct()
-        if not drawn:
-            query = select(*columns).join_from(record, cell, cell.c.id == record.c.cell_id)
-            query = query.where(record.c.cell_id.in_(self._cells(changed=True)), ~RETRIED_RECORD)
+    def labelled_changes(self) -> list[Any]:
+        """In the order of their decisions."""
+        query = (
+            select(*_CHANGE, *_OWN)
+            .join_from(record, cell, cell.c.id == record.c.cell_id)
+            .where(record.c.cell_id.in_(self._cells(changed=True)), ~RETRIED_RECORD)
+            .where(record.c.label.is_not(None))
+        )
         with self.db.read() as connection:
-            return fetch(connection, query.where(record.c.label.is_not(None)))
+            return sorted(fetch(connection, query), key=lambda row: (row.created_us, row.id))
 
     def unchanged_after(self, alike: Alike, position: Position) -> int:
         """To the end of that hour."""
@@ -153,14 +157,14 @@ class HistoryReader:
         later.update({(old, new): n for old, new, n in self.db.rows(part.group_by(*answers))})
         return Counter({(old, new): int(n) for old, new, n, _ in rows}) - later, later
 
-    def latest_draws(self, most: int) -> list[Any]:
+    def latest_draws(self, most: int | None = None) -> list[Any]:
         """The changes, in the order in which they were drawn.
 
         A trial draws as it decides. Its marks are in no fair order: the served group's come first.
         """
         order = record.c.created_us if self.only_trial else label.c.id
         with self.db.read() as connection:
-            query = self._draws(*_CHANGE, order.label("draw"))
+            query = self._draws(*_CHANGE, *_OWN, order.label("draw"))
             rows = fetch(connection, query.order_by(order.desc()).limit(most))
         return [*{row.id: row for row in sorted(rows, key=lambda row: (row.draw, row.id))}.values()]
 

@@ -217,3 +217,19 @@ def test_a_language_model_judges_until_its_budget_is_spent(make_layer):
     assert (found.judge.answered, len(server.requests), found.lost) == (2, 2, 0)
     assert [(one.key, one.count) for one in found.notes] == [("BUDGET_DENIED", 3)]
     assert money(layer) == (20_000, [])
+
+
+def test_it_leaves_half_of_a_budget_to_the_candidates_that_share_it(make_layer):
+    needs.module("openai")
+    with MockServer() as server:
+        server.reply = completion(top={"B": 1}, usage=usage(100, 1))
+        paid = {"price": {"input": 0, "output": 10_000}, "budget": {"usd": 0.1}}
+        policies = {"S": {"provider": "rule", "judge": "triage", "provider_threads": 1}}
+        layer = make_layer(config(server.base_url, layer={"scenario_policies": policies}, **paid))
+        ruled, asking = layer.scenario("S", TEAM, rule=lambda _: "sales"), layer.scenario("T", TEAM)
+        for _ in range(12):
+            ruled.decide("billing", evidence="my printer")
+        assert report(ruled).judge.answered == 6
+        for _ in range(4):
+            asking.decide("billing", evidence="my printer")
+        assert layer.flush() and layer.report("T").lost == 0

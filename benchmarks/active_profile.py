@@ -24,29 +24,33 @@ def run() -> Iterator[Line]:
         with new_store(kind) as url:
             whole, write, own = _parts(url)
         for part, micros in (
-            ("the transaction: record, indexes, hourly count, sync to disk", write),
+            ("the transaction: record, indexes, sync to disk", write),
             ("the caller's CPU: snapshot, rules, metrics", own),
             ("the rest: waking the committer and being woken", whole - write - own),
         ):
             yield Line(f"ACTIVE on {title}, {part}", micros, "µs")
-    for mode, callers in (("SHADOW", 1), ("ACTIVE", 8)):
-        with (
-            new_store("postgresql") as url,
-            ProcessPoolExecutor(PROCESSES, get_context("spawn")) as pool,
-        ):
-            rate = sum(pool.map(partial(_load, url, mode, callers), range(PROCESSES)))
-        name = f"{mode} on PostgreSQL, {PROCESSES} processes with {callers} calling in each"
-        yield Line(name, rate, "/s")
+    name = f"on PostgreSQL, {PROCESSES} processes with"
+    yield Line(f"SHADOW {name} 1 calling in each", _rate("SHADOW", PROCESSES, 1), "/s")
+    several, one = _rate("ACTIVE", PROCESSES, 8), _rate("ACTIVE", 1, 16)
+    yield Line(f"ACTIVE {name} 8 calling in each", several, "/s", "one process with 16", one, 1)
+
+
+def _rate(mode: str, processes: int, callers: int) -> float:
+    with (
+        new_store("postgresql") as url,
+        ProcessPoolExecutor(processes, get_context("spawn")) as pool,
+    ):
+        return sum(pool.map(partial(_load, url, mode, callers), range(processes)))
 
 
 def _parts(url: str) -> tuple[float, float, float]:
     """Microseconds for the whole call, for its write, and of the calling thread's CPU."""
-    writes, insert = [], Inserter.insert
+    writes, insert = [], Inserter.commit
 
     def timed(*arguments: Any) -> None:
         writes.append(seconds(partial(insert, *arguments)))
 
-    with mock.patch.object(Inserter, "insert", timed), running(url, mode="ACTIVE") as scenario:
+    with mock.patch.object(Inserter, "commit", timed), running(url, mode="ACTIVE") as scenario:
         started = time.thread_time()
         calls = [
             seconds(partial(scenario.decide, "tech", facts=FACTS, subject=n)) for n in range(CALLS)

@@ -62,11 +62,19 @@ class StoreOptions:
             update={"database_url": self.database_url or settings.database_url}
         )
 
-    def open(self, *, create: bool = False) -> "closing[Database]":
-        """The store, for a `with` block. One that does not exist is an error unless `create`."""
-        from decision.store.schema import open_store
+    @contextmanager
+    def open(self, *, create: bool = False, urgent: bool = False) -> Iterator["Database"]:
+        """The store. One that does not exist is an error unless `create`.
 
-        return closing(open_store(self.settings().database_url, create=create))
+        Its counts are brought up to date first, unless the command is too `urgent` to wait.
+        """
+        from decision.store.schema import open_store
+        from decision.store.write.counts import catch_up
+
+        with closing(open_store(self.settings().database_url, create=create)) as db:
+            if not urgent:
+                catch_up(db)
+            yield db
 
 
 @contextmanager

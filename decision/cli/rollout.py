@@ -111,7 +111,7 @@ def resume(scenario: str | None, reason: str, store: StoreOptions, as_json: bool
 @contextmanager
 def _storing(action: str, store: StoreOptions) -> Iterator[Database]:
     try:
-        with store.open() as db:
+        with store.open(urgent=True) as db:
             yield db
     except StoreError as error:
         raise StoreError(commands.not_stored(action, error)) from None

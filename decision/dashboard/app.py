@@ -27,6 +27,7 @@ from decision.dashboard.responses import set_cookie
 from decision.dashboard.security import SecurityMiddleware
 from decision.dashboard.sessions import Token
 from decision.store.db.database import Database
+from decision.store.write.counts import OVERDUE_S, catch_up
 
 if TYPE_CHECKING:
     from decision.runtime.api.layer import DecisionLayer
@@ -139,6 +140,8 @@ class _Site:
     def endpoint(self, query: type[Section], handler: Handler) -> Callable[[Request], Any]:
         def handle(asked: PageRequest[Any]) -> Response:
             self.outage.check(asked.db)
+            if not asked.body:
+                catch_up(asked.db, None if asked.is_api else OVERDUE_S)
             return handler(asked)
 
         async def respond(request: Request) -> Response:

@@ -170,6 +170,8 @@ record = Table(
     # The judge's answer, and who was right by it.
     Column("model_label", String(80)),
     Column("model_result", String(8)),
+    # Set where the record was committed without its count: see `write/tails.py`.
+    Column("mark", BigInteger),
     Index("decision_record_by_time", "scenario", "created_us"),
     Index("decision_record_by_cell", "cell_id", "created_us"),
     Index("decision_record_by_subject", "subject", "workspace", "retry_key"),
@@ -221,6 +223,19 @@ count = Table(
     Column("hour", Integer, primary_key=True, autoincrement=False),
     required("n", BigInteger),
     required("cost_micros", BigInteger),
+    sqlite_with_rowid=False,
+)
+
+tail = Table(
+    "decision_tail",
+    metadata,
+    # Where to find records that are not in `decision_count` yet: see `write/tails.py`.
+    Column("last_id", key(32), primary_key=True),
+    Column("last_mark", BigInteger, primary_key=True, autoincrement=False),
+    required("first_id", key(32)),
+    required("scenario", key(128)),
+    required("counted", BigInteger),
+    required("opened_us", BigInteger),
     sqlite_with_rowid=False,
 )
 

@@ -253,3 +253,14 @@ def upgrade() -> None:
     add_column("decision_record", Column("model_label", String(80)))
     add_column("decision_record", Column("model_result", String(8)))
     add_column("decision_version", Column("terms", DOCUMENT))
+    add_column("decision_record", Column("mark", BigInteger))
+    create(
+        "decision_tail",
+        Column("last_id", key(32), primary_key=True),
+        Column("last_mark", BigInteger, primary_key=True, autoincrement=False),
+        required("first_id", key(32)),
+        required("scenario", key(128)),
+        required("counted", BigInteger),
+        required("opened_us", BigInteger),
+        sqlite_with_rowid=False,
+    )

@@ -332,9 +332,11 @@ class DecisionLayer:
         """
         from decision.evidence.report import build_report
         from decision.rollout.report import stated
+        from decision.store.write.counts import catch_up
 
         name = _name_of(scenario)
         db, own = self._supervisor.caught_up(name), self._scenarios.get(name)
+        catch_up(db)
         if candidate is not None:
             version = self._version_of(db, name, version, candidate)
         elif own and own.provider and version in (None, own.version):

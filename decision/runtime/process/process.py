@@ -38,6 +38,7 @@ from decision.runtime.threads.event_loop import EventLoop
 from decision.runtime.threads.pool import Pool
 from decision.store.db import engines
 from decision.store.db.database import read_limit_s
+from decision.store.db.sharing import BACKGROUND, COMMITTING, POLLING, Manner, manner
 
 if TYPE_CHECKING:
     from decision.runtime.workers.receiver import Receiver
@@ -74,16 +75,21 @@ class Process:
         """
         self._pool.add_runner()
         self._dispatcher.start()
-        for part in (self._writer, self._committer, self.upkeep, self.control):
+        for part, own in (
+            (self._writer, BACKGROUND),
+            (self._committer, COMMITTING),
+            (self.upkeep, BACKGROUND),
+            (self.control, POLLING),
+        ):
             name = type(part).__name__.lower()
-            self._store_threads.append(threads.Thread(name, partial(_impatiently, part.run)))
+            self._store_threads.append(threads.Thread(name, partial(_in_manner, own, part.run)))
         self.start_notifier()
 
     def start_notifier(self) -> None:
         with self._lock:
             if self.notifier is None and self._setup.notifies:
                 self.notifier = Notifier(self.recorder)
-                run = partial(_impatiently, self.notifier.run)
+                run = partial(_in_manner, BACKGROUND, self.notifier.run)
                 self._store_threads.append(threads.Thread("notifier", run))
 
     def intake(self, name: str) -> Intake:
@@ -280,7 +286,8 @@ def _to_each(one: Offer | None, other: Offer | None) -> Offer | None:
     return offer
 
 
-def _impatiently(run: Callable[[], None]) -> None:
+def _in_manner(own: Manner, run: Callable[[], None]) -> None:
+    manner.set(own)
     read_limit_s.set(engines.WAIT_S)
     run()
 

@@ -20,6 +20,7 @@ from decision.store.db.database import read_limit_s
 from decision.store.db.statements import chunks
 from decision.store.read.vanished import worker_id
 from decision.store.write import cases, retention
+from decision.store.write.counts import OVERDUE_S, catch_up
 from decision.store.write.outcomes import count_outcomes
 from decision.store.write.trials import count_kpis
 
@@ -83,6 +84,9 @@ class Upkeep(Periodic):
             # Outcomes that came before their records, or from a process that has died since.
             count_outcomes(db, [view.scenario for view in part])
             yield
+        catch_up(db, OVERDUE_S)
+        if all(view.mode != Mode.ACTIVE for view in views):
+            db.release_reserved()
         yield from drop_overdue(self._recorder)
         db.prepare_again()
 

@@ -119,7 +119,7 @@ class Committer:
             try:
                 self._register()
                 if not (is_retry and stored_ids(self._db, [row.id for row, _ in records])):
-                    self._inserter.insert(self._named(records))
+                    self._send(self._named(records))
                 return True
             except Exception as error:
                 failures.append(error.with_traceback(None))
@@ -131,6 +131,15 @@ class Committer:
                 if not isinstance(error, StoreError) or all(one.settled for one, _ in waiting):
                     break
         return False
+
+    def _send(self, records: Sequence[Recorded]) -> None:
+        tails = self._writer.tails
+        try:
+            self._inserter.commit(records, *tails.begin(records))
+        except BaseException as error:
+            tails.end(stored=False, in_doubt=isinstance(error, ConnectionLostError))
+            raise
+        tails.end(stored=True)
 
     def _answer(self, waiting: _Waiting, stored: bool, failures: list[Exception]) -> None:
         """Wakes the callers, and takes back what was sent for those who get the fallback."""

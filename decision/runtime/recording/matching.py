@@ -1,9 +1,10 @@
-"""What follows a write: matching records with their labels, retries, outcomes and erasures."""
+"""What follows a write: matching records with counts, labels, retries, outcomes and erasures."""
 
 from collections.abc import Iterable, Sequence
 
 from decision.core import threads
 from decision.runtime.recording.sweeper import Sweeper
+from decision.runtime.recording.tails import Tails
 from decision.store.catalog import with_challengers
 from decision.store.db.database import Database
 from decision.store.write.labels import settle_labels
@@ -16,13 +17,13 @@ class Unmatched:
     """The range of record ids, and the scenarios with new outcomes, that are yet to be matched."""
 
     def __init__(self, db: Database) -> None:
-        self._db, self.sweeper = db, Sweeper(db)
+        self._db, self.sweeper, self.tails = db, Sweeper(db), Tails(db)
         self._lock = threads.Lock()
         self._ids: tuple[str, ...] = ()
         self._scenarios: set[str] = set()
 
     def __bool__(self) -> bool:
-        return bool(self._ids or self._scenarios or self.sweeper)
+        return bool(self._ids or self._scenarios or self.sweeper or self.tails)
 
     def add(self, ids: Sequence[str] = (), scenarios: Iterable[str] = ()) -> None:
         with self._lock:
@@ -31,6 +32,7 @@ class Unmatched:
             self._scenarios.update(scenarios)
 
     def match(self) -> None:
+        self.tails.count()
         matched = self.sweeper.mark()
         with self._lock:
             ids, self._ids = self._ids, ()

@@ -77,7 +77,7 @@ class Writer:
         self._note_inserter = NoteInserter(setup.db)
         self._held: deque[Batch] = deque()
         self._late_writes, self._unmatched = LateWrites(setup.db), Unmatched(setup.db)
-        self._matched_at = 0.0
+        self.tails, self._matched_at = self._unmatched.tails, 0.0
         self._work, self._haste = threads.Event(), threads.Event()
         self._has_work = False
         self._progress = threads.Condition()

@@ -131,7 +131,8 @@ class Setup:
         # Of two threads that get here at once, both keep what the first one made.
         keep, clock = vars(self).setdefault, self.clock
         keep("metrics", metrics_in(REGISTRY if self._registry is None else self._registry))
-        db = keep("db", Database(self.settings.database_url, schema.prepare, clock, self._folder))
+        url = self.settings.database_url
+        db = keep("db", Database(url, schema.prepare, clock, self._folder, frugal=True))
         keep("versions", Versions(db, clock))
         ledger = Ledger(db, clock)
         ledger.cap = self._forced.cap

@@ -7,7 +7,7 @@ Each call gives up the GIL, and a busy host keeps it for 5 ms before giving it b
 from collections import namedtuple
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, lru_cache
-from itertools import chain, compress, repeat
+from itertools import chain, compress, islice, repeat
 from sqlite3 import SQLITE_LIMIT_VARIABLE_NUMBER
 from types import SimpleNamespace
 from typing import Any, TypeVar
@@ -87,13 +87,17 @@ def insert_together(db: Database, parts: Sequence[tuple[Bulk, Rows]]) -> None:
     """
     dialect = db.dialect
     with db.driver() as connection:
-        statements = (
+        statements: Iterator[tuple[str, tuple[Any, ...]]] = (
             one
             for bulk, rows in parts
             if rows
             for one in bulk.statements(dialect, rows, connection)
         )
-        if dialect == "postgresql":
+        first = [*islice(statements, 2)]
+        statements = chain(first, statements)
+        if len(first) == 1:  # It is a transaction by itself.
+            connection.cursor().execute(*first[0])
+        elif dialect == "postgresql":
             texts, values = zip(*reversed([*statements]), strict=True)
             connection.execute(_one_statement(texts), [*chain.from_iterable(values)])
         elif getattr(db.engine.dialect, "is_mariadb", False):

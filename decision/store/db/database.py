@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Any
+from time import monotonic
+from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
-from sqlalchemy import Connection, Engine, Executable, QueuePool
+from sqlalchemy import Connection, Executable, QueuePool
 from sqlalchemy.exc import SQLAlchemyError
 
 from decision.core import threads
@@ -23,6 +24,7 @@ from decision.store.db.errors import (
     store_error,
     unusable,
 )
+from decision.store.db.sharing import Turns, manner
 from decision.store.db.urls import in_memory, parse_url, shown
 
 read_limit_s: ContextVar[float] = ContextVar("read_limit_s", default=600)
@@ -33,9 +35,20 @@ _FORK_PATIENCE_S = {"sqlite": 30, "postgresql": 1, "mysql": 1}
 
 _databases: "WeakValueDictionary[int, Database]" = WeakValueDictionary()
 _adopting: dict[int, threads.Lockable] = {}
-_inherited: list[Engine] = []
+_inherited: list[object] = []
 """A parent's connections. Closing them, as the garbage collector would, could harm the parent."""
 _unsafe_files: set[Path] = set()
+
+
+_Loan = tuple[Any, Any, Callable[[], object]]
+"""A connection as SQLAlchemy lends it, the driver's own, and what gives it back."""
+
+
+class _Reserved(NamedTuple):
+    pooled: Any
+    pool: object
+    taken_at: float
+    used_at: float
 
 
 class Database:
@@ -51,7 +64,11 @@ class Database:
         prepare: "Callable[[Database], object] | None" = None,
         clock: Clock = SYSTEM_CLOCK,
         folder: str = "",
+        *,
+        frugal: bool = False,
     ) -> None:
+        self._frugal = frugal
+        """Whether it holds as few connections as it can, as a layer's does: see `sharing`."""
         self.clock = clock
         """By which a verdict knows whose windows have closed."""
         self._prepare = prepare
@@ -65,7 +82,7 @@ class Database:
         self._in_memory, self._is_server = in_memory(self.url), self.dialect != "sqlite"
         self.file = None if self._is_server or self._in_memory else Path(str(self.url.database))
         """The SQLite file, if the store is one."""
-        self.engine = build_engine(self.url)
+        self.engine = build_engine(self.url, frugal=frugal)
         driver: Any = self.engine.dialect.dbapi
         self._failures = (SQLAlchemyError, driver.Error, OverflowError, UnicodeError)
         _adopt_all()
@@ -96,11 +113,16 @@ class Database:
             connection.exec_driver_sql(BEGIN[self.dialect])
             yield connection
 
-    @contextmanager
-    def driver(self) -> Iterator[Any]:
+    def driver(self) -> AbstractContextManager[Any]:
         """The driver's own connection, for the writes where SQLAlchemy's layers cost too much."""
-        with self._turn(self._connect_raw, engines.WAIT_S, writing=True) as pooled:
-            yield pooled.dbapi_connection
+        reserves = manner.get().reserves and not self._in_memory
+        connect = self._connect_reserved if reserves else self._connect_raw
+        return self._turn(connect, engines.WAIT_S, writing=True, shared=not reserves)
+
+    def release_reserved(self) -> None:
+        """Gives up the connection that a thread has to itself, unless it is in use."""
+        with suppress(IndexError), forks.ForksWait(_FORK_PATIENCE_S[self.dialect]):
+            self._reserved.pop().pooled.invalidate()
 
     def prepare_again(self) -> None:
         """Runs `prepare` now, since someone else may have migrated the database."""
@@ -127,18 +149,45 @@ class Database:
             _adopt_all()
         if not self._in_memory:
             self.engine.dispose()
+            self.release_reserved()
 
-    def _connect(self) -> tuple[Any, Any]:
+    def _connect(self) -> _Loan:
         connection = self.engine.connect()
-        return connection, connection.connection.dbapi_connection
+        return connection, connection.connection.dbapi_connection, connection.close
 
-    def _connect_raw(self) -> tuple[Any, Any]:
+    def _connect_raw(self) -> _Loan:
         pooled = self.engine.raw_connection()
-        return pooled, pooled.dbapi_connection
+        return pooled, pooled.dbapi_connection, pooled.close
+
+    def _connect_reserved(self) -> _Loan:
+        """At first it takes the idle one of the pool, so that no caller waits for a new one."""
+        pool, now = self.engine.pool, monotonic()
+        try:
+            pooled, own_pool, taken_at, used_at = self._reserved.pop()
+        except IndexError:
+            pooled, taken_at = self.engine.raw_connection(), now
+        else:
+            is_gone = self._is_server and timeouts.said_goodbye(pooled.dbapi_connection, used_at)
+            if is_gone or own_pool is not pool or now - taken_at > engines.RECYCLE_S:
+                pooled.invalidate()
+                return self._connect_reserved()
+
+        def keep() -> None:
+            if pooled.is_valid and pool is self.engine.pool:
+                self._reserved.append(_Reserved(pooled, pool, taken_at, monotonic()))
+            else:
+                pooled.close()
+
+        return pooled, pooled.dbapi_connection, keep
 
     @contextmanager
     def _turn(
-        self, connect: Callable[[], tuple[Any, Any]], limit_s: float | None, *, writing: bool
+        self,
+        connect: Callable[[], _Loan],
+        limit_s: float | None,
+        *,
+        writing: bool,
+        shared: bool = True,
     ) -> Iterator[Any]:
         if self._pid != os.getpid():
             _adopt_all()
@@ -148,6 +197,9 @@ class Database:
         queued = self._in_memory or (writing and not self._is_server)
         if queued:
             self._wait_for(self._writing)
+        turns, user = self._turns, None
+        if shared and turns and (user := turns.take()) is None:
+            raise self._busy()
         try:
             with forks.ForksWait(_FORK_PATIENCE_S[self.dialect]):
                 pool = self.engine.pool
@@ -159,21 +211,23 @@ class Database:
         finally:
             if queued:
                 self._writing.release()
+            if turns and user is not None:
+                turns.give_back(user)
 
-    def _lend(self, connect: Callable[[], tuple[Any, Any]], limit_s: float | None) -> Iterator[Any]:
+    def _lend(self, connect: Callable[[], _Loan], limit_s: float | None) -> Iterator[Any]:
         if _unsafe_files and self.file in _unsafe_files:
             raise UnreachableError(
                 f"this process was forked while {self.file} was in use, so using it from here "
                 "could corrupt it; restart the process"
             )
         try:
-            lent, own = connect()
+            lent, own, give_back = connect()
         except Exception as error:  # Drivers raise anything for an option that they do not know.
             raise store_error(error, self.shown_url, UnreachableError) from None
         if self._is_server:
             timeouts.limit_answers(own, limit_s)
         try:
-            yield lent
+            yield lent if isinstance(lent, Connection) else own
         except BaseException as error:
             lost = self._is_server and timeouts.is_closed(own)
             if not isinstance(lent, Connection):
@@ -183,7 +237,7 @@ class Database:
             raise
         finally:
             try:
-                lent.close()
+                give_back()
             except self._failures:  # The work is done, and the connection is thrown away.
                 self.engine.dispose()
 
@@ -225,22 +279,29 @@ class Database:
 
     def _wait_for(self, lock: threads.Lockable) -> None:
         if not lock.acquire(timeout=engines.WAIT_S):
-            raise unusable(self.shown_url, "it is busy", UnreachableError)
+            raise self._busy()
+
+    def _busy(self) -> Exception:
+        return unusable(self.shown_url, "it is busy", UnreachableError)
 
     def _leave_parent(self) -> None:
         if not self._in_memory:
             pool = self.engine.pool
+            if self.file:
+                self.release_reserved()
             if self.file and isinstance(pool, QueuePool) and pool.checkedout():
                 # SQLite's notes of its locks were copied, and the locks themselves were not.
                 _unsafe_files.add(self.file)
             elif self.file:
                 pool.dispose()
-            _inherited.append(self.engine)
-            self.engine = build_engine(self.url)
+            _inherited.append((self.engine, self._reserved))
+            self.engine = build_engine(self.url, frugal=self._frugal)
         self._belong_here()
 
     def _belong_here(self) -> None:
         self._preparing, self._writing = threads.RLock(), threads.RLock()
+        self._turns = Turns() if self._frugal and self._is_server else None
+        self._reserved: list[_Reserved] = []
         self._inside_prepare = False
         self._pid = os.getpid()
 
@@ -262,6 +323,8 @@ def _close_files() -> None:
     """No SQLite connection may cross a fork."""
     for db in _all():
         pool = db.engine.pool
+        if db.file:
+            db.release_reserved()
         if db.file and isinstance(pool, QueuePool) and not pool.checkedout():
             db.close()
 

@@ -26,6 +26,8 @@ from decision.store.db.urls import in_memory
 WAIT_S = 10
 """The longest wait for a connection, a lock or the answer to a write."""
 
+RECYCLE_S = 1800
+
 ABANDONED_S = 30
 """When a server ends a silent transaction, whose locks would stop every other process."""
 
@@ -47,19 +49,19 @@ _OUR_OPTIONS = {
 _MYSQL_TLS_FILES = ("ssl_ca", "ssl_capath", "ssl_cert", "ssl_key", "ssl_cipher")
 
 
-def build_engine(url: URL) -> Engine:
-    """An engine that has not connected yet."""
+def build_engine(url: URL, *, frugal: bool = False) -> Engine:
+    """An engine that has not connected yet. A `frugal` one leaves its limit to `sharing.Turns`."""
     dialect = url.get_backend_name()
     pool: dict[str, Any] = (
         {"poolclass": StaticPool}
         if in_memory(url)
         else {
             "poolclass": QueuePool,
-            "pool_size": 3,
-            "max_overflow": 2,
+            "pool_size": 1 if frugal and dialect != "sqlite" else 3,
+            "max_overflow": -1 if frugal else 2,
             "pool_timeout": WAIT_S,
             "pool_use_lifo": True,
-            "pool_recycle": 1800,
+            "pool_recycle": RECYCLE_S,
         }
     )
     arguments = {

@@ -40,15 +40,17 @@ def socket_of(connection: Any) -> Any:
     return getattr(connection, "_sock", connection)
 
 
+def said_goodbye(connection: Any, used_at: float) -> bool:
+    """A server speaks unasked only for that. Unlike a ping, this look cannot hang."""
+    return monotonic() - used_at > _TRUSTED_S and _is_ready(socket_of(connection), EVENT_READ)
+
+
 def _note_last_use(_: object, record: Any) -> None:
     record.info["used_at"] = monotonic()
 
 
 def _replace_if_closed(connection: Any, record: Any, _: object) -> None:
-    """A server speaks unasked only to say goodbye. Unlike a ping, this look cannot hang."""
-    now = monotonic()
-    is_idle = now - record.info.get("used_at", now) > _TRUSTED_S
-    if is_idle and _is_ready(socket_of(connection), EVENT_READ):
+    if said_goodbye(connection, record.info.get("used_at", monotonic())):
         raise DisconnectionError
 
 

@@ -195,7 +195,7 @@ def _record(row: Any, versions: Mapping[str, Declaration], local: Question[Any] 
     (
         created_us, _, duration_ms, confidence, cost, _, id_, scenario, workspace, subject, refs,
         version, mode, reason, baseline, proposed, effective, detail, override_reason, _, _, _,
-        trace, stake, label, _, _, model_label, _,
+        trace, stake, label, _, _, model_label, _, _,
         provider, model, changed, segments, differences, kind, value,
     ) = row  # fmt: skip
     declared = versions[version]

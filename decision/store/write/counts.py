@@ -1,17 +1,26 @@
 """Changes to the rollup for records that are already stored."""
 
 from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from typing import Any
 
 from sqlalchemy import Connection, select
 
-from decision.core.clock import HOUR_US
+from decision.core.clock import HOUR_US, SECOND_US, SYSTEM_CLOCK
+from decision.core.errors import StoreError
 from decision.store import tables
 from decision.store.db.bulk import Bulk, fetch
-from decision.store.db.statements import chunks, upsert
+from decision.store.db.database import Database
+from decision.store.db.statements import chunks, lock_scenarios, upsert
 from decision.store.rows import unit_key
 from decision.store.tables import RETRIED_RECORD
-from decision.store.tallies import SCORES, judge_tallies, shortfall_of, standing_tallies
+from decision.store.tallies import CALLS, SCORES, judge_tallies, shortfall_of, standing_tallies
+from decision.store.write import tails
+from decision.store.write.tails import Tail
+
+OVERDUE_S = 3
+"""By then a tail's own process has counted it, if it still can."""
 
 _record = tables.record.c
 _CELLS = select(
@@ -38,13 +47,29 @@ STANDING = (
 
 
 class Adjustments:
-    """Collects changes, and writes them in the one order that all writers lock rows in."""
+    """Collects changes, and writes them in the one order that all writers lock rows in.
+
+    Use it under the scenarios' locks, and `write` before the records are removed.
+    """
 
     def __init__(self) -> None:
         self._sums: dict[tuple[int, str, int], list[int]] = defaultdict(lambda: [0, 0])
         self._labels: list[tuple[Any, str | None, bool, int]] = []
+        self._ids: set[str] = set()
 
     def add(self, record: Any, tally: str, n: int = 1, cost_micros: int = 0) -> None:
+        self._ids.add(record.id)
+        self._add(record, tally, n, cost_micros)
+
+    def count_calls(self, ids: Iterable[str]) -> None:
+        """Sees to it that these records are counted, as all are that something is added for."""
+        self._ids.update(ids)
+
+    def add_tails(self, connection: Connection, found: Sequence[Tail]) -> None:
+        for calls in tails.take_calls(connection, found):
+            self._add(calls, CALLS, calls.n, int(calls.cost_micros or 0))
+
+    def _add(self, record: Any, tally: str, n: int, cost_micros: int) -> None:
         total = self._sums[record.cell_id, tally, record.created_us // HOUR_US]
         total[0] += n
         total[1] += cost_micros
@@ -70,6 +95,8 @@ class Adjustments:
             self.add(record, tally, n)
 
     def write(self, connection: Connection) -> None:
+        # Else a report could hold a label and not its call.
+        self.add_tails(connection, tails.tails_of_records(connection, self._ids))
         cells: dict[int, Any] = {}
         for ids in chunks(list({cell for cell, _, _ in self._sums})):
             found = fetch(connection, _CELLS.where(tables.cell.c.id.in_(ids)))
@@ -104,3 +131,33 @@ class Adjustments:
                     total[index] += n * step
         _UNITS.insert(connection, [(*key, *n) for key, n in sorted(units.items()) if any(n)])
         DRAWS.insert(connection, [(*key, n, 0) for key, n in sorted(draws.items()) if n])
+
+
+def count_tails(db: Database, some: Collection[Tail], remove: Collection[Tail] = ()) -> None:
+    """Adds their records to the rollup. Those to `remove` are among them, and get no more."""
+    if not some:
+        return
+    keys = {one.key for one in some}
+    with db.write() as connection:
+        lock_scenarios(connection, (one.scenario for one in some))
+        # As they are now: another process may have counted a part.
+        current = [one for one in tails.read_tails(connection) if one.key in keys]
+        adjustments = Adjustments()
+        adjustments.add_tails(connection, current)
+        tails.remove_tails(connection, remove)
+        adjustments.write(connection)
+
+
+def catch_up(db: Database, older_than_s: float | None = None) -> None:
+    """Counts what any process has committed and not counted, as one that was killed leaves it.
+
+    Someone who may only read goes on with the counts as they are.
+    """
+    with suppress(StoreError):
+        with db.read() as connection:
+            found = tails.read_tails(connection)
+            if older_than_s is not None:
+                before_us = SYSTEM_CLOCK.micros() - older_than_s * SECOND_US
+                found = [one for one in found if one.opened_us < before_us]
+            behind = {one for one, _ in tails.uncounted_calls(connection, found)}
+        count_tails(db, behind)

@@ -1,4 +1,4 @@
-"""Writes new records, with their hourly counts in the same transaction."""
+"""Writes new records, with their hourly counts in the same transaction, or else in a tail."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -14,6 +14,7 @@ from decision.store.rows import Cell, Recorded, RecordRow, cell_id, pooled
 from decision.store.tables import record
 from decision.store.tallies import CALLS, judge_tallies
 from decision.store.write.counts import COUNTS, STANDING, Adjustments
+from decision.store.write.tails import Tail
 
 Skips = Mapping[tuple[Cell, int], int]
 """How many calls left no record, by cell and hour."""
@@ -24,6 +25,8 @@ _batch = tables.batch.c
 _RECEIPTS = Bulk(lambda _: tables.batch.insert())
 _CELLS = Bulk(lambda db: insert_ignoring(db, tables.cell))
 _RECORDS = Bulk(lambda _: record.insert(), RecordRow._fields)
+_MARKED = Bulk(lambda _: record.insert(), (*RecordRow._fields, "mark"))
+_TAILS = Bulk(lambda _: tables.tail.insert())
 
 
 class Receipt(NamedTuple):
@@ -40,6 +43,7 @@ class Inserter:
     def __init__(self, db: Database) -> None:
         self._db = db
         self._stored_cells: set[int] = set()
+        self._hours: dict[int, int] = {}
         self._generation = db.generation
 
     def insert(
@@ -49,11 +53,30 @@ class Inserter:
         receipt: Receipt | None = None,
     ) -> None:
         """Stores all of it or none. A receipt that is already stored is a `RowsRejectedError`."""
-        if self._generation != self._db.generation or len(self._stored_cells) > _REMEMBERED_CELLS:
-            self._generation, self._stored_cells = self._db.generation, set()
-        parts, cells = _parts(records, skips or {}, self._stored_cells)
+        parts, cells = _parts(records, skips or {}, self._known_cells())
         insert_together(self._db, [(_RECEIPTS, [receipt] if receipt else []), *parts])
         self._stored_cells.update(cells)
+
+    def commit(
+        self, records: Sequence[Recorded], marks: Sequence[int | None], tails: Sequence[Tail]
+    ) -> None:
+        """As `insert`, but a record with a mark is not counted. `tails` are those that are new."""
+        known, counted, marked = self._known_cells(), [], []
+        for one, mark in zip(records, marks, strict=True):
+            # The first of a cell's hour is always counted: records are looked for by their counts.
+            if mark is None or self._hours.get(one.row.cell_id) != one.row.created_us // HOUR_US:
+                counted.append(one)
+            else:
+                marked.append((*one.row, mark))
+        parts, cells = _parts(counted, {}, known) if counted else ([], {})
+        insert_together(self._db, [(_TAILS, tails), (_MARKED, marked), *parts])
+        known.update(cells)
+        self._hours.update((row.cell_id, row.created_us // HOUR_US) for row, _ in counted)
+
+    def _known_cells(self) -> set[int]:
+        if self._generation != self._db.generation or len(self._stored_cells) > _REMEMBERED_CELLS:
+            self._generation, self._stored_cells, self._hours = self._db.generation, set(), {}
+        return self._stored_cells
 
     def landed(self, receipt: Receipt) -> bool:
         query = select(_batch.number).where(_batch.writer == receipt.writer)
@@ -90,7 +113,7 @@ def retract(db: Database, rows: Sequence[RecordRow]) -> None:
     """Takes back ACTIVE records whose callers were given the fallback, and their counts."""
     with db.write() as connection:
         lock_scenarios(connection, (row.scenario for row in rows))
-        adjustments = Adjustments()
+        adjustments, stored = Adjustments(), []
         for ids in chunks([row.id for row in rows]):
             found = fetch(
                 connection, select(*STANDING, record.c.cost_micros).where(record.c.id.in_(ids))
@@ -100,9 +123,11 @@ def retract(db: Database, rows: Sequence[RecordRow]) -> None:
                 adjustments.move(row, None, None, retried=False)
                 for tally in judge_tallies(row.model_result, None, None, False):
                     adjustments.add(row, tally, -1)
-            # Not by `ids`: one that lands just now would lose its record and keep its count.
-            connection.execute(delete(record).where(record.c.id.in_([row.id for row in found])))
+            stored += [row.id for row in found]
         adjustments.write(connection)
+        # Not by `rows`: one that lands just now would lose its record and keep its count.
+        for ids in chunks(stored):
+            connection.execute(delete(record).where(record.c.id.in_(ids)))
 
 
 def _cell_row(cell: Cell) -> tuple[object, ...]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from sqlalchemy import Connection, delete, exists, func, select
 
 from decision.core.call import CALL_ID_CHARS
-from decision.core.clock import DAY_US
+from decision.core.clock import DAY_US, SYSTEM_CLOCK
 from decision.core.notes import NoteKind
 from decision.core.vocabulary import Mode
 from decision.store import tables
@@ -14,9 +14,10 @@ from decision.store.db.database import Database
 from decision.store.db.statements import chunks, lock_scenarios, upsert
 from decision.store.read.counts import matching_cells
 from decision.store.tables import outcome, record, unrecorded
-from decision.store.write.counts import Adjustments
+from decision.store.write.counts import Adjustments, count_tails
 from decision.store.write.outcomes import uncounted
 from decision.store.write.shared_outcomes import SET_ASIDE
+from decision.store.write.tails import read_tails
 from decision.store.write.trials import purge_trials
 
 _WEEK_US = 7 * DAY_US
@@ -60,7 +61,11 @@ def purge(db: Database, scenario: str, *, now_us: int, batch_size: int) -> Itera
 
 
 def tidy(db: Database, *, now_us: int) -> None:
-    """Forgets workers that died, old erasures, and outcomes whose record never came."""
+    """Forgets workers that died and their tails, old erasures, and outcomes with no record."""
+    with db.read() as connection:
+        yesterday_us = SYSTEM_CLOCK.micros() - DAY_US
+        left = [one for one in read_tails(connection) if one.opened_us < yesterday_us]
+    count_tails(db, left, remove=left)
     old = now_us - _WEEK_US
     orphans = select(outcome.c.record_id).where(
         outcome.c.uncounted_in >= SET_ASIDE,
@@ -101,7 +106,7 @@ def _forget_unrecorded(db: Database, scenario: str, before_us: int, most: int) -
 
 
 def _remove(db: Database, scenario: str, candidates: list[str]) -> int:
-    removed = 0
+    removed: list[str] = []
     with db.write() as connection:
         lock_scenarios(connection, [scenario])
         adjustments = Adjustments()
@@ -111,7 +116,10 @@ def _remove(db: Database, scenario: str, candidates: list[str]) -> int:
             ids = [row.id for row in fetch(connection, select(record.c.id).where(unlabelled))]
             for row in fetch(connection, uncounted([scenario]).where(record.c.id.in_(ids))):
                 adjustments.add(row, row.outcome)
-            connection.execute(delete(outcome).where(outcome.c.record_id.in_(ids)))
-            removed += connection.execute(delete(record).where(record.c.id.in_(ids))).rowcount
+            removed += ids
+        adjustments.count_calls(removed)
         adjustments.write(connection)
-    return removed
+        for some in chunks(removed):
+            connection.execute(delete(outcome).where(outcome.c.record_id.in_(some)))
+            connection.execute(delete(record).where(record.c.id.in_(some)))
+    return len(removed)

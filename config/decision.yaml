@@ -13,8 +13,12 @@ confidence-threshold: 0.8   # a proposal under this is recorded but never served
 # timeout-ms: 250           # for one call; a remote provider needs one that you chose
 sample-rate: 1.0            # the share of SHADOW calls that are evaluated
 shadow-cpu-share: 0.02      # of a core, for costly SHADOW calls; past it they are sampled
+evaluate-in: thread         # or process or celery, for new logic that computes for long
 queue-megabytes: 64         # for SHADOW calls that wait; more are dropped and counted
 retention-days: 30
+
+# Where to tell of verdicts, steps and rollbacks. It needs the `notify` extra.
+# notify: ["slack://TOKEN_A/TOKEN_B/TOKEN_C"]
 
 # A scenario's mode beats the global one.
 scenarios:
@@ -25,7 +29,10 @@ scenario-policies:
 #  TICKET_ROUTING:
 #    provider: triage
 #    confidence-threshold: 0.9
-#    segments: [plan]       # facts to cut the report by: the only ones that are stored
+#    segments: [plan]       # facts to store, and to break the report down by
+#    capture: true          # store inputs, for review, weak spots, back-tests and training
+#    challengers: [rule]    # further providers to try on the same calls
+#    costs: {billing: {tech: 5}}   # where billing is right, answering tech costs 5 instead of 1
 
 providers:
 #  triage:

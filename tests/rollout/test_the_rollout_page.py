@@ -15,6 +15,17 @@ from tests.test_docs import blocks
 
 PAGE, NAME = "docs/reference/rollout.md", "TICKET_ROUTING"
 ANSWERS = {"I want a refund": "billing", "It will not start": "tech"}
+DECLARE = """
+from decision import Choice, DecisionLayer
+
+layer = DecisionLayer()
+routing = layer.scenario("TICKET_ROUTING", Choice("Which team?", ["billing", "tech"]))
+"""
+LEGACY = """
+@routing.wrap(evidence="text", subject="ticket_id")
+def route(ticket_id: int, text: str) -> str:
+    return "billing" if "invoice" in text else "tech"
+"""
 
 
 def deploy(code, name):
@@ -28,16 +39,23 @@ def test_finishing_with_a_model_never_interrupts_serving(monkeypatch):
     patient = {"timeout-ms": 30_000, "store-timeout-ms": 30_000}
     Path("decision.yaml").write_text(json.dumps(model | patient))
     monkeypatch.setenv("DECISION_CONFIG", "decision.yaml")
-    wrap, label, roll_out, shrunk = blocks(PAGE, "python")
+    [commands], [shrunk] = blocks(PAGE, "sh"), blocks(PAGE, "py")
 
-    first = deploy(wrap + label, "first.py")
-    commands = [line for block in blocks(PAGE, "sh") for line in block.splitlines()]
-    for line in commands:
-        if line.split()[1] in ("report", "gate", "rollout", "status"):
+    first = deploy(DECLARE + LEGACY, "first.py")
+    with first["layer"] as layer:
+        for n in range(400):
+            text = [*ANSWERS][n % 4 > 0]
+            assert first["route"](n, text) == "tech"
+        assert layer.flush()
+        for n in range(0, 400, 4):
+            first["routing"].label("billing", subject=n)
+        assert layer.flush()
+        for line in commands.splitlines():
             assert cli(*shlex.split(line)[1:]).exit_code == 0, line
-    exec(roll_out, first)
+        first["routing"].rollout(100, reason="held at 10% for a week")
+        assert first["route"](400, "I want a refund") == "billing"
 
-    second = deploy(wrap[: wrap.index("@routing.wrap")] + shrunk, "second.py")
+    second = deploy(DECLARE + shrunk, "second.py")
     with second["layer"] as layer:
         route, texts = second["route"], [*ANSWERS]
         assert layer.ready() and second["routing"].version == first["routing"].version

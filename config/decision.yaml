@@ -31,7 +31,7 @@ scenario-policies:
 #    confidence-threshold: 0.9
 #    segments: [plan]       # facts to store, and to break the report down by
 #    capture: true          # store inputs, for review, weak spots, back-tests and training
-#    challengers: [rule]    # further providers to try on the same calls
+#    challengers: [rule]    # further providers to try on the same calls; here, the rule= function
 #    costs: {billing: {tech: 5}}   # where billing is right, answering tech costs 5 instead of 1
 
 providers:

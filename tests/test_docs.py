@@ -6,14 +6,13 @@ from pathlib import Path
 
 import pytest
 
-from decision import DecisionLayer
+from decision import DecisionLayer, Settings
+from decision.agents.router import ModelRouter
+from decision.toolkit import read_yaml, validated
 from tests.support.needs import ROOT
 
 PAGES = [*ROOT.glob("*.md"), *sorted((ROOT / "docs").rglob("*.md"))]
-AGENT_PAGES = [
-    f"docs/agents/{name}.md"
-    for name in ("goal-continuation", "worker-result", "agent-routing", "model-router")
-]
+AGENT_PAGES = [f"docs/agents/{page.name}" for page in PAGES if page.parent.name == "agents"]
 
 
 def blocks(page, language):
@@ -44,6 +43,20 @@ def test_the_rules_pages_table_compiles():
     Path("rules.yaml").write_text(table)
     with DecisionLayer("rules.yaml") as layer:
         assert "triage" in layer.settings.providers
+
+
+@pytest.mark.parametrize("name", ["evaluate-in", "local-model", "monitoring"])
+def test_a_pages_settings_are_accepted(name):
+    for text in blocks(f"docs/reference/{name}.md", "yaml"):
+        Path("decision.yaml").write_text(text)
+        assert validated(Settings, read_yaml(Path("decision.yaml"))) != Settings()
+
+
+def test_the_routers_page_has_routes_that_it_accepts():
+    [routes] = blocks("docs/agents/model-router.md", "yaml")
+    Path("routes.yaml").write_text(routes)
+    with DecisionLayer() as layer, ModelRouter(layer, "routes.yaml") as router:
+        assert router.spending(router.start("1", "Add", language="en")).left_micros == 2_000_000
 
 
 def anchors(page):

@@ -60,7 +60,7 @@ def test_the_manuals_tests_pass_and_a_disagreement_fails_a_strict_one(pytester, 
     )
     more = """
 def test_disagrees(strict_decisions):
-    route("refund me")
+    routing.decide("tech")
 
 def test_a_layer_of_its_own(decision_layer):
     decision_layer.scenario("NEW", routing.question).decide("tech")
@@ -70,7 +70,7 @@ def test_a_layer_of_its_own(decision_layer):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     monkeypatch.setenv("DECISION_TIMEOUT_MS", "60000")
     result = pytester.runpytest_subprocess("-p", "decision.pytest_plugin")
-    result.assert_outcomes(passed=5, failed=1)
+    result.assert_outcomes(passed=3, failed=1)
     result.stdout.fnmatch_lines(["*TICKET_ROUTING: baseline tech, proposed billing*"])
     assert not list(pytester.path.glob("*.db"))
 

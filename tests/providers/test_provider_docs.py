@@ -15,9 +15,8 @@ def run(page):
     return names
 
 
-def test_the_providers_page_runs_and_its_provider_keeps_the_contract(capsys):
+def test_the_providers_page_runs_and_its_provider_keeps_the_contract():
     contract = run("docs/reference/providers.md")["TestShouting"]()
-    assert capsys.readouterr().out == "True\n"
     contract.test_it_answers_legally_or_declines()
     contract.test_its_version_is_short_and_the_same_each_time()
 

@@ -7,9 +7,8 @@ from pathlib import Path
 import pytest
 
 from decision import DecisionLayer, Settings
-from decision.agents.router import ModelRouter
 from decision.toolkit import read_yaml, validated
-from tests.support.needs import ROOT
+from tests.support.needs import ROOT, module
 
 PAGES = [*ROOT.glob("*.md"), *sorted((ROOT / "docs").rglob("*.md"))]
 AGENT_PAGES = [f"docs/agents/{page.name}" for page in PAGES if page.parent.name == "agents"]
@@ -53,9 +52,10 @@ def test_a_pages_settings_are_accepted(name):
 
 
 def test_the_routers_page_has_routes_that_it_accepts():
+    router_type = module("decision.agents.router").ModelRouter
     [routes] = blocks("docs/agents/model-router.md", "yaml")
     Path("routes.yaml").write_text(routes)
-    with DecisionLayer() as layer, ModelRouter(layer, "routes.yaml") as router:
+    with DecisionLayer() as layer, router_type(layer, "routes.yaml") as router:
         assert router.spending(router.start("1", "Add", language="en")).left_micros == 2_000_000
 
 

@@ -161,3 +161,15 @@ def test_a_challenger_is_checked_as_a_provider_unless_it_may_be_a_function():
     assert check("tabel") == ["'tabel' is used, but not configured"]
     [refusal] = check("far", far=llm("http://127.0.0.1:9/v1"))
     assert "S.challengers.far.timeout-ms" in refusal
+
+
+@pytest.mark.parametrize(
+    "terms", [{"costs": {"billing": {"tech": 5}}, "margin": 2}, {"labelled-when": "billing"}]
+)
+@pytest.mark.parametrize("is_own", [True, False])
+def test_terms_that_name_the_options_of_a_choice_are_no_fault(terms, is_own):
+    table = {"type": "rule", "rules": [{"when": "plan == 'pro'", "then": "billing"}]}
+    policy = {"provider": "triage"} | (terms if is_own else {})
+    written = {"providers": {"triage": table}, "scenario-policies": {"ROUTING": policy}}
+    checks = doctor(*configure(**written, **({} if is_own else terms)))
+    assert {check["status"] for check in checks if check["check"] == "provider"} == {"ok"}

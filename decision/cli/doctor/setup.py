@@ -88,13 +88,16 @@ def _build(settings: Settings, name: str, scenarios: Sequence[str]) -> Provider 
             for one in policy.challengers
         }
         if name in used.values():
-            # Only the code knows the question. This checks the policy against the provider.
+            # Only the code knows the question, so what names its answers cannot be checked.
+            without: dict[str, Any] = {"costs": None, "labelled_when": None}
+            policies = {scenario: policy.model_copy(update=without)}
+            rest = settings.model_copy(update=without | {"scenario_policies": policies})
             ours: Any = {key: provider if one == name else _abstain for key, one in used.items()}
             main, definition = (
                 ours.pop(MAIN),
                 Definition(scenario, Boolean("?"), None, None, None, None, 0),
             )
-            make_candidates(replace(definition, challengers=ours), settings, registry, main)
+            make_candidates(replace(definition, challengers=ours), rest, registry, main)
     return provider
 
 

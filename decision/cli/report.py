@@ -28,6 +28,7 @@ from decision.evidence.model import (
     GainPoint,
     Judgment,
     KpiResult,
+    Lift,
     Report,
     Segment,
     Source,
@@ -132,16 +133,18 @@ def print_report(report: StatedReport, as_json: bool) -> None:
         ["Rule or why", "Matched", "Changed", "Wins", "Losses"],
         [[w.name, w.recorded, w.changed, w.wins, w.losses] for w in report.whys],
     )
-    parts = ["Recorded", "Changed", "Gain", "Verdict"]
+    parts = ["Recorded", "Changed", *["Gain"] * report.by_gain, "Verdict"]
+    part = partial(_part, by_gain=report.by_gain)
     _print_first(
-        out, ["Segment", *parts], [_part(f"{s.name}={s.value}", s) for s in report.segments]
+        out, ["Segment", *parts], [part(f"{s.name}={s.value}", s) for s in report.segments]
     )
     if report.candidates[1:]:
-        headings = ["Candidate", *parts[2:], "Per 1,000", "p50"]
+        headings = ["Candidate", *parts[-2:], "Per 1,000", "p50"]
+        rows = [[c.name, *part(c.name, c)[-2:], *_expense(c)] for c in report.candidates]
         out.print()
-        out.print(table(headings, map(_candidate, report.candidates), 2))
+        out.print(table(headings, rows, 2))
     if report.versions[1:]:
-        _print_first(out, ["Version", *parts], [_part(_named(v), v) for v in report.versions])
+        _print_first(out, ["Version", *parts], [part(_named(v), v) for v in report.versions])
     _print_first(
         out,
         ["Note", "Times", "Last seen"],
@@ -196,11 +199,12 @@ def _difference(one: Difference) -> list[object]:
 def _kpi(kpi: KpiResult) -> list[object]:
     lifts = ["", ""]
     if None not in (kpi.served, kpi.control):
-        lifts = [
-            "{} ({} to {})".format(*(amount(value, not kpi.is_share) for _, value in lift))
-            for lift in (kpi.lift, kpi.overall)
-        ]
+        lifts = [_lift(kpi, kpi.lift), _lift(kpi, kpi.overall)]
     return [kpi.name, *lifts, kpi.touched, kpi.waiting, kpi.verdict]
+
+
+def _lift(kpi: KpiResult, lift: Lift) -> str:
+    return "{} ({} to {})".format(*(amount(value, not kpi.is_share) for _, value in lift))
 
 
 def _named(version: VersionFigures) -> str:
@@ -208,19 +212,22 @@ def _named(version: VersionFigures) -> str:
     return f"{version.version} ({name}{version.declared_at:%Y-%m-%d})"
 
 
-def _part(name: str, figures: Segment | VersionFigures | CandidateFigures) -> list[object]:
+def _part(
+    name: str, figures: Segment | VersionFigures | CandidateFigures, by_gain: bool
+) -> list[object]:
     gain = describe(figures.gain).replace(f" {unit(figures.gain.in_cost)}", "")
     if figures.gain.in_cost:
         gain += " saved"
     if accuracy := getattr(figures, "accuracy", None):
         gain += f", accuracy {points(accuracy.estimate)}"
-    return [name, figures.recorded, figures.changed, gain, figures.verdict]
+    if kpi := getattr(figures, "kpi", None):
+        gain = f"{_lift(kpi, kpi.lift)} {kpi.name}"
+    return [name, figures.recorded, figures.changed, *[gain] * by_gain, figures.verdict]
 
 
-def _candidate(one: CandidateFigures) -> list[object]:
-    name, _, _, *figures = _part(one.name, one)
+def _expense(one: CandidateFigures) -> list[object]:
     time = _ms(one.latency.p50_ms) if one.latency.sample else ""
-    return [name, *figures, f"${one.cost.per_1000_decisions or 0:,.4f}", time]
+    return [f"${one.cost.per_1000_decisions or 0:,.4f}", time]
 
 
 def _accuracy(source: Source) -> str:

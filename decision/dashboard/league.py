@@ -35,7 +35,7 @@ class League(NamedTuple):
 
 def league_chart(report: Report) -> League | None:
     shown = [one for one in report.candidates if one.recorded]
-    if not shown or not report.by_gain:
+    if not shown or not report.by_gain or any(one.kpi for one in shown):
         return None
     prices = [one.cost.per_1000_decisions or 0 for one in shown]
     if by_money := any(prices):

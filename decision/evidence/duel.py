@@ -50,11 +50,12 @@ def judge_against(
     champion: Declaration,
     *,
     workspace: str | None = None,
+    since_us: int = 0,
     clock: Clock = SYSTEM_CLOCK,
 ) -> Judgment:
     """The gain is over the champion. It covers the calls that retention has surely left whole."""
     now_us = clock.micros()
-    since_us = max(now_us - declared.policy.retention_days * DAY_US, 0)
+    since_us = max(now_us - declared.policy.retention_days * DAY_US, since_us)
     scope = Scope(declared.scenario, workspace, since_us, now_us)
     if isinstance(declared.question, Value):
         return _of_results(db, scope, declared, champion)

@@ -285,6 +285,8 @@ class VersionFigures(Counts):
     confidence_threshold: float
     gain: Gain
     accuracy: Gain | None = None
+    kpi: KpiResult | None = None
+    """The one that its verdict rests on, where that is not the gain."""
     verdict: Verdict
 
 
@@ -338,6 +340,8 @@ class CandidateFigures(Counts):
     verdict: Verdict
     gain: Gain
     accuracy: Gain | None = None
+    kpi: KpiResult | None = None
+    """The one that its verdict rests on, where that is not the gain."""
     cost: Cost
     latency: Latency
 

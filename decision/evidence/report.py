@@ -24,6 +24,7 @@ from decision.evidence.model import (
     Gain,
     GainPoint,
     Judgment,
+    KpiResult,
     Latency,
     Matrix,
     MatrixCell,
@@ -53,6 +54,7 @@ SAMPLE_SIZE = 2000
 _TIMELINE_POINTS = 42
 _MICROS = 1_000_000
 _BEST_FIRST = {Verdict.PASS: 0, Verdict.INSUFFICIENT: 1, Verdict.FAIL: 2}
+_BY_KPI = (Cause.KPI_BETTER, Cause.KPI_WORSE, Cause.TRIAL_OPEN)
 _MATRIX_FIELDS = {Result.WIN: "wins", Result.LOSS: "losses"}
 
 
@@ -129,7 +131,7 @@ def build_report(
         matrix=_matrix(declared.question, window),
         segments=_segments(judgment, history, counted, own_verdicts),
         versions=versions,
-        candidates=sorted(league, key=lambda one: (_BEST_FIRST[one.verdict], -one.gain.estimate)),
+        candidates=sorted(league, key=_rank),
         whys=whys_of(own_rows),
         steps=steps_of(own_rows),
         latency=league[beside.index(declared)].latency,
@@ -180,9 +182,23 @@ def _line(
         verdict=judgment.verdict,
         gain=judgment.gain,
         accuracy=judgment.accuracy,
+        kpi=_deciding(judgment),
         cost=_cost(sum(row.cost_micros for row in rows), counts["recorded"]),
         latency=_latency(declared, [row[0] for row in latest], counts["reasons"]),
     )
+
+
+def _deciding(judgment: Judgment) -> KpiResult | None:
+    kpis = [one for one in judgment.kpis.values() if None not in (one.served, one.control)]
+    if judgment.cause is Cause.KPI_WORSE:
+        kpis = [one for one in kpis if one.verdict is Verdict.FAIL]
+    return kpis[0] if kpis and judgment.cause in _BY_KPI else None
+
+
+def _rank(one: CandidateFigures) -> tuple[float, ...]:
+    kpi = one.kpi
+    lift = kpi.overall.estimate * (1 if kpi.better == "higher" else -1) if kpi else 0
+    return _BEST_FIRST[one.verdict], -lift, -one.gain.estimate
 
 
 def _summary(judgment: Judgment, scope: Scope, counted: Tallies) -> dict[str, Any]:
@@ -302,6 +318,7 @@ def _version_figures(
         confidence_threshold=declared.policy.confidence_threshold,
         gain=judgment.gain,
         accuracy=judgment.accuracy,
+        kpi=_deciding(judgment),
         verdict=judgment.verdict,
     )
 

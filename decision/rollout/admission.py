@@ -22,6 +22,11 @@ from decision.store import catalog
 from decision.store.control import Control, Rollout
 from decision.store.db.database import Database
 
+NO_ROOM_FOR_TRIAL = (
+    "Another candidate is served, and a trial compares with the legacy code.",
+    "Roll that one back first, or make it the legacy code.",
+)
+
 
 class Objection(NamedTuple):
     """What stands in the way, and what would remove it."""
@@ -58,7 +63,7 @@ class Admission:
             self._failing = {k: one for k, one in judged.items() if one.verdict is Verdict.FAIL}
             self._against = {
                 version: judge_against(db, declared, self._beside[version], clock=clock)
-                for version in self._champions(controls)
+                for version in (() if wanted.trial else self._champions(controls))
             }
 
     @cached_property
@@ -100,8 +105,7 @@ class Admission:
         elif self._failing:
             why, step = failure(*next(iter(self._failing.items()))), "Fix it for that workspace."
         elif any(one.version != self._wanted.version for one in self._served(controls)):
-            why = "Another candidate is served, and a trial compares with the legacy code."
-            step = "Roll that one back first, or make it the legacy code."
+            why, step = NO_ROOM_FOR_TRIAL
         fact = f"{self._declared.title} cannot have a trial."
         return Objection(fact, f"{fact} {why} {step}", step) if step else None
 

@@ -12,7 +12,7 @@ from decision.core.vocabulary import Mode
 from decision.evidence.model import Cause, Judgment, Verdict
 from decision.evidence.trials import MAX_TRIAL_PERCENT, MORE_UNITS, TRIAL_PERCENT
 from decision.evidence.verdict import FIRST_PERCENT
-from decision.rollout.admission import Objection
+from decision.rollout.admission import NO_ROOM_FOR_TRIAL, Objection
 from decision.rollout.state import Serving
 
 _PERCENTS = (1, FIRST_PERCENT, 25, 50, 100)
@@ -67,6 +67,7 @@ class Situation:
     """Its name, where a command without one might act on another."""
     successor: str | None
     """The candidate that was rolled out over it."""
+    others_served: bool
     objection: Objection | None
     """Why it may not take the units of a champion."""
     ramp: str | None
@@ -125,7 +126,7 @@ class Situation:
             return Step("Deploy this version again, or go on with the one that runs.")
         if self.successor:
             return Step(f"Keep it until {self.successor} has held: a rollback returns to it.")
-        if self.ramp and verdict is Verdict.PASS:
+        if self.ramp and verdict is Verdict.PASS and not self.objection:
             return Step(f"Leave it to the ramp. {self.ramp}")
         mend = "Remove the cause of the rollback before another rollout."
         if verdict is Verdict.PASS:
@@ -188,6 +189,8 @@ class Situation:
     def _on_trial(self) -> str:
         step, told = self.judgment.next_step, self.told
         command = f"decision trial {self._name} --percent"
+        if self.others_served and (self.judgment.cause is Cause.NO_TRIAL or step == MORE_UNITS):
+            return " ".join(NO_ROOM_FOR_TRIAL)
         if told.trial and self.judgment.cause is Cause.NO_TRIAL:
             return "Wait for the trial's first calls. A KPI needs each to have a unit or a subject."
         if step != MORE_UNITS:

@@ -1,7 +1,7 @@
 """Rolls a scenario back with no person. Every worker that serves it ACTIVE checks now and then."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from typing import Any, NamedTuple
@@ -11,17 +11,21 @@ from cachetools import TTLCache, cached
 from decision.core.clock import SYSTEM_CLOCK, Clock
 from decision.core.questions import NOT_RUN
 from decision.core.record import Declaration
+from decision.core.value import Value
 from decision.core.vocabulary import Mode
 from decision.evidence.bounds import cusum_fires, share_bounds
+from decision.evidence.duel import judge_against
 from decision.evidence.gain import RISK
 from decision.evidence.kpis import trial_results
-from decision.evidence.model import Verdict
+from decision.evidence.model import Cause, Verdict
 from decision.evidence.rollup import read_history
 from decision.evidence.sums import models_of
 from decision.rollout.expectation import Expectation, expectation_from
 from decision.rollout.label_scores import LabelScores
+from decision.rollout.lineup import displaced
 from decision.rollout.stopping import trip
 from decision.rollout.usual import LONG_WINDOWS, Usual, is_fault, usual_of
+from decision.store import catalog
 from decision.store.control import Control, Rollout
 from decision.store.db.database import Database
 from decision.store.db.forks import no_fork
@@ -46,6 +50,8 @@ _FAULT_SURPRISE = math.log(1e8)
 
 _Range = tuple[float, float]
 _pasts: TTLCache[object, Usual] = TTLCache(1024, 600)
+# Judging against a champion reads many records.
+_suspected: TTLCache[object, bool] = TTLCache(1024, 120)
 
 
 def enforce(
@@ -55,7 +61,10 @@ def enforce(
     rollout = control.rollout_of(declared.version) if control else None
     if control and not rollout:
         return False
-    breach = _Watch(db, declared, rollout, clock.micros()).finding()
+    champions: Collection[str | None] = ()
+    if control and rollout:
+        champions = displaced(rollout, control.rollouts[control.rollouts.index(rollout) + 1 :])
+    breach = _Watch(db, declared, rollout, clock.micros(), champions=champions).finding()
     return breach is not None and trip(db, declared, control, breach, clock)
 
 
@@ -78,6 +87,8 @@ class _Watch(Recent):
 
     now_us: int
     wary: bool = False
+    champions: Collection[str | None] = ()
+    """The versions whose units it has taken."""
 
     def finding(self) -> str | None:
         enabled = self.declared.policy.guardrails.enabled
@@ -93,6 +104,9 @@ class _Watch(Recent):
             longer = cache(partial(self.compared_calls, LONG_WINDOWS * window))
             yield self._share_of_changes(_Look(self.compared_calls(window), longer, served=True))
         yield self._labels()
+        if any(self.champions) and not isinstance(self.declared.question, Value):
+            beside = catalog.beside(self.db, self.declared)
+            yield from (self._against(one) for one in beside if one.candidate in self.champions)
         yield self._kpis()
 
     def _faults(self, look: _Look) -> str | None:
@@ -191,16 +205,12 @@ class _Watch(Recent):
         ]
 
     def _labels(self) -> str | None:
-        # The margin is on all records, and the detector looks at changes only.
-        allowance = self.declared.policy.margin / (
-            self._expected.share or self._expected.share_high
-        )
         labelled, scoring = self.labelled_changes(), LabelScores(self.db, self.declared)
         alarm = _leans_down if self.wary else cusum_fires
 
         def losing(changes: Sequence[Any], *, drawn: bool = False) -> str | None:
             scores, unit = scoring.of(changes, drawn=drawn)
-            if not alarm(scores, allowance / unit):
+            if not alarm(scores, self._allowance / unit):
                 return None
             return self._losing("changes drawn at random" if drawn else "changes", scores)
 
@@ -214,6 +224,21 @@ class _Watch(Recent):
         return losing(labelled) and losing(
             self.changes_between(labelled[0].created_us, labelled[-1].created_us)
         )
+
+    def _against(self, champion: Declaration) -> str | None:
+        """Complaints alone could raise the alarm, so a verdict on those calls has to confirm it."""
+        swaps = self.labelled_against(champion.version)
+        scores, unit = LabelScores(self.db, self.declared).of(swaps, drawn=False)
+        sizes = (_DOUBTED_LABELS << n for n in range(len(swaps).bit_length()))
+        size = next((n for n in sizes if cusum_fires(scores[-n:], self._allowance / unit)), None)
+        key = (self.db, self.declared.scenario, self.declared.version, champion.version)
+        with no_fork:
+            if size is None or key in _suspected:
+                return None
+            _suspected[key] = True
+        since_us, clock = min(one.created_us for one in swaps[-size:]), self.db.clock
+        duel = judge_against(self.db, self.declared, champion, since_us=since_us, clock=clock)
+        return f"New labels show that {duel.why[0]}" if duel.cause is Cause.WORSE else None
 
     def _kpis(self) -> str | None:
         """After the trial too, since windows close late."""
@@ -243,6 +268,11 @@ class _Watch(Recent):
     @cached_property
     def _expected(self) -> Expectation:
         return self._seen_by_gate or _history(self.db, self.declared)[0]
+
+    @property
+    def _allowance(self) -> float:
+        """The margin is on all records, and the detector looks at changes only."""
+        return self.declared.policy.margin / (self._expected.share or self._expected.share_high)
 
     @property
     def _is_partial(self) -> bool:

@@ -13,7 +13,7 @@ from decision.core.record import Declaration
 from decision.core.vocabulary import Mode
 from decision.evidence.model import Figures, Judgment
 from decision.evidence.scope import meant_version
-from decision.rollout.admission import Admission
+from decision.rollout.admission import Admission, Objection
 from decision.rollout.audit import AuditEntry
 from decision.rollout.guardrails import doubt
 from decision.rollout.lineup import Lineup, share_of
@@ -167,6 +167,11 @@ class Climb:
             waiting=waiting,
         )
 
+    @cached_property
+    def objection(self) -> Objection | None:
+        """To the next step."""
+        return self._admission.objection(self._controls)
+
     def _time_and_calls(self) -> list[str]:
         if self._own is None:
             return []
@@ -179,7 +184,7 @@ class Climb:
 
     def _evidence(self) -> list[str]:
         waits = []
-        if objection := self._admission.objection(self._controls):
+        if objection := self.objection:
             waits.append(f"a PASS ({objection.fact.removesuffix('.')})")
         if self._own and (why := doubt(self._db, self._declared, self._own, self._clock)):
             waits.append(f"a guardrail that is in doubt ({why.removesuffix('.')})")

@@ -176,8 +176,9 @@ class _Version:
 
     def status(self, judgment: Judgment, in_view: Verdict, audience: Audience) -> ScenarioStatus:
         rollback = self._rollback() if audience.sees_fleet else None
-        ramp = self._ramp(judgment) if audience.sees_fleet else None
-        step = self._situation(judgment, rollback, ramp, audience).step_for(audience)
+        climb = self._climb(judgment) if audience.sees_fleet else None
+        ramp = climb.status() if climb else None
+        step = self._situation(judgment, rollback, climb, ramp, audience).step_for(audience)
         overall = f"Over all workspaces it is {judgment.verdict}. "
         got, served = self._served(audience)
         failing = self._told.mode is Mode.ACTIVE and judgment.verdict is Verdict.FAIL
@@ -216,10 +217,10 @@ class _Version:
             skip_legacy=rollout.skip_legacy,
         )
 
-    def _ramp(self, judgment: Judgment) -> RampStatus | None:
+    def _climb(self, judgment: Judgment) -> Climb | None:
         if (ramp := self._control.ramp) is None:
             return None
-        return Climb(self._db, self._lineup, ramp, self._controls, self._clock, judgment).status()
+        return Climb(self._db, self._lineup, ramp, self._controls, self._clock, judgment)
 
     def _objection(self, judgment: Judgment) -> Objection | None:
         """To the next step up, from a champion that it would displace."""
@@ -258,18 +259,22 @@ class _Version:
         self,
         judgment: Judgment,
         rollback: AuditEntry | None,
+        climb: Climb | None,
         ramp: RampStatus | None,
         audience: Audience,
     ) -> Situation:
         latest = self._share(self._rollouts[0]) if self._others else None
         overtaken = latest and self._told.mode is Mode.ACTIVE and latest.candidate != self._role
         own_ramp = ramp and ramp.version == self._declared.candidate
-        asks = audience.sees_fleet and not (overtaken or own_ramp)
+        objection = None
+        if audience.sees_fleet and not overtaken:
+            objection = climb.objection if climb and own_ramp else self._objection(judgment)
         return Situation(
             judgment=judgment,
             candidate=self._role if self._role != MAIN or self._others else None,
             successor=latest.candidate if latest and overtaken else None,
-            objection=self._objection(judgment) if asks else None,
+            others_served=bool(self._others),
+            objection=objection,
             ramp=ramp.waiting if ramp and own_ramp else None,
             told=self._told,
             fleet_killed=self._fleet_killed,

@@ -8,8 +8,10 @@ import pytest
 from decision import InputError
 from decision.rollout.audit import trail
 from decision.rollout.commands import RolloutRefusedError
+from decision.rollout.guardrails import enforce
 from decision.rollout.lineup import displaced
 from decision.runtime.process import upkeep
+from decision.store import catalog
 from decision.store.control import Rollout, read_controls
 from tests.support.champions import Contest, first, second
 from tests.support.hosts import on
@@ -258,3 +260,31 @@ def test_what_a_rollout_displaces_is_who_serves_its_units_now():
         units = [(w, b) for w in "abcd" for b in range(5, 100, 10) if covers(wanted, w, b)]
         servers = {next((r.version for r in stack if covers(r, *unit)), None) for unit in units}
         assert displaced(wanted, stack) == servers - {"y"}
+
+
+@on("sqlite", "postgresql", "mariadb")
+@pytest.mark.parametrize(("unlabelled", "left"), [(0, 1), (3, 2)], ids=["all", "complaints"])
+def test_a_guardrail_returns_to_the_champion_from_one_that_beats_only_the_legacy_code(
+    make_layer, database_url, monkeypatch, unlabelled, left
+):
+    monkeypatch.setattr(upkeep, "_GUARDRAILS_S", 3600)
+    desk = stacked(make_layer, 100, 50, database_url=database_url, guardrails={"enabled": True})
+    for _ in range(4):
+        desk.play(10, "tech", "tech", truth="tech")
+        desk.play(10, "sales", "billing", truth="sales")
+        desk.play(10 * unlabelled, "sales", "billing")
+    assert desk.report(candidate="v2").verdict == "PASS"
+
+    enforce(desk.db, catalog.named(desk.db, NAME, "v2"), read_controls(desk.db)[NAME])
+
+    assert shares(desk) == [("v2", 50), ("main", 100)][-left:]
+    assert trail(desk.db)[0].reason.startswith("New labels show that v2 is worse") == (left == 1)
+
+
+def test_a_ramp_that_waits_on_the_champion_says_what_would_move_it(make_layer):
+    desk = Contest(make_layer, **UNGUARDED)
+    desk.both_pass(better="main")
+    desk.scenario.rollout(100, reason="")
+    desk.scenario.rollout(100, candidate="v2", auto=True, reason="")
+    step = desk.report(candidate="v2").next_step
+    assert "FAIL against main" in step and "Fix the cases" in step

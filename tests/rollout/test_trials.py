@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import re
 from decimal import Decimal
 
 import pytest
@@ -15,9 +16,11 @@ from decision.rollout.commands import RolloutRefusedError
 from decision.rollout.guardrails import enforce
 from decision.store import catalog
 from decision.store.control import read_controls
+from tests.support.dashboards import client_of
 from tests.support.layers import metric
 from tests.support.needs import eventually
 from tests.support.shops import CONVERTED, NAME, Shop, offers
+from tests.support.trials import cli
 
 BUCKET = bucketer(NAME)
 
@@ -394,3 +397,25 @@ def test_a_kill_ends_the_trial_and_its_control_group(make_layer):
     assert shop.kpi().touched == 20
     shop.scenario.track("converted", unit=0)
     assert "Go on with the trial, which needs more units" in shop.report().next_step
+
+
+def test_tables_show_the_lift_that_earned_a_pass_and_no_second_trial_is_advised(make_layer):
+    layer = make_layer(kpis={"converted": CONVERTED})
+    others = {"v2": lambda request: True}
+    scenario = layer.scenario(NAME, Boolean("Offer?"), rule=offers, challengers=others)
+    assert layer.ready()
+    scenario.trial(50, candidate="v2", reason="test")
+    for unit in range(200):
+        shown = scenario.decide(False, facts={"offer": True}, unit=unit).value
+        scenario.track("converted", int(shown), unit=unit)
+    assert layer.flush()
+
+    report = layer.report(NAME)
+
+    best, other = report.candidates
+    assert (best.name, best.verdict, best.kpi.lift.estimate, other.kpi) == ("v2", "PASS", 1, None)
+    assert report.next_step.startswith("Another candidate is served")
+    printed = cli("report", NAME, "--database-url", layer.settings.database_url).output
+    assert re.search(r"v2 +\+100\.0 \(.+\).+PASS", printed)
+    page = client_of(layer).get(f"/scenarios/{NAME}?candidate=v2").text
+    assert page.count("<b>+100.0</b> <bdi>converted</bdi>") == 2

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from sqlalchemy import Select, case, func, select
+from sqlalchemy import Select, Subquery, case, func, select
 
+from decision.core.call import call_id
 from decision.core.record import Declaration
 from decision.core.settings import MAIN
 from decision.core.vocabulary import SKIPS, Mode
@@ -17,7 +18,7 @@ from decision.store.db.statements import chunks, unindexed
 from decision.store.read.calls import ids_of_calls
 from decision.store.read.counts import HAS_BASELINE, counting_cells
 from decision.store.tables import RETRIED_RECORD, cell, count, label, record
-from decision.store.tallies import CALLS
+from decision.store.tallies import CALLS, result_of
 
 _LATEST_LABELS = 2000
 _RECORDS_AROUND_LABELS = 20_000
@@ -41,6 +42,18 @@ class Call(NamedTuple):
     created_us: int
     unit_key: int | None
     subject: str | None
+
+
+class Swap(NamedTuple):
+    """A labelled change, with a champion's answer for its baseline."""
+
+    created_us: int
+    result: str
+    baseline: str
+    effective: str
+    label: str
+    stake: float | None
+    stake_band: float | None
 
 
 def calls_before(
@@ -108,10 +121,7 @@ class Recent:
 
     def labelled_changes(self) -> list[Any]:
         """In the order of their first labels."""
-        given = select(label.c.id, label.c.record_id, label.c.created_us).where(
-            label.c.scenario == self.declared.scenario
-        )
-        latest = given.order_by(label.c.id.desc()).limit(_LATEST_LABELS).subquery()
+        latest = self._latest_labels
         is_new = latest.c.created_us >= self._since_us
         changes = (
             select(*record.c["id", "created_us", "sampled", *_SCORED], cell.c.stake_band)
@@ -122,15 +132,37 @@ class Recent:
         if self._candidates == 1:
             own = changes.join(latest, record.c.id == latest.c.record_id).order_by(latest.c.id)
             return list({row.id: row for row in self.db.rows(own.where(is_new))}.values())
-        # A label names one record of its call, which may be another candidate's.
-        named = self.db.column(select(latest.c.record_id).where(is_new).order_by(latest.c.id))
-        ids = ids_of_calls(filter(None, named), self._candidates)
+        ids = self._labelled_calls
         found = {
             row.id: row
             for some in chunks(ids)
             for row in self.db.rows(changes.where(record.c.id.in_(some)))
         }
         return [found[id_] for id_ in ids if id_ in found]
+
+    def labelled_against(self, version: str) -> list[Swap]:
+        """The calls that the other version answered otherwise, in the order of their labels."""
+        own, ids = self.declared.version, self._labelled_calls
+        query = (
+            select(*record.c["id", "version", "created_us", *_SCORED], cell.c.stake_band)
+            .join_from(record, cell, cell.c.id == record.c.cell_id)
+            .where(unindexed(record.c.version).in_([own, version]), record.c.label.is_not(None))
+            .where(unindexed(record.c.created_us) >= self._since_us, ~RETRIED_RECORD, HAS_BASELINE)
+        )
+        rows = {
+            (call_id(row.id), row.version): row
+            for some in chunks(ids)
+            for row in self.db.rows(query.where(record.c.id.in_(some)))
+        }
+        swaps = []
+        for call in dict.fromkeys(map(call_id, ids)):
+            ours, theirs = rows.get((call, own)), rows.get((call, version))
+            if ours and theirs and ours.effective != theirs.effective:
+                codes = (theirs.effective, ours.effective, ours.label)
+                result = result_of(self.declared.question, *codes)
+                stake = (ours.stake, ours.stake_band or theirs.stake_band)
+                swaps.append(Swap(ours.created_us, result, *codes, *stake))
+        return swaps
 
     def changes_between(self, first_us: int, last_us: int) -> Sequence[Any]:
         records = self.records(_RECORDS_AROUND_LABELS, *record.c[_SCORED]).where(
@@ -159,6 +191,20 @@ class Recent:
             .order_by(record.c.created_us.desc())
             .limit(calls * self._candidates)
         )
+
+    @cached_property
+    def _latest_labels(self) -> Subquery:
+        given = select(label.c.id, label.c.record_id, label.c.created_us)
+        given = given.where(label.c.scenario == self.declared.scenario)
+        return given.order_by(label.c.id.desc()).limit(_LATEST_LABELS).subquery()
+
+    @cached_property
+    def _labelled_calls(self) -> list[str]:
+        """A label names one record of its call, which may be another candidate's."""
+        latest = self._latest_labels
+        new = select(latest.c.record_id).where(latest.c.created_us >= self._since_us)
+        named = self.db.column(new.order_by(latest.c.id))
+        return ids_of_calls(filter(None, named), self._candidates)
 
     @cached_property
     def _candidates(self) -> int:

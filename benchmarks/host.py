@@ -44,7 +44,7 @@ def _tail_latency(url: str, title: str) -> Line:
             check_all_recorded(scenario)
     alone, ours = map(median, zip(*rounds, strict=True))
     name = f"Host's p99, 200 µs requests at 1,000/s, {title}"
-    return Line(name, ours, "ms", "no layer", alone, 1 / 1.3)
+    return Line(name, ours, "ms", "no layer", alone, 1 / 1.1)
 
 
 def _p99_ms(call: Callable[[], object]) -> float:

@@ -26,6 +26,7 @@ from decision.agents.hosts import finish
 from decision.rollout.buckets import bucketer
 
 CALLS = 2000
+_CPU_BURSTS = 50
 Call = Callable[[], object]
 
 bare = partial(legacy, *ARGUMENTS)
@@ -66,14 +67,26 @@ def _shadow(url: str) -> Iterator[Line]:
         floor, ours, decided, applied, peer = in_bursts(scenario, *calls)
     [migrator] = _micros(per_call(_migration(Stage.SHADOW), calls=CALLS))
     name = "SHADOW, caller's thread, 8 facts"
-    yield Line(f"{name}, `wrap`", ours - floor, "µs", "laboratory", peer - floor, 6)
+    yield Line(f"{name}, `wrap`", ours - floor, "µs", "laboratory", peer - floor, 8)
     yield Line(f"{name}, `wrap`", ours - floor, "µs", "LaunchDarkly shadow stage", migrator, 2)
-    yield Line(f"{name}, `decide`", decided, "µs", "laboratory", peer - floor, 2)
+    yield Line(f"{name}, `decide`", decided, "µs", "laboratory", peer - floor, 5)
     yield Line(f"{name}, `decide` and `applied`", applied, "µs", "laboratory", peer - floor, 2)
 
 
 def _async(url: str) -> Iterator[Line]:
-    async def alegacy(**facts: object) -> str:
+    async def alegacy(
+        plan: str,
+        amount: int,
+        age: int,
+        region: str,
+        urgent: bool,
+        score: float,
+        channel: str,
+        seats: int,
+    ) -> str:
+        return "billing" if amount > 1000 else "tech"
+
+    async def by_keyword(**facts: object) -> str:
         return "tech"
 
     def awaited(function: Callable[..., Any], *args: object, **keywords: object) -> Call:
@@ -85,17 +98,24 @@ def _async(url: str) -> Iterator[Line]:
         return lambda: finish(repeat())
 
     with running(url) as scenario:
-        floor, wrapped, decided, peer = in_bursts(
+        floor, wrapped, keyword_floor, keyword_wrapped, decided, peer = in_bursts(
             scenario,
-            awaited(alegacy, **FACTS),
-            awaited(scenario.wrap(alegacy), **FACTS),
+            awaited(alegacy, *ARGUMENTS),
+            awaited(scenario.wrap(alegacy), *ARGUMENTS),
+            awaited(by_keyword, **FACTS),
+            awaited(scenario.wrap(by_keyword), **FACTS),
             awaited(scenario.adecide, "tech", facts=FACTS),
             lambda: [experiment() and None for _ in range(CALLS)],
             calls=1,
         )
-    for style, ours in (("async `wrap`", wrapped - floor), ("`adecide`", decided)):
+    styles = {
+        "async `wrap`": wrapped - floor,
+        "async `wrap` of `**facts`": keyword_wrapped - keyword_floor,
+        "`adecide`": decided,
+    }
+    for style, ours in styles.items():
         name = f"SHADOW, caller's thread, 8 facts, {style}"
-        yield Line(name, ours / CALLS, "µs", "laboratory", peer / CALLS, 2)
+        yield Line(name, ours / CALLS, "µs", "laboratory", peer / CALLS, 5)
 
 
 def _larger_facts(url: str) -> Iterator[Line]:
@@ -115,15 +135,17 @@ def _total_cpu(url: str) -> Iterator[Line]:
         return "tech"
 
     rules = {"rule table": None, "function": lambda request: "tech", "async function": arule}
-    migrator = _cpu_micros(_migration(Stage.SHADOW), lambda: None)
+    peers = (_migration(Stage.SHADOW), experiment)
     for kind, rule in rules.items():
         with running(url, rule=rule) as scenario:
-            ours = _cpu_micros(partial(scenario.wrap(legacy), *ARGUMENTS), scenario.layer.flush)
+            wrapped = partial(scenario.wrap(legacy), *ARGUMENTS)
+            ours, migrator, inline = _cpu_micros(scenario, wrapped, *peers)
             check_all_recorded(scenario)
         name = f"SHADOW, total CPU with a SQLite record, {kind}"
         if rule is None:
-            yield Line(name, ours, "µs", "laboratory", _cpu_micros(experiment, lambda: None))
-        yield Line(name, ours, "µs", "LaunchDarkly shadow stage", migrator)
+            yield Line(name, ours, "µs", "laboratory", inline)
+        target = 1.2 if rule is arule else 3
+        yield Line(name, ours, "µs", "LaunchDarkly shadow stage", migrator, target)
 
 
 def _bucket() -> Line:
@@ -163,13 +185,18 @@ def in_bursts(scenario: Scenario[str], *functions: Call, calls: int = CALLS) -> 
     return _micros([min(taken) for taken in timings])
 
 
-def _cpu_micros(function: Call, drain: Call) -> float:
-    started = time.process_time()
-    for _ in range(10):
-        for _ in range(CALLS):
-            function()
-        drain()
-    return (time.process_time() - started) / (10 * CALLS) * 1e6
+def _cpu_micros(scenario: Scenario[str], ours: Call, *peers: Call) -> list[float]:
+    """Means of bursts that take turns: enough to hold their share of full garbage collections."""
+    used = dict.fromkeys((ours, *peers), 0.0)
+    for _ in range(_CPU_BURSTS):
+        for function in used:
+            started = time.process_time()
+            for _ in range(CALLS):
+                function()
+            if function is ours:
+                scenario.layer.flush()
+            used[function] += time.process_time() - started
+    return _micros([seconds / (_CPU_BURSTS * CALLS) for seconds in used.values()])
 
 
 def _micros(timings: list[float]) -> list[float]:

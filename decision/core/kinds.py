@@ -218,8 +218,14 @@ def blank(cls: Any) -> Any:
     return (SimpleNamespace if issubclass(cls, SimpleNamespace) else object).__new__(cls)
 
 
+_set_fields_set, _set_extra, _set_private = (
+    vars(BaseModel)[slot].__set__
+    for slot in ("__pydantic_fields_set__", "__pydantic_extra__", "__pydantic_private__")
+)
+
+
 def mark_model(model: Any, fields_set: set[str], extra: Any = None, private: Any = None) -> None:
     """Gives a blank pydantic model all but its fields. `model_construct` would run its code."""
-    _set(model, "__pydantic_fields_set__", fields_set)
-    _set(model, "__pydantic_extra__", extra)
-    _set(model, "__pydantic_private__", private)
+    _set_fields_set(model, fields_set)
+    _set_extra(model, extra)
+    _set_private(model, private)

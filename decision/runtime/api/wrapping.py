@@ -104,7 +104,8 @@ def _blocking(handle: Handle, function: Any, bind: "Binder", whole: bool) -> Any
             raise
         if type(baseline) is CoroutineType or (hides_async and inspect.isawaitable(baseline)):
             return like_awaitable(baseline, _when_done(intake, taken, baseline, whole))
-        if (made := intake.finish(taken, baseline, whole)) is None:
+        finish = intake.finish
+        if (made := finish(taken, baseline, whole)) is None:
             return baseline
         made = made if type(made) is Decision else run_blocking(made)
         return made if whole else made.value

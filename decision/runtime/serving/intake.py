@@ -66,7 +66,8 @@ class Refused(NamedTuple):
 class Intake:
     """A call is `take`n before the legacy function runs, and given to `finish` with its answer.
 
-    `actives` has one for each of the plan's candidates, whose index there is its place.
+    `actives` has one for each of the plan's candidates, whose index there is its place. On a
+    caller's path, a function that is an attribute goes into a local: Python 3.11 calls that faster.
     """
 
     def __init__(
@@ -166,8 +167,8 @@ class Intake:
             if evidence:
                 size += sizeof_text(evidence)
             if size > MAX_CHARS:
-                shape = self._shape
-                facts, size = shape.quickly(facts, len(evidence)) or shape.slowly(facts, evidence)
+                quickly = self._shape.quickly
+                facts, size = quickly(facts, len(evidence)) or self._shape.slowly(facts, evidence)
             return (facts, evidence, key, tenant, ids, asked, context, unit, chance, size)
         except USERS_ERRORS as error:
             asked = question if isinstance(question, type(self._question)) else self._question
@@ -215,9 +216,9 @@ class Intake:
             if legal is None:
                 taken = self._refuse(_ILLEGAL_BASELINE, taken[3], taken[2])
             elif (lane.room > 0 and len(lane.queue) < self._capacity) or self._wait_for_room():
-                number = next(self._numbers)
+                number, now = next(self._numbers), self._now
                 lane.room -= taken[9] + CALL_BYTES
-                lane.queue.append((number, self._now(), legal, taken, None))
+                lane.queue.append((number, now(), legal, taken, None))
                 if not lane.watched:
                     lane.alert()
                 if self._flush is not None:

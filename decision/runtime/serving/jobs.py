@@ -25,7 +25,12 @@ _new = tuple.__new__
 
 
 def call_of(id_: str, at: float, baseline: object, given: Input) -> Call:
-    return _new(Call, (id_, at, baseline, by_name(given[0])) + given[1:])  # noqa: RUF005 (slow)
+    facts, text, subject, tenant, refs, asked, context, unit, chance, size = given
+    facts = by_name(facts)
+    return _new(
+        Call,
+        (id_, at, baseline, facts, text, subject, tenant, refs, asked, context, unit, chance, size),
+    )
 
 
 def own_call(id_of: Callable[[int], str], job: Job) -> Call:

@@ -107,6 +107,10 @@ class Pacer:
         """Its calls are cheap, and nobody is waiting for them."""
         return self.is_free and not self._budget.is_lifted
 
+    @property
+    def is_flushing(self) -> bool:
+        return self._budget.is_flushing
+
     def allows(self, now: float) -> bool:
         return self.is_free or (self.pause(now) <= 0 and self._budget.is_turn_of(self, now))
 

@@ -28,7 +28,6 @@ from decision.runtime.serving.pacing import CpuBudget, Pacer
 from decision.runtime.threads import meter
 from decision.runtime.threads.meter import Meter
 from decision.runtime.threads.pool import Pool
-from decision.store.db.bulk import ROWS_PER_YIELD
 
 _Begun = tuple[int, Call, float, Any]
 """A call's number, the call, when it was begun, and its provider's `Request` or an `Evaluation`."""
@@ -39,7 +38,8 @@ LINGER_S = 0.05
 _SLOW_S = 0.0005
 _TURN = 512
 _BACKLOG = 4096
-_ON_LOOP_S = 0.00025
+_HOLD_S = 0.00005
+"""How long a runner keeps the GIL, and so how long one of the host's requests may wait for it."""
 
 
 class Lane:
@@ -151,13 +151,10 @@ class Lane:
 
     def rest(self, now: float) -> float:
         """For how long it needs no visit."""
-        if self.pacer.may_linger and not (self._slow or self._overdue or self._is_filling()):
+        is_filling = self._has_backlog() or self.room < self._bytes * 0.95
+        if self.pacer.may_linger and not (self._slow or self._overdue or is_filling):
             return LINGER_S
         return 0 if self._in_hand or self._runners else self.pacer.pause(now)
-
-    def _is_filling(self) -> bool:
-        """Whether a few more rests could fill the queue."""
-        return len(self.queue) * 16 > min(self.capacity, _BACKLOG) or self.room < self._bytes * 0.95
 
     def start_over(self) -> None:
         """After a flush, which has worked off what made it keep only a sample."""
@@ -214,6 +211,7 @@ class Lane:
     def _run(self) -> None:
         me = Meter()
         counting = meter.current.set(me)
+        yield_at = monotonic() + _HOLD_S
         try:
             for done in range(1, _TURN):
                 if not self._work_off_one(me):
@@ -222,9 +220,10 @@ class Lane:
                 other, self._last_runner = self._last_runner, me
                 if other is not me and done > 1 and not self._slow:
                     break
-                # Gives the host the GIL, unless the queue needs all the time that it can get.
-                if not done % ROWS_PER_YIELD and len(self.queue) * 8 < min(self.capacity, _BACKLOG):
-                    threads.sleep(0)
+                if monotonic() > yield_at:
+                    if not self._has_backlog():
+                        threads.sleep(0)
+                    yield_at = monotonic() + _HOLD_S
             else:
                 # Other scenarios get their turn at this thread.
                 with self._lock:
@@ -235,6 +234,10 @@ class Lane:
             with self._lock:
                 self._runners -= 1
                 self._end(me)
+
+    def _has_backlog(self) -> bool:
+        """Whether the queue needs all the time that it can get."""
+        return len(self.queue) * 8 >= min(self.capacity, _BACKLOG) or self.pacer.is_flushing
 
     def _sweep(self) -> None:
         """Finishes, with no slot, the calls that timed out and those that can get no slot."""
@@ -263,7 +266,7 @@ class Lane:
 
     async def _work_off_on_loop(self, begun: _Begun | None, runner: Meter) -> None:
         """That call and the next few, since the way to the loop and back costs more than five."""
-        task, until = current_task(), monotonic() + _ON_LOOP_S
+        task, until = current_task(), monotonic() + _HOLD_S * (20 if self._has_backlog() else 2)
         while begun is not None:
             _, call, _, made = begun
             asked = type(made) is Request

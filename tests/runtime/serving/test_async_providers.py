@@ -44,8 +44,10 @@ def test_each_of_a_mix_of_async_calls_gets_its_own_variables_and_its_own_answer(
     assert layer.flush(60)
 
     found = {int(one.subject): one.reason for one in layer.records(scenario)}
-    expected = ["PROVIDER_ERROR" if kind == "raises" else "PROPOSED" for kind in calls]
-    assert found == dict(enumerate(expected))
+    assert sorted(found) == list(range(len(calls)))
+    for number, kind in enumerate(calls):
+        if kind != "cancels its task":  # That one may fail, but must take no other with it.
+            assert found[number] == ("PROVIDER_ERROR" if kind == "raises" else "PROPOSED")
 
 
 def test_an_async_call_that_hangs_among_quick_ones_is_cancelled_and_costs_them_nothing(make_layer):

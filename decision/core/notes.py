@@ -29,6 +29,7 @@ class NoteKind(StrEnum):
     CHILD_REPLACED = "child_replaced"
     CHILD_FAILED = "child_failed"
     CHILDREN_BEHIND = "children_behind"
+    WORKERS_BEHIND = "workers_behind"
     BROKER_FAILED = "broker_failed"
     BROKER_FULL = "broker_full"
     BATCH_EXPIRED = "batch_expired"
@@ -57,6 +58,8 @@ _HEADINGS: dict[str, str] = {
     NoteKind.CHILD_FAILED: "Calls were dropped, since no child process could start:",
     NoteKind.CHILDREN_BEHIND: "Calls were sampled out at random, since the child processes could "
     "not keep up; the verdict allows for that. To keep more, set evaluate-in to celery, or raise",
+    NoteKind.WORKERS_BEHIND: "Calls were sampled out at random, since Celery's workers could not "
+    "keep up; the verdict allows for that. To keep more, add workers",
     NoteKind.BROKER_FAILED: "Calls were dropped, since Celery's broker did not take them:",
     NoteKind.BROKER_FULL: "Calls were dropped, since too many wait in Celery's broker. Add "
     "workers, lower sample-rate, or raise",

@@ -10,6 +10,7 @@ from decision.dashboard.request import PageRequest
 from decision.dashboard.responses import json, page_for
 from decision.evidence.weak_spots import can_search, weak_spots
 from decision.evidence.weak_spots.model import WeakSpots
+from decision.store.write.erasures import last_finished
 
 # A mounted dashboard computes in the host's process: one small search at a time, and none twice.
 _MOST_CALLS = 25_000
@@ -35,10 +36,10 @@ def _require_inputs(request: PageRequest[ScenarioQuery]) -> None:
 def _search(request: PageRequest[ScenarioQuery]) -> WeakSpots:
     declared, seen = request.declared, request.judgment().evidence
     key = (request.db, declared.scenario, declared.version, request.workspace)
-    # New labels show at once, and new traffic within the minute.
-    labels = (seen.ordinary, seen.sampled)
+    # New labels and erasures show at once, and new traffic within the minute.
+    state = (seen.ordinary, seen.sampled, last_finished(request.db))
     with _searching:
-        if (found := _found.get((key, labels))) is None:
+        if (found := _found.get((key, state))) is None:
             found = weak_spots(request.db, declared, request.workspace, request.clock, _MOST_CALLS)
-            _found[key, labels] = found
+            _found[key, state] = found
     return found

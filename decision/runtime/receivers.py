@@ -22,6 +22,12 @@ _LEVELS: dict[str, str] = {
     EventKind.BUDGET_SPENT: "warning",
     EventKind.CALLS_LOST: "warning",
 }
+_PAGERS = re.compile(
+    r"(goalerts?|ilert|incidentio|jira|opsgenie|pagerduty|pagertree|signl4|spike|splunk|squadcast"
+    r"|victorops):",
+    re.IGNORECASE,
+)
+_ROUTINE = (EventKind.VERDICT, EventKind.ROLLOUT, EventKind.RESUME)
 # Apprise escapes markup, but Discord and Mattermost find a mention in plain text too.
 _MENTION = re.compile(r"(?<!\w)@(?=[\w&!])")
 _LOGGING_URLS = ("apprise", "urllib3", "requests_oauthlib", "oauthlib")
@@ -73,6 +79,8 @@ def load(url: str) -> Any:
 
 
 def _send(url: str, event: Event) -> None:
+    if event.kind in _ROUTINE and _PAGERS.match(url):  # It would open an incident.
+        return
     service, body = load(url), _MENTION.sub("@\N{ZERO WIDTH SPACE}", event.text)
     title = " ".join(filter(None, ["decision:", event.scenario, event.kind]))
     with _unlogged() as statuses:

@@ -215,9 +215,19 @@ def retry_key(scenario: str, version: str, refs: Mapping[str, str] | None) -> in
     return zlib.crc32(f"{scenario}{version}{other_refs(refs)}".encode()) >> 1
 
 
+_ALIAS = "(erased)"
+
+
 def unit_key(unit: str) -> int:
     """Too short to name a unit. Two that share one count as one, which errs on the safe side."""
+    if unit[:8] == _ALIAS and unit[8:].isdecimal():
+        return int(unit[8:18]) % (1 << 31)
     return zlib.crc32(unit.encode()) >> 1
+
+
+def alias(subject: str) -> str:
+    """What an erased subject's queued work is stored under, until that is erased too."""
+    return f"{_ALIAS}{unit_key(subject)}"
 
 
 def wide_unit_key(unit: str) -> int:

@@ -62,8 +62,10 @@ class CaseWriter:
                 self._since_trim[scenario] = 0
 
     def _store(self, batch: Batch) -> None:
-        store_cases(self._setup.db, batch.rows)
-        self._sweeper.add(batch.rows)
+        erased = self._sweeper.erased(batch.rows)
+        if rows := [row for at, row in enumerate(batch.rows) if at not in erased]:
+            store_cases(self._setup.db, rows)
+            self._sweeper.add(rows)
 
     def _lose(self, batch: Batch, error: StoreError) -> None:
         self._warnings.warn("case", "cases were not stored: %s", cause(error))

@@ -32,14 +32,14 @@ def finish_sent(
     """
     setup, unmatched = recorder.setup, Unmatched(recorder.setup.db)
     unmatched.add(ids)
-    if (done := sent.finish(setup.db, id_, records, reason)) is not None:
+    masked = dict(zip(records, unmatched.sweeper.masked_records([*records.values()]), strict=True))
+    if (done := sent.finish(setup.db, id_, masked, reason)) is not None:
         setup.metrics.recorded(done.records)
         for (cell, _), calls in done.skips.items():
             setup.metrics.count(cell, calls)
         unmatched.add(scenarios=[done.row.scenario])
         named = [Named(subject, tenant, at_us) for subject, tenant, _, at_us in done.unrecorded]
-        if rows := [*named, *(one.row for one in done.records)]:
-            unmatched.sweeper.add(rows)
+        unmatched.sweeper.add([*named, *(one.row for one in records.values())])
         if why is not None:
             _tell(recorder, done.row, *why)
     unmatched.match()

@@ -17,6 +17,7 @@ from decision.runtime.logs import cause
 from decision.runtime.recording.sent import drop_overdue, finish_sent
 from decision.runtime.recording.sweeper import Named, Sweeper
 from decision.runtime.setup.resolved import Broker, Parcel
+from decision.runtime.workers.backlog import Backlog
 from decision.runtime.workers.batches import code_of
 from decision.runtime.workers.lane import Leaving, SendingLane
 from decision.runtime.workers.receiver import PATIENCE_S
@@ -32,7 +33,7 @@ _LOOK_S = 1
 
 
 class BrokerLane(SendingLane):
-    linger_s = 1.0
+    linger_s, behind = 2.0, (NoteKind.WORKERS_BEHIND, "")
 
     def __init__(self, *parts: Any) -> None:
         super().__init__(*parts)
@@ -45,6 +46,7 @@ class BrokerLane(SendingLane):
         """The number of the first call in the batch that is on its way to the broker."""
         self._waiting_bytes, self._looked_at = 0, 0.0
         self._failure, self._failed_until = "", 0.0
+        self._backlog = Backlog(setup.settings.celery_expiry_ms / 1000, self._bytes)
 
     def holds_before(self, number: int) -> bool:
         """A flush waits for the workers. An exit need not, since they go on without it."""
@@ -65,9 +67,8 @@ class BrokerLane(SendingLane):
                 self._send_next(most)
             while len(self.queue) >= most and not (self.off or self._stopped):
                 self._send_next(most)
-            if self._oldest is not None:
-                with suppress(StoreError):
-                    self._look()
+            if self._oldest or self.pacer.kept < 1:
+                self._look(0 if self._budget.is_flushing else _LOOK_S)
         self._broker.close()
 
     def _send_next(self, most: int) -> None:
@@ -106,9 +107,7 @@ class BrokerLane(SendingLane):
                 self._note_failure(error)
         if monotonic() < self._failed_until:
             return NoteKind.BROKER_FAILED, self._failure
-        if monotonic() - self._looked_at > _LOOK_S:
-            with suppress(StoreError):
-                self._look()
+        self._look(_LOOK_S)
         is_full = self._waiting_bytes > self._bytes
         return (NoteKind.BROKER_FULL, "queue-megabytes") if is_full else None
 
@@ -137,17 +136,23 @@ class BrokerLane(SendingLane):
             with self._lock:
                 self._oldest = self._oldest or row.id
                 self._waiting_bytes += size
+                self._backlog.add(len(batch), size)
                 if all([self._in_hand.pop(one.number, None) for one in batch]):  # noqa: C419
                     return row
             sent.remove(setup.db, row.id)  # The exit has counted them meanwhile.
             break
         return None
 
-    def _look(self) -> None:
+    def _look(self, every_s: float) -> None:
+        if monotonic() - self._looked_at < every_s:
+            return
         setup, declared = self._setup, self._candidate.declaration
         self._looked_at, version = monotonic(), setup.versions.stored(declared).version
-        waiting = sent.waiting(setup.db, declared.scenario, version, self._recorder.ids.prefix)
-        self._waiting_bytes, self._oldest = waiting.size, waiting.oldest_own
-        if waiting.due_us is not None and waiting.due_us <= setup.clock.micros():
-            for _ in drop_overdue(self._recorder):
-                pass
+        with suppress(StoreError):
+            waiting = sent.waiting(setup.db, declared.scenario, version, self._recorder.ids.prefix)
+            self._waiting_bytes, self._oldest = waiting.size, waiting.oldest_own
+            offered = self._taken + len(self.queue) + self.thinned
+            self.pacer.kept = self._backlog.kept(waiting, offered, setup.clock.time())
+            if waiting.due_us is not None and waiting.due_us <= setup.clock.micros():
+                for _ in drop_overdue(self._recorder):
+                    pass

@@ -52,6 +52,8 @@ class _Seat:
 class ChildLane(SendingLane):
     """A second child starts only while the first cannot keep up. After that, calls are sampled."""
 
+    behind = (NoteKind.CHILDREN_BEHIND, "processes")
+
     def __init__(self, *parts: Any) -> None:
         super().__init__(*parts)
         self._own_budget = CpuBudget(_USABLE)
@@ -67,13 +69,10 @@ class ChildLane(SendingLane):
                 child.kill()
 
     def _is_busy(self, now: float) -> bool:
-        if calls := self.thinned - self._told:
-            self._told += calls
-            self.notices.lost(NoteKind.CHILDREN_BEHIND, "processes", calls)
         self._own_budget.ends_at = self._budget.ends_at
         with self._lock:
             self._review(now)
-        return bool(len(self)) or self.pacer.kept < 1
+        return bool(len(self))
 
     def _feed(self, seat: _Seat | None = None) -> None:
         is_extra, seat, worked_at = seat is not None, seat or _Seat(), monotonic()

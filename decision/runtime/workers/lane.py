@@ -35,6 +35,8 @@ class SendingLane(Lane, ABC):
     """Its own threads take the calls. The dispatcher wakes them, at most every `linger_s`."""
 
     linger_s = 0.0
+    behind: tuple[NoteKind, str]
+    """What it notes of the calls that it samples out."""
 
     def __init__(
         self,
@@ -69,7 +71,10 @@ class SendingLane(Lane, ABC):
             return True
         if self.off:
             self.abandon(begun=False)
-        is_busy = self._is_busy(now)
+        if calls := self.thinned - self._told:
+            self._told += calls
+            self.notices.lost(*self.behind, calls)
+        is_busy = self._is_busy(now) or self.pacer.kept < 1
         if is_busy and (now >= self._due or self._budget.is_flushing or self.is_half_full()):
             self._due = now + self.linger_s
             self._bell.set()

@@ -5,7 +5,7 @@ nobody, so the unit's changes still count as one unit's.
 """
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from hashlib import blake2b
 from math import inf
@@ -64,11 +64,11 @@ class Eraser:
         self._in_flight(names)
         self._cases(case.c.unit_key == key)
         for subjects in self._scan(record.c.unit_key == key):
-            self._labels(self._without_records(subjects))
+            self.labels_alone(subjects)
         for some in chunks(names):
             self._cases(case.c.subject.in_(some), case.c.unit_key.is_(None))
             self._records_of(some, record.c.unit_key.is_(None))
-            self._labels(self._without_records(some))
+            self.labels_alone(some)
             self._trials(some)
 
     def everyone(self, names: Sequence[str] | None = None) -> None:
@@ -80,6 +80,13 @@ class Eraser:
             self._trials(subjects)  # An event has no workspace, and its unit may be in no trial.
         for some in self._labelled_subjects() if names is None else chunks(names):
             self._labels(some)
+
+    def labels_alone(self, subjects: Sequence[str]) -> None:
+        """A subject may have decisions of other units, whose labels must still find them."""
+        for some in chunks(subjects):
+            query = select(record.c.subject).where(record.c.subject.in_(some))
+            spared = self.db.column(query.where(*self._within(record)).distinct())
+            self._labels(sorted({*some}.difference(spared)))
 
     def _in_flight(self, subjects: Sequence[str] | None) -> None:
         """The subjects of batches that are with Celery. `None` is all of them."""
@@ -180,13 +187,6 @@ class Eraser:
                 with self.db.write() as connection:
                     lock_scenarios(connection, [scenario])
                     self.removed["other", scenario] += rename_units(connection, scenario, names)
-
-    def _without_records(self, subjects: Collection[str]) -> list[str]:
-        """A subject may have decisions of other units, whose labels must still find them."""
-        query = select(record.c.subject).where(record.c.subject.in_(subjects))
-        return sorted(
-            {*subjects} - {*self.db.column(query.where(*self._within(record)).distinct())}
-        )
 
     def _labelled_subjects(self) -> Iterator[list[str]]:
         for table in (label, unrecorded):

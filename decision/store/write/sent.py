@@ -5,18 +5,26 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, case, delete, func, select, update
+from sqlalchemy import Connection, bindparam, case, delete, func, select, update
 
 from decision.core.clock import HOUR_US
 from decision.core.vocabulary import Mode, Reason
 from decision.store import tables
 from decision.store.db.database import Database
 from decision.store.db.statements import insert_ignoring
-from decision.store.rows import Cell, Recorded, UnrecordedRow, compact
+from decision.store.rows import Cell, Recorded, UnrecordedRow, alias, compact
 from decision.store.write.labels import store_unrecorded
 from decision.store.write.records import Skips, insert_records
 
 _sent = tables.sent.c
+_is_own = _sent.id.like(bindparam("own"))
+_WAITING = select(
+    func.sum(_sent.size),
+    func.min(_sent.due_us),
+    func.min(case((_is_own, _sent.id))),
+    func.sum(case((_is_own, _sent.size))),
+    func.min(case((_is_own & (_sent.tries == 0), _sent.due_us))),
+).where(_sent.scenario == bindparam("scenario"), _sent.version == bindparam("version"))
 
 
 class Sent(NamedTuple):
@@ -43,6 +51,8 @@ class Waiting(NamedTuple):
     size: int
     due_us: int | None
     oldest_own: str | None
+    own_size: int
+    own_untaken_due_us: int | None
 
 
 def add(db: Database, row: Sent) -> None:
@@ -76,8 +86,9 @@ def finish(db: Database, id_: str, records: Mapping[int, Recorded], reason: Reas
         kept, unrecorded = [], []
         skips: Counter[tuple[Cell, int]] = Counter()
         for place, (workspace, subject, at_us) in enumerate(row.calls):
-            # One that was erased on the way has no subject here, and its record is swept.
-            if (one := records.get(place)) is not None and subject in (None, one.row.subject):
+            # One that was erased on the way has no subject here, or an alias in its record.
+            one = records.get(place)
+            if one and (subject is None or one.row.subject in (subject, alias(subject))):
                 kept.append(one)
                 continue
             about = (row.version, Mode.SHADOW.value, reason.value, row.provider)
@@ -110,10 +121,10 @@ def forget_subjects(db: Database, is_erased: Callable[[str, str, int], bool]) ->
 
 def waiting(db: Database, scenario: str, version: str, prefix: str) -> Waiting:
     """What the fleet has sent of a version. `prefix` begins the ids of this process."""
-    own = case((_sent.id.startswith(prefix), _sent.id))
-    query = select(func.sum(_sent.size), func.min(_sent.due_us), func.min(own))
-    [(size, *rest)] = db.rows(query.where(_sent.scenario == scenario, _sent.version == version))
-    return Waiting(int(size or 0), *rest)
+    with db.read() as connection:
+        given = {"scenario": scenario, "version": version, "own": f"{prefix}%"}
+        size, due_us, oldest, own_size, untaken_us = connection.execute(_WAITING, given).one()
+    return Waiting(int(size or 0), due_us, oldest, int(own_size or 0), untaken_us)
 
 
 def overdue(db: Database, now_us: int) -> list[str]:

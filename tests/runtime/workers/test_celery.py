@@ -267,3 +267,17 @@ def test_mistakes_in_the_set_up_are_refused_with_the_fix(make_layer):
         make_layer(evaluate_in="celery").scenario("S", TEAM)
     with pytest.raises(ConfigError, match=r"celery-queue.*decision-shadow"):
         make_layer(celery_queue="celery")
+
+
+def test_calls_are_sampled_while_the_workers_are_behind_and_none_is_lost(in_celery, broker):
+    shop, calls = in_celery(SHOP, queue_megabytes=0.1), 500
+    send(shop, "a", text="x" * 40_000)
+    eventually(lambda: lane_of(shop.layer).pacer.kept < 1, timeout=120)
+    for number in range(calls):
+        shop.route(str(number))
+    broker.start_worker()
+    assert shop.layer.flush(120)
+    report = shop.layer.report("S")
+    assert report.eligible == 1 + calls and 1 < report.recorded < calls / 2
+    assert report.skipped == {"SAMPLED_OUT": 1 + calls - report.recorded}
+    eventually(lambda: notes(shop.layer) == {("workers_behind", ""): report.skipped["SAMPLED_OUT"]})

@@ -57,7 +57,12 @@ def new_store(kind: str = "sqlite") -> Iterator[str]:
 
 @contextmanager
 def running(
-    url: str, *, rule: Any = None, challengers: Any = None, clock: Clock = SYSTEM_CLOCK, **settings: Any
+    url: str,
+    *,
+    rule: Any = None,
+    challengers: Any = None,
+    clock: Clock = SYSTEM_CLOCK,
+    **settings: Any,
 ) -> Iterator[Scenario[str]]:
     """A scenario that answers from the rule table, or from `rule`, with default settings."""
     table = {} if rule else {"providers": {"rule": {"type": "rule", "rules": RULES}}}

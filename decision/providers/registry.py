@@ -45,6 +45,11 @@ class Providers:
         self._ledger, self._clock, self._call_clock = ledger, clock, call_clock
         self.built: dict[str, Provider] = {}
         self._configured, self._building = settings.providers, list[str]()
+        self._may_be_unused = any(
+            one.evaluate_in != "thread"
+            for policy in (settings, *settings.scenario_policies.values())
+            for one in (policy, *policy.challengers)
+        )
         if not settings.all_off:
             for name in settings.providers:
                 self.get(name)
@@ -95,8 +100,8 @@ class Providers:
             raise BuildError(f"providers.{name}.type: {problem}; {advice}")
         try:
             factory: Factory = self._types[kind].load()
-            services = Services(name, self._ledger(), self._clock, self._step, self._call_clock)
-            return factory(settings, services)
+            lent = (self._ledger(), self._clock, self._step, self._call_clock, self._may_be_unused)
+            return factory(settings, Services(name, *lent))
         except BuildError:
             raise
         except (DecisionError, ImportError) as error:

@@ -29,6 +29,8 @@ class Services:
     provider: Callable[[str], Provider] = _no_other
     call_clock: Clock | None = None
     """When the call in hand was made, where that is not now: in a back-test."""
+    may_be_unused: bool = False
+    """Some candidates run in other processes, so what is large should wait for `warm_up()`."""
 
 
 Factory = Callable[[Mapping[str, Any], Services], Provider]

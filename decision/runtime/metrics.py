@@ -112,9 +112,10 @@ class Metrics:
                 self._report(error)
             self._count(cell, len(durations), overridden)
 
-    def count(self, cell: Cell, calls: int = 1) -> None:
+    def count(self, cell: Cell, calls: int = 1, is_further: bool = False) -> None:
         """Calls that left no record."""
-        if cell.mode == Mode.SHADOW and self.names.get((cell.scenario, cell.version), MAIN) != MAIN:
+        name = self.names.get((cell.scenario, cell.version), MAIN)
+        if is_further or (cell.mode == Mode.SHADOW and name != MAIN):
             self._count_further(cell, calls)
         else:
             self._count(cell, calls, False)

@@ -141,6 +141,23 @@ def test_work_that_is_queued_elsewhere_is_erased_and_later_calls_are_not(
     assert [one.subject for one in stored_cases(busy, workspace="wonderland")] == ["alice"]
 
 
+@pytest.mark.parametrize("by", ["subject", "workspace"])
+def test_queued_work_never_names_the_erased_even_if_its_process_dies_at_the_commit(
+    make_layer, database_url, monkeypatch, by
+):
+    monkeypatch.setattr("decision.runtime.recording.sweeper.sweep", lambda *_: None)
+    go = threading.Event()
+    busy = make_layer(capture=ALL, database_url=database_url, timeout_ms=60_000)
+    scenario = busy.scenario("S", TEAM, rule=lambda request: go.wait(60) and "tech")
+    assert busy.ready()
+    for _ in range(2):
+        scenario.decide("billing", evidence="alice", refs={"order": "alice-1"}, **WHO)
+    make_layer(database_url=database_url).erase(**{by: WHO[by]})
+    go.set()
+    assert len(stored_records(busy, workspace=None)) == 2
+    assert not tables_with(busy.database, "alice")
+
+
 def keys_in(layer, *columns):
     return {key for column in columns for key in layer.database.column(select(column))}
 

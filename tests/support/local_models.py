@@ -47,7 +47,7 @@ def run_train(*arguments):
 
 
 def provider_of(folder):
-    return create({"model": str(folder)}, SimpleNamespace(name="learned"))
+    return create({"model": str(folder)}, SimpleNamespace(name="learned", may_be_unused=False))
 
 
 def trained(rows, *flags, out="model"):

@@ -43,6 +43,8 @@ class Cascade:
             take for step in steps if (take := getattr(step.provider, "take_notes", None))
         ]:
             self.take_notes = lambda scenario: [note for take in takers for note in take(scenario)]
+        if cold := [warm for step in steps if (warm := getattr(step.provider, "warm_up", None))]:
+            self.warm_up = lambda: [warm_up() for warm_up in cold]
         self.version = f"cascade:{digest(*map(_logic, steps))}"
 
     def with_costs(self, costs: Costs) -> "Cascade":

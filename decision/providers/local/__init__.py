@@ -18,10 +18,12 @@ class LocalSettings(Section):
 
 
 def create(settings: Mapping[str, Any], services: Services) -> Provider:
-    folder = validated(LocalSettings, settings).model
+    folder = validated(LocalSettings, settings).model.expanduser()
     if not find_spec("numpy"):
         raise missing_extra("the local provider", "local")
-    from decision.providers.local.folder import load
+    from decision.providers.local.folder import Unloaded, load
     from decision.providers.local.provider import LocalProvider
 
-    return LocalProvider(*load(folder.expanduser()), name=services.name)
+    if services.may_be_unused:
+        return LocalProvider(later := Unloaded(folder), later.version, services.name)
+    return LocalProvider(*load(folder), name=services.name)

@@ -4,9 +4,10 @@ import hashlib
 import json
 import os
 import secrets
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, fields
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile, ZipFile
@@ -64,13 +65,37 @@ def save(model: Model, folder: Path) -> str:
     return _version(checksum)
 
 
+class Unloaded:
+    """A model that stays on disk until it is needed. Both steps raise `ConfigError`."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder.absolute()
+        with _opened(folder) as (archive, _):
+            if archive.zip.testzip() is not None:
+                raise BadZipFile
+            self.version, self.embeds = _version(str(archive["checksum"])), "network" in archive
+
+    @cached_property
+    def model(self) -> Model:
+        model, version = load(self._folder)
+        if version != self.version:
+            raise ConfigError(f"{self._folder} holds another model than at the start: restart")
+        return model
+
+
 def load(folder: Path) -> tuple[Model, str]:
     """The model and its version. Raises `ConfigError`."""
+    with _opened(folder) as (archive, header):
+        arrays = dict(archive)
+        if (checksum := str(arrays.pop("checksum"))) != _checksum(arrays):
+            raise BadZipFile
+    return _rebuild(header, arrays), _version(checksum)
+
+
+@contextmanager
+def _opened(folder: Path) -> Iterator[tuple[Any, dict[str, Any]]]:
+    """The archive, which reads an array when it is asked for, and its header."""
     fix = f"make one with `decision train FILE --out {folder}`"
-    damaged = ConfigError(
-        f"{folder / FILE} is damaged, or is not a model from `decision train`: "
-        "restore it, or remove it and train again"
-    )
     try:
         file = (folder / FILE).open("rb")
     except (FileNotFoundError, NotADirectoryError):
@@ -79,20 +104,19 @@ def load(folder: Path) -> tuple[Model, str]:
         raise ConfigError(f"cannot read {folder / FILE}: {error.strerror}") from None
     try:
         with file, np.load(file, allow_pickle=False) as archive:
-            arrays = dict(archive)
-        header = json.loads(arrays[_HEADER].tobytes())
-        written_in, checksum = header.pop("format"), str(arrays.pop("checksum"))
-        intact = checksum == _checksum(arrays)
+            header = json.loads(archive[_HEADER].tobytes())
+            if (written_in := header.pop("format")) == FORMAT:
+                yield archive, header
+                return
     except Exception:  # Broken bytes come out of zipfile and numpy as a dozen kinds of error.
-        raise damaged from None
-    if written_in != FORMAT:
         raise ConfigError(
-            f"{folder} holds a model of format {written_in}, and this release of decision reads "
-            f"format {FORMAT}: use the release that trained it, or {fix}"
-        )
-    if not intact:
-        raise damaged
-    return _rebuild(header, arrays), _version(checksum)
+            f"{folder / FILE} is damaged, or is not a model from `decision train`: "
+            "restore it, or remove it and train again"
+        ) from None
+    raise ConfigError(
+        f"{folder} holds a model of format {written_in}, and this release of decision reads "
+        f"format {FORMAT}: use the release that trained it, or {fix}"
+    )
 
 
 def _version(checksum: str) -> str:

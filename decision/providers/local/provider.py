@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Mapping, Sequence
 from enum import Enum
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from decision.core.questions import Boolean, Choice, Question, Score
 from decision.core.request import Decline, Proposal, Request
 from decision.core.vocabulary import Reason
 from decision.providers.local.facts import plain
+from decision.providers.local.folder import Unloaded
 from decision.providers.local.model import Model, Scale, softmax
 from decision.providers.local.text import Floats
 from decision.tabular.table import column_name
@@ -29,22 +30,32 @@ class LocalProvider:
     """Declines, and logs the cause once, where the model does not fit the request."""
 
     def __init__(
-        self, model: Model, version: str, name: str = "local", costs: Costs | None = None
+        self, model: Model | Unloaded, version: str, name: str = "local", costs: Costs | None = None
     ) -> None:
         self.version, self._costs = version, costs
         # Its answer already weighs its doubt, so leaving a call to the baseline should cost more.
         self.default_threshold = 0.0 if costs else None
-        self.inline = model.embedder is None
-        self._model, self._name = model, name
-        self._needed = {fact.name for fact in model.facts}
+        self.inline = not model.embeds if isinstance(model, Unloaded) else model.embedder is None
+        self._given, self._name = model, name
         self._answers = lru_cache(maxsize=64)(self._read_labels)
         self._warn = lru_cache(maxsize=1024)(self._log)
         self._savings = lru_cache(maxsize=64)(self._read_costs)
 
+    @cached_property
+    def _model(self) -> Model:
+        return self._given.model if isinstance(self._given, Unloaded) else self._given
+
+    @cached_property
+    def _needed(self) -> set[str]:
+        return {fact.name for fact in self._model.facts}
+
+    def warm_up(self) -> object:
+        return self._model
+
     def with_costs(self, costs: Costs) -> "LocalProvider":
         """It gives the answer of least expected cost, so it has a version of its own."""
         table = sorted((truth, sorted(row.items())) for truth, row in costs.table.items())
-        return LocalProvider(self._model, f"{self.version}+{digest(table)}", self._name, costs)
+        return LocalProvider(self._given, f"{self.version}+{digest(table)}", self._name, costs)
 
     def __call__(self, request: Request) -> Proposal | Decline:
         model, question = self._model, request.question

@@ -100,7 +100,7 @@ class Process:
 
     def ready(self, deadline: float) -> bool:
         self.control.first_read(deadline).block()
-        return _wait_until(self.control.is_fresh, deadline) and self._writer.sync(deadline)
+        return _wait_until(self.control.is_ready, deadline) and self._writer.sync(deadline)
 
     def flush(self, deadline: float) -> bool:
         mark, rounds = next(self.recorder.ids.numbers), self._committer.rounds

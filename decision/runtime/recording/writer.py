@@ -102,8 +102,13 @@ class Writer:
         elif len(self._records) == _BATCH:
             self._haste.set()
 
-    def skip(self, cell: Cell, subject: str | None = None, at: float | None = None) -> None:
-        """Counts a call that left no record, and was made `at` that time or just now."""
+    def skip(
+        self, cell: Cell, subject: str | None = None, at: float | None = None, served: bool = False
+    ) -> None:
+        """Counts a call that left no record, and was made `at` that time or just now.
+
+        `served` says that another candidate served it, and so has counted it in the metrics.
+        """
         now_us = self._setup.clock.micros()
         hour = now_us // HOUR_US
         unrecorded = self._queues[_UNRECORDED]
@@ -114,7 +119,7 @@ class Writer:
             if len(self._skips) >= HELD and (cell, hour) not in self._skips:
                 cell = cell._replace(workspace=DEFAULT_WORKSPACE)
             self._skips[cell, hour] += 1
-        self._metrics.count(cell, 1)
+        self._metrics.count(cell, 1, served)
         self._alert()
 
     def add_note(self, topic: Topic, seen: Seen) -> None:
@@ -297,9 +302,9 @@ class Writer:
                         self._skips[cell._replace(workspace=DEFAULT_WORKSPACE), hour] += calls
 
     def _store(self, batch: Batch) -> None:
-        renamed = self._setup.versions.renamed
+        renamed, sweeper = self._setup.versions.renamed, self._unmatched.sweeper
         if batch.kind == RECORDS:
-            records = self._setup.versions.records(batch.rows)
+            records = self._setup.versions.records(sweeper.masked_records(batch.rows))
             self._insert_once(batch, partial(self._inserter.insert, records, {}))
             self.failing = False
             self.note_stored(batch.rows)
@@ -313,18 +318,20 @@ class Writer:
             self._insert_once(batch, partial(self._note_inserter.insert, notes))
         elif batch.kind == _TRIAL_CALLS:
             self._insert_once(batch, partial(store_calls, self._db, [*map(renamed, batch.rows)]))
-            self._unmatched.sweeper.add([Named(c.unit, c.workspace, c.at_us) for c in batch.rows])
+            sweeper.add([Named(c.unit, c.workspace, c.at_us) for c in batch.rows])
         elif batch.kind == _EVENTS:
             self._insert_once(batch, partial(store_tracked, self._db, batch.rows))
-            self._unmatched.sweeper.add([Named(one.unit, None, one.at_us) for one in batch.rows])
+            sweeper.add([Named(one.unit, None, one.at_us) for one in batch.rows])
         elif batch.kind == _OUTCOMES:
             self._store_outcomes(batch.rows)
         elif batch.kind == _UNRECORDED:
-            store_unrecorded(self._db, batch.rows)
-            self._unmatched.sweeper.add([Named(who, at, us) for who, at, _, us in batch.rows])
+            named = [Named(who, at, us) for who, at, _, us in batch.rows]
+            masked = zip(sweeper.masked(named), batch.rows, strict=True)
+            store_unrecorded(self._db, [(one.subject, *row[1:]) for one, row in masked])
+            sweeper.add(named)
         elif batch.kind == _LABELS:
-            store_early_labels(self._db, batch.rows)
-            self._unmatched.sweeper.add(batch.rows)
+            store_early_labels(self._db, sweeper.masked(batch.rows))
+            sweeper.add(batch.rows)
         else:
             retract(self._db, batch.rows)
 
@@ -353,4 +360,4 @@ class Writer:
     def _lose(self, recorded: Recorded) -> None:
         row, cell = recorded.row, recorded.cell
         lost = Cell(*cell[:4], Reason.STORE_FAILED.value, cell.provider)
-        self.skip(lost, row.subject, row.created_us / 1e6)
+        self.skip(lost, row.subject, row.created_us / 1e6, "." in row.id)

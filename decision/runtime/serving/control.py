@@ -1,14 +1,14 @@
 """Follows the fleet's control state and the kill file, so that calls read only memory."""
 
 from collections.abc import Callable
+from functools import partial
 from os.path import exists
 
 from decision.core import threads
-from decision.core.record import Declaration
 from decision.core.vocabulary import Mode
 from decision.rollout.state import Serving, serving
-from decision.runtime.logs import Warnings, cause
-from decision.runtime.setup.plan import Plan
+from decision.runtime.logs import Warnings, cause, log
+from decision.runtime.setup.plan import Candidate, Plan
 from decision.runtime.setup.resolved import Setup
 from decision.runtime.threads.waiting import Pending
 from decision.store.control import Control, expected_rollouts, read_controls, total_revision
@@ -27,6 +27,8 @@ class ControlPoller:
         self._first_callers: list[Pending] | None = []
         self._plans, self._versions = setup.plans, setup.versions
         self._names = setup.versions.names
+        self._cold, self._warm_up = setup.cold, setup.warm_up
+        self._warming: dict[tuple[str, str], threads.Event] = {}
         self._revision = -1
         self._read_at: float | None = None
         self.has_kill_file = setup.kill_file is not None and exists(setup.kill_file)
@@ -47,20 +49,47 @@ class ControlPoller:
     def is_fresh(self) -> bool:
         return self._read_at is not None and abs(self._now() - self._read_at) <= STALE_S
 
+    def is_ready(self) -> bool:
+        """Whether it can serve what is rolled out, as far as that will ever be so."""
+        return self.is_fresh() and all(done.is_set() for done in self._start_warming())
+
     def servings(self, plan: Plan) -> list[Serving]:
         """For each of its candidates."""
-        return [self._serving(plan, one.declaration) for one in plan.candidates]
+        return [self._serving(plan, one) for one in plan.candidates]
 
-    def _serving(self, plan: Plan, own: Declaration) -> Serving:
-        declared = self._versions.stored(own)
+    def _serving(self, plan: Plan, candidate: Candidate, *, if_warm: bool = False) -> Serving:
+        declared = self._versions.stored(own := candidate.declaration)
         if plan.forced.mode is not None:
             return serving(declared.scenario, declared.mode, declared.version, {})
         told = serving(declared.scenario, declared.mode, declared.version, self.controls)
         if self.has_kill_file:
             return Serving(Mode.OFF, revision=told.revision)
-        if told.mode is Mode.ACTIVE and not self.is_fresh():
+        is_cold = not if_warm and (own.scenario, own.version) in self._cold
+        if told.mode is Mode.ACTIVE and (is_cold or not self.is_fresh()):
             return Serving(Mode.SHADOW, revision=told.revision)
         return told
+
+    def _start_warming(self) -> list[threads.Event]:
+        """A model that is rolled out loads on a thread of its own: a kill must not wait for it."""
+        for plan in self._plans.copy().values() if self._cold else ():
+            for one in plan.candidates:
+                key = (one.declaration.scenario, one.declaration.version)
+                if (
+                    key in self._cold
+                    and self._serving(plan, one, if_warm=True).mode is Mode.ACTIVE
+                    and self._warming.setdefault(key, done := threads.Event()) is done
+                ):
+                    threads.Thread("loader", partial(self._load, one, done))
+        return [*self._warming.values()]
+
+    def _load(self, candidate: Candidate, done: threads.Event) -> None:
+        try:
+            self._warm_up(candidate)
+            self._changed()
+        except Exception as error:
+            log.error("%s is not served here: %s", candidate.declaration.title, cause(error))
+        finally:
+            done.set()
 
     def first_read(self, deadline: float) -> Pending:
         """Delivered once the first read has worked or failed."""
@@ -113,6 +142,7 @@ class ControlPoller:
         while not self._stopping.is_set():
             try:
                 self.refresh()
+                self._start_warming()
             except Exception as error:
                 self._warnings.warn("control", "cannot read the control state: %s", cause(error))
             with self._lock:

@@ -13,10 +13,11 @@ from decision.core.errors import ConfigError, missing_extra
 from decision.core.events import Event
 from decision.core.request import Provider
 from decision.core.settings import Settings, suggestion
+from decision.core.vocabulary import Mode
 from decision.providers.registry import Providers
 from decision.runtime.logs import log
 from decision.runtime.setup.forced import in_force
-from decision.runtime.setup.plan import Definition, Plan, make_candidates, make_judge
+from decision.runtime.setup.plan import Candidate, Definition, Plan, make_candidates, make_judge
 
 if TYPE_CHECKING:
     from prometheus_client import CollectorRegistry
@@ -118,6 +119,8 @@ class Setup:
         self.changes: list[str] = []
         """A scenario's name for each time that it was added, or wrapped another function."""
         self._reported: set[str] = set()
+        self.cold: set[tuple[str, str]] = set()
+        """The scenarios and versions of the candidates that have a model yet to load."""
 
     def load(self) -> None:
         from prometheus_client import REGISTRY
@@ -154,11 +157,33 @@ class Setup:
         judge = make_judge(definition, candidates[0].declaration, self.settings, self.providers)
         plan = Plan(definition, candidates, self._forced, judge)
         self._check_places(plan)
+        for one in candidates:
+            if hasattr(one.provider, "warm_up"):
+                self.cold.add((definition.name, one.declaration.version))
+                if self._runs_here(plan, one):
+                    self.warm_up(one)
         self.plans[definition.name] = plan
         for own in (one.declaration for one in candidates if one.provider):
             self.metrics.names[own.scenario, own.version] = own.candidate_name
         self.changes.append(definition.name)
         return plan
+
+    def warm_up(self, candidate: Candidate) -> None:
+        """Loads its model, if that is yet to be done. It may be slow, and raise anything."""
+        provider: Any = candidate.provider
+        if (key := (candidate.declaration.scenario, candidate.declaration.version)) in self.cold:
+            provider.warm_up()
+            self.cold.discard(key)
+
+    def _runs_here(self, plan: Plan, candidate: Candidate) -> bool:
+        from decision.store.control import expected_rollouts
+
+        own = candidate.declaration
+        return not self._forced.is_child and (
+            plan.evaluates_in(candidate) == "thread"
+            or own.mode is Mode.ACTIVE
+            or own.version in (expected_rollouts(self.db)(own.scenario) or "")
+        )
 
     def _check_places(self, plan: Plan) -> None:
         name, rewrite = plan.main.scenario, plan.definition.rewrite

@@ -61,6 +61,7 @@ def _worker(
         setup = layer.setup
         if found := find(setup, hello.scenario, hello.code):
             plan, candidate = found
+            setup.warm_up(candidate)
             read = partial(_read, partial(read_call, plan, setup.context), hello.script)
             evaluator, records = parts_of(plan, candidate, EventLoop(), {}, setup.clock, tell)
             if keeps_results(plan.main.policy.capture, plan.asked):

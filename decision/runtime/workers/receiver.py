@@ -12,6 +12,7 @@ from decision.core.notes import NoteKind
 from decision.core.vocabulary import Mode, Reason
 from decision.runtime.evaluation.evaluator import Evaluator
 from decision.runtime.evaluation.records import RecordMaker
+from decision.runtime.logs import cause
 from decision.runtime.recording.errors import tell_error
 from decision.runtime.recording.recorder import Recorder
 from decision.runtime.recording.sent import finish_sent
@@ -50,7 +51,7 @@ class Receiver:
     def receive(self, parcel: Parcel) -> bool:
         """False if the batch should go back to the broker, as it should after a `StoreError`."""
         setup = self._setup
-        found = find(setup, parcel.scenario, parcel.code)
+        found = self._find(parcel)
         if (
             row := sent.hold(setup.db, parcel.id, self._lease_us(), tries=1 if found else 0)
         ) is None:
@@ -67,6 +68,16 @@ class Receiver:
     def stop(self) -> None:
         for worker in self._workers.values():
             worker.close()
+
+    def _find(self, parcel: Parcel) -> tuple[Plan, Candidate] | None:
+        """A model that cannot be loaded is not the sender's code."""
+        try:
+            if found := find(self._setup, parcel.scenario, parcel.code):
+                self._setup.warm_up(found[1])
+        except Exception as error:
+            self._recorder.warnings.warn("load", "%s: %s", parcel.scenario, cause(error))
+            return None
+        return found
 
     def _evaluate(
         self, parcel: Parcel, row: sent.Sent, plan: Plan, candidate: Candidate

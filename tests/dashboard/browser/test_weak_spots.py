@@ -45,3 +45,11 @@ def test_they_are_shown_only_to_those_who_may_see_these_inputs(make_layer):
             assert WORD not in client_of(layer, viewer).get(path).text
         assert client_of(layer, Viewer("b")).get(path).status_code == 403
     assert 'weak-spots"' not in client_of(layer, Viewer("b")).get("/scenarios/S").text
+
+
+def test_an_erased_persons_words_are_gone_at_once(make_layer):
+    layer, path = losing_desk(make_layer), "/scenarios/S/weak-spots"
+    client = client_of(layer, Viewer("a", sees_inputs=True))
+    assert WORD in client.get(path).text
+    layer.erase(workspace="acme")
+    assert WORD not in client.get(path).text

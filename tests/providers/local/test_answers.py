@@ -200,7 +200,7 @@ sys.modules.update(sklearn=None, scipy=None, onnxruntime=None)
 from decision.core.questions import Choice
 from decision.core.request import Request
 from decision.providers.local import create
-provider = create({{"model": "model"}}, types.SimpleNamespace(name="learned"))
+provider = create({{"model": "model"}}, types.SimpleNamespace(name="learned", may_be_unused=False))
 print(provider(Request("S", Choice("Which?", ["tech"]), None, {{"size": 1}}, "login error")).value)
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "tech\n"

@@ -394,8 +394,8 @@ def test_the_doctor_sends_a_test_only_when_asked_and_names_what_failed(hook, mon
 
 
 def test_a_pager_hears_only_of_what_needs_a_person(monkeypatch):
-    sent = []
-    monkeypatch.setattr(module("apprise").Apprise, "notify", lambda *a, **_: not sent.append(a[2]))
+    apprise, sent = needs.module("apprise"), []
+    monkeypatch.setattr(apprise.Apprise, "notify", lambda *a, **_: not sent.append(a[2]))
     [pager] = of_urls(["pagerduty://integration@key"])
     for kind in ("verdict", "rollout", "resume", "rollback", "calls-lost", "test"):
         pager.send(Event(kind, None, "x", SYSTEM_CLOCK.now()))

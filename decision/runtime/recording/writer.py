@@ -20,7 +20,6 @@ from decision.runtime.recording.late_writes import LateWrites
 from decision.runtime.recording.matching import Unmatched
 from decision.runtime.recording.sweeper import Named
 from decision.runtime.setup.resolved import Setup
-from decision.store.db.bulk import yielding
 from decision.store.db.errors import RowsRejectedError
 from decision.store.rows import (
     Cell,
@@ -308,8 +307,7 @@ class Writer:
             self._insert_once(batch, partial(self._inserter.insert, records, {}))
             self.failing = False
             self.note_stored(batch.rows)
-            for some in yielding(batch.rows):
-                self._metrics.recorded(some)
+            self._metrics.recorded(batch.rows)
         elif batch.kind == SKIP_COUNTS:
             skips = {(renamed(cell), hour): calls for (cell, hour), calls in batch.rows}
             self._insert_once(batch, partial(self._inserter.insert, (), skips))

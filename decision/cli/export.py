@@ -13,11 +13,11 @@ from decision.core.clock import DAY_US, SYSTEM_CLOCK, to_micros
 from decision.core.errors import InputError
 from decision.core.vocabulary import Mode
 from decision.evidence import case_files
-from decision.evidence.export import COLUMNS, export_row
+from decision.evidence.export import COLUMNS
 from decision.store.catalog import current
 from decision.store.db.database import Database
 from decision.store.read.cases import CaseFilter, has_cases
-from decision.store.read.records import RecordFilter, iter_records
+from decision.store.read.records import RecordFilter, iter_fields
 from decision.tabular.table import Format, write_table
 
 
@@ -80,7 +80,7 @@ def export(
     ):
         declared = current(db, scenario, version, candidate)  # Raises for an unknown name.
         which = replace(which, version=declared.version) if candidate else which
-        found = _cases(db, which) if cases else map(export_row, iter_records(db, which))
+        found = _cases(db, which) if cases else iter_fields(db, which, COLUMNS)
 
         def rows() -> Iterator[Any]:
             nonlocal count

@@ -12,13 +12,15 @@ from decision.cli.case_arguments import CaseArguments, holds_cases
 from decision.core.clock import SYSTEM_CLOCK
 from decision.core.errors import InputError
 from decision.core.vocabulary import Reason
+from decision.store.db.statements import chunks
 from decision.store.rows import LabelRow
 from decision.store.write.labels import store_labels
 from decision.tabular.table import Row, Table
 
-BATCH_ROWS = 2000
+BATCH_ROWS = 10_000
 """Sent between flushes, after which their labels are stored."""
 
+_LABELS_AT_ONCE = 2500
 _PROBLEMS_KEPT = 100
 _UNWEIGHED = (
     "Each case counts once here, so changes weigh more than they did in traffic. "
@@ -57,7 +59,7 @@ class Replay:
         self._required = [label_column] if label_column else []
         self._sampled = sampled
         self._report = report
-        self._labels: list[LabelRow] = []
+        self._labels: list[tuple[str, str]] = []
 
     def run(self, file: str, show: Callable[[int, float | None], None]) -> None:
         parameters = Parameters(self._function)
@@ -128,26 +130,18 @@ class Replay:
             self.tally.bad_labels += 1
             self._problem(f"{error}; replayed without a label")
             return
-        if decision.id is not None:
+        if (id_ := decision.id) is not None:
             # By id, since subjects may repeat or be missing. The record supplies the workspace.
-            self._labels.append(
-                LabelRow(
-                    self._scenario.name,
-                    "",
-                    None,
-                    decision.id,
-                    code,
-                    self._sampled,
-                    "replay",
-                    SYSTEM_CLOCK.micros(),
-                )
-            )
+            self._labels.append((id_, code))
 
     def _store(self) -> None:
         layer = self._scenario.layer
         while not layer.flush(timeout=1):
             pass  # A slow provider is waited for; each of its calls has a timeout of its own.
-        store_labels(layer.database, self._labels)
+        name, sampled, now_us = self._scenario.name, self._sampled, SYSTEM_CLOCK.micros()
+        for some in chunks(self._labels, _LABELS_AT_ONCE):
+            rows = [LabelRow(name, "", None, *one, sampled, "replay", now_us) for one in some]
+            store_labels(layer.database, rows)
         self._labels.clear()
 
     def _refuse(self, error: InputError) -> None:

@@ -18,10 +18,16 @@ from decision.dashboard.inputs import ExportQuery, RecordsQuery
 from decision.dashboard.request import PageRequest
 from decision.dashboard.responses import page_for
 from decision.evidence.case_views import ShownCase, shown_cases
-from decision.evidence.export import COLUMNS, export_row
+from decision.evidence.export import COLUMNS
 from decision.evidence.scope import scope_of
 from decision.store import catalog
-from decision.store.read.records import Position, RecordFilter, count_records, iter_records
+from decision.store.read.records import (
+    Position,
+    RecordFilter,
+    count_records,
+    iter_fields,
+    iter_records,
+)
 from decision.store.read.reviews import label_authors
 from decision.store.tallies import Result, result_of
 from decision.tabular.table import encode_table
@@ -91,7 +97,7 @@ def page(request: PageRequest[RecordsQuery]) -> Response:
 
 def export(request: PageRequest[ExportQuery]) -> Response:
     format = request.query.format
-    rows = map(export_row, iter_records(request.db, _filter(request)))
+    rows = iter_fields(request.db, _filter(request), COLUMNS)
     chunks = encode_table(COLUMNS, rows, format)
     # Read before the headers go, so that a store that is down is an error and not an empty file.
     first = next(chunks, b"")

@@ -22,7 +22,7 @@ from decision.store.db.database import Database
 from decision.store.read.calls import ids_of_version
 from decision.store.rows import LabelRow
 from decision.store.write.labels import record_ids, store_labels
-from decision.store.write.spool import Spool, Spooled
+from decision.store.write.spool import About, Spool, Spooled
 from decision.store.write.targets import NO_RECORD
 from decision.tabular.table import Row, Table
 from decision.tabular.values import without_zero_fraction
@@ -84,7 +84,7 @@ def label_file(
         records = spool.by_record()
         while some := list(islice(records, _BATCH_ROWS)):
             job.store(table, some)
-            stored += sum(map(len, some))
+            stored += sum(one.given or 1 for one in some)
             on_progress(read, _READING + (1 - _READING) * stored / read)
     figures = {name: job.totals[name] for name in LabelledFile.model_fields}
     return LabelledFile(**figures | {"rows": job.totals.total()})
@@ -105,99 +105,99 @@ class _Job:
         self.on_problem(problem)
 
     def parse(self, table: Table, rows: Sequence[Row], workspace: str) -> list[Spooled]:
-        question, parsed = self.declared.question, []
-        read = table.reader("label", question)
+        question, parsed = self.declared.question, list[Spooled]()
+        read, is_value = table.reader("label", question), isinstance(question, Value)
         for row in rows:
             id_, subject = row.text("id"), row.text("subject")
             place, code = row.text("workspace") or workspace, None
             if not (id_ or subject) or not storable(f"{id_ or subject}{place}"):
                 self.refuse(table.error(row.line, "has no usable subject or id"))
                 continue
-            try:
-                code = side_named(question, id_, row.text("label"))
-                if code is None and row.text("label"):
-                    code = question.encode(read(row))
-                self.totals["blank"] += code is None
-            except InputError as problem:
-                self.refuse(problem)
+            if text := row.text("label"):
+                try:
+                    code = side_named(question, id_, text) if is_value else None
+                    code = code or question.encode(read(row))
+                except InputError as problem:
+                    self.refuse(problem)
+            else:
+                self.totals["blank"] += 1
             if code is not None or self.sampled:
-                about = (id_, "", "") if id_ else ("", place, subject)
-                parsed.append(Spooled(*about, row.line, code))
-        parsed = self._as_meant(parsed)
-        if isinstance(question, Value) and self.declared.candidate_name != MAIN:
+                parsed.append(
+                    (id_, "", "", row.line, code) if id_ else ("", place, subject, row.line, code)
+                )
+        self._as_meant(parsed)
+        if is_value and self.declared.candidate_name != MAIN:
             return self._of_challenger(self._by_id(parsed))
         if "id" not in table.columns:
             return parsed
-        if not (self.sampled or isinstance(question, Value)):  # So that a call's rows meet.
-            parsed = [row._replace(id=call_id(row.id)) for row in parsed]
+        if not (self.sampled or is_value):  # So that a call's rows meet.
+            parsed = [(call_id(row[0]), *row[1:]) for row in parsed]
         return self._by_id(parsed)
 
     def _of_challenger(self, rows: list[Spooled]) -> list[Spooled]:
         """A `Value`'s label is about one result, so a call's id stands for this one's record."""
-        calls = [row.id for row in rows if row.id and row.id == call_id(row.id)]
-        own = ids_of_version(self.db, calls, self.declared.version)
-        unseen = dict.fromkeys(calls, NO_RECORD)
-        return [row._replace(id=own.get(row.id) or unseen.get(row.id, row.id)) for row in rows]
+        calls = [id_ for id_, *_ in rows if id_ and id_ == call_id(id_)]
+        own = dict.fromkeys(calls, NO_RECORD) | ids_of_version(
+            self.db, calls, self.declared.version
+        )
+        return [(own.get(row[0], row[0]), *row[1:]) for row in rows]
 
-    def _as_meant(self, rows: list[Spooled]) -> list[Spooled]:
+    def _as_meant(self, rows: list[Spooled]) -> None:
         """`7.0` is the subject or workspace 7, unless a call had that very name."""
         doubtful = {
-            place: row._replace(workspace=whole[0], subject=whole[1])
-            for place, row in enumerate(rows)
-            if (whole := tuple(map(without_zero_fraction, row[1:3]))) != row[1:3]
+            place: (id_, *whole, line, code)
+            for place, (id_, workspace, subject, line, code) in enumerate(rows)
+            if (whole := (without_zero_fraction(workspace), without_zero_fraction(subject)))
+            != (workspace, subject)
         }
         found = record_ids(self.db, [self._label(rows[place], None) for place in doubtful])
         for (place, meant), id_ in zip(doubtful.items(), found, strict=True):
             rows[place] = rows[place] if id_ else meant
-        return rows
 
     def _by_id(self, rows: list[Spooled]) -> list[Spooled]:
         """So that a row by subject meets a row by id about the same record."""
-        places = [place for place, row in enumerate(rows) if not row.id]
+        places = [place for place, row in enumerate(rows) if not row[0]]
         found = record_ids(self.db, [self._label(rows[place], None) for place in places])
         for place, id_ in zip(places, found, strict=True):
             if id_ and id_ != NO_RECORD:
-                rows[place] = Spooled(id_, "", "", *rows[place][3:])
+                rows[place] = (id_, "", "", *rows[place][3:])
         return rows
 
-    def store(self, table: Table, records: Sequence[list[Spooled]]) -> None:
-        labels, answers, withdrawn = [], [], []
-        for rows in records:
-            given = [row for row in rows if row.value is not None]
-            if len(values := {row.value for row in given}) > 1:
-                self._name_conflict(table, given)
-                withdrawn.append(self._label(rows[0], None)._replace(sampled=False))
-                given, values = [], set()
-            if given or self.sampled:
-                labels.append(self._label(rows[0], next(iter(values), None)))
-                answers.append(given)
+    def store(self, table: Table, records: Sequence[About]) -> None:
+        conflicts = [one for one in records if one.lowest != one.highest]
+        for one in conflicts:
+            self._name_conflict(table, one.labels())
+        withdrawn = [self._label(one, None)._replace(sampled=False) for one in conflicts]
         store_labels(self.db, withdrawn)
-        # Draws go first: a verdict must never be shown the answers without the blanks.
-        store_labels(self.db, [label for label in labels if label.value is None])
-        labels = [label for label in labels if label.value is not None]
-        answers = [given for given in answers if given]
+        if self.sampled:  # Draws go first: a verdict must never see the answers without the blanks.
+            blank = [one for one in records if not one.given or one.lowest != one.highest]
+            store_labels(self.db, [self._label(one, None) for one in blank])
+        answered = [one for one in records if one.given and one.lowest == one.highest]
+        labels = [self._label(one, one.lowest) for one in answered]
         done = store_labels(self.db, labels)
         self.totals["stored"] += done.stored
-        self.totals["repeated"] += sum(map(len, answers)) - done.stored
+        self.totals["repeated"] += sum(one.given for one in answered) - done.stored
         for position in done.unknown:
             cause = _unknown(labels[position], position in done.unrecorded)
-            for row in answers[position]:
+            for line, _ in answered[position].labels():
                 self.totals["repeated"] -= 1
-                self.refuse(table.error(row.line, cause), "unknown")
+                self.refuse(table.error(line, cause), "unknown")
 
-    def _name_conflict(self, table: Table, rows: list[Spooled]) -> None:
-        differing = next(row for row in rows if row.value != rows[0].value)
-        for row in rows:
-            other = differing if row.value == rows[0].value else rows[0]
+    def _name_conflict(self, table: Table, labels: list[tuple[int, str]]) -> None:
+        first_line, first = labels[0]
+        differing = next(line for line, value in labels if value != first)
+        for line, value in labels:
+            other = differing if value == first else first_line
             cause = (
-                f"conflict: line {other.line} gives the same decision another label, "
+                f"conflict: line {other} gives the same decision another label, "
                 "so it counts as unknown; keep one, or label by id if they are different decisions"
             )
-            self.refuse(table.error(row.line, cause), "conflicts")
+            self.refuse(table.error(line, cause), "conflicts")
 
-    def _label(self, row: Spooled, value: str | None) -> LabelRow:
-        about = (row.workspace, row.subject or None, row.id or None)
-        return LabelRow(self.declared.scenario, *about, value, self.sampled, self.who, self.now_us)
+    def _label(self, row: Spooled | About, value: str | None) -> LabelRow:
+        scenario, id_, subject = self.declared.scenario, row[0] or None, row[2] or None
+        fields = (scenario, row[1], subject, id_, value, self.sampled, self.who, self.now_us)
+        return tuple.__new__(LabelRow, fields)
 
 
 def _unknown(label: LabelRow, is_unrecorded: bool) -> str:

@@ -18,12 +18,13 @@ from codecs import BOM_UTF8
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from datetime import date
+from datetime import date, datetime
 from enum import Enum
 from functools import lru_cache, partial
-from itertools import chain, islice
+from itertools import chain, islice, repeat
 from pathlib import Path
 from tempfile import TemporaryFile
+from types import NoneType
 from typing import Any, Literal, NamedTuple, Self
 
 from pydantic_core import from_json, to_json
@@ -41,7 +42,6 @@ _HEAD_LINES = 1000
 _HEAD_CHARS = 2_000_000
 _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 _TOTALS = frozenset({"Total", "Total:", "TOTAL", "Totals", "Grand Total", "Grand total"})
-_WRITTEN_AS_IS = frozenset({int, float, type(None)})
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _FORMULA = re.compile(r"['\s]*[=+\-@]|'*[\t\r]")
 # Text that a spreadsheet would turn into a number or a date, and then show or save differently.
@@ -49,6 +49,7 @@ _NUMERIC = r"[0-9][0-9.,:/ eE+%-]*"
 _KEPT_AS_TEXT = re.compile(f'="({_NUMERIC})"')
 _REWRITTEN = re.compile(rf"(?!(0|[1-9][0-9]{{0,10}})(\.[0-9]{{0,8}}[1-9])?\Z){_NUMERIC}")
 _NEGATIVE_NUMBER = re.compile(r"-\d+(\.\d+)?(e[+-]?\d+)?", re.ASCII)
+_new = tuple.__new__
 
 
 class Row(NamedTuple):
@@ -59,7 +60,8 @@ class Row(NamedTuple):
 
     def text(self, column: str) -> str:
         """The cell as text; `""` if it is empty, null or absent."""
-        return text_of(self.cells.get(column))
+        cell = self.cells.get(column, "")
+        return cell if type(cell) is str else text_of(cell)
 
 
 class Table:
@@ -217,7 +219,7 @@ class Table:
             elif len(cells := {name(key): cell for key, cell in found.items()}) < len(found):
                 yield self.error(number, "two keys differ only in case or spacing; rename one")
             else:
-                yield Row(number, cells)
+                yield _new(Row, (number, cells))
 
     def _csv_parser(self, head: list[str]) -> Callable[[Iterable[str]], Iterator[Row | InputError]]:
         csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARS))
@@ -251,7 +253,7 @@ class Table:
         try:
             for raw in reader:
                 line, end = end + 1, layout.line + reader.line_num
-                cells = [_unguarded(c) if c[:1] in "'=" else c.strip() for c in raw]
+                cells = [_unguarded(c) if c and c[0] in "'=" else c.strip() for c in raw]
                 # Files that were joined repeat their header.
                 if not any(cells) or (raw == layout.headings and width > 1):
                     continue
@@ -265,7 +267,7 @@ class Table:
                 named = dict(zip(names, cells, strict=False))
                 if unnamed:
                     del named[""]
-                yield Row(line, named)
+                yield _new(Row, (line, named))
         except csv.Error:
             # Where the following rows start cannot be known, so none of them is read.
             cause = 'a quoted cell does not end at a separator; close it, and write " in it as ""'
@@ -300,14 +302,26 @@ def _csv_cell(value: object) -> object:
     return _csv_cell(_plain(value)) if isinstance(value, Enum) else value
 
 
-def _csv_row(row: Sequence[Any]) -> list[object]:
-    """Most cells need no care, and a call for each would double the time of an export."""
-    return [
-        cell
-        if (kind := type(cell)) in _WRITTEN_AS_IS or (kind is str and cell[:1].isalpha())
-        else _csv_cell(cell)
-        for cell in row
-    ]
+def _csv_column(cells: Sequence[Any]) -> Iterable[object]:
+    """A call for each cell would double the time of an export, and most columns need few."""
+    kinds = set(map(type, cells)) - {NoneType}
+    if kinds <= {int, float}:
+        return cells
+    if kinds <= {dict, list, tuple}:
+        return [_csv_cell(cell) if cell else None for cell in cells]
+    if kinds == {datetime} and all(cells):
+        return map(datetime.isoformat, cells)
+    if kinds == {bool} or all(issubclass(kind, str) for kind in kinds):
+        written = {c: c if type(c) is str and c[:1].isalpha() else _csv_cell(c) for c in set(cells)}
+        return map(written.__getitem__, cells)
+    return map(_csv_cell, cells)
+
+
+def _json_column(cells: Sequence[Any]) -> Iterable[object]:
+    """A member that is text is written as its value anyway."""
+    kinds = set(map(type, cells))
+    is_plain = all(issubclass(kind, str) or not issubclass(kind, Enum) for kind in kinds)
+    return cells if is_plain else map(_plain, cells)
 
 
 def encode_table(
@@ -318,15 +332,19 @@ def encode_table(
     In CSV, text that a spreadsheet would run as a formula gets a `'`, and text that it would
     take for a number, such as `00123`, is written `="00123"`. `Table` undoes both.
     """
-    rows = chain([columns], rows) if format == "csv" else iter(rows)
-    while chunk := list(islice(rows, 500)):
+    rows, prepared = iter(rows), _csv_column if format == "csv" else _json_column
+    # The header goes with the first rows, so a caller can see that they can be read.
+    head = [list(map(_csv_cell, columns))] if format == "csv" else []
+    while (chunk := list(islice(rows, 1000))) or head:
+        ready = zip(*map(prepared, zip(*chunk, strict=True)), strict=True)
         if format == "csv":
             text = io.StringIO()
-            csv.writer(text).writerows(map(_csv_row, chunk))
+            csv.writer(text).writerows(chain(head, ready))
             yield text.getvalue().encode()
         else:
-            objects = (dict(zip(columns, map(_plain, row), strict=True)) for row in chunk)
+            objects = map(dict, map(zip, repeat(columns), ready))
             yield b"\n".join(map(to_json, objects)) + b"\n"
+        head = []
 
 
 def _mark_as_utf8(path: Path) -> None:

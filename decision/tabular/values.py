@@ -12,7 +12,7 @@ from contextlib import suppress
 from datetime import date, datetime
 from decimal import Decimal
 from enum import Enum
-from functools import cached_property
+from functools import cached_property, lru_cache
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
@@ -48,7 +48,7 @@ def text_of(cell: object) -> str:
 
 def without_zero_fraction(text: str) -> str:
     """pandas writes 7 as `7.0` in a column that has a gap. Past 15 digits it may have rounded."""
-    whole = _ZERO_FRACTION.fullmatch(text)
+    whole = ("." in text or "," in text) and _ZERO_FRACTION.fullmatch(text)
     return whole[1] if whole else text
 
 
@@ -147,13 +147,13 @@ class Column:
         # Some systems save an accent apart from its letter.
         spelt = {_tidy(code): code for code in codes} | {code: code for code in codes}
 
-        def convert(cell: object) -> Any:
-            text = text_of(cell)
+        @lru_cache(1024)
+        def convert(text: str) -> Any:
             code = spelt.get(text) or spelt.get(_tidy(text))
             whole = without_zero_fraction(text)
             return question.parse(code or (whole if whole in codes or not codes else text))
 
-        return convert
+        return lambda cell: convert(text_of(cell))
 
     def _either(self, types: tuple[Any, ...]) -> Converter:
         # Text comes last, since every cell is text.

@@ -26,7 +26,6 @@ from decision.runtime.process.supervisor import Supervisor
 from decision.runtime.recording.events import track
 from decision.runtime.serving.decision import Decision
 from decision.runtime.threads.waiting import run_awaiting, run_blocking
-from decision.store import catalog
 from decision.store.rows import LabelRow
 
 T = TypeVar("T")
@@ -293,6 +292,8 @@ class Scenario(Generic[T]):
         """A process that has the scenario OFF does not know it."""
         plan, setup = self._handle.plan, self._supervisor.setup
         if plan.main.mode is Mode.OFF:
+            from decision.store import catalog
+
             return (
                 catalog.named(setup.db, self.name, candidate).version if candidate != MAIN else None
             )

@@ -6,7 +6,7 @@ Each call gives up the GIL, and a busy host keeps it for 5 ms before giving it b
 
 from collections import namedtuple
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from itertools import chain, compress, islice, repeat
 from sqlite3 import SQLITE_LIMIT_VARIABLE_NUMBER
 from types import SimpleNamespace
@@ -116,9 +116,18 @@ def fetch(connection: Connection, query: Any, values: Mapping[str, Any] | None =
     """All rows, in no order. From SQLite they come as one value, and booleans as 0 and 1."""
     if connection.dialect.name != "sqlite":
         return list(connection.execute(query, values).all())
+    # A query that is given its values is one that is used again.
+    as_json, row = (_as_json if values is None else _as_json_again)(query)
+    return list(map(row, from_json(connection.scalar(as_json, values) or "[]")))
+
+
+def _as_json(query: Any) -> tuple[Any, Callable[[list[Any]], Any]]:
     columns = query.subquery().c
-    text = connection.scalar(select(func.json_group_array(func.json_array(*columns))), values)
-    return list(map(_row_type(tuple(columns.keys()))._make, from_json(text or "[]")))
+    row = partial(tuple.__new__, _row_type(tuple(columns.keys())))
+    return select(func.json_group_array(func.json_array(*columns))), row
+
+
+_as_json_again = lru_cache(32)(_as_json)
 
 
 def yielding(rows: Sequence[T]) -> Iterator[Sequence[T]]:

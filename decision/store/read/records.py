@@ -1,11 +1,12 @@
 """Reads records page by page, in constant memory and with no connection held between pages."""
 
-import json
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import product
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields
+from functools import cache
+from itertools import chain, product
 from typing import Any
 
+from pydantic_core import from_json
 from sqlalchemy import BigInteger, Select, cast, func, select
 
 from decision.core.clock import HOUR_US, from_micros
@@ -22,12 +23,21 @@ from decision.store.tallies import CALLS, LabelTally, Result
 
 Position = tuple[int, str]
 """A record's place in time: `created_us` and `id`."""
+Columns = Mapping[str, Sequence[Any]]
 
 # Up to this many rows are cheaper to find by cell and sort than to find by walking through time.
 _FEW = 5000
 _END_OF_TIME_US = 2**62
 # A word that only a later release knows is passed on as text.
 _WORDS: dict[str, Any] = {word.value: word for word in (*Mode, *Reason, *Outcome)}
+_ANSWERS = ("baseline", "proposed", "effective", "label", "model_label")
+_READ = (
+    *record.c["id", "created_us", "scenario", "workspace", "subject", "refs", "version", "mode"],
+    *record.c["reason", "detail", "override_reason", "confidence", "duration_ms", "cost_micros"],
+    *record.c["trace_id", "stake", *_ANSWERS],
+    *cell.c["provider", "model", "changed", "segments", "differences"],
+    *outcome.c["outcome", "value"],
+)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -63,12 +73,26 @@ def iter_records(
 
     `question` types the answers where it is of the stored kind, so that an `Enum` comes back.
     """
+    for page in _columns(db, which, _pages(db, which, newest_first, after, page_size), question):
+        yield from map(Record, *(page[field.name] for field in fields(Record)))
+
+
+def iter_fields(db: Database, which: RecordFilter, names: Sequence[str]) -> Iterator[Any]:
+    """These fields of what `iter_records` gives, as tuples, in half the time."""
+    pages = _columns(db, which, _pages(db, which, False, None, _FEW), None)
+    return chain.from_iterable(zip(*map(page.__getitem__, names), strict=True) for page in pages)
+
+
+def _columns(
+    db: Database, which: RecordFilter, pages: Iterable[Sequence[Any]], local: Question[Any] | None
+) -> Iterator[Columns]:
+    """Most columns hold a few values, and each of those is decoded once for a page."""
     versions: dict[str, Declaration] = {}
-    for rows in _pages(db, which, newest_first, after, page_size):
-        if any(row.version not in versions for row in rows):
+    for rows in filter(None, pages):
+        stored: Columns = dict(zip(rows[0]._fields, zip(*rows, strict=True), strict=True))
+        if not versions.keys() >= set(stored["version"]):
             versions = {one.version: one for one in declarations(db, which.scenario)}
-        for row in rows:
-            yield _record(row, versions, question)
+        yield _decoded(stored, versions, local)
 
 
 def count_records(db: Database, which: RecordFilter, most: int) -> int:
@@ -181,60 +205,45 @@ def _tallies(results: Collection[Result] | None) -> list[str]:
 
 
 def _whole_rows(page: Any) -> Any:
-    of_cell = cell.c["provider", "model", "changed", "segments", "differences"]
     return (
-        select(record, *of_cell, outcome.c.outcome, outcome.c.value)
+        select(*_READ)
         .join_from(page, record, record.c.id == page.c.id)
         .join(cell, cell.c.id == record.c.cell_id)
         .outerjoin(outcome, outcome.c.record_id == record.c.id)
     )
 
 
-def _record(row: Any, versions: Mapping[str, Declaration], local: Question[Any] | None) -> Record:
-    # Unpacked once: reading a row's columns by name costs more than all the rest.
-    (
-        created_us, _, duration_ms, confidence, cost, _, id_, scenario, workspace, subject, refs,
-        version, mode, reason, baseline, proposed, effective, detail, override_reason, _, _, _,
-        trace, stake, label, _, _, model_label, _, _,
-        provider, model, changed, segments, differences, kind, value,
-    ) = row  # fmt: skip
-    declared = versions[version]
-    question = local if local and local.kind == declared.question.kind else declared.question
-    decode = question.read
-    return Record(
-        id=id_,
-        scenario=scenario,
-        mode=_WORDS.get(mode, mode),
-        workspace=workspace,
-        subject=subject or None,
-        refs=_mapping(refs),
-        baseline=decode(baseline),
-        proposed=None if proposed is None else decode(proposed),
-        effective=decode(effective),
-        confidence=confidence,
-        reason=_WORDS.get(reason, reason),
-        detail=detail,
-        overridden=override_reason is not None,
-        override_reason=override_reason,
-        provider=provider,
-        provider_version=declared.provider_version,
-        question_version=declared.question.version,
-        version=version,
-        candidate=declared.candidate_name,
-        duration_ms=duration_ms,
-        created_at=from_micros(created_us),
-        outcome=_WORDS.get(kind or "PENDING", kind),
-        outcome_value=None if value is None else _outcome_value(question, value),
-        label=None if label is None else decode(label),
-        changed=changed,
-        segments=_mapping(segments),
-        model=model,
-        cost_micros=cost,
-        differences=tuple(_mapping(differences)) if differences else (),
-        trace_id=trace,
-        stake=stake,
-        model_label=None if model_label is None else decode(model_label),
-    )
+def _decoded(
+    stored: Columns, versions: Mapping[str, Declaration], local: Question[Any] | None
+) -> Columns:
+    """From the stored columns to the fields of `Record`."""
+    version, asked = stored["version"], {}
+    for name in set(version):
+        question = versions[name].question
+        asked[name] = local if local and local.kind == question.kind else question
+
+    def answers(column: str, read: Callable[[Question[Any], str], Any]) -> list[Any]:
+        one = cache(lambda name, code: None if code is None else read(asked[name], code))
+        return list(map(one, version, stored[column]))
+
+    def each(column: str, convert: Callable[[Any], Any]) -> list[Any]:
+        return list(map(cache(convert), stored[column]))
+
+    return {
+        **stored,
+        **{name: answers(name, lambda question, code: question.read(code)) for name in _ANSWERS},
+        **{name: each(name, lambda word: _WORDS.get(word, word)) for name in ("mode", "reason")},
+        **{name: _mappings(stored[name]) for name in ("refs", "segments")},
+        "subject": [subject or None for subject in stored["subject"]],
+        "overridden": [reason is not None for reason in stored["override_reason"]],
+        "provider_version": each("version", lambda name: versions[name].provider_version),
+        "question_version": each("version", lambda name: versions[name].question.version),
+        "candidate": each("version", lambda name: versions[name].candidate_name),
+        "created_at": list(map(from_micros, stored["created_us"])),
+        "outcome": each("outcome", lambda word: _WORDS.get(word or "PENDING", word)),
+        "outcome_value": answers("value", _outcome_value),
+        "differences": each("differences", lambda text: tuple(from_json(text)) if text else ()),
+    }
 
 
 def _outcome_value(question: Question[Any], code: str) -> Any:
@@ -246,5 +255,5 @@ def _outcome_value(question: Question[Any], code: str) -> Any:
     return answer if question.encode(answer) == code else code
 
 
-def _mapping(text: str | None) -> dict[str, str]:
-    return {} if text is None else json.loads(text)
+def _mappings(texts: Sequence[str | None]) -> list[dict[str, str]]:
+    return [{} if text is None else from_json(text) for text in texts]

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import starmap
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, bindparam, case, func, select, update
@@ -82,27 +83,25 @@ def put_labels(
     scenario = labels[0].scenario
     done = Labelled()
     latest: dict[str, tuple[LabelRow, Any]] = {}
-    for position, (row, target) in enumerate(
-        zip(labels, targets_of(connection, labels), strict=True)
-    ):
-        if target is None or target.id == NO_RECORD:
+    for position, target in enumerate(targets_of(connection, labels)):
+        if target is None or (id_ := target.id) == NO_RECORD:
             done.unknown.append(position)
             if target is not None:
                 done.unrecorded.add(position)
         else:
-            latest[target.id] = (row, target)
-    fresh = [
-        (row, target)
-        for row, target in latest.values()
-        if _value_after(row, target.label) != target.label or (row.sampled and not target.sampled)
-    ]
-    _LABELS.insert(connection, [_aimed(*pair) for pair in fresh])
+            latest[id_] = (labels[position], target)
+    fresh, standings = [], []
+    for row, target in latest.values():
+        value = _value_after(row, target.label)
+        if value != target.label or (row.sampled and not target.sampled):
+            fresh.append((row, target))
+            standings.append((target, value, row.sampled or target.sampled))
+    _LABELS.insert(connection, list(starmap(_aimed, fresh)))
     if with_challengers(connection, scenario):
         if blanks_for_all:
             _mark_the_others(connection, fresh)
         _relabel(connection, scenario, [target for _, target in fresh])
     else:
-        standings = [(t, _value_after(row, t.label), row.sampled or t.sampled) for row, t in fresh]
         _apply(connection, scenario, standings)
     done.stored = len(fresh)
     done.unchanged = len(labels) - done.stored - len(done.unknown)
@@ -198,7 +197,8 @@ def _aimed(row: LabelRow, target: Any) -> tuple[Any, ...]:
     """The label's row, with its record's workspace and id."""
     if target is None:
         return row
-    return (row.scenario, target.workspace, row.subject, target.id, *row[4:])
+    scenario, _, subject, _, value, sampled, who, created_us = row
+    return scenario, target.workspace, subject, target.id, value, sampled, who, created_us
 
 
 def _attach(db: Database, conditions: Iterable[ColumnElement[bool]]) -> None:

@@ -1,19 +1,29 @@
 """Brings together a file's labels for each record, or its events, in flat memory."""
 
+import json
 import sqlite3
 from collections.abc import Iterable, Iterator
-from itertools import groupby
+from functools import partial
 from typing import NamedTuple
 
+Spooled = tuple[str, str, str, int, str | None]
+"""A row's id, workspace, subject, line and label. It has an id, or else the next two."""
 
-class Spooled(NamedTuple):
-    """A row of the file. Rows about one record have the same `id`, or else the same `subject`."""
+
+class About(NamedTuple):
+    """The rows about one record. `given` of them have a label, from `lowest` to `highest`."""
 
     id: str
     workspace: str
     subject: str
-    line: int
-    value: str | None
+    given: int
+    lowest: str | None
+    highest: str | None
+    rows: str
+
+    def labels(self) -> list[tuple[int, str]]:
+        """Each with its line."""
+        return sorted((line, value) for line, value in json.loads(self.rows) if value is not None)
 
 
 class Spool:
@@ -26,10 +36,10 @@ class Spool:
     def add(self, rows: Iterable[Spooled]) -> None:
         self._connection.executemany("INSERT INTO label VALUES (?, ?, ?, ?, ?)", rows)
 
-    def by_record(self) -> Iterator[list[Spooled]]:
-        rows = self._connection.execute("SELECT * FROM label ORDER BY 1, 2, 3, 4")
-        for _, same in groupby(rows, key=lambda row: row[:3]):
-            yield list(map(Spooled._make, same))
+    def by_record(self) -> Iterator[About]:
+        values = "count(value), min(value), max(value), json_group_array(json_array(line, value))"
+        query = f"SELECT id, workspace, subject, {values} FROM label GROUP BY 1, 2, 3"
+        return map(partial(tuple.__new__, About), self._connection.execute(query))
 
     def close(self) -> None:
         self._connection.close()

@@ -3,10 +3,11 @@
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from operator import attrgetter
 from types import SimpleNamespace
 from typing import Any
 
-from sqlalchemy import Connection, Table, func, literal, select
+from sqlalchemy import Connection, Table, bindparam, func, literal, select
 
 from decision.core.call import call_id
 from decision.store.catalog import with_challengers
@@ -35,6 +36,23 @@ _COLUMNS: dict[Table, Any] = {
         *unrecorded.c["subject", "workspace", "created_us"],
     ),
 }
+_TIME = attrgetter("created_us")
+_BY_ID = select(*TARGET).where(record.c.id.in_(bindparam("ids", expanding=True)))
+
+
+def _of(table: Table) -> list[Any]:
+    scenario = unindexed(record.c.scenario) if table is record else table.c.scenario
+    return [
+        table.c.subject.in_(bindparam("subjects", expanding=True)),
+        table.c.workspace == bindparam("in_workspace"),
+        scenario == bindparam("in_scenario"),
+    ]
+
+
+_HISTORIES = [
+    select(*columns).where(*_of(table)).limit(bindparam("most"))
+    for table, columns in _COLUMNS.items()
+]
 
 
 def targets_of(connection: Connection, labels: Sequence[Any]) -> list[Any]:
@@ -46,7 +64,7 @@ def targets_of(connection: Connection, labels: Sequence[Any]) -> list[Any]:
     scenario = labels[0].scenario
     by_id: dict[str, Any] = {}
     for ids in chunks([row.record_id for row in labels if row.subject is None]):
-        rows = fetch(connection, select(*TARGET).where(record.c.id.in_(ids)))
+        rows = fetch(connection, _BY_ID, {"ids": ids})
         by_id.update((row.id, row) for row in rows if row.scenario == scenario)
     if shared := with_challengers(connection, scenario):
         lacking = {row.record_id for row in labels if row.subject is None} - by_id.keys()
@@ -57,20 +75,21 @@ def targets_of(connection: Connection, labels: Sequence[Any]) -> list[Any]:
     for row in labels:
         if row.subject is not None:
             asked[row.workspace][row.subject].append(row.created_us)
-    calls: dict[tuple[str, str], list[Any]] = defaultdict(list)
+    calls: dict[str, dict[str, list[Any]]] = {}
     for workspace, subjects in asked.items():
         finder = _Calls(connection, scenario, workspace)
+        calls[workspace] = by_subject = defaultdict(list)
         for part in chunks(list(subjects), _SUBJECTS_AT_ONCE):
             found = finder.around({name: subjects[name] for name in part})
-            found.sort(key=lambda call: (call.created_us, call.id))
+            found.sort(key=attrgetter("created_us", "id"))
             for call in _one_for_each_call(found) if shared else found:
-                calls[workspace, call.subject].append(call)
+                by_subject[call.subject].append(call)
 
     def target(row: Any) -> Any:
         if row.subject is None:
             return by_id.get(row.record_id)
-        its = calls.get((row.workspace, row.subject))
-        return its and its[max(bisect_right(its, row.created_us, key=_time) - 1, 0)]
+        its = calls[row.workspace].get(row.subject)
+        return its and its[bisect_right(its, row.created_us, 1, key=_TIME) - 1]
 
     return list(map(target, labels))
 
@@ -92,10 +111,6 @@ def _one_for_each_call(rows: Sequence[Any]) -> Iterator[Any]:
             yield _as_call(row)
 
 
-def _time(call: Any) -> int:
-    return int(call.created_us)
-
-
 class _Calls:
     """The calls in one workspace, with or without a record."""
 
@@ -105,11 +120,7 @@ class _Calls:
     def around(self, times: Mapping[str, list[int]]) -> list[Any]:
         """Enough of each subject's calls to place labels that were given at these times."""
         most = _SHORT_HISTORY * (len(times) + 8)
-        found = [
-            call
-            for table, columns in _COLUMNS.items()
-            for call in self._fetch(select(*columns).where(*self._of(table, [*times])).limit(most))
-        ]
+        found = [call for query in _HISTORIES for call in self._fetch(query, [*times], most=most)]
         return found if len(found) < most else self._of_long_histories(times)
 
     def _of_long_histories(self, times: Mapping[str, list[int]]) -> list[Any]:
@@ -118,19 +129,17 @@ class _Calls:
         time, in_scenario = record.c.created_us, record.c.scenario == self._scenario
         before = select(time).where(in_scenario, time <= first).order_by(time.desc())
         start = self._connection.scalar(before.offset(_RECENT_RECORDS).limit(1)) or 0
-        found = self._fetch(
+        found = fetch(
+            self._connection,
             select(*TARGET).where(
                 in_scenario,
                 time.between(start, last),
                 record.c.workspace == self._workspace,
                 unindexed(record.c.subject).in_(times),
-            )
+            ),
         )
-        found += self._fetch(
-            select(*_COLUMNS[unrecorded]).where(
-                *self._of(unrecorded, [*times]), unrecorded.c.created_us.between(start, last)
-            )
-        )
+        lately = [*_of(unrecorded), unrecorded.c.created_us.between(start, last)]
+        found += self._fetch(select(*_COLUMNS[unrecorded]).where(*lately), [*times])
         for earlier in (True, False):
             placed = {one.subject for one in found if one.created_us <= min(times[one.subject])}
             if lacking := [name for name in times if name not in placed]:
@@ -139,19 +148,14 @@ class _Calls:
 
     def _nearest(self, subjects: list[str], to_us: int, earlier: bool) -> Iterator[Any]:
         for table, columns in _COLUMNS.items():
-            time, own = unindexed(table.c.created_us), self._of(table, subjects)
+            time, own = unindexed(table.c.created_us), _of(table)
             nearest = select((func.max if earlier else func.min)(time).label("us"))
             nearest = nearest.where(*own, time < to_us if earlier else time > to_us)
-            if times := [row.us for row in self._fetch(nearest.group_by(table.c.subject))]:
-                yield from self._fetch(select(*columns).where(*own, time.in_(times)))
+            if times := [
+                row.us for row in self._fetch(nearest.group_by(table.c.subject), subjects)
+            ]:
+                yield from self._fetch(select(*columns).where(*own, time.in_(times)), subjects)
 
-    def _of(self, table: Table, subjects: list[str]) -> list[Any]:
-        scenario = unindexed(record.c.scenario) if table is record else table.c.scenario
-        return [
-            table.c.subject.in_(subjects),
-            table.c.workspace == self._workspace,
-            scenario == self._scenario,
-        ]
-
-    def _fetch(self, query: Any) -> list[Any]:
-        return fetch(self._connection, query)
+    def _fetch(self, query: Any, subjects: list[str], **more: int) -> list[Any]:
+        place = {"in_scenario": self._scenario, "in_workspace": self._workspace}
+        return fetch(self._connection, query, {"subjects": subjects, **place, **more})

@@ -7,10 +7,12 @@ matter whether an event comes before or after the decision that it follows.
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from math import ceil
 from typing import Any
 
 from sqlalchemy import Connection, delete, exists, select, update
 
+from decision.core.clock import DAY_US
 from decision.core.record import Declaration, candidate_of
 from decision.store import tables
 from decision.store.db.bulk import Bulk
@@ -175,13 +177,21 @@ def _count_further(connection: Connection, declared: Declaration, name: str) -> 
 def purge_trials(
     db: Database, scenario: str, running: Collection[str], before_us: int, most: int
 ) -> Iterator[int]:
-    """Yields 0 after each batch. The sums stay, and so does all that a running version's need."""
+    """Yields 0 after each batch. The sums stay, and so does all that a running version's need.
+
+    That is not what a unit did after its longest window had closed.
+    """
     unit, versions = trial_unit.c, tables.version.c
     for version in db.column(select(versions.version).where(versions.scenario == scenario)):
         if version not in running:
             old = (unit.scenario == scenario) & (unit.version == version)
             yield from _remove(db, trial_unit, old, unit.seen_us, before_us, most)
     needed = exists().where(unit.scenario == scenario, unit.unit == event.c.unit)
+    with db.read() as connection:
+        measures = measures_of(connection, scenario).values()
+    days = [kpi.within_days for own in measures for kpi, _ in own.values()]
+    if days and all(days):
+        needed = needed.where(event.c.at_us - ceil(max(days) * DAY_US) <= unit.touched_us)
     old = (event.c.scenario == scenario) & ~needed.where(unit.touched_us.is_not(None))
     yield from _remove(db, event, old, event.c.stored_us, before_us, most)
 

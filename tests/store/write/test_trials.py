@@ -132,8 +132,12 @@ def test_retention_keeps_what_a_running_version_needs_and_then_only_the_sums(db)
         return [db.column(query)[0] for query in queries]
 
     with_events = {one.unit for one in events}
+    changes = [call for call in calls if call.changed]
+    first = {unit: min(one.at_us for one in changes if one.unit == unit) for unit in touched}
+    in_time = {one.unit for one in events if one.at_us <= first.get(one.unit, 0) + DAY_US}
     assert left_after(declared, 20) == [before[SEEN], len(with_events)]
-    assert left_after(declared, 40) == [before[SEEN], len(with_events & touched)]
+    assert left_after(declared, 40) == [before[SEEN], len(in_time)]
+    assert in_time < with_events & touched
     assert left_after(replace(declared, version="def"), 60) == [0, 0]
     assert totals(db, declared) == before
 

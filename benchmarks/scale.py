@@ -117,7 +117,7 @@ def _retention(rows: int) -> Iterator[Line]:
     name = f"Retention of {rows:,} records beside ACTIVE traffic"
     (micros, busy_ms, calm_ms), (fewer, _, _) = figures
     yield Line(f"{name}, per record", micros, "µs", f"with {rows // 10:,}", fewer, ABOUT_LINEAR)
-    yield Line(f"{name}, the calls' p99", busy_ms, "ms", "with no retention", calm_ms)
+    yield Line(f"{name}, the calls' p99", busy_ms, "ms", "with no retention", calm_ms, 0.5)
 
 
 def _live_p99_ms(scenario: Scenario[str], done: Callable[[], bool]) -> float:

@@ -9,7 +9,7 @@ from time import monotonic
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
-from sqlalchemy import Connection, Executable, QueuePool
+from sqlalchemy import Connection, Executable, QueuePool, text
 from sqlalchemy.exc import SQLAlchemyError
 
 from decision.core import threads
@@ -132,6 +132,10 @@ class Database:
         except SchemaError:
             self._doubt_schema()
             raise
+
+    def checkpoint(self) -> None:
+        """Copies SQLite's log into its file now, which a commit would do while writers wait."""
+        self.rows(text("PRAGMA wal_checkpoint(PASSIVE)"))
 
     def drop_old_pages(self) -> None:
         """Empties SQLite's log, which still holds what was just removed, unless someone reads."""

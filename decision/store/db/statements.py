@@ -1,7 +1,9 @@
 """Statements that each database spells differently."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 from importlib import import_module
+from types import SimpleNamespace
 from typing import Any, Protocol, TypeVar
 
 from sqlalchemy import Connection, Insert, String, Table, case
@@ -60,9 +62,13 @@ def lock_scenarios(connection: Connection, names: Iterable[str]) -> None:
     Labels, retries, outcomes and retention read a record and then adjust the rollup, which is
     only right one at a time. New records never wait for this lock.
     """
-    statement = upsert(connection, tables.scenario, replace=["name"])
     for name in sorted(set(names)):
-        connection.execute(statement, {"name": name})
+        connection.execute(_locking(connection.dialect.name), {"name": name})
+
+
+@cache
+def _locking(dialect: str) -> Insert:
+    return upsert(SimpleNamespace(dialect=dialect), tables.scenario, replace=["name"])
 
 
 def unindexed(column: Any) -> Any:

@@ -1,7 +1,7 @@
 """Changes to the rollup for records that are already stored."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -60,10 +60,6 @@ class Adjustments:
     def add(self, record: Any, tally: str, n: int = 1, cost_micros: int = 0) -> None:
         self._ids.add(record.id)
         self._add(record, tally, n, cost_micros)
-
-    def count_calls(self, ids: Iterable[str]) -> None:
-        """Sees to it that these records are counted, as all are that something is added for."""
-        self._ids.update(ids)
 
     def add_tails(self, connection: Connection, found: Sequence[Tail]) -> None:
         for calls in tails.take_calls(connection, found):

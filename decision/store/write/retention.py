@@ -1,26 +1,40 @@
 """Removes overdue records. The rollup, labels, spending and the audit trail are never touched."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from time import monotonic
+from typing import Any
 
-from sqlalchemy import Connection, delete, exists, func, select
+from sqlalchemy import Connection, bindparam, delete, exists, func, select
 
+from decision.core import threads
 from decision.core.call import CALL_ID_CHARS
 from decision.core.clock import DAY_US, SYSTEM_CLOCK
 from decision.core.notes import NoteKind
 from decision.core.vocabulary import Mode
-from decision.store import tables
+from decision.store import catalog, tables
 from decision.store.db.bulk import fetch
 from decision.store.db.database import Database
-from decision.store.db.statements import chunks, lock_scenarios, upsert
+from decision.store.db.statements import chunks, lock_scenarios, unindexed, upsert
 from decision.store.read.counts import matching_cells
 from decision.store.tables import outcome, record, unrecorded
-from decision.store.write.counts import Adjustments, count_tails
-from decision.store.write.outcomes import uncounted
+from decision.store.write.counts import count_tails
+from decision.store.write.outcomes import count_outcomes
 from decision.store.write.shared_outcomes import SET_ASIDE
-from decision.store.write.tails import read_tails
+from decision.store.write.tails import read_tails, tails_of_records
 from decision.store.write.trials import purge_trials
 
 _WEEK_US = 7 * DAY_US
+_GENTLE_ROWS = 32
+
+_IDS: Any = bindparam("ids", expanding=True)
+_is_its = outcome.c.record_id == record.c.id
+# A label or an outcome may have come since the record was found overdue.
+_RECORDS = delete(record).where(
+    record.c.id.in_(_IDS),
+    record.c.result.is_(None),
+    ~exists().where(_is_its, unindexed(outcome.c.uncounted_in) == bindparam("own")),
+)
+_OUTCOMES = delete(outcome).where(outcome.c.record_id.in_(_IDS), ~exists().where(_is_its))
 
 
 def purge(db: Database, scenario: str, *, now_us: int, batch_size: int) -> Iterator[int]:
@@ -47,16 +61,23 @@ def purge(db: Database, scenario: str, *, now_us: int, batch_size: int) -> Itera
         select(record.c.id, record.c.created_us)
         .where(record.c.scenario == scenario, record.c.created_us < now_us - days * DAY_US)
         .where(record.c.result.is_(None), record.c.cell_id.not_in(awaited), ~has_case)
+        .where(record.c.created_us >= bindparam("start"))
         .order_by(record.c.created_us)
         .limit(batch_size)
     )
+    count_outcomes(db, [scenario])
+    is_served = any(one.mode == Mode.ACTIVE for one in catalog.workers(db, now_us=now_us))
+    remove = _remove_gently if db.file and is_served else _remove
     start_us = 0
     while True:
         with db.read() as connection:
-            rows = fetch(connection, overdue.where(record.c.created_us >= start_us))
-        if not rows:
-            return
-        yield _remove(db, scenario, [row.id for row in rows])
+            rows = fetch(connection, overdue, {"start": start_us})
+            if not rows:
+                return
+            ids = [row.id for row in rows]
+            tails = tails_of_records(connection, ids)
+        count_tails(db, tails)
+        yield remove(db, scenario, ids)
         start_us = max(row.created_us for row in rows)
 
 
@@ -70,7 +91,7 @@ def tidy(db: Database, *, now_us: int) -> None:
     orphans = select(outcome.c.record_id).where(
         outcome.c.uncounted_in >= SET_ASIDE,
         outcome.c.created_us < old,
-        ~exists().where(record.c.id == outcome.c.record_id),
+        ~exists().where(_is_its),
     )
     with db.write() as connection:
         _forget_workers(connection, now_us - DAY_US)
@@ -105,21 +126,22 @@ def _forget_unrecorded(db: Database, scenario: str, before_us: int, most: int) -
         yield 0
 
 
-def _remove(db: Database, scenario: str, candidates: list[str]) -> int:
-    removed: list[str] = []
+def _remove(db: Database, scenario: str, ids: Sequence[str]) -> int:
     with db.write() as connection:
         lock_scenarios(connection, [scenario])
-        adjustments = Adjustments()
-        for part in chunks(candidates):
-            # A label may have come since the candidates were read.
-            unlabelled = record.c.id.in_(part) & record.c.result.is_(None)
-            ids = [row.id for row in fetch(connection, select(record.c.id).where(unlabelled))]
-            for row in fetch(connection, uncounted([scenario]).where(record.c.id.in_(ids))):
-                adjustments.add(row, row.outcome)
-            removed += ids
-        adjustments.count_calls(removed)
-        adjustments.write(connection)
-        for some in chunks(removed):
-            connection.execute(delete(outcome).where(outcome.c.record_id.in_(some)))
-            connection.execute(delete(record).where(record.c.id.in_(some)))
-    return len(removed)
+        removed = 0
+        for some in chunks(ids):
+            removed += connection.execute(_RECORDS, {"ids": some, "own": scenario}).rowcount
+            connection.execute(_OUTCOMES, {"ids": some})
+    return removed
+
+
+def _remove_gently(db: Database, scenario: str, ids: Sequence[str]) -> int:
+    """SQLite has one lock for all writers, and each ACTIVE call waits for it."""
+    removed = 0
+    for some in chunks(ids, _GENTLE_ROWS):
+        started = monotonic()
+        removed += _remove(db, scenario, some)
+        threads.sleep(monotonic() - started)
+    db.checkpoint()
+    return removed

@@ -9,6 +9,7 @@ scenario's lock, and needs to store only the last mark that it saw.
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, bindparam, delete, func, or_, select, update
@@ -76,11 +77,20 @@ def uncounted_calls(connection: Connection, tails: Sequence[Tail]) -> Iterator[t
         ranges[one.last_id].append(one)
     for last_id, sharing in ranges.items():
         for some in chunks(sharing, _AT_ONCE):
-            ids = record.c.id.between(min(one.first_id for one in some), last_id)
-            marks = (record.c.mark.between(one.counted + 1, one.last_mark) for one in some)
+            values: dict[str, object] = {"first": min(t.first_id for t in some), "last": last_id}
+            for place, one in enumerate(some):
+                values |= {f"from{place}": one.counted + 1, f"to{place}": one.last_mark}
             owners = {one.last_mark // MARKS: one for one in some}
-            for calls in fetch(connection, _CALLS.where(ids, or_(*marks))):
+            for calls in fetch(connection, _calls_of(len(some)), values):
                 yield owners[calls.mark // MARKS], calls
+
+
+@cache
+def _calls_of(tails: int) -> Any:
+    marks = (
+        record.c.mark.between(bindparam(f"from{n}"), bindparam(f"to{n}")) for n in range(tails)
+    )
+    return _CALLS.where(record.c.id.between(bindparam("first"), bindparam("last")), or_(*marks))
 
 
 def take_calls(connection: Connection, tails: Sequence[Tail]) -> list[Any]:

@@ -1,9 +1,13 @@
 from datetime import datetime
 
 import pytest
-from sqlalchemy import func, select
+from sqlalchemy import func, select, update
 
 from decision.store import tables
+from decision.store.read.counts import read_counts
+from decision.store.rows import OutcomeRow
+from decision.store.write import retention
+from decision.store.write.outcomes import store_outcomes
 from tests.support.layers import TEAM, MovableClock, stored_reasons, stored_records
 from tests.support.needs import eventually
 
@@ -76,3 +80,22 @@ def test_the_subjects_of_calls_that_left_no_record_go_when_records_do(make_layer
     assert layer.flush()
     assert layer.purge() == 0
     assert sorted(layer.database.column(select(tables.unrecorded.c.subject))) == ["4", "5", "6"]
+
+
+def test_an_outcome_that_comes_during_retention_is_counted(db, declare, time_):
+    old = declare(mode="ACTIVE")
+    ids = [old.decide("tech", subject=n).id for n in range(80)]
+    assert old.layer.flush(60)
+    time_.skip(days=31)
+    assert old.layer.ready(60)
+    now_us = time_.clock.micros()
+    with db.write() as connection:
+        connection.execute(update(tables.retention).values(declared_us=now_us))
+        connection.execute(update(tables.worker).values(seen_us=now_us))
+    steps = retention.purge(db, "S", now_us=now_us, batch_size=40)
+    assert next(steps) == 40
+    store_outcomes(db, [OutcomeRow(ids[-1], "APPLIED", "tech", now_us, "S")])
+    assert sum(steps) + sum(retention.purge(db, "S", now_us=now_us, batch_size=40)) == 40
+    counts = read_counts(db, "S", workspace=None, by=[])
+    assert {one.tally: one.n for one in counts} == {"calls": 80, "APPLIED": 1}
+    assert not db.rows(select(tables.outcome))

@@ -25,6 +25,7 @@ Rows = Sequence[tuple[Any, ...]]
 _ROWS_PER_STATEMENT = 256
 _FEW_ROWS = 32
 ROWS_PER_YIELD = 8
+_SQLITE_ROWS_PER_YIELD = 64  # It binds in C, and inserts without the GIL.
 # A batch this large means a backlog, and a busy host keeps the GIL for 5 ms each time.
 _BACKLOG = 512
 
@@ -54,7 +55,9 @@ class Bulk:
         most, (rows, used) = _ROWS_PER_STATEMENT, _without_nulls(rows)
         if dialect == "sqlite" and rows:  # Before 3.32, it takes 999 values in a statement.
             most = min(most, driver.getlimit(SQLITE_LIMIT_VARIABLE_NUMBER) // len(rows[0]))
-        for left in yielding(rows):
+        for left in yielding(
+            rows, _SQLITE_ROWS_PER_YIELD if dialect == "sqlite" else ROWS_PER_YIELD
+        ):
             while left:
                 # Powers of two keep the number of distinct statements small enough to cache.
                 size = 1 << (min(len(left), most).bit_length() - 1)
@@ -130,20 +133,20 @@ def _as_json(query: Any) -> tuple[Any, Callable[[list[Any]], Any]]:
 _as_json_again = lru_cache(32)(_as_json)
 
 
-def yielding(rows: Sequence[T]) -> Iterator[Sequence[T]]:
+def yielding(rows: Sequence[T], step: int) -> Iterator[Sequence[T]]:
     """A few rows at a time. The host's threads get the GIL in between, which keeps their p99."""
-    if len(rows) <= ROWS_PER_YIELD or len(rows) >= _BACKLOG:
+    if len(rows) <= step or len(rows) >= _BACKLOG:
         yield rows
         return
-    for start in range(0, len(rows), ROWS_PER_YIELD):
-        yield rows[start : start + ROWS_PER_YIELD]
+    for start in range(0, len(rows), step):
+        yield rows[start : start + step]
         threads.sleep(0)
 
 
 def _without_nulls(rows: Rows) -> tuple[Rows, tuple[bool, ...]]:
     """Leaves out the columns that no row sets, none of which has a default, and says which stay.
 
-    `sqlite3` takes three times as long to bind a `None` as a value.
+    `sqlite3` takes several times as long to bind a `None` as a value.
     """
     if len(rows) < _FEW_ROWS or None not in rows[0]:
         return rows, ()

@@ -8,6 +8,7 @@ from collections import namedtuple
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, lru_cache, partial
 from itertools import chain, compress, islice, repeat
+from operator import countOf, itemgetter
 from sqlite3 import SQLITE_LIMIT_VARIABLE_NUMBER
 from types import SimpleNamespace
 from typing import Any, TypeVar
@@ -150,9 +151,13 @@ def _without_nulls(rows: Rows) -> tuple[Rows, tuple[bool, ...]]:
     """
     if len(rows) < _FEW_ROWS or None not in rows[0]:
         return rows, ()
-    columns = list(zip(*rows, strict=True))
-    used = tuple(one[0] is not None or one.count(None) < len(one) for one in columns)
-    return list(zip(*compress(columns, used), strict=True)), used
+    used = tuple(
+        first is not None or countOf(map(itemgetter(index), rows), None) < len(rows)
+        for index, first in enumerate(rows[0])
+    )
+    if sum(used) < 2:  # For one, `itemgetter` would give no tuple.
+        return rows, ()
+    return list(map(itemgetter(*compress(range(len(used)), used)), rows)), used
 
 
 @cache

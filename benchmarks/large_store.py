@@ -15,6 +15,7 @@ from decision.core.clock import DAY_US, HOUR_US, SYSTEM_CLOCK
 from decision.core.record import Declaration
 from decision.core.settings import Policy
 from decision.core.vocabulary import DEFAULT_WORKSPACE, Mode, Outcome, Reason
+from decision.runtime.evaluation.segments import Segments
 from decision.store import tables
 from decision.store.db.bulk import Bulk
 from decision.store.db.database import Database
@@ -39,22 +40,31 @@ _RANDOM_LABELS = 300
 
 
 def fill(
-    db: Database, records: int, *, scenario: str = SCENARIO, workspaces: int = 1, seed: int = 0
+    db: Database,
+    records: int,
+    *,
+    scenario: str = SCENARIO,
+    workspaces: int = 1,
+    seed: int = 0,
+    version: str = VERSION,
+    segments: int = 0,
 ) -> Declaration:
     """Eight teams and three plans; a candidate that is better; some faults, drops and labels.
 
-    The subjects are "0", "1" and so on, spread over the workspaces in turn.
+    The subjects are "0", "1" and so on, spread over the workspaces in turn. So many `segments`
+    of 100 values each take the place of the plans.
     """
     question = Choice("Which team takes this ticket?", TEAMS)
-    policy = Policy(provider="triage", segments=("plan",))
-    declared = Declaration(scenario, VERSION, question, policy, Mode.SHADOW, "1")
+    names = tuple(f"fact{number}" for number in range(segments))
+    policy = Policy(provider="triage", segments=names or ("plan",))
+    declared = Declaration(scenario, version, question, policy, Mode.SHADOW, "1")
     now_us = SYSTEM_CLOCK.micros()
     versions.declare(db, [(declared, now_us - _SPAN_US)], now_us)
-    traffic, inserter = _Traffic(scenario, records, workspaces, now_us, Random(seed)), Inserter(db)
+    traffic, inserter = _Traffic(declared, records, workspaces, now_us, Random(seed)), Inserter(db)
     for start in range(0, records, _BATCH):
         calls = [traffic.call(number) for number in range(start, min(start + _BATCH, records))]
         entries = [entry for entry, _ in calls]
-        dropped = Cell(scenario, DEFAULT_WORKSPACE, VERSION, Mode.SHADOW, Reason.DROPPED, "triage")
+        dropped = Cell(scenario, DEFAULT_WORKSPACE, version, Mode.SHADOW, Reason.DROPPED, "triage")
         hour = entries[0][0].created_us // HOUR_US
         inserter.insert(entries, {(dropped, hour): len(entries) // 500 + 1})
         _store_outcomes(db, [row for row, _ in entries[: int(len(entries) * _OUTCOME_SHARE)]])
@@ -66,11 +76,14 @@ def fill(
 
 
 class _Traffic:
-    def __init__(self, scenario: str, records: int, workspaces: int, now_us: int, rng: Random):
+    def __init__(self, of: Declaration, records: int, workspaces: int, now_us: int, rng: Random):
+        scenario, self._version = of.scenario, of.version
+        self._facts = () if "plan" in of.policy.segments else of.policy.segments
+        self._segments = Segments(self._facts)
         self._scenario, self._records, self._now_us, self._rng = scenario, records, now_us, rng
         self._workspaces = [DEFAULT_WORKSPACE, *(f"tenant-{n}" for n in range(1, workspaces))]
-        self._prefix = f"{Random(scenario).getrandbits(48):012x}"
-        self._retry_key = retry_key(scenario, VERSION, None)
+        self._prefix = f"{Random(scenario + of.version).getrandbits(48):012x}"
+        self._retry_key = retry_key(scenario, of.version, None)
 
     def call(self, number: int) -> tuple[Recorded, str]:
         """A record, and what was right."""
@@ -89,21 +102,27 @@ class _Traffic:
         else:
             reason, proposed, confidence, effective = Reason.PROPOSED, answer, sureness, answer
         workspace, mode = self._workspaces[number % len(self._workspaces)], Mode.SHADOW.value
+        segments, own, spread = self._segments.of(
+            {f: self._rng.randrange(100) for f in self._facts}
+        )
         cell = Cell(
-            *(scenario, workspace, VERSION, mode, reason.value, "triage", "triage-1"),
+            *(scenario, workspace, self._version, mode, reason.value, "triage", "triage-1"),
             baseline=baseline,
             effective=effective,
             agreed=None if proposed is None else proposed == baseline,
             changed=effective != baseline,
-            segments=_PLANS[number % len(_PLANS)],
+            segments=segments if self._facts else _PLANS[number % len(_PLANS)],
+            spread=spread,
         )
         created_us = self._now_us - _SPAN_US + _SPAN_US * number // self._records
         row = RecordRow(
             *(created_us, cell_id(cell), duration_ms, confidence, 40, self._retry_key),
-            *(f"{self._prefix}{number:013d}", scenario, workspace, str(number), None, VERSION),
+            *(f"{self._prefix}{number:013d}", scenario, workspace, str(number), None),
+            self._version,
             *(mode, reason.value, baseline, proposed, effective),
             detail=None,
             override_reason=None,
+            segments=own,
         )
         return Recorded(row, cell), truth
 

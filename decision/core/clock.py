@@ -10,7 +10,8 @@ from decision.core.errors import InputError
 
 SECOND_US = 1_000_000
 HOUR_US = 3600 * SECOND_US
-DAY_US = 24 * HOUR_US
+DAY_HOURS = 24
+DAY_US = DAY_HOURS * HOUR_US
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)

@@ -80,7 +80,7 @@ def segment_verdicts(
     """Each by the rule for the whole, on its own calls."""
     where = (db, declared.scenario, declared.version)
     differing, accepted = defaultdict[SegmentKey, list[Differing]](list), accepted_paths(*where)
-    for one in read_differing(*where, workspace):
+    for one in read_differing(*where, workspace) + read_differing(*where, workspace, facets=True):
         for key in one.segments.items():
             differing[key].append(one)
     return {

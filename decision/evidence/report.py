@@ -36,8 +36,15 @@ from decision.evidence.model import (
     VersionFigures,
 )
 from decision.evidence.notes import notes_of
-from decision.evidence.rollup import History, Tallies, read_history, read_window, tallies_of
-from decision.evidence.scope import Window, scope_of
+from decision.evidence.rollup import (
+    History,
+    Tallies,
+    read_history,
+    read_window,
+    tallies_of,
+    window_facets,
+)
+from decision.evidence.scope import Window, counted_scope
 from decision.evidence.sources import steps_of, whys_of
 from decision.evidence.sums import SegmentKey, counts_of
 from decision.evidence.timing import TIMES, timing_of
@@ -62,7 +69,7 @@ def build_summary(
     db: Database, declared: Declaration, *, only_version: bool = False, **where: Unpack[Window]
 ) -> Summary:
     """The counts and the verdict of `build_report`, without reading any record."""
-    scope = scope_of(declared.scenario, **where)
+    scope = counted_scope(db, declared.scenario, **where)
     judgment = judgment_of(db, declared, scope.workspace)
     counted = {declared.version} if only_version else _in_succession(db, declared)
     window = read_window(db, scope, declared.version if len(counted) == 1 else None)
@@ -84,7 +91,7 @@ def build_report(
     the calls of the main versions before it too, unless `only_version` is set.
     """
     declared = catalog.current(db, scenario, version)
-    scope = scope_of(scenario, **where)
+    scope = counted_scope(db, scenario, **where)
     window = read_window(db, scope, answers=True)
     by_version: defaultdict[str | None, list[Count]] = defaultdict(list, {declared.version: []})
     for row in window:
@@ -121,6 +128,7 @@ def build_report(
         own_verdicts = segment_verdicts(db, declared, scope.workspace, history.segments)
     if judgment.kpis:
         summary["kpis"] = trial_results(db, declared, scope.workspace, chart=True)[1]
+    facets = window_facets(db, scope, window)
     compares = declared.policy.provider == PROVIDER
     notes = notes_of(db, scope, declared.version, where.get("clock", SYSTEM_CLOCK))
     return Report(
@@ -129,7 +137,7 @@ def build_report(
         funnel=_funnel(summary),
         timeline=_timeline(history, judgment),
         matrix=_matrix(declared.question, window),
-        segments=_segments(judgment, history, counted, own_verdicts),
+        segments=_segments(judgment, history, tallies_of(window, None, facets), own_verdicts),
         versions=versions,
         candidates=sorted(league, key=_rank),
         whys=whys_of(own_rows),

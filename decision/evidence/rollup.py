@@ -16,11 +16,15 @@ from decision.evidence.model import Verdict
 from decision.evidence.sums import Kind, SegmentKey, corrections, study_of, trial_of
 from decision.evidence.worth import Scoring
 from decision.store.db.database import Database
-from decision.store.read.counts import Count, Scope, read_counts
+from decision.store.read.counts import Count, Scope, Which, read_counts
 from decision.store.read.history import HistoryReader
+from decision.store.read.segments import read_facets
 from decision.store.tallies import CALLS, Result
 
-_CUTS = ("mode", "reason", "agreed", "changed", "model", "chance", "segments")
+_CUTS = ("mode", "reason", "agreed", "changed", "model", "chance", "segments", "spread")
+_OF_COST = ("baseline", "effective", "staked", "stake_band")
+
+_new = tuple.__new__
 
 
 @dataclass(slots=True)
@@ -34,6 +38,9 @@ class Tallies:
 
     def add(self, kind: Kind, segments: str | None, n: int) -> None:
         self.whole[kind] += n
+        self.add_to_segments(kind, segments, n)
+
+    def add_to_segments(self, kind: Kind, segments: str | None, n: int) -> None:
         for key in _segment_keys(segments):
             self.segments[key][kind] += n
 
@@ -41,24 +48,27 @@ class Tallies:
 class History(Tallies):
     """The counts of a version's whole history. Their order is read when it is first needed."""
 
-    def __init__(self, reader: HistoryReader, counts: Iterable[Count]) -> None:
+    def __init__(
+        self, reader: HistoryReader, counts: Sequence[Count], facets: Iterable[Count] = ()
+    ) -> None:
         self.reader, self.scoring = reader, Scoring(reader.declared)
         self.risk = RISK * reader.declared.risk_share
         self.by_hour = False
         """Set where the counts have no records behind them."""
-        self.counts: list[Count] = []
-        self.unstaked = 0
+        self.counts = [row for row in counts if self._is_evidence(row)]
+        self.unstaked = _calls(row for row in counts if row.baseline != NOT_RUN) - _calls(
+            self.counts
+        )
         """Records that are left out, as they were made without the stake that is now in force."""
-        fact = self.scoring.stake and self.scoring.stake.fact
-        # A call whose legacy function was skipped is no evidence.
-        for row in (row for row in counts if row.baseline != NOT_RUN):
-            if not fact or row.staked == fact or row.reason in SKIPS:
-                self.counts.append(row)
-            elif row.tally == CALLS:
-                self.unstaked += row.n
-        tallies = tallies_of(self.counts, self.scoring)
+        tallies = tallies_of(self.counts, self.scoring, filter(self._is_evidence, facets))
         super().__init__(tallies.whole, tallies.segments)
         self._neithers = self._read_neithers()
+
+    def _is_evidence(self, row: Count) -> bool:
+        """A call whose legacy function was skipped is none."""
+        stake = self.scoring.stake
+        is_staked = not stake or row.staked == stake.fact or row.reason in SKIPS
+        return is_staked and row.baseline != NOT_RUN
 
     def _read_neithers(self) -> Sequence[Any]:
         """Where a third answer was right, counts may not tell what that cost."""
@@ -90,15 +100,22 @@ class History(Tallies):
         )
 
 
-def tallies_of(counts: Iterable[Count], scoring: Scoring | None = None) -> Tallies:
-    joined: defaultdict[tuple[Any, ...], int] = defaultdict(int)
-    for row in counts:
-        cuts = (row.tally, row.mode, row.reason, row.agreed, bool(row.changed), row.model)
-        joined[row.segments, *cuts, row.chance, scoring and scoring.of(row)] += row.n
+def tallies_of(
+    counts: Iterable[Count], scoring: Scoring | None = None, facets: Iterable[Count] = ()
+) -> Tallies:
     tallies = Tallies()
-    for (segments, *kind), n in joined.items():
-        tallies.add(Kind(*kind), segments, n)
+    for rows, add in ((counts, tallies.add), (facets, tallies.add_to_segments)):
+        joined: defaultdict[tuple[Any, ...], int] = defaultdict(int)
+        for row in rows:
+            cuts = (row.tally, row.mode, row.reason, row.agreed, bool(row.changed), row.model)
+            joined[row.segments, (*cuts, row.chance, scoring and scoring.of(row))] += row.n
+        for (segments, kind), n in joined.items():
+            add(_new(Kind, kind), segments, n)
     return tallies
+
+
+def _calls(counts: Iterable[Count]) -> int:
+    return sum(row.n for row in counts if row.tally == CALLS)
 
 
 def read_window(
@@ -116,21 +133,40 @@ def read_window(
     )
 
 
+def window_facets(db: Database, scope: Scope, window: Iterable[Count]) -> list[Count]:
+    """The segments that those counts of the scope leave out."""
+    versions = {row.version for row in window if row.spread}
+    if not versions:
+        return []
+    facets = read_facets(
+        db,
+        scope.scenario,
+        workspace=scope.workspace,
+        since_us=scope.since_us,
+        until_us=scope.until_us,
+        version=None if len(versions) > 1 else next(iter(versions)),
+        by=("version", "mode", "reason", "agreed", "changed"),
+    )
+    return [row for row in facets if row.version in versions]
+
+
 def read_history(
     db: Database, declared: Declaration, workspace: str | Collection[str] | None = None
 ) -> History:
     """All that a verdict depends on, which leaves out the outcomes."""
-    counts = read_counts(
-        db,
-        declared.scenario,
-        workspace=workspace,
-        version=declared.version,
-        by=(*_CUTS, "baseline", "effective", "staked", "stake_band", "trial"),
-        outcomes=False,
-    )
+    name, own = declared.scenario, Which(version=declared.version, outcomes=False)
+    counts = read_counts(db, name, workspace=workspace, by=(*_CUTS, *_OF_COST, "trial"), **own)
+    facets = []
+    if any(row.spread for row in counts):
+        by = ["reason", "agreed", "changed", "chance", "trial"]
+        if declared.policy.in_cost or any(row.staked or row.baseline == NOT_RUN for row in counts):
+            by += _OF_COST
+        facets = read_facets(db, name, workspace=workspace, by=by, **own)
     # Under `labelled-when`, a trial's two groups speak for all calls, as no other sample can.
-    on_trial = [] if declared.can_draw else [row for row in counts if row.trial]
-    return History(HistoryReader(db, declared, workspace, bool(on_trial)), on_trial or counts)
+    on_trial = not declared.can_draw and any(row.trial for row in counts)
+    if on_trial:
+        counts, facets = ([row for row in rows if row.trial] for rows in (counts, facets))
+    return History(HistoryReader(db, declared, workspace, on_trial), counts, facets)
 
 
 @lru_cache(maxsize=4096)

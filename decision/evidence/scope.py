@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from datetime import datetime
-from typing import TypedDict
+from typing import TypedDict, Unpack
 
 from decision.core.clock import DAY_US, HOUR_US, SYSTEM_CLOCK, Clock, to_micros
 from decision.core.errors import InputError
@@ -12,7 +12,7 @@ from decision.core.settings import MAIN
 from decision.core.vocabulary import DEFAULT_WORKSPACE, Mode
 from decision.store import catalog
 from decision.store.db.database import Database
-from decision.store.read.counts import Scope
+from decision.store.read.counts import HOURS_KEPT_US, Scope, folded_until_us
 
 DEFAULT_DAYS = 7
 
@@ -41,6 +41,19 @@ def scope_of(
     elif (since_us := to_micros(since)) >= until_us and until is not None:
         raise InputError("since must be before until")
     return Scope(scenario, workspace, max(since_us, 0), max(since_us, until_us, 0))
+
+
+def counted_scope(db: Database, scenario: str, **where: Unpack[Window]) -> Scope:
+    """As `scope_of`, and widened to whole days where the counts are folded."""
+    scope = scope_of(scenario, **where)
+    if scope.since_us >= where.get("clock", SYSTEM_CLOCK).micros() - HOURS_KEPT_US:
+        return scope
+    folded_us = folded_until_us(db, scenario)
+    if scope.since_us < folded_us:
+        scope = replace(scope, since_us=scope.since_us // DAY_US * DAY_US)
+    if scope.until_us < folded_us:
+        scope = replace(scope, until_us=-(-scope.until_us // DAY_US) * DAY_US)
+    return scope
 
 
 def meant_version(

@@ -45,6 +45,8 @@ class Cell(NamedTuple):
     trial: bool | None = None
     staked: str | None = None
     stake_band: float | None = None
+    spread: int | None = None
+    facet: bool | None = None
 
 
 class RecordRow(NamedTuple):
@@ -72,6 +74,7 @@ class RecordRow(NamedTuple):
     options: str | None = None
     trace_id: str | None = None
     stake: float | None = None
+    segments: str | None = None
 
 
 UnrecordedRow = tuple[str, str, str, int]

@@ -16,6 +16,7 @@ from sqlalchemy import (
     String,
     Table,
     Text,
+    func,
 )
 from sqlalchemy.types import TypeEngine
 
@@ -54,6 +55,8 @@ scenario = Table(
     metadata,
     # Locked by whoever changes this scenario's stored records: see `statements.lock_scenarios`.
     Column("name", key(128), primary_key=True),
+    # Days since 1970. The counts before that day are folded: see `write/folding.py`.
+    Column("folded_day", Integer),
 )
 
 version = Table(
@@ -162,6 +165,8 @@ record = Table(
     Column("trace_id", String(32)),
     # The fact that the policy names under `stake`, before its cap.
     Column("stake", Double),
+    # Set where its cell has none: see `facets.py`.
+    Column("segments", Text),
     Column("label", String(80)),
     # Who was right by that label: see `tallies.Result`.
     Column("result", String(8)),
@@ -184,8 +189,10 @@ cell = Table(
     metadata,
     # One combination of all that a report is cut by. The id is a hash of the other columns.
     Column("id", BigInteger, primary_key=True, autoincrement=False),
-    # The cell that also counts these calls: see `rows.POOLED`. The rest is `rows.Cell`, in order.
+    # The cell that also counts these calls: see `rows.POOLED`.
     Column("pooled_id", BigInteger),
+    # See `facets.py`. The rest is `rows.Cell`, in order.
+    Column("offset_id", BigInteger),
     required("scenario", key(128)),
     required("workspace", key(128)),
     required("version", key(16)),
@@ -210,8 +217,15 @@ cell = Table(
     # The name of the fact that was the stake; and for changes, its band: see `core.stakes`.
     Column("staked", String(128)),
     Column("stake_band", Double),
+    # How many segments each of its records holds itself; and whether it is a facet or an offset.
+    Column("spread", Integer),
+    Column("facet", Boolean),
     Index("decision_cell_by_scenario", "scenario", "workspace"),
+    Index("decision_cell_by_version", "scenario", "workspace", "facet", "version"),
 )
+
+SEGMENTS = func.coalesce(record.c.segments, cell.c.segments).label("segments")
+"""Of a record that is joined to its cell."""
 
 count = Table(
     "decision_count",

@@ -1,5 +1,6 @@
 """Small things that tests of a running layer share."""
 
+import json
 import time
 from collections import Counter
 
@@ -41,6 +42,11 @@ def metric(registry, name, **labels):
         for sample in family.samples
         if sample.name == name and labels.items() <= sample.labels.items()
     )
+
+
+def rounded(text):
+    """JSON, less the digits that depend on the order of a sum."""
+    return json.loads(text, parse_float=lambda number: round(float(number), 6))
 
 
 def raiser(error):

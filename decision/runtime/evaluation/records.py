@@ -1,14 +1,13 @@
 """Turns a call and its evaluation into a record. Of the input, it keeps ids and segments."""
 
-from collections.abc import Callable, Mapping
-from enum import Enum
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, Protocol
 
 from decision.core.call import TRACE, Call, SentCall
-from decision.core.codes import is_category, is_model_name
+from decision.core.codes import is_model_name
 from decision.core.pipeline import Evaluation
-from decision.core.questions import Choice, Question, finite_number
+from decision.core.questions import Choice, Question
 from decision.core.record import Declaration
 from decision.core.request import Usage
 from decision.core.snapshot import InvalidRequestError, as_id
@@ -16,6 +15,7 @@ from decision.core.stakes import stake_in, stake_of, top_of
 from decision.core.vocabulary import Mode, Reason
 from decision.runtime.evaluation.details import Details
 from decision.runtime.evaluation.inputs import input_key
+from decision.runtime.evaluation.segments import Segments
 from decision.store.rows import (
     ATTEMPT,
     Cell,
@@ -27,8 +27,6 @@ from decision.store.rows import (
     unit_key,
 )
 
-OTHER_SEGMENT = "(other)"
-_MAX_SEGMENT_VALUES = 100
 _MAX_COST_MICROS = 10**12
 _MAX_OPTIONS_CHARS = 1000
 
@@ -54,7 +52,7 @@ class RecordMaker:
         self._provider, self._observer = declared.policy.provider, observer
         self._stake = stake_in(declared)
         self._no_refs = retry_key(declared.scenario, declared.version, None)
-        self._segments: dict[str, set[str]] = {name: set() for name in declared.policy.segments}
+        self._segments = Segments(names) if (names := declared.policy.segments) else None
 
     def make(self, call: Call, mode: str, evaluation: Evaluation, seconds: float) -> Recorded:
         id_, at, baseline, facts, _, subject, workspace, refs, question = call[:9]
@@ -67,6 +65,7 @@ class RecordMaker:
             agreed, proposed = same or question.agree(baseline, value), code
         elif proposed is not None:
             agreed, proposed = question.agree(baseline, proposed), question.encode(proposed)
+        segments, own, spread = self._segments.of(facts) if self._segments else (None, None, None)
         cell, cell_number = _cell_and_id(
             self._scenario,
             workspace,
@@ -79,10 +78,12 @@ class RecordMaker:
             band if same else question.band(value),
             agreed,
             not same,
-            self._segments_of(facts) if self._segments else None,
+            segments,
             call.chance if call.chance < 1.0 else None,
             evaluation.detail and self._details.of(evaluation),
         )
+        if spread:
+            cell, cell_number = _spread(cell, spread)
         stake = None
         if self._stake is not None:
             stake = stake_of(facts.get(self._stake.fact))
@@ -121,6 +122,7 @@ class RecordMaker:
                 None if question is self._question else _options(question),
                 f"{trace[0]:032x}" if trace else None,
                 stake,
+                own,
             ),
         )
         recorded = _new(Recorded, (row, cell))
@@ -141,17 +143,6 @@ class RecordMaker:
             self._scenario, workspace, self._version, mode.value, reason.value, self._provider
         )
 
-    def _segments_of(self, facts: Mapping[str, Any]) -> str | None:
-        chosen = {}
-        for name, seen in self._segments.items():
-            if (value := facts.get(name)) is not None:
-                code = _segment_code(value)
-                # A fact with endless values would make the rollup as large as the records.
-                if len(seen) < _MAX_SEGMENT_VALUES:
-                    seen.add(code)
-                chosen[name] = code if code in seen else OTHER_SEGMENT
-        return compact(chosen) if chosen else None
-
 
 @lru_cache(maxsize=1 << 14)
 def _cell_and_id(*fields: Any) -> tuple[Cell, int]:
@@ -163,6 +154,11 @@ def _cell_and_id(*fields: Any) -> tuple[Cell, int]:
 @lru_cache(maxsize=1 << 14)
 def _staked(cell: Cell, fact: str, top: float | None) -> tuple[Cell, int]:
     return _cell_and_id(*cell._replace(staked=fact, stake_band=top))
+
+
+@lru_cache(maxsize=1 << 14)
+def _spread(cell: Cell, segments: int) -> tuple[Cell, int]:
+    return _cell_and_id(*cell._replace(spread=segments))
 
 
 def _unit_key(unit: object, subject: str | None) -> int | None:
@@ -187,13 +183,3 @@ def _billing(usage: Usage) -> tuple[str | None, int | None]:
         model if isinstance(model, str) and is_model_name(model) else None,
         cost if type(cost) is int and 0 <= cost <= _MAX_COST_MICROS else None,
     )
-
-
-def _segment_code(value: object) -> str:
-    """A boolean, a number or a word. No prose or address is stored, even from a listed fact."""
-    if isinstance(value, Enum):
-        value = value.value
-    if isinstance(value, bool):
-        return "true" if value else "false"
-    text = str(value) if isinstance(value, str) or finite_number(value) is not None else ""
-    return text if is_category(text) else OTHER_SEGMENT

@@ -5,15 +5,16 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
-from sqlalchemy import BigInteger, Select, bindparam, func, literal_column, select, union_all
+from sqlalchemy import BigInteger, Select, bindparam, func, literal_column, select, true, union_all
 
-from decision.core.clock import HOUR_US
+from decision.core.clock import DAY_US, HOUR_US
 from decision.core.questions import NOT_RUN
 from decision.core.record import Declaration
 from decision.core.stakes import stake_in
 from decision.core.vocabulary import DEFAULT_WORKSPACE, SKIPS
+from decision.store import tables
 from decision.store.db.database import Database
 from decision.store.db.statements import unindexed
 from decision.store.rows import POOLED
@@ -26,6 +27,10 @@ NOT_AN_OUTCOME = count.c.tally >= "a"
 HAS_BASELINE = cell.c.baseline.is_distinct_from(NOT_RUN)
 """Leaves out the calls whose legacy function was skipped."""
 
+_KINDS: dict[bool, Any] = {
+    False: cell.c.facet.is_(None),
+    True: (cell.c.facet == true()) & cell.c.segments.is_not(None),
+}
 _ALL_COUNTED = (DEFAULT_WORKSPACE, POOLED)
 # Written into the statement. Not knowing how many hours it will read, PostgreSQL settles on a plan
 # for a few, which takes twice as long.
@@ -35,7 +40,10 @@ _START, _STOP = (
 
 _new = tuple.__new__
 
-_FOREVER_US = (2**31 - 1) * HOUR_US
+FOREVER_US = (2**31 - 1) * HOUR_US
+
+HOURS_KEPT_US = 30 * DAY_US
+"""No younger count is folded, however soon its records go."""
 
 Hourly = dict[int, list[tuple[str, bool, int]]]
 """For each hour, in order: a tally, whether it is of changed records, and its count."""
@@ -75,16 +83,33 @@ class Count(NamedTuple):
     staked: str | None = None
     stake_band: float | None = None
     trial: bool | None = None
+    spread: int | None = None
+
+
+class Which(TypedDict, total=False):
+    """The arguments of `read_counts` that narrow it."""
+
+    since_us: int
+    until_us: int
+    version: str | None
+    outcomes: bool
 
 
 def matching_cells(scenario: str, **dimensions: object) -> Select[int]:
     """The cells of the records with these values. `None` allows any; a list allows its members."""
-    return _cells(scenario, dimensions).where(cell.c.workspace != POOLED)
+    return _cells(scenario, dimensions).where(cell.c.workspace != POOLED, cell.c.facet.is_(None))
 
 
-def counting_cells(scenario: str, **dimensions: object) -> Select[int]:
-    """As few cells as hold the same counts as `matching_cells`."""
-    return _cells(scenario, dimensions | {"workspace": _counted(dimensions.get("workspace"))})
+def counting_cells(scenario: str, facets: bool | None = False, **dimensions: object) -> Select[int]:
+    """As few cells as hold the same counts as `matching_cells`; or their facets, or both."""
+    cells = _cells(scenario, dimensions | {"workspace": _counted(dimensions.get("workspace"))})
+    return cells if facets is None else cells.where(_KINDS[facets])
+
+
+def folded_until_us(db: Database, scenario: str) -> int:
+    """Before then, only whole days can be told apart."""
+    own = tables.scenario.c
+    return sum(filter(None, db.column(select(own.folded_day).where(own.name == scenario)))) * DAY_US
 
 
 def with_stake(declared: Declaration) -> list[Any]:
@@ -117,9 +142,10 @@ def read_counts(
     workspace: str | Collection[str] | None,
     by: Sequence[str],
     since_us: int = 0,
-    until_us: int = _FOREVER_US,
+    until_us: int = FOREVER_US,
     version: str | None = None,
     outcomes: bool = True,
+    facets: bool = False,
 ) -> list[Count]:
     """Sums from `since_us` up to, but not including, `until_us`, cut by the dimensions in `by`.
 
@@ -127,7 +153,8 @@ def read_counts(
     have no records, so they count for any hour that the range touches.
     """
     wanted = {"scenario": scenario, "workspaces": _counted(workspace), "version": version}
-    queries = _queries(db.dialect, tuple(by), workspace is not None, version is not None, outcomes)
+    narrowed = (workspace is not None, version is not None)
+    queries = _queries(db.dialect, tuple(by), *narrowed, outcomes, facets)
     first, end = -(-since_us // HOUR_US), until_us // HOUR_US
     edges = {(since_us, min(until_us, first * HOUR_US)), (max(since_us, end * HOUR_US), until_us)}
     rows: list[Any] = []
@@ -181,31 +208,41 @@ class _Queries(NamedTuple):
 
 @lru_cache(maxsize=256)
 def _queries(
-    dialect: str, by: tuple[str, ...], in_workspaces: bool, of_version: bool, outcomes: bool
+    dialect: str,
+    by: tuple[str, ...],
+    in_workspaces: bool,
+    of_version: bool,
+    outcomes: bool,
+    facets: bool,
 ) -> _Queries:
     """Built once: that takes longer than running them on a small scenario."""
     cells = select(cell.c.id).where(cell.c.scenario == bindparam("scenario")).correlate(None)
     if of_version:
         cells = cells.where(cell.c.version == bindparam("version"))
     counted = cells.where(cell.c.workspace.in_(bindparam("workspaces", expanding=True)))
-    if in_workspaces:
-        cells = counted
+    cells = (counted if in_workspaces else cells).where(_KINDS[False])
+    counted = counted.where(_KINDS[facets])
     dimensions = [cell.c[name] for name in by]
-    hours = _sums(dialect, counted).where(NOT_AN_OUTCOME)
+    of_records = dimensions
+    if facets:
+        cells = cells.where(cell.c.spread.is_not(None))
+        of_records = [record.c.segments if name == "segments" else cell.c[name] for name in by]
+    sums = _sums(dialect, counted)
+    hours = _cut(sums if outcomes else sums.where(NOT_AN_OUTCOME), dimensions)
     if outcomes:
         # One statement, so that an outcome that is being counted is seen exactly once.
-        hours = union_all(_sums(dialect, counted), _uncounted_outcomes(cells))
+        hours = union_all(hours, _uncounted_outcomes(cells, of_records))
     standing = (outcome.c.outcome, record.c.result, record.c.sampled, RETRIED_RECORD)
     records = (
-        select(func.count(), func.sum(record.c.cost_micros), *standing, *dimensions)
+        select(func.count(), func.sum(record.c.cost_micros), *standing, *of_records)
         .join_from(record, cell, cell.c.id == record.c.cell_id)
         .outerjoin(outcome, outcome.c.record_id == record.c.id)
         .where(record.c.cell_id.in_(cells))
         .where(record.c.created_us >= bindparam("start"), record.c.created_us < bindparam("stop"))
-        .group_by(*standing, *dimensions)
+        .group_by(*standing, *of_records)
     )
     skips = _sums(dialect, counted.where(cell.c.reason.in_(SKIPS)))
-    return _Queries(_cut(hours, dimensions), _cut(skips, dimensions), records)
+    return _Queries(hours, _cut(skips, dimensions), records)
 
 
 def _sums(dialect: str, cells: Select[int]) -> Any:
@@ -223,12 +260,13 @@ def _sums(dialect: str, cells: Select[int]) -> Any:
     )
 
 
-def _uncounted_outcomes(cells: Select[int]) -> Any:
+def _uncounted_outcomes(cells: Select[int], dimensions: list[Any]) -> Any:
     # They are few. Arithmetic on the record's columns keeps planners from starting there.
     hour = record.c.created_us // HOUR_US
     return (
-        select(record.c.cell_id, outcome.c.outcome, literal_column("1"), literal_column("0"))
+        select(literal_column("1"), literal_column("0"), outcome.c.outcome, *dimensions)
         .join_from(outcome, record, record.c.id == outcome.c.record_id)
+        .join(cell, cell.c.id == unindexed(record.c.cell_id))
         .where(
             outcome.c.uncounted_in == bindparam("scenario"), unindexed(record.c.cell_id).in_(cells)
         )

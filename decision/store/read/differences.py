@@ -38,10 +38,10 @@ class Sighting(NamedTuple):
 
 
 def read_differing(
-    db: Database, scenario: str, version: str, workspace: str | None
+    db: Database, scenario: str, version: str, workspace: str | None, *, facets: bool = False
 ) -> list[Differing]:
     """The version's whole history. Times are the starts of hours."""
-    cells = counting_cells(scenario, workspace=workspace, version=version)
+    cells = counting_cells(scenario, facets, workspace=workspace, version=version)
     hours = (func.min(count.c.hour).label("first"), func.max(count.c.hour).label("last"))
     sums = (
         select(count.c.cell_id, count.c.tally, func.sum(count.c.n).label("n"), *hours)

@@ -21,7 +21,7 @@ from decision.store.read.counts import (
     with_stake,
 )
 from decision.store.read.records import Position
-from decision.store.tables import RETRIED_RECORD, cell, count, draw, label, record, unit
+from decision.store.tables import RETRIED_RECORD, SEGMENTS, cell, count, draw, label, record, unit
 from decision.store.tallies import CALLS, RETRIED, LabelTally, Result
 
 _WORTH = cell.c["baseline", "effective", "stake_band"]
@@ -112,7 +112,7 @@ class HistoryReader:
         )
         during = record.c.created_us.between(hours.c.start_us, hours.c.start_us + (HOUR_US - 1))
         query = (
-            select(*_CHANGE, *cell.c["reason", "agreed", "segments"])
+            select(*_CHANGE, *cell.c["reason", "agreed"], SEGMENTS)
             .join_from(hours, record, (record.c.cell_id == hours.c.cell_id) & during)
             .join(cell, cell.c.id == record.c.cell_id)
             .where(record.c.result == Result.NEITHER.value, ~RETRIED_RECORD)

@@ -12,14 +12,15 @@ from decision.store.db.database import Database
 from decision.store.db.statements import chunks, unindexed
 from decision.store.read.calls import by_call
 from decision.store.read.counts import HAS_BASELINE, Scope, matching_cells
-from decision.store.tables import RETRIED_RECORD, cell, draw, label, record
+from decision.store.tables import RETRIED_RECORD, SEGMENTS, cell, draw, label, record
 
 _AT_ONCE = 2000
 _RECORDS = (
     select(
         *record.c["id", "created_us", "workspace", "subject", "unit_key", "effective", "stake"],
         *record.c["label", "result", "sampled"],
-        *cell.c["changed", "chance", "segments", "differences", "staked"],
+        *cell.c["changed", "chance", "differences", "staked"],
+        SEGMENTS,
     )
     .join_from(record, cell, cell.c.id == record.c.cell_id)
     .where(~RETRIED_RECORD, HAS_BASELINE)

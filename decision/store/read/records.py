@@ -18,7 +18,7 @@ from decision.store.catalog import declarations
 from decision.store.db.database import Database
 from decision.store.db.statements import unindexed
 from decision.store.read.counts import counting_cells, matching_cells
-from decision.store.tables import cell, count, outcome, record
+from decision.store.tables import SEGMENTS, cell, count, outcome, record
 from decision.store.tallies import CALLS, LabelTally, Result
 
 Position = tuple[int, str]
@@ -35,7 +35,8 @@ _READ = (
     *record.c["id", "created_us", "scenario", "workspace", "subject", "refs", "version", "mode"],
     *record.c["reason", "detail", "override_reason", "confidence", "duration_ms", "cost_micros"],
     *record.c["trace_id", "stake", *_ANSWERS],
-    *cell.c["provider", "model", "changed", "segments", "differences"],
+    *cell.c["provider", "model", "changed", "differences"],
+    SEGMENTS,
     *outcome.c["outcome", "value"],
 )
 

@@ -12,7 +12,8 @@ from decision.core.errors import StoreError
 from decision.store import tables
 from decision.store.db.bulk import Bulk, fetch
 from decision.store.db.database import Database
-from decision.store.db.statements import chunks, lock_scenarios, upsert
+from decision.store.db.statements import chunks, insert_ignoring, lock_scenarios, upsert
+from decision.store.facets import facets_of
 from decision.store.rows import unit_key
 from decision.store.tables import RETRIED_RECORD
 from decision.store.tallies import CALLS, SCORES, judge_tallies, shortfall_of, standing_tallies
@@ -24,10 +25,12 @@ OVERDUE_S = 3
 
 _record = tables.record.c
 _CELLS = select(
-    *tables.cell.c["id", "pooled_id", "changed", "scenario", "version", "workspace", "stake_band"]
+    *tables.cell.c["id", "pooled_id", "changed", "scenario", "version", "workspace", "stake_band"],
+    tables.cell.c.offset_id,
 )
 _UNITS = Bulk(lambda db: upsert(db, tables.unit, add=["labels", "net", "drawn", "drawn_net"]))
 
+CELLS = Bulk(lambda db: insert_ignoring(db, tables.cell))
 COUNTS = Bulk(lambda db: upsert(db, tables.count, add=["n", "cost_micros"]))
 DRAWS = Bulk(lambda db: upsert(db, tables.draw, add=["n", "alone"]))
 
@@ -40,6 +43,7 @@ STANDING = (
     _record.subject,
     _record.unit_key,
     _record.stake,
+    _record.segments,
     _record.model_result,
     RETRIED_RECORD.label("retried"),
 )
@@ -54,6 +58,7 @@ class Adjustments:
 
     def __init__(self) -> None:
         self._sums: dict[tuple[int, str, int], list[int]] = defaultdict(lambda: [0, 0])
+        self._spread: dict[tuple[int, str, int, str], int] = defaultdict(int)
         self._labels: list[tuple[Any, str | None, bool, int]] = []
         self._ids: set[str] = set()
 
@@ -66,9 +71,12 @@ class Adjustments:
             self._add(calls, CALLS, calls.n, int(calls.cost_micros or 0))
 
     def _add(self, record: Any, tally: str, n: int, cost_micros: int) -> None:
-        total = self._sums[record.cell_id, tally, record.created_us // HOUR_US]
+        key = (record.cell_id, tally, record.created_us // HOUR_US)
+        total = self._sums[key]
         total[0] += n
         total[1] += cost_micros
+        if record.segments:
+            self._spread[*key, record.segments] += n
 
     def move(self, record: Any, result: str | None, sampled: bool | None, retried: bool) -> None:
         """Moves a record, as it was read, to the tallies of its new standing."""
@@ -93,10 +101,7 @@ class Adjustments:
     def write(self, connection: Connection) -> None:
         # Else a report could hold a label and not its call.
         self.add_tails(connection, tails.tails_of_records(connection, self._ids))
-        cells: dict[int, Any] = {}
-        for ids in chunks(list({cell for cell, _, _ in self._sums})):
-            found = fetch(connection, _CELLS.where(tables.cell.c.id.in_(ids)))
-            cells.update((row.id, row) for row in found)
+        cells = _read_cells(connection, {cell for cell, _, _ in self._sums})
         self._write_labels(connection, {id_: row[3:6] for id_, row in cells.items() if row.changed})
         for record, result, drawn, n in self._labels:
             if record.stake is not None and (own := cells.get(record.cell_id)):
@@ -107,8 +112,17 @@ class Adjustments:
                 total = self._sums[twin, tally, hour]
                 total[0] += n
                 total[1] += cost
+        self._add_to_facets(connection, cells)
         rows = [(*key, *sums) for key, sums in sorted(self._sums.items()) if any(sums)]
         COUNTS.insert(connection, rows)
+
+    def _add_to_facets(self, connection: Connection, cells: dict[int, Any]) -> None:
+        pooled = {row.pooled_id for row in cells.values() if row.offset_id and row.pooled_id}
+        twins = _read_cells(connection, pooled)
+        for (cell, tally, hour, segments), n in self._spread.items():
+            for row in filter(None, (cells[cell], twins.get(cells[cell].pooled_id))):
+                for id_, times, _ in facets_of(row.offset_id, segments):
+                    self._sums[id_, tally, hour][0] += n * times
 
     def _write_labels(self, connection: Connection, changed: dict[int, tuple[str, ...]]) -> None:
         """The labels of changes, by unit, and their draws, by workspace."""
@@ -127,6 +141,11 @@ class Adjustments:
                     total[index] += n * step
         _UNITS.insert(connection, [(*key, *n) for key, n in sorted(units.items()) if any(n)])
         DRAWS.insert(connection, [(*key, n, 0) for key, n in sorted(draws.items()) if n])
+
+
+def _read_cells(connection: Connection, ids: set[int]) -> dict[int, Any]:
+    queries = (_CELLS.where(tables.cell.c.id.in_(some)) for some in chunks(list(ids)))
+    return {row.id: row for query in queries for row in fetch(connection, query)}
 
 
 def count_tails(db: Database, some: Collection[Tail], remove: Collection[Tail] = ()) -> None:

@@ -65,10 +65,10 @@ def outcome_sql(vendor: str) -> str:
     return str(insert_ignoring(SimpleNamespace(dialect=dialect), outcome).compile(dialect=dialect))
 
 
-def uncounted(scenarios: Collection[str]) -> Select[str, int, int, str]:
+def uncounted(scenarios: Collection[str]) -> Select[Any]:
     """Outcomes that have a record and are not in the rollup yet."""
     return (
-        select(record.c.id, record.c.cell_id, record.c.created_us, outcome.c.outcome)
+        select(*record.c["id", "cell_id", "created_us", "segments"], outcome.c.outcome)
         .join_from(outcome, record, record.c.id == outcome.c.record_id)
         .where(outcome.c.uncounted_in.in_(scenarios))
     )

@@ -9,21 +9,23 @@ from decision.core.clock import HOUR_US
 from decision.store import tables
 from decision.store.db.bulk import Bulk, Rows, fetch, insert_together
 from decision.store.db.database import Database
-from decision.store.db.statements import chunks, insert_ignoring, lock_scenarios
+from decision.store.db.statements import chunks, lock_scenarios
+from decision.store.facets import cell_row, facets_of, offsets_of
 from decision.store.rows import Cell, Recorded, RecordRow, cell_id, pooled
 from decision.store.tables import record
 from decision.store.tallies import CALLS, judge_tallies
-from decision.store.write.counts import COUNTS, STANDING, Adjustments
+from decision.store.write.counts import CELLS, COUNTS, STANDING, Adjustments
 from decision.store.write.tails import Tail
 
 Skips = Mapping[tuple[Cell, int], int]
 """How many calls left no record, by cell and hour."""
 
+NewCells = dict[int, tuple[object, ...]]
+
 _REMEMBERED_CELLS = 50_000
 _batch = tables.batch.c
 
 _RECEIPTS = Bulk(lambda _: tables.batch.insert())
-_CELLS = Bulk(lambda db: insert_ignoring(db, tables.cell))
 _RECORDS = Bulk(lambda _: record.insert(), RecordRow._fields)
 _MARKED = Bulk(lambda _: record.insert(), (*RecordRow._fields, "mark"))
 _TAILS = Bulk(lambda _: tables.tail.insert())
@@ -61,14 +63,16 @@ class Inserter:
         self, records: Sequence[Recorded], marks: Sequence[int | None], tails: Sequence[Tail]
     ) -> None:
         """As `insert`, but a record with a mark is not counted. `tails` are those that are new."""
-        known, counted, marked = self._known_cells(), [], []
+        known, counted, marked, spread = self._known_cells(), [], [], []
         for one, mark in zip(records, marks, strict=True):
             # The first of a cell's hour is always counted: records are looked for by their counts.
             if mark is None or self._hours.get(one.row.cell_id) != one.row.created_us // HOUR_US:
                 counted.append(one)
             else:
                 marked.append((*one.row, mark))
-        parts, cells = _parts(counted, {}, known) if counted else ([], {})
+                if one.row.segments:
+                    spread.append(one)
+        parts, cells = _parts(counted, {}, known, spread) if counted or spread else ([], {})
         insert_together(self._db, [(_TAILS, tails), (_MARKED, marked), *parts])
         known.update(cells)
         self._hours.update((row.cell_id, row.created_us // HOUR_US) for row, _ in counted)
@@ -96,11 +100,17 @@ def insert_records(connection: Connection, records: Sequence[Recorded], skips: S
 
 
 def _parts(
-    records: Sequence[Recorded], skips: Skips, stored_cells: set[int]
-) -> tuple[list[tuple[Bulk, Rows]], dict[int, Cell]]:
-    counts, cells = _count(records, skips)
-    new_cells = [_cell_row(cells[id_]) for id_ in sorted(cells.keys() - stored_cells)]
-    return [(_CELLS, new_cells), (_RECORDS, [one.row for one in records]), (COUNTS, counts)], cells
+    records: Sequence[Recorded],
+    skips: Skips,
+    stored_cells: set[int],
+    later: Sequence[Recorded] = (),
+) -> tuple[list[tuple[Bulk, Rows]], NewCells]:
+    """Of records that are counted `later`, only the cells."""
+    counts, cells = _count(records, skips, stored_cells)
+    if later:
+        cells |= _count(later, {}, stored_cells)[1]
+    new_cells = [cells[id_] for id_ in sorted(cells)]
+    return [(CELLS, new_cells), (_RECORDS, [one.row for one in records]), (COUNTS, counts)], cells
 
 
 def stored_ids(db: Database, record_ids: Sequence[str]) -> set[str]:
@@ -130,17 +140,13 @@ def retract(db: Database, rows: Sequence[RecordRow]) -> None:
             connection.execute(delete(record).where(record.c.id.in_(ids)))
 
 
-def _cell_row(cell: Cell) -> tuple[object, ...]:
-    twin = pooled(cell)
-    return (cell_id(cell), twin and cell_id(twin), *cell)
-
-
 def _count(
-    records: Sequence[Recorded], skips: Skips
-) -> tuple[list[tuple[int, str, int, int, int]], dict[int, Cell]]:
-    """The rollup's rows, in the one order that all writers lock them in, and their cells."""
+    records: Sequence[Recorded], skips: Skips, stored_cells: set[int]
+) -> tuple[list[tuple[int, str, int, int, int]], NewCells]:
+    """The rollup's rows, in the one order that all writers lock them in, and their new cells."""
     sums: dict[tuple[int, int], list[int]] = {}
     cells: dict[int, Cell] = {}
+    new: NewCells = {}
     for one in records:
         row = one.row
         key = (row.cell_id, row.created_us // HOUR_US)
@@ -149,13 +155,20 @@ def _count(
             cells[row.cell_id] = one.cell
         total[0] += 1
         total[1] += row.cost_micros or 0
+        if row.segments:
+            for offset, offset_id in offsets_of(one.cell):
+                for id_, n, segment in facets_of(offset_id, row.segments):
+                    sums.setdefault((id_, key[1]), [0, 0])[0] += n
+                    if id_ not in stored_cells and id_ not in new:
+                        new[id_] = (id_, None, offset_id, *offset._replace(segments=segment))
     for (cell, hour), calls in skips.items():
         cells[cell_id(cell)] = cell
         sums.setdefault((cell_id(cell), hour), [0, 0])[0] += calls
     for (id_, hour), (calls, cost) in [*sums.items()]:
-        if twin := pooled(cells[id_]):
+        if id_ in cells and (twin := pooled(cells[id_])):
             cells[cell_id(twin)] = twin
             total = sums.setdefault((cell_id(twin), hour), [0, 0])
             total[0] += calls
             total[1] += cost
-    return [(id_, CALLS, hour, n, cost) for (id_, hour), (n, cost) in sorted(sums.items())], cells
+    new.update((id_, cell_row(cells[id_])) for id_ in cells.keys() - stored_cells)
+    return [(id_, CALLS, hour, n, cost) for (id_, hour), (n, cost) in sorted(sums.items())], new

@@ -1,4 +1,4 @@
-"""Removes overdue records. The rollup, labels, spending and the audit trail are never touched."""
+"""Removes overdue records, and folds their counts. Labels, spending and the audit trail stay."""
 
 from collections.abc import Iterator, Sequence
 from time import monotonic
@@ -16,8 +16,10 @@ from decision.store.db.bulk import fetch
 from decision.store.db.database import Database
 from decision.store.db.statements import chunks, lock_scenarios, unindexed, upsert
 from decision.store.read.counts import matching_cells
+from decision.store.read.segments import corrections, hours_behind
 from decision.store.tables import outcome, record, unrecorded
-from decision.store.write.counts import count_tails
+from decision.store.write.counts import COUNTS, count_tails
+from decision.store.write.folding import fold
 from decision.store.write.outcomes import count_outcomes
 from decision.store.write.shared_outcomes import SET_ASIDE
 from decision.store.write.tails import read_tails, tails_of_records
@@ -49,6 +51,7 @@ def purge(db: Database, scenario: str, *, now_us: int, batch_size: int) -> Itera
     [days] = db.column(select(func.max(declared.days)).where(lately))
     if days is None:
         return
+    yield from _mend_facets(db, scenario)
     yield from _forget_unrecorded(db, scenario, now_us - days * DAY_US, batch_size)
     running = select(versions.version).where(
         versions.scenario == scenario, versions.seen_us >= now_us - _WEEK_US
@@ -73,12 +76,13 @@ def purge(db: Database, scenario: str, *, now_us: int, batch_size: int) -> Itera
         with db.read() as connection:
             rows = fetch(connection, overdue, {"start": start_us})
             if not rows:
-                return
+                break
             ids = [row.id for row in rows]
             tails = tails_of_records(connection, ids)
         count_tails(db, tails)
         yield remove(db, scenario, ids)
         start_us = max(row.created_us for row in rows)
+    yield from fold(db, scenario, now_us=now_us, before_us=now_us - days * DAY_US)
 
 
 def tidy(db: Database, *, now_us: int) -> None:
@@ -112,6 +116,19 @@ def _forget_workers(connection: Connection, before_us: int) -> None:
             topic = (one.scenario, one.version, NoteKind.WORKER_VANISHED.value, "", "")
             values = (*topic, 1, one.seen_us, one.seen_us)
             connection.execute(add, dict(zip(note.c.keys(), values, strict=True)))
+
+
+def _mend_facets(db: Database, scenario: str) -> Iterator[int]:
+    """Stores what reports work out for themselves, while the records that tell it are there."""
+    cells = select(tables.cell.c.id).where(tables.cell.c.scenario == scenario)
+    with db.read() as connection:
+        hours = hours_behind(connection, cells)
+    for hour in hours:
+        with db.write() as connection:
+            lock_scenarios(connection, [scenario])
+            found = sorted(corrections(connection, scenario, cells, hour))
+            COUNTS.insert(connection, [(id_, tally, hour, n, 0) for id_, tally, n in found if n])
+        yield 0
 
 
 def _forget_unrecorded(db: Database, scenario: str, before_us: int, most: int) -> Iterator[int]:

@@ -29,10 +29,16 @@ _MOVE, _DELETE = update(tail).where(_ONE), delete(tail).where(_ONE)
 _CALLS = select(
     func.min(record.c.cell_id).label("cell_id"),
     func.min(record.c.created_us).label("created_us"),
+    record.c.segments,
     func.count().label("n"),
     func.sum(record.c.cost_micros).label("cost_micros"),
     func.max(record.c.mark).label("mark"),
-).group_by(unindexed(record.c.cell_id), record.c.created_us // HOUR_US, record.c.mark // MARKS)
+).group_by(
+    unindexed(record.c.cell_id),
+    record.c.created_us // HOUR_US,
+    record.c.mark // MARKS,
+    record.c.segments,
+)
 
 
 class Tail(NamedTuple):

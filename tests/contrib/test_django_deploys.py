@@ -3,6 +3,7 @@
 import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -79,5 +80,5 @@ def test_its_worker_evaluates_and_its_doctor_sees_a_deploy_that_would_end_a_roll
     models = Path("desk/models.py")
     models.write_text(models.read_text().replace('["ticket"].text', '["ticket"].text.lower()'))
     assert "would end its rollout" in manage("decision", "doctor", "desk.models", code=1)
-    with sqlite3.connect("desk.db") as connection:
+    with closing(sqlite3.connect("decision.db")) as connection:
         assert len(connection.execute("SELECT * FROM decision_version").fetchall()) == 1

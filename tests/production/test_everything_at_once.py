@@ -98,5 +98,3 @@ def test_each_call_is_answered_and_counted_and_nothing_stays_or_leaks(
     assert not tables_with(db, "alice", SECRET)
     said = Path("log").read_text() + str(hook.taken)
     assert not [word for word in ("words of", "bob-", SECRET, "Traceback") if word in said], said
-
-

@@ -1,12 +1,13 @@
 """Looks for events, and sends those that wait. Each receiver has a thread while it has messages."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
 from time import monotonic
 from typing import TYPE_CHECKING
 
 from decision.core import threads
 from decision.core.clock import SECOND_US
+from decision.core.errors import StoreError
 from decision.runtime.logs import cause, log
 from decision.runtime.process.periodic import Job, Periodic
 from decision.runtime.receivers import Receiver, of_functions, of_urls
@@ -120,13 +121,25 @@ class Notifier(Periodic):
                 except Exception as error:
                     self._warn(receiver, error)
                     wait_s = min(_FIRST_RETRY_S * 2**one.attempts, _LAST_RETRY_S)
-                    outbox.put_off(self._db, one, self._now() + wait_s * SECOND_US)
+                    self._release(
+                        partial(outbox.put_off, due_us=self._now() + wait_s * SECOND_US), one
+                    )
                 else:
-                    outbox.remove(self._db, one)
+                    self._release(outbox.remove, one)
         except Exception as error:
             self._warn(receiver, error)
         finally:
             self._busy.discard(receiver.key)
+
+    def _release(self, how: Callable[..., None], one: Message) -> None:
+        """It waits out an outage: a lease holds up later messages, and ends in sending it again."""
+        while True:
+            try:
+                return how(self._db, one)
+            except StoreError:
+                if self._stopped:
+                    raise
+                threads.sleep(_LAST_WORDS_S / 2)
 
     def _warn(self, receiver: Receiver, error: Exception) -> None:
         message = "a notification to %s failed, and will be tried again: %s"

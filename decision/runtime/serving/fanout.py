@@ -133,19 +133,18 @@ class Fanout:
             workspace, reason, subject, at, server = self._skipped.popleft()
             for place, lane in enumerate(self.lanes):
                 if place != server:
-                    lane.skip(workspace, reason, subject, at)
+                    lane.skip(workspace, reason, subject, at, server)
 
 
 def _offer(lane: Lane, rate: float, job: Job, coin: float) -> None:
     """`coin` is below the chance that the call had of coming this far."""
-    _, at, _, given, _ = job
-    chance = rate * lane.pacer.kept
+    given, chance = job[3], rate * lane.pacer.kept
     if coin >= chance:
         lane.thinned += coin < rate
-        lane.skip(given[3], Reason.SAMPLED_OUT, given[2], at)
+        lane.skip_job(job, Reason.SAMPLED_OUT)
     elif lane.room > 0 and len(lane.queue) < lane.capacity:
         lane.room -= given[9] + CALL_BYTES
         lane.queue.append(job if given[8] <= chance else with_chance(job, chance))
     else:
         lane.tell_of_drop(given[3])
-        lane.skip(given[3], Reason.DROPPED, given[2], at)
+        lane.skip_job(job, Reason.DROPPED)

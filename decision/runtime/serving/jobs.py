@@ -42,11 +42,13 @@ def shared_call(id_of: Callable[[int], str], place: int, job: Job) -> Call:
     """For one of several. It gets copies of all that it could edit."""
     number, at, baseline, given, server = job
     id_ = id_of(number) if place == (server or 0) else record_id(id_of(number), place)
-    call = call_of(id_, at, copy(baseline) if type(baseline) is Result else baseline, given)
+    facts = by_name(given[0])
     try:
-        return call._replace(facts=snapshot(call.facts.copy(), ""))
+        facts = snapshot(facts.copy(), "")
     except Exception:
-        return call._replace(facts=dict.fromkeys(call.facts, _UNCOPIED))
+        facts = dict.fromkeys(facts, _UNCOPIED)
+    baseline = copy(baseline) if type(baseline) is Result else baseline
+    return _new(Call, (id_, at, baseline, facts, *given[1:]))
 
 
 def with_chance(job: Job, chance: float) -> Job:

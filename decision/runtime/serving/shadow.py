@@ -174,14 +174,24 @@ class Lane:
                 self._in_hand.clear()
             elif self.never_on:
                 return 0
-            for _, at, _, given, _ in jobs:
-                self.skip(given[3], Reason.DROPPED, given[2], at)
+            for job in jobs:
+                self.skip_job(job, Reason.DROPPED)
         return len(jobs)
 
     def skip(
-        self, workspace: str, reason: Reason, subject: str | None, at: float | None = None
+        self,
+        workspace: str,
+        reason: Reason,
+        subject: str | None,
+        at: float | None = None,
+        server: int | None = None,
     ) -> None:
-        self._writer.skip(self._records.skipped(workspace, Mode.SHADOW, reason), subject, at)
+        cell = self._records.skipped(workspace, Mode.SHADOW, reason)
+        self._writer.skip(cell, subject, at, bool(server))
+
+    def skip_job(self, job: Job, reason: Reason) -> None:
+        _, at, _, given, server = job
+        self.skip(given[3], reason, given[2], at, server)
 
     def note(self, workspace: str, kind: NoteKind, key: str) -> None:
         self.notices.note(workspace, kind, key)
@@ -193,11 +203,11 @@ class Lane:
         """Under the lock. A random half can speak for the rest, which the earliest could not."""
         coin, kept = Random().random, []
         for job in [self.queue.popleft() for _ in range(len(self.queue))]:
-            _, at, _, given, _ = job
+            given = job[3]
             if coin() < 0.5:
                 kept.append(with_chance(job, given[8] / 2))
             else:
-                self.skip(given[3], Reason.SAMPLED_OUT, given[2], at)
+                self.skip_job(job, Reason.SAMPLED_OUT)
                 self.room += given[9] + CALL_BYTES
                 self.thinned += 1
         self.queue.extendleft(reversed(kept))
@@ -322,8 +332,8 @@ class Lane:
             # Under the lock, so that a flush finds the call either here or with the writer.
             with self._lock:
                 self._end(runner)
-                if self._in_hand.pop(number, None):
+                if job := self._in_hand.pop(number, None):
                     if recorded is None:
-                        self.skip(call.workspace, Reason.DROPPED, call.subject, call.at)
+                        self.skip_job(job, Reason.DROPPED)
                     else:
                         self._writer.add(recorded)

@@ -126,7 +126,7 @@ class SendingLane(Lane, ABC):
         with self._lock:
             for number in numbers:
                 if (job := self._in_hand.pop(number, None)) is not None:
-                    self.skip(job[3][3], reason, job[3][2], job[1])
+                    self.skip_job(job, reason)
 
     def _survive(self, batch: Iterable[Leaving], error: Exception) -> None:
         log.error("%s: a batch was dropped: %s", self._candidate.declaration.title, cause(error))

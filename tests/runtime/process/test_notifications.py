@@ -5,7 +5,7 @@ import pickle
 import pytest
 from sqlalchemy import select
 
-from decision import Boolean, ConfigError, Event, Settings
+from decision import Boolean, ConfigError, Event, Settings, StoreError
 from decision.core.clock import SYSTEM_CLOCK
 from decision.rollout import commands
 from decision.rollout.watching import Watcher
@@ -184,6 +184,25 @@ def test_a_function_that_raises_is_tried_again_later_and_given_up_after_a_day(ma
     time.skip(days=1)
     assert outbox.forget_old(desk.db, time.clock.micros()) == 1
     assert not unsent(desk.db)
+
+
+def test_an_outage_just_after_a_message_neither_repeats_it_nor_delays_the_next(
+    make_layer, monkeypatch
+):
+    faults, remove = [StoreError("away")], outbox.remove
+
+    def remove_later(*given):
+        if faults:
+            raise faults.pop()
+        remove(*given)
+
+    monkeypatch.setattr(outbox, "remove", remove_later)
+    desk = listening(make_layer)
+    desk.scenario.rollout(100, force=True, reason="try")
+    told(desk, "rollout")
+    desk.scenario.rollback(reason="stop")
+    told(desk, "rollback")
+    assert [one.kind for one in desk.events] == ["rollout", "rollback"]
 
 
 def test_a_receiver_that_hangs_delays_no_rollback_and_no_other_receiver(make_layer, hook):

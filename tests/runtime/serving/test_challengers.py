@@ -260,6 +260,19 @@ def test_metrics_count_a_call_once_and_each_challenger_apart(make_layer):
         assert metric(registry, "decision_challenger_total", candidate=name, reason=reason) == 1
 
 
+def test_a_call_that_a_challenger_served_counts_once_although_main_left_it_out(make_layer):
+    registry = CollectorRegistry()
+    own = {"sample-rate": 0, "challengers": {"v2": {"sample-rate": 1}}}
+    layer = make_layer(own, registry=registry)
+    scenario = layer.scenario("S", TEAM, rule=tech, challengers={"v2": sales})
+    assert layer.ready()
+    scenario.rollout(100, candidate="v2", force=True, reason="test")
+    assert scenario.decide("billing").value == "sales" and layer.flush()
+
+    assert metric(registry, "decision_total") == 1
+    assert metric(registry, "decision_challenger_total", candidate="main") == 1
+
+
 def test_a_killed_scenario_runs_no_challenger_and_an_off_one_builds_none(make_layer):
     layer, asked = make_layer(), []
     scenario = layer.scenario("S", TEAM, rule=tech, challengers={"v2": asked.append})

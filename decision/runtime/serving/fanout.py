@@ -138,13 +138,9 @@ class Fanout:
 
 def _offer(lane: Lane, rate: float, job: Job, coin: float) -> None:
     """`coin` is below the chance that the call had of coming this far."""
-    given, chance = job[3], rate * lane.pacer.kept
+    chance = rate * lane.pacer.kept
     if coin >= chance:
         lane.thinned += coin < rate
         lane.skip_job(job, Reason.SAMPLED_OUT)
-    elif lane.room > 0 and len(lane.queue) < lane.capacity:
-        lane.room -= given[9] + CALL_BYTES
-        lane.queue.append(job if given[8] <= chance else with_chance(job, chance))
     else:
-        lane.tell_of_drop(given[3])
-        lane.skip_job(job, Reason.DROPPED)
+        lane.put(job if job[3][8] <= chance else with_chance(job, chance))

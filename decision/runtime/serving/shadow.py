@@ -89,6 +89,16 @@ class Lane:
         self.watched = True
         self._watch(self)
 
+    def put(self, job: Job) -> bool:
+        """Queues the call, or counts it as dropped."""
+        if self.room <= 0 or len(self.queue) >= self.capacity:
+            self.tell_of_drop(job[3][3])
+            self.skip_job(job, Reason.DROPPED)
+            return False
+        self.room -= job[3][9] + CALL_BYTES
+        self.queue.append(job)
+        return True
+
     def is_half_full(self, coming: int = 0) -> bool:
         waiting = len(self.queue) + coming
         return waiting * 2 > min(self.capacity, _BACKLOG) or self.room * 2 < self._bytes

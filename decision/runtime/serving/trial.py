@@ -14,7 +14,7 @@ from decision.rollout.state import Serving
 from decision.runtime.evaluation.records import Records
 from decision.runtime.recording.recorder import Recorder
 from decision.runtime.serving.active import Active
-from decision.runtime.serving.jobs import CALL_BYTES, Job
+from decision.runtime.serving.jobs import Job
 from decision.runtime.serving.shadow import Lane
 from decision.store.rows import Cell, LabelRow, Recorded, TrialCall, cell_id
 
@@ -73,15 +73,9 @@ class Groups(NamedTuple):
         """Queues a call of the control group, or counts it as dropped."""
         lane, given = self.lane, job[3]
         self.records.open(given[7], given[3], job[1], served=False)
-        if lane.room <= 0 or len(lane.queue) >= lane.capacity:
-            lane.tell_of_drop(given[3])
-            lane.skip(given[3], Reason.DROPPED, given[2])
-            return False
-        lane.room -= given[9] + CALL_BYTES
-        lane.queue.append(job)
-        if not lane.watched:
+        if (is_queued := lane.put(job)) and not lane.watched:
             lane.alert()
-        return True
+        return is_queued
 
 
 class Trial(NamedTuple):

@@ -64,6 +64,8 @@ def broker(request, stack, monkeypatch):
     """A Redis of the test's own, or a queue of its own in the machine's RabbitMQ."""
     module("celery")
     monkeypatch.setattr("decision.contrib.celery_broker._WAIT_S", 60)
+    monkeypatch.setattr("decision.runtime.workers.broker_lane.BrokerLane.linger_s", 0)
+    monkeypatch.setattr("decision.runtime.workers.lane._REST_S", 0.05)
     queue, port = f"decision-shadow-test-{uuid4().hex}", free_port()
     if getattr(request, "param", "redis") == "rabbitmq":
         stack.enter_context(_own_queue_in_rabbitmq(queue))

@@ -57,6 +57,15 @@ class _Place:
         else:
             self.other = True
 
+    def objects(self) -> int:
+        """How many a value may hold. Any number over one stands for several."""
+        found = 2 * self.other
+        for cls, holder in self.holders.items():
+            found += cls not in (dict, list, tuple)
+            found += sum(place.objects() for place in (holder.fields or {}).values())
+            found += 2 * holder.each.objects() if holder.each else 0
+        return found
+
 
 class _Holder:
     """A container has `fields` for as long as its keys were always the same, and then `each`."""
@@ -123,22 +132,27 @@ class _Writer:
 
     def __init__(self, most_chars: int, depth: int, most_items: int) -> None:
         self._most_chars, self._depth, self._most_items = most_chars, depth, most_items
-        self._numbers, self._objects, self._other = count(), 0, False
+        self._numbers, self._shares, self._other = count(), False, False
         self._leaves = set(SMALL)
+        self._locals = ["type", "len", "str"]
+        """Passed as defaults, since a local is read faster."""
         self.scope: dict[str, Any] = {"new": object.__new__, "put": object.__setattr__}
         self.scope |= {"Copier": Copier, "leaves": self._leaves, "mark": mark_model}
 
     def function(self, root: _Place) -> list[str]:
+        self._shares = root.objects() > 1
         body = ["values = 0", *self._place(root, "x", self._depth)]
         size = f"{VALUE_BYTES} * values + 2 * chars"
         if self._other:
             body[:0] = [f"copier = Copier({self._most_chars})", "seen = copier.copies"]
             body.append(f"values += copier.values; chars += {self._most_chars} - copier.room")
             size += " + copier.array_bytes"
-        elif self._objects:
+        elif self._shares:
             body.insert(0, "seen = {}")
         body.append(f"if values <= {MAX_CHARS} and chars <= {self._most_chars}: return x, {size}")
-        return ["def copy(x, chars):", " try:", *_in(_in(body)), " except Exception: return None"]
+        quick = ", ".join(f"{name}={name}" for name in self._locals)
+        head = f"def copy(x, chars, {quick}):"
+        return [head, " try:", *_in(_in(body)), " except Exception: return None"]
 
     def _place(self, place: _Place, x: str, depth: int) -> Iterator[str]:
         self._leaves.update(place.leaves.keys() - {str})
@@ -216,11 +230,10 @@ class _Writer:
             copy.append(f"{clone}.__dict__ = {held}; {x} = {clone}")
         else:
             copy.append(f"put({clone}, '__dict__', {held}); {x} = {clone}")
-        if depth == self._depth and not (self._objects or self._other):
+        if not self._shares:
             yield from lines + copy
             return
         # As in `Copier`, an object that is met again is not copied again.
-        self._objects += 1
         yield f"if id({x}) in seen: {x} = seen[id({x})]"
         yield "else:"
         yield from _in([*lines, f"seen[id({x})] = {clone}", *copy])
@@ -230,6 +243,7 @@ class _Writer:
 
     def _constant(self, value: object) -> str:
         self.scope[name := self._name()] = value
+        self._locals.append(name)
         return name
 
 

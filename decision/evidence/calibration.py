@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
-from decision.core.questions import NO_ANSWERS
 from decision.core.record import Declaration
 from decision.core.stakes import class_of, top_of
 from decision.evidence.bounds import clearly_above, share_bounds
@@ -88,18 +87,13 @@ class Curve:
     def __init__(
         self, declared: Declaration, latest: Sequence[Any], labelled: Iterable[Any], basis: Basis
     ) -> None:
-        question, scoring = declared.question, Scoring(declared)
+        scoring = Scoring(declared)
         self._in_cost, saved = scoring.in_cost, lru_cache(maxsize=65_536)(scoring.saved)
         self._in_force = declared.policy.confidence_threshold
         self._sample, self._basis = len(latest), basis
         self._steps = {threshold: _Step() for threshold in sorted({*THRESHOLDS, self._in_force})}
         starts, steps = list(self._steps), list(self._steps.values())
-
-        @lru_cache(maxsize=65_536)
-        def differ(one: str, other: str) -> bool:
-            if one.startswith(NO_ANSWERS) or other.startswith(NO_ANSWERS):
-                return one != other
-            return not question.same(question.decode(one), question.decode(other))
+        differ = lru_cache(maxsize=65_536)(scoring.differ)
 
         def staked(stake: float | None) -> tuple[float, float]:
             if scoring.stake is None or stake is None:

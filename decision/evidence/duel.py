@@ -25,6 +25,7 @@ from decision.evidence.model import Cause, Judgment, Verdict
 from decision.evidence.rollup import read_history
 from decision.evidence.verdict import judge, judgment_of
 from decision.evidence.wording import many
+from decision.evidence.worth import Scoring
 from decision.store import schema
 from decision.store.db.database import Database
 from decision.store.read import pairs
@@ -105,6 +106,7 @@ class _Calls:
     ) -> None:
         self._db, self._scope, self._declared, self._champion = db, scope, declared, champion
         self._stake, self._cell = stake_in(declared), cache(self._new_cell)
+        self._differ = Scoring(declared).differ
         sizes = [self._sizes(one) for one in (declared, champion)]
         self._every_change = _step_for(max(size[True] for size in sizes))
         self._every_other = _step_for(sizes[0][False])
@@ -152,7 +154,8 @@ class _Calls:
 
     def _cell_of(self, ours: Any, theirs: Any) -> Cell:
         chance, top = min(ours.chance or 1, theirs.chance or 1), None
-        differs = bool(ours.changed or theirs.changed) and self._differ(theirs, ours)
+        changed = bool(ours.changed or theirs.changed)
+        differs = changed and self._differ(theirs.effective, ours.effective)
         if differs and not ours.changed:  # These were drawn as the champion's changes.
             chance *= _OWN_STRATUM
         if differs and self._stake is not None and ours.stake is not None:
@@ -177,12 +180,6 @@ class _Calls:
         where = (one.scenario, workspace, one.version, Mode.SHADOW.value, Reason.PROPOSED.value)
         cell = Cell(*where, one.policy.provider, None, old, new, not differs, differs, segments)
         return cell._replace(chance=chance if chance < 1 else None, staked=staked, stake_band=top)
-
-    def _differ(self, one: Any, other: Any) -> bool:
-        question, codes = self._declared.question, (one.effective, other.effective)
-        if codes[0] == codes[1] or any(code.startswith(NO_ANSWERS) for code in codes):
-            return bool(codes[0] != codes[1])
-        return not question.same(*map(question.decode, codes))
 
     def _band(self, code: str) -> str:
         question = self._declared.question

@@ -21,6 +21,7 @@ def result_of(history: History, gain: Gain, accuracy: Gain) -> str:
     total = f"{about(each * recent)} on the {many(round(recent), 'decision')} so far"
     if hours >= _DAY_HOURS:
         total = f"{about(each * recent * _WEEK_HOURS / hours)} a week"
+    total += " in the trial's groups" * history.reader.only_trial
     does = f"costs {cost(each)} more" if gain.estimate < 0 else f"saves {cost(each)}"
     hedge = "So far it" if gain.low <= 0 <= gain.high else "It"
     return (

@@ -62,9 +62,10 @@ def _undecided(declared: Declaration, judgment: Judgment, groups: Groups) -> Jud
         return _decided(judgment, Cause.NO_TRIAL, sentence, f"Start a trial: {command}")
     if first is None:
         evidence = judgment.evidence
+        waiting = f" {evidence.unanswered:,} such changes await theirs, and"
         sentence = (
-            f"{only}. In the trial {evidence.unanswered:,} such changes await theirs, and the "
-            f"gain is {describe(judgment.gain)}."
+            f"{only}. In the trial{waiting * bool(evidence.unanswered)} the gain is "
+            f"{describe(judgment.gain)}."
         )
         step = "Give each label as it becomes known, the good results as well as the bad."
         if evidence.unanswered * 10 <= evidence.changes - evidence.unlabelled:

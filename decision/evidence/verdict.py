@@ -419,8 +419,8 @@ class _Case:
             found.append(f"Changes drawn at random: {_score(sampled)}.")
             if bare := undrawn(self.standing.study):
                 found.append(
-                    f"No draw speaks for {many(bare, 'change')}, which came later or in "
-                    "workspaces that were not drawn from."
+                    f"No draw speaks for {many(bare, 'change')}, as none was made from their "
+                    "time, workspace or kind."
                 )
         if trial.unanswered:
             found.append(

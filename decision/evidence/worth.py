@@ -66,6 +66,12 @@ class Scoring:
             saved = self.costs.of(truth, old) - self.costs.of(truth, new)
         return min(saved * one for one in self._stakes(stake, stake))
 
+    def differ(self, one: str, other: str) -> bool:
+        """Whether these codes are of different answers."""
+        if one == other or one.startswith(NO_ANSWERS) or other.startswith(NO_ANSWERS):
+            return one != other
+        return not self._question.same(self._question.decode(one), self._question.decode(other))
+
     def span(self, old: str, new: str, band: float | None = None) -> Span:
         return worth.span if (worth := self.worth(old, new, band)) else PLAIN
 

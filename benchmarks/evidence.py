@@ -107,6 +107,8 @@ def _labelling(db: Database, declared: Declaration, rows: int, folder: Path) -> 
     for title in ("Label", "Label again"):
         ours = rows / seconds(lambda: label_file(db, declared, path))
         yield Line(f"{title}, {rows:,} rows", ours, "rows/s", "bare indexed insert", floor)
+        if title == "Label" and rows >= 100_000:
+            yield Line(f"{title}, {rows:,} rows", ours, "rows/s", "the goal", 100_000, 1)
     all_ms = _ms(lambda: calibrate(db, declared.scenario, assume_random=True), rounds=1)
     yield Line(f"Calibrate, {rows:,} more labels", all_ms, "ms")
 

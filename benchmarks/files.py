@@ -1,5 +1,6 @@
 """Replay, export and start-up, as whole commands, each beside a floor that does the bare work."""
 
+import compileall
 import csv
 import sqlite3
 import subprocess
@@ -76,25 +77,28 @@ def _of_size(folder: Path, rows: int, start_up: float) -> Iterator[Line]:
 
     ours = seconds(partial(command, "replay", "examples.ticket_router:route", tickets, url))
     floor = start_up + seconds(partial(_bare_replay, tickets))
-    yield Line(
-        f"decision replay, {rows:,} labelled rows", ours, "s", "imports and a bare loop", floor
-    )
+    name = f"decision replay, {rows:,} labelled rows"
+    yield Line(name, ours, "s", "imports and a bare loop", floor, 1 / 2.5)
 
     floor = start_up + seconds(partial(_bare_export, store))
     for kind in ("csv", "jsonl"):
         ours = seconds(
             partial(command, "export", "TICKET_ROUTING", "-o", folder / f"o.{kind}", url)
         )
-        yield Line(
-            f"decision export, {rows:,} rows, {kind}", ours, "s", "imports and a raw dump", floor
-        )
+        name = f"decision export, {rows:,} rows, {kind}"
+        yield Line(name, ours, "s", "imports and a raw dump", floor, 1 / 2)
 
 
 def run() -> Iterator[Line]:
-    python, package, layer, libraries, usage, click = per_call(
+    compileall.compile_dir(ROOT / "decision", quiet=1)  # As installing it does.
+    python, package, layer, off, model, libraries, usage, click = per_call(
         partial(_python, "-c", "pass"),
         partial(_python, "-c", "import decision"),
         partial(_python, "-c", "from decision import DecisionLayer; DecisionLayer()"),
+        partial(
+            _python, "-c", "from decision import DecisionLayer; DecisionLayer({'mode': 'OFF'})"
+        ),
+        partial(_python, "-c", "import pydantic; pydantic.create_model('One')"),
         partial(
             _python, "-c", "import sqlalchemy, prometheus_client; from pydantic import BaseModel"
         ),
@@ -105,6 +109,9 @@ def run() -> Iterator[Line]:
     )
     yield Line("import decision", package * 1000, "ms", "Python alone", python * 1000)
     yield Line("Import and build a layer", layer * 1000, "ms", "its libraries", libraries * 1000)
+    yield Line("Import and build a layer", layer * 1000, "ms", "the goal", 250, 1)
+    yield Line("The same in OFF", off * 1000, "ms", "one pydantic model", model * 1000)
+    yield Line("The same in OFF", off * 1000, "ms", "the goal", 100, 1)
     yield Line("decision --help", usage * 1000, "ms", "import click", click * 1000)
     with TemporaryDirectory() as folder:
         for rows in SIZES:

@@ -21,6 +21,7 @@ from decision.core.source import (
     locate,
     names_in,
     parameters_of,
+    walk,
 )
 
 _CONSTANTS = (str, bytes, int, float, Decimal, Enum, type(None))
@@ -156,12 +157,12 @@ def _source(node: Definition, code: CodeType) -> str:
 def _globals_used(file: File, node: Definition, closed: Iterable[str]) -> dict[str, list[str]]:
     """By source and not by value, which may be unset as yet, or differ between processes."""
     used: dict[str, list[str]] = {}
-    waiting = free_names([*parameters_of(node), *body_of(node)]) - set(closed)
+    waiting = free_names(walk([*parameters_of(node), *body_of(node)])) - set(closed)
     while waiting:
         name = waiting.pop()
         if name in file.globals and name not in used:
             used[name] = [ast.unparse(part) for parts in file.globals[name] for part in parts]
-            waiting.update(*map(free_names, file.globals[name]))
+            waiting.update(*(free_names(walk(parts)) for parts in file.globals[name]))
     return used
 
 

@@ -26,12 +26,14 @@ from decision.core.source import (
     parsed,
     parts_of,
     read,
+    walk,
 )
 
 _Chain = tuple[str, ...]
 """A name and the attributes read from it."""
 
 _FILLERS = {"add", "append", "extend", "insert", "setdefault", "update"}
+_BLOCKS = ("body", "cases", "handlers", "orelse", "finalbody")
 _PLAIN_BASES = {"object", "ABC", "Generic", "Protocol"}
 
 
@@ -278,7 +280,7 @@ def _members(body: Iterable[ast.stmt]) -> Iterator[tuple[str, list[ast.AST], boo
         if isinstance(node, Def):
             yield node.name, parts_of(node), True
         is_init = isinstance(node, Def) and node.name == "__init__"
-        for part in ast.walk(node) if is_init else [node]:
+        for part in walk([node]) if is_init else [node]:
             if isinstance(part, ast.Assign | ast.AnnAssign) and part.value:
                 for target in part.targets if isinstance(part, ast.Assign) else [part.target]:
                     if name := getattr(target, "attr" if is_init else "id", None):
@@ -287,7 +289,7 @@ def _members(body: Iterable[ast.stmt]) -> Iterator[tuple[str, list[ast.AST], boo
 
 @functools.lru_cache(maxsize=8192)
 def _uses(parts: tuple[ast.AST, ...]) -> _Uses:
-    nodes = [node for part in parts for node in ast.walk(part)]
+    nodes = walk(parts)
     attributes = {node.attr for node in nodes if type(node) is ast.Attribute}
     computes = False
     for node in (node for node in nodes if type(node) is ast.Call):
@@ -298,7 +300,7 @@ def _uses(parts: tuple[ast.AST, ...]) -> _Uses:
                 computes = True
     text = "\n".join(map(ast.unparse, parts))
     return _Uses(
-        text, set(_chains(nodes)), free_names(parts), attributes, _imports_in(nodes), computes
+        text, set(_chains(nodes)), free_names(nodes), attributes, _imports_in(nodes), computes
     )
 
 
@@ -317,7 +319,7 @@ def _chains(nodes: Sequence[ast.AST]) -> Iterator[_Chain]:
 def _imports_in(nodes: Iterable[ast.AST]) -> dict[str, list[_Import]]:
     found = defaultdict(list)
     for node in nodes:
-        for alias in node.names if isinstance(node, ast.Import | ast.ImportFrom) else ():
+        for alias in node.names if isinstance(node, (ast.Import, ast.ImportFrom)) else ():
             name = alias.asname or alias.name.partition(".")[0]
             if isinstance(node, ast.ImportFrom):
                 chain = () if name == "*" else (alias.name,)
@@ -345,12 +347,12 @@ def _index_of(file: File) -> _Index:
 
 def _statements(block: ast.AST, scope: str) -> Iterator[tuple[str, ast.AST]]:
     """Each with the start of the qualified names that are defined there."""
-    for node in ast.iter_child_nodes(block):
+    for node in (node for field in _BLOCKS for node in getattr(block, field, ())):
         # What is imported for annotations alone never runs.
         if isinstance(node, ast.If) and getattr(node.test, "id", "") == "TYPE_CHECKING":
             for other in node.orelse:
                 yield scope, other
-        elif not isinstance(node, ast.expr):
+        else:
             yield scope, node
             inner = f"{node.name}.<locals>." if isinstance(node, Def) else ""
             inner = f"{node.name}." if isinstance(node, ast.ClassDef) else inner

@@ -152,6 +152,10 @@ class Table:
         """`bool`, `int` or `float` if the column's first cells are all such, else `str`."""
         return self._column(column).guess()
 
+    def fact_reader(self, column: str) -> Callable[[Row], Any]:
+        """Text, a number or a boolean, like the rest of the column. `None` for a gap."""
+        return self.reader(column, self._column(column).likely() | None)
+
     def error(self, line: int, cause: str) -> InputError:
         return InputError(f"{self.name}, line {line}: {cause}")
 

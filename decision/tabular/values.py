@@ -73,15 +73,17 @@ class Column:
             return int
         return float if all(map(_readings, cells)) else str
 
+    def likely(self) -> Any:
+        """As `guess`, but one `#DIV/0!` does not turn a column of numbers into text."""
+        return Column(text for text in self._sample if not _SPOILT.match(text)).guess()
+
     def guessing(self, *, optional: bool) -> Converter:
         """Converts as `guess` says, and refuses a later cell that this would alter.
 
         If no sampled cell has a value, the first that has one decides.
         """
         known = any(text.casefold() not in _MISSING for text in self._sample)
-        # One `#DIV/0!` must not turn a column of numbers into text.
-        sound = (text for text in self._sample if not _SPOILT.match(text))
-        kind = Column(sound).guess() if known else None
+        kind = self.likely() if known else None
 
         def convert(cell: object) -> Any:
             nonlocal kind
@@ -158,23 +160,23 @@ class Column:
     def _either(self, types: tuple[Any, ...]) -> Converter:
         # Text comes last, since every cell is text.
         kinds = sorted((kind for kind in types if kind is not NoneType), key=lambda k: k is str)
-        *others, last = map(self.converter, kinds)
-        optional = NoneType in types
+        converters, optional = list(map(self.converter, kinds)), NoneType in types
 
         def convert(cell: Any) -> Any:
             if optional and (cell is None or cell == ""):
                 return None
-            if type(cell) is not str and type(cell) in types:
+            # A float may be NaN, which Python writes into JSON for a gap.
+            if type(cell) not in (str, float) and type(cell) in types:
                 return cell
-            for other in others:
-                with suppress(InputError):
-                    return other(cell)
-            try:
-                return last(cell)
-            except InputError:
-                if optional and text_of(cell).casefold() in _MISSING:
-                    return None
-                raise
+            errors = []
+            for one in [self._float] if type(cell) is float and float in types else converters:
+                try:
+                    return one(cell)
+                except InputError as error:
+                    errors.append(error)
+            if optional and text_of(cell).casefold() in _MISSING:
+                return None
+            raise errors[0]
 
         return convert
 

@@ -59,3 +59,20 @@ def test_one_spoilt_cell_does_not_turn_numbers_into_text(spoilt):
         assert read(good) == 12
         with pytest.raises(InputError, match="line 3: x: expected a plain number"):
             read(bad)
+
+
+def test_nan_in_json_is_a_gap_as_it_is_in_csv(tmp_path):
+    (path := tmp_path / "a.jsonl").write_text('{"n": 1.234}\n{"n": NaN}\n{"n": true}\n')
+    with Table(path) as table:
+        assert list(map(table.reader("n", float | bool | None), table)) == [1.234, None, True]
+
+
+@pytest.mark.parametrize("cell", ["#DIV/0!", "inf", "$12"])
+def test_a_spoilt_number_is_named_as_one_and_turns_no_column_into_text(tmp_path, cell):
+    (path := tmp_path / "a.csv").write_text(f"id,n\n1,3\n2,n/a\n3,{cell}\n")
+    with Table(path) as table:
+        *good, spoilt = table
+        for read in (table.fact_reader("n"), table.reader("n", float | bool | None)):
+            assert list(map(read, good)) == [3, None]
+            with pytest.raises(InputError, match="line 4: n: expected a number"):
+                read(spoilt)

@@ -104,8 +104,12 @@ def read_cases(path: str | Path, *, language: str, need_expected: bool) -> list[
     cases = []
     with Table(path, required=required, optional=_OWN_COLUMNS + ECONOMY_NEEDS) as table:
         others = [name for name in table.columns if name not in _OWN_COLUMNS]
-        kinds = {name: bool if name in ECONOMY_NEEDS else table.guess(name) for name in others}
-        readers = {name: table.reader(name, kind) for name, kind in kinds.items()}
+        readers = {
+            name: table.reader(name, bool | None)
+            if name in ECONOMY_NEEDS
+            else table.fact_reader(name)
+            for name in others
+        }
         for row in table:
             for name in required:
                 if not row.text(name):
@@ -118,7 +122,11 @@ def read_cases(path: str | Path, *, language: str, need_expected: bool) -> list[
                     row.text("language") or language,
                     row.text("kind") or None,
                     row.text("phase") or None,
-                    {name: read(row) for name, read in readers.items() if row.text(name)},
+                    {
+                        name: fact
+                        for name, read in readers.items()
+                        if (fact := read(row)) is not None
+                    },
                 )
             )
         if not cases:

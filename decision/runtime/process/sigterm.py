@@ -20,6 +20,7 @@ from typing import Any, NamedTuple
 
 from decision.core import threads
 
+_NO_CTYPES = (ImportError, AttributeError, OSError)
 _LOOK_AGAIN_S = 0.25
 _STOP = b"\0"
 _kill = os.kill
@@ -131,13 +132,19 @@ class Trap:
                     self.die()
 
 
+def prepare() -> None:
+    """Imports ctypes, so that no call has to."""
+    with suppress(*_NO_CTYPES):
+        _c()
+
+
 def new_trap(store: Callable[[], None]) -> Trap | None:
     """`None` where none is needed or possible. A container's first process ignores SIGTERM."""
     if os.getpid() == 1 or "uwsgi" in sys.modules or not hasattr(faulthandler, "register"):
         return None
     try:
         return Trap(store, _c())
-    except (ImportError, AttributeError, OSError):
+    except _NO_CTYPES:
         return None
 
 

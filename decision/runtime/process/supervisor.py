@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from decision.core import threads
 from decision.core.errors import ConfigError, DecisionError
-from decision.runtime.process import shutdown
+from decision.runtime.process import shutdown, sigterm
 from decision.runtime.process.handle import Handle
 from decision.runtime.setup.forced import open_layers
 from decision.runtime.setup.plan import Definition
@@ -36,6 +36,7 @@ class Supervisor:
         setup = self._new_setup()
         if not setup.settings.all_off:  # Now, or the first call would wait for it.
             import_module("decision.runtime.process.process")
+            sigterm.prepare()
         return setup
 
     def add(self, definition: Definition) -> Handle:

@@ -77,7 +77,10 @@ def read_yaml(file: Path) -> object:
         place = f"{file}, line {mark.line + 1}" if mark else file
         # What follows "with value" is the file's own text, which may hold a password.
         problem = str(getattr(error, "problem", None) or "is not YAML text; save it as UTF-8")
-        raise ConfigError(f"{place}: {problem.split(' with value')[0].splitlines()[0]}") from None
+        problem = problem.split(" with value")[0].splitlines()[0]
+        if "\N{NO-BREAK SPACE}".encode() in content:
+            problem += "; the file has no-break spaces, as from a web page, so type those again"
+        raise ConfigError(f"{place}: {problem}") from None
 
 
 def _descend(written: object, section: str, place: str) -> object:

@@ -17,7 +17,7 @@ from decision.store.db.database import Database
 from decision.store.db.statements import chunks, lock_scenarios, unindexed, upsert
 from decision.store.read.counts import matching_cells
 from decision.store.read.segments import corrections, hours_behind
-from decision.store.tables import outcome, record, unrecorded
+from decision.store.tables import outcome, record, review, unrecorded
 from decision.store.write.counts import COUNTS, count_tails
 from decision.store.write.folding import fold
 from decision.store.write.outcomes import count_outcomes
@@ -86,7 +86,10 @@ def purge(db: Database, scenario: str, *, now_us: int, batch_size: int) -> Itera
 
 
 def tidy(db: Database, *, now_us: int) -> None:
-    """Forgets workers that died and their tails, old erasures, and outcomes with no record."""
+    """Forgets workers that died and their tails, old erasures, and outcomes with no record.
+
+    So too the turns that reviewers took and left unanswered.
+    """
     with db.read() as connection:
         yesterday_us = SYSTEM_CLOCK.micros() - DAY_US
         left = [one for one in read_tails(connection) if one.opened_us < yesterday_us]
@@ -101,6 +104,9 @@ def tidy(db: Database, *, now_us: int) -> None:
         _forget_workers(connection, now_us - DAY_US)
         connection.execute(delete(tables.batch).where(tables.batch.c.written_us < old))
         connection.execute(delete(tables.erasure).where(tables.erasure.c.created_us < old))
+        unanswered = [column.is_(None) for column in review.c["value", "awaits", "agreed"]]
+        ended = (review.c.taken_us < old) & (review.c.until_us < old)
+        connection.execute(delete(review).where(ended, *unanswered))
         for ids in chunks(connection.scalars(orphans).all()):
             connection.execute(delete(outcome).where(outcome.c.record_id.in_(ids)))
 

@@ -55,6 +55,7 @@ def test_a_policy_inherits_what_it_leaves_out():
             "providers.p.type: unknown type 'rul'; did you mean 'rule'",
         ),
         ("providers: {p: {rules: []}}", "providers.p.type: missing"),
+        ("mode:\xa0OFF\ntimeout-ms: 5".encode(), "no-break spaces"),
         (b"mode: \xff\xfa", "save it as UTF-8"),
     ],
 )

@@ -6,7 +6,7 @@ from sqlalchemy import func, select, update
 from decision.store import tables
 from decision.store.read.counts import read_counts
 from decision.store.rows import OutcomeRow
-from decision.store.write import retention
+from decision.store.write import retention, reviews
 from decision.store.write.outcomes import store_outcomes
 from tests.support.layers import TEAM, MovableClock, stored_reasons, stored_records
 from tests.support.needs import eventually
@@ -99,3 +99,17 @@ def test_an_outcome_that_comes_during_retention_is_counted(db, declare, time_):
     counts = read_counts(db, "S", workspace=None, by=[])
     assert {one.tally: one.n for one in counts} == {"calls": 80, "APPLIED": 1}
     assert not db.rows(select(tables.outcome))
+
+
+def test_a_reviewers_turn_that_was_left_unanswered_goes_after_a_week(declare, time_):
+    scenario = declare()
+    skipped, answered = (scenario.decide("billing").id for _ in range(2))
+    assert scenario.layer.flush()
+    db, by, now_us = scenario.layer.database, reviews.Reviewer("a", "1"), time_.clock.micros()
+    for id_ in (skipped, answered):
+        assert reviews.lease(db, "S", id_, by, now_us=now_us, taken_us=now_us, until_us=now_us + 1)
+    reviews.answer(db, "S", answered, by, "tech", agree=None, wants_second=False, now_us=now_us)
+    for days, left in ((6, {skipped, answered}), (2, {answered})):
+        time_.skip(days=days)
+        retention.tidy(db, now_us=time_.clock.micros())
+        assert set(db.column(select(tables.review.c.record_id))) == left

@@ -168,7 +168,7 @@ def _with_judge(repeated: Iterable[Any], whole: Trial, judged: Study, risk: floa
     for _, _, size, net, units in (row for row in repeated if row[2] > 1):
         pairs += units * size * (size - 1)
         further += units * (size - 1) * (net / size if is_plain else 1)
-    crowding = pairs / max(whole.sampled.total * (whole.sampled.total - 1), pairs)
+    crowding = pairs / max(whole.sampled.total * (whole.sampled.total - 1), pairs, 1)
     if (low := judged_low(judged, risk, crowding=crowding)) is None:
         return None
     return low - max(further, 0) / pooled(judged).drawn

@@ -75,3 +75,10 @@ def test_when_all_changes_are_drawn_the_judge_takes_nothing_off_their_sum(change
     assert sum(seen.n for seen, _ in draws) == pytest.approx(len(changes))
     assert sum(seen.n * luck for seen, luck in draws) == pytest.approx(0, abs=1e-6)
     assert all(len(name) <= 32 for name in names)
+
+
+def test_a_single_draw_proves_nothing_of_units():
+    judged = {JudgeTally(WIN): 50, JudgeTally(WIN, LabelTally(WIN, True, False)): 1}
+    trial = Trial(500, 50, sampled=Results(1, 0, 0), judged=judged)
+
+    assert _with_judge([(0, 0, 1, 1, 1)], trial, {Part(): trial}, 0.016) < 0

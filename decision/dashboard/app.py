@@ -138,9 +138,9 @@ class _Site:
     outage: Outage
 
     def endpoint(self, query: type[Section], handler: Handler) -> Callable[[Request], Any]:
-        def handle(asked: PageRequest[Any]) -> Response:
+        def handle(asked: PageRequest[Any], reads: bool) -> Response:
             self.outage.check(asked.db)
-            if not asked.body:
+            if reads:  # A kill must not wait for it.
                 catch_up(asked.db, None if asked.is_api else OVERDUE_S)
             return handler(asked)
 
@@ -166,7 +166,7 @@ class _Site:
             if request.method == "POST":
                 asked.require_writing()
             try:
-                response = await run_in_threadpool(handle, asked)
+                response = await run_in_threadpool(handle, asked, request.method != "POST")
             except StoreError:
                 if viewer.sees_fleet:
                     raise

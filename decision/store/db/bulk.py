@@ -99,20 +99,19 @@ def insert_together(db: Database, parts: Sequence[tuple[Bulk, Rows]]) -> None:
         )
         first = [*islice(statements, 2)]
         statements = chain(first, statements)
+        cursor = connection.kept_cursor if dialect == "postgresql" else connection.cursor()
         if len(first) == 1:  # It is a transaction by itself.
-            connection.cursor().execute(*first[0])
+            cursor.execute(*first[0])
         elif dialect == "postgresql":
             texts, values = zip(*reversed([*statements]), strict=True)
-            connection.execute(_one_statement(texts), [*chain.from_iterable(values)])
+            cursor.execute(_one_statement(texts), [*chain.from_iterable(values)])
         elif getattr(db.engine.dialect, "is_mariadb", False):
-            cursor = connection.cursor()
             filled = "; ".join(cursor.mogrify(*statement) for statement in statements)
             cursor.execute(f"BEGIN NOT ATOMIC START TRANSACTION; {filled}; COMMIT; END")
         else:
-            execute = connection.cursor().execute
-            execute(BEGIN[dialect])
+            cursor.execute(BEGIN[dialect])
             for statement in statements:
-                execute(*statement)
+                cursor.execute(*statement)
             connection.commit()
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Generator
 from contextlib import suppress
-from functools import cache
+from functools import cache, cached_property
 from selectors import EVENT_READ, DefaultSelector
 from time import monotonic
 from typing import Any
@@ -67,6 +67,11 @@ def _impatient_psycopg() -> Any:
 
     class Connection(psycopg.Connection[Any]):
         _read_timeout: float | None = None
+
+        @cached_property
+        def kept_cursor(self) -> Any:
+            """A new one would look up how to send each value, at a third of an insert's cost."""
+            return self.cursor()
 
         def wait(self, gen: Any, *args: Any, **kwargs: Any) -> Any:
             if self._read_timeout is not None:

@@ -61,7 +61,7 @@ class Writer:
         self, name: str, setup: Setup, register: Callable[[], None], warnings: Warnings
     ) -> None:
         self._name, self._register, self._warnings = name, register, warnings
-        self._setup, self._metrics, self._db = setup, setup.metrics, setup.db
+        self._setup, self._metrics = setup, setup.metrics
         self._inserter, self._receipts = Inserter(setup.db), count(1)
         self._records: deque[Recorded] = deque()
         self._outcomes: deque[OutcomeRow] = deque()
@@ -315,23 +315,25 @@ class Writer:
             notes = [(renamed(topic), seen) for topic, seen in batch.rows]
             self._insert_once(batch, partial(self._note_inserter.insert, notes))
         elif batch.kind == _TRIAL_CALLS:
-            self._insert_once(batch, partial(store_calls, self._db, [*map(renamed, batch.rows)]))
+            self._insert_once(
+                batch, partial(store_calls, self._setup.db, [*map(renamed, batch.rows)])
+            )
             sweeper.add([Named(c.unit, c.workspace, c.at_us) for c in batch.rows])
         elif batch.kind == _EVENTS:
-            self._insert_once(batch, partial(store_tracked, self._db, batch.rows))
+            self._insert_once(batch, partial(store_tracked, self._setup.db, batch.rows))
             sweeper.add([Named(one.unit, None, one.at_us) for one in batch.rows])
         elif batch.kind == _OUTCOMES:
             self._store_outcomes(batch.rows)
         elif batch.kind == _UNRECORDED:
             named = [Named(who, at, us) for who, at, _, us in batch.rows]
             masked = zip(sweeper.masked(named), batch.rows, strict=True)
-            store_unrecorded(self._db, [(one.subject, *row[1:]) for one, row in masked])
+            store_unrecorded(self._setup.db, [(one.subject, *row[1:]) for one, row in masked])
             sweeper.add(named)
         elif batch.kind == _LABELS:
-            store_early_labels(self._db, sweeper.masked(batch.rows))
+            store_early_labels(self._setup.db, sweeper.masked(batch.rows))
             sweeper.add(batch.rows)
         else:
-            retract(self._db, batch.rows)
+            retract(self._setup.db, batch.rows)
 
     def _insert_once(self, batch: Batch, insert: Callable[[Receipt], None]) -> None:
         if batch.receipt is None:
@@ -346,7 +348,7 @@ class Writer:
                 raise
 
     def _store_outcomes(self, rows: Sequence[OutcomeRow]) -> None:
-        for row in store_outcomes(self._db, rows):
+        for row in store_outcomes(self._setup.db, rows):
             self._metrics.failed(row.scenario, "outcome")
             self._warnings.warn(
                 ("conflict", row.scenario),

@@ -15,6 +15,7 @@ TITLES = {
     "busy_candidate": "A candidate that computes",
     "off_host": "Child processes and Celery",
     "evidence": "Reports, gate and labels",
+    "wide_reports": "Many segments, versions and scenarios",
     "costs": "Verdicts in cost",
     "trials": "Trials",
     "loop": "Back-test and weak spots",

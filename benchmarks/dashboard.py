@@ -1,4 +1,4 @@
-"""Each page of the dashboard over HTTP, on a large store and on one with 100 scenarios.
+"""Each page of the dashboard over HTTP, on a large store.
 
 python -m benchmarks.dashboard [RECORDS [DATABASE_URL]]
 
@@ -51,25 +51,18 @@ def run(records: int = 5_000_000, url: str | None = None) -> Iterator[Line]:
     for kind in ("sqlite", "postgresql"):
         with new_store(kind) as large:
             yield from _large(large, records)
-        with new_store(kind) as wide:
-            yield from _wide(wide)
 
 
 def _large(url: str, records: int) -> Iterator[Line]:
     with closing(open_store(url, create=True)) as db:
         if SCENARIO not in catalog.scenarios(db):
             fill(db, records, workspaces=3)
-        yield from _time(db, _PAGES, f"{records:,} records")
+        yield from time_pages(db, _PAGES, f"{records:,} records")
 
 
-def _wide(url: str) -> Iterator[Line]:
-    with closing(open_store(url, create=True)) as db:
-        for number in range(100):
-            fill(db, 500, scenario=f"ROUTING_{number}", seed=number)
-        yield from _time(db, {"Overview": "/"}, "100 scenarios")
-
-
-def _time(db: Database, pages: dict[str, str], size: str) -> Iterator[Line]:
+def time_pages(
+    db: Database, pages: dict[str, str], size: str, limit_ms: int = LIMIT_MS
+) -> Iterator[Line]:
     """The median of 7 requests. No bound is remembered, as when traffic changes every count."""
     server = Server(db, "127.0.0.1", 0)
     thread = threading.Thread(target=server.run)
@@ -92,7 +85,7 @@ def _time(db: Database, pages: dict[str, str], size: str) -> Iterator[Line]:
     try:
         for name, request in pages.items():
             median_ms = statistics.median(fetch(request) for _ in range(7))
-            yield Line(f"{name}; {size}, {db.dialect}", median_ms, "ms", "the limit", LIMIT_MS, 1)
+            yield Line(f"{name}; {size}, {db.dialect}", median_ms, "ms", "the limit", limit_ms, 1)
     finally:
         client.close()
         server.stop()

@@ -145,6 +145,8 @@ def print_report(report: StatedReport, as_json: bool) -> None:
         out.print(table(headings, rows, 2))
     if report.versions[1:]:
         _print_first(out, ["Version", *parts], [part(_named(v), v) for v in report.versions])
+    if report.more_versions:
+        out.print(f"Older versions with calls in this range: {report.more_versions:,}.")
     _print_first(
         out,
         ["Note", "Times", "Last seen"],

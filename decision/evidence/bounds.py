@@ -86,17 +86,18 @@ def log_stake(wins: float, ties: float, losses: float, mean: float) -> float:
 
 
 def _bettors(seen: Sequence[Seen], bets: _Bets = _BETS, handicap: float = 0) -> list[_Bettor]:
-    most = max(one.weight for one in seen)
-    scaled = [(max(1 + score, 0), n, weight / most) for score, n, weight in seen if n > 0]
-    return [
-        (
-            math.log(part)
-            - handicap * bet**2
-            + sum(n * math.log1p(-bet * w) for pays, n, w in scaled if not pays),
-            [(n, 1 - bet * w, bet * w * pays) for pays, n, w in scaled if pays],
-        )
-        for bet, part in bets
-    ]
+    most = max([one.weight for one in seen])
+    lost = [(n, weight / most) for score, n, weight in seen if n > 0 and score <= -1]
+    others = [(n, weight / most, 1 + score) for score, n, weight in seen if n > 0 and score > -1]
+    bettors = []
+    for bet, part in bets:  # Plain loops: a report on many segments spends its time here.
+        log, paying = math.log(part) - handicap * bet * bet, []
+        for n, weight in lost:
+            log += n * math.log1p(-bet * weight)
+        for n, weight, pays in others:
+            paying.append((n, 1 - bet * weight, bet * weight * pays))
+        bettors.append((log, paying))
+    return bettors
 
 
 def _first_guess(seen: Sequence[Seen], risk: float) -> float:

@@ -13,6 +13,7 @@ from decision.evidence.gain import Part, Span, Study
 from decision.evidence.strata import CLEARLY, Drawn, cuts, last_periods, unevenness
 from decision.evidence.sums import Sums, TrialBuilder, add_label, corrections, span_of, trial_of
 from decision.evidence.worth import Scoring, Worth
+from decision.store.catalog import has_tenants
 from decision.store.read.counts import Hourly
 from decision.store.read.history import Alike, HistoryReader
 from decision.store.read.records import Position
@@ -56,6 +57,7 @@ class Course:
         finely: bool,
     ) -> None:
         self._reader, self._scoring, trial = reader, scoring, trial_of(whole)
+        self._has_draws = trial.drawn > 0
         self._by_worth = any(kind.worth for kind in whole)
         recorded = [kind for kind in whole if kind.reason not in SKIPS]
         # Release 0.1.0 stored no chance.
@@ -112,12 +114,9 @@ class Course:
         return calls
 
     @cached_property
-    def periods(self) -> list[TrialBuilder]:
-        """Each with all its workspaces and weights together."""
-        periods = [TrialBuilder() for _ in self.ends]
-        for (period, _, _, _), builder in self._counts.items():
-            periods[period].merge(builder)
-        return periods
+    def labelled(self) -> list[int]:
+        """The periods in which a change has a label, in order."""
+        return sorted({key[0] for key, one in self._counts.items() if one.labelled})
 
     @cached_property
     def strata(self) -> dict[tuple[str | None, float], list[int]]:
@@ -125,11 +124,15 @@ class Course:
         found: defaultdict[tuple[str | None, float], list[_Key]] = defaultdict(list)
         for key in self._counts:
             found[key[1:3]].append(key)
+        if not self._has_draws:
+            return {group: [] for group in found}
         strata = {group: last_periods(self._drawn(keys)) for group, keys in found.items()}
         if len(strata) > 1:
             # A workspace with few draws cannot show by itself that they have ceased.
             ceased = last_periods(self._drawn(self._counts))[-1:]
-            if ceased and not any(one.drawn for one in self.periods[ceased[0] + 1 :]):
+            if ceased and not any(
+                one.drawn for key, one in self._counts.items() if key[0] > ceased[0]
+            ):
                 strata = {group: sorted({*own, *ceased}) for group, own in strata.items()}
         return strata
 
@@ -162,7 +165,7 @@ class Course:
     def before(self, draws: Iterable[Any]) -> "Course":
         """As it would be had these changes not been drawn, nor labelled."""
         earlier = copy(self)
-        for name in ("periods", "strata", "by_period"):
+        for name in ("labelled", "strata", "by_period"):
             vars(earlier).pop(name, None)
         earlier._counts = defaultdict(TrialBuilder)
         for key, builder in self._counts.items():
@@ -290,7 +293,7 @@ def _period_ends(changes: Sequence[Any]) -> list[Any]:
 
 def _workspaces_apart(reader: HistoryReader, changes: float, drawn: float) -> set[str]:
     """Those that were drawn from on their own, or clearly more or less often than the rest."""
-    if isinstance(reader.workspace, str):
+    if isinstance(reader.workspace, str) or not has_tenants(reader.db, reader.declared.scenario):
         return set()
     rows = sorted(reader.draws_by_workspace(), key=lambda row: -row.n)
     apart = {row.workspace for row in rows if row.alone}

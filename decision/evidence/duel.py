@@ -6,13 +6,13 @@ has all that any verdict has: costs, units, segments, strata and a date.
 
 import json
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import cache
 from itertools import count
 from math import isqrt
-from typing import Any
+from typing import Any, NamedTuple
 
 from decision.core.call import call_id
 from decision.core.clock import DAY_US, HOUR_US, SYSTEM_CLOCK, Clock
@@ -20,7 +20,7 @@ from decision.core.questions import NO_ANSWERS
 from decision.core.record import Declaration
 from decision.core.stakes import stake_in, top_of
 from decision.core.value import Value
-from decision.core.vocabulary import SKIPS, Mode, Reason
+from decision.core.vocabulary import Mode, Reason
 from decision.evidence.model import Cause, Judgment, Verdict
 from decision.evidence.rollup import read_history
 from decision.evidence.verdict import judge, judgment_of
@@ -29,10 +29,10 @@ from decision.evidence.worth import Scoring
 from decision.store import schema
 from decision.store.db.database import Database
 from decision.store.read import pairs
-from decision.store.read.counts import Scope, read_counts
+from decision.store.read.counts import Scope, read_hourly
 from decision.store.read.differences import accepted_paths
 from decision.store.rows import Cell, LabelRow, Recorded, RecordRow, cell_id
-from decision.store.tallies import CALLS, Result
+from decision.store.tallies import CALLS, Result, label_tally
 from decision.store.write import versions
 from decision.store.write.counts import DRAWS
 from decision.store.write.labels import put_labels
@@ -40,6 +40,20 @@ from decision.store.write.records import Inserter
 
 MOST_READ = 20_000
 """Of more records than this, those with no label are counted from a sample."""
+
+_UNCHANGED_SAMPLE = 4000
+
+
+class _Size(NamedTuple):
+    """Of whichever version has more."""
+
+    unchanged: int
+    changes: int
+    labelled_changes: int
+
+
+_MOST = _Size(5_000_000, 500_000, 10_000)
+"""It looks back no further than the hour in which there is more than one of these."""
 
 # Records of unequal chance are in different strata. This parts them, and changes no weight.
 _OWN_STRATUM = 1 - 1e-9
@@ -54,13 +68,15 @@ def judge_against(
     since_us: int = 0,
     clock: Clock = SYSTEM_CLOCK,
 ) -> Judgment:
-    """The gain is over the champion. It covers the calls that retention has surely left whole."""
+    """The gain is over the champion. It covers the latest calls, which retention has left whole."""
     now_us = clock.micros()
     since_us = max(now_us - declared.policy.retention_days * DAY_US, since_us)
-    scope = Scope(declared.scenario, workspace, since_us, now_us)
+    scope, size = _latest(
+        db, Scope(declared.scenario, workspace, since_us, now_us), declared, champion
+    )
     if isinstance(declared.question, Value):
         return _of_results(db, scope, declared, champion)
-    calls = _Calls(db, scope, declared, champion)
+    calls = _Calls(db, scope, declared, champion, size)
     with closing(Database("sqlite://", prepare=schema.prepare)) as scratch:
         calls.store_in(scratch)
         history = read_history(scratch, declared)
@@ -102,14 +118,13 @@ class _Calls:
     """Wherever the two differ, one of them has changed the baseline, and has a sample of such."""
 
     def __init__(
-        self, db: Database, scope: Scope, declared: Declaration, champion: Declaration
+        self, db: Database, scope: Scope, declared: Declaration, champion: Declaration, size: _Size
     ) -> None:
         self._db, self._scope, self._declared, self._champion = db, scope, declared, champion
         self._stake, self._cell = stake_in(declared), cache(self._new_cell)
-        self._differ = Scoring(declared).differ
-        sizes = [self._sizes(one) for one in (declared, champion)]
-        self._every_change = _step_for(max(size[True] for size in sizes))
-        self._every_other = _step_for(sizes[0][False])
+        self._band, self._differ = cache(self._band_of), cache(Scoring(declared).differ)
+        self._every_change = _step_for(size.changes, MOST_READ)
+        self._every_other = _step_for(size.unchanged, _UNCHANGED_SAMPLE)
         self.is_whole = self._every_change == self._every_other == 1
 
     def store_in(self, scratch: Database) -> None:
@@ -126,7 +141,7 @@ class _Calls:
             if has_standing:
                 about = (declared.scenario, ours.workspace, None, ours.id)
                 labels.append(LabelRow(*about, ours.label, drawn, None, 0))
-        order = pairs.order_of_draws(self._db, declared.scenario)
+        order = pairs.order_of_draws(self._db, self._scope)
         labels.sort(key=lambda row: order.get(call_id(row.record_id or ""), 0))
         apart = pairs.drawn_alone(self._db, declared, self._champion)
         versions.declare(scratch, [(replace(declared, challengers={}), 0)], 0)
@@ -181,31 +196,40 @@ class _Calls:
         cell = Cell(*where, one.policy.provider, None, old, new, not differs, differs, segments)
         return cell._replace(chance=chance if chance < 1 else None, staked=staked, stake_band=top)
 
-    def _band(self, code: str) -> str:
+    def _band_of(self, code: str) -> str:
         question = self._declared.question
         return code if code.startswith(NO_ANSWERS) else question.band(question.decode(code))
 
-    def _sizes(self, one: Declaration) -> Counter[bool]:
-        """Its records, by whether they are changes."""
-        scope, sizes = self._scope, Counter[bool]()
-        for row in read_counts(
-            self._db,
-            scope.scenario,
-            workspace=scope.workspace,
-            by=("changed", "reason"),
-            since_us=scope.since_us // HOUR_US * HOUR_US,
-            version=one.version,
-            outcomes=False,
-        ):
-            sizes[bool(row.changed)] += row.n * (row.tally == CALLS and row.reason not in SKIPS)
-        return sizes
+
+def _latest(
+    db: Database, scope: Scope, declared: Declaration, champion: Declaration
+) -> tuple[Scope, _Size]:
+    """The latest hours of the scope that can be read in bounded time, and what they hold."""
+    hourlies = [read_hourly(db, scope, one.version) for one in (declared, champion)]
+    total = _Size(0, 0, 0)
+    for hour in sorted({*hourlies[0], *hourlies[1]}, reverse=True):
+        if hour < scope.since_us // HOUR_US:
+            break
+        if any(n > limit for n, limit in zip(total, _MOST, strict=True)):
+            return replace(scope, since_us=(hour + 1) * HOUR_US), total
+        sizes = (_size_of(hourly.get(hour, ())) for hourly in hourlies)
+        total = _Size(*(n + max(own) for n, *own in zip(total, *sizes, strict=True)))
+    return scope, total
 
 
-def _step_for(records: int) -> int:
+def _size_of(counts: Sequence[tuple[str, bool, int]]) -> _Size:
+    calls = Counter[bool]()
+    for tally, changed, n in counts:
+        calls[changed] += n * (tally == CALLS)
+    labelled = sum(n for tally, changed, n in counts if changed and label_tally(tally))
+    return _Size(calls[False], calls[True], labelled)
+
+
+def _step_for(records: int, wanted: int) -> int:
     """A prime that no round unit of time is a multiple of, since a clock may tick in those."""
     if records <= MOST_READ:
         return 1
-    steps = count(max(records // MOST_READ, 7))
+    steps = count(max(records // wanted, 7))
     return next(n for n in steps if all(n % k for k in range(2, isqrt(n) + 1)))
 
 

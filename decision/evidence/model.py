@@ -456,6 +456,8 @@ class Report(Summary):
     segments: list[Segment]
     """Worst first."""
     versions: list[VersionFigures]
+    more_versions: int
+    """How many older ones with calls in the range are not listed."""
     """The one judged, then those not beside it that had calls in the time range, latest first."""
     candidates: list[CandidateFigures]
     """It and those that run beside it, best first."""

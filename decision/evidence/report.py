@@ -48,15 +48,18 @@ from decision.evidence.scope import Window, counted_scope
 from decision.evidence.sources import steps_of, whys_of
 from decision.evidence.sums import SegmentKey, counts_of
 from decision.evidence.timing import TIMES, timing_of
-from decision.evidence.verdict import judgment_of, segment_gains
+from decision.evidence.verdict import judgment_of, own_judgment, segment_gains
 from decision.store import catalog
 from decision.store.db.database import Database
-from decision.store.read.counts import Count, Scope
+from decision.store.read.counts import Count, Scope, versions_with_calls
 from decision.store.read.samples import labelled_proposals, latest_records
 from decision.store.tallies import CALLS, Result, label_tally
 
 SAMPLE_SIZE = 2000
 """How many of the latest records, and of the latest labels, a large report reads."""
+
+MOST_VERSIONS = 8
+"""How many a report lists. Each takes a verdict."""
 
 _TIMELINE_POINTS = 42
 _MICROS = 1_000_000
@@ -72,9 +75,7 @@ def build_summary(
     scope = counted_scope(db, declared.scenario, **where)
     judgment = judgment_of(db, declared, scope.workspace)
     counted = {declared.version} if only_version else _in_succession(db, declared)
-    window = read_window(db, scope, declared.version if len(counted) == 1 else None)
-    window = [row for row in window if row.version in counted]
-    return Summary(**_summary(judgment, scope, tallies_of(window)))
+    return Summary(**_summary(judgment, scope, tallies_of(read_window(db, scope, *counted))))
 
 
 def build_report(
@@ -92,28 +93,27 @@ def build_report(
     """
     declared = catalog.current(db, scenario, version)
     scope = counted_scope(db, scenario, **where)
-    window = read_window(db, scope, answers=True)
-    by_version: defaultdict[str | None, list[Count]] = defaultdict(list, {declared.version: []})
-    for row in window:
-        by_version[row.version].append(row)
-    own = counted = tallies_of(own_rows := by_version[declared.version])
-    shown = {declared.version} if only_version else _in_succession(db, declared)
-    if len(window := [row for row in window if row.version in shown]) > len(own_rows):
-        counted = tallies_of(window)
+    own_rows = window = read_window(db, scope, declared.version, answers=True)
+    own = counted = tallies_of(own_rows)
+    called = versions_with_calls(db, scope) | {declared.version}
+    shown = {declared.version} if only_version else _in_succession(db, declared) & called
+    if len(shown) > 1:
+        counted = tallies_of(window := read_window(db, scope, *shown, answers=True))
     history = read_history(db, declared, scope.workspace)
     judgment = judgment_of(db, declared, scope.workspace, history)
     summary = _summary(judgment, scope, counted)
     versions = [_version_figures(declared, own, judgment, current=True)]
     beside = catalog.beside(db, declared)
-    for other in catalog.declarations(db, scenario):
-        if other.version in by_version and other not in beside:
-            theirs = judgment_of(db, other, scope.workspace)
-            versions.append(_version_figures(other, tallies_of(by_version[other.version]), theirs))
+    others = [
+        d for d in catalog.declarations(db, scenario) if d.version in called and d not in beside
+    ]
+    for other in others[: MOST_VERSIONS - 1]:
+        theirs = own_judgment(db, other, scope.workspace)
+        figures = tallies_of(read_window(db, scope, other.version))
+        versions.append(_version_figures(other, figures, theirs))
     latest = latest_records(db, scope, declared.version, history.course.hourly, SAMPLE_SIZE)
     league = [
-        _line(one, own_rows, own, judgment, latest)
-        if one == declared
-        else _rival(db, scope, one, by_version[one.version])
+        _line(one, own_rows, own, judgment, latest) if one == declared else _rival(db, scope, one)
         for one in beside
     ]
     basis = basis_of(own.whole)
@@ -128,7 +128,8 @@ def build_report(
         own_verdicts = segment_verdicts(db, declared, scope.workspace, history.segments)
     if judgment.kpis:
         summary["kpis"] = trial_results(db, declared, scope.workspace, chart=True)[1]
-    facets = window_facets(db, scope, window)
+    if any(row.spread for row in window):
+        counted = tallies_of(window, facets=window_facets(db, scope, *shown))
     compares = declared.policy.provider == PROVIDER
     notes = notes_of(db, scope, declared.version, where.get("clock", SYSTEM_CLOCK))
     return Report(
@@ -137,8 +138,9 @@ def build_report(
         funnel=_funnel(summary),
         timeline=_timeline(history, judgment),
         matrix=_matrix(declared.question, window),
-        segments=_segments(judgment, history, tallies_of(window, None, facets), own_verdicts),
+        segments=_segments(judgment, history, counted, own_verdicts),
         versions=versions,
+        more_versions=len(others) + 1 - len(versions),
         candidates=sorted(league, key=_rank),
         whys=whys_of(own_rows),
         steps=steps_of(own_rows),
@@ -154,22 +156,21 @@ def build_report(
 
 def _in_succession(db: Database, declared: Declaration) -> set[str]:
     """The versions whose counts add up with its own, since no two of them saw the same call."""
-    found = [declared]
+    found = {declared.version}
+    candidates, challengers = {declared.candidate}, {*declared.challengers.values()}
     for one in catalog.declarations(db, declared.scenario):
-        if one.candidate_name == declared.candidate_name == MAIN and not any(
-            one.candidate in other.challengers.values()
-            or other.candidate in one.challengers.values()
-            for other in found
-        ):
-            found.append(one)
-    return {one.version for one in found}
+        rivals = one.candidate in challengers or not candidates.isdisjoint(one.challengers.values())
+        if one.candidate_name == declared.candidate_name == MAIN and not rivals:
+            found.add(one.version)
+            candidates.add(one.candidate)
+            challengers.update(one.challengers.values())
+    return found
 
 
-def _rival(
-    db: Database, scope: Scope, declared: Declaration, rows: Sequence[Count]
-) -> CandidateFigures:
+def _rival(db: Database, scope: Scope, declared: Declaration) -> CandidateFigures:
+    rows = read_window(db, scope, declared.version)
     history = read_history(db, declared, scope.workspace)
-    judgment = judgment_of(db, declared, scope.workspace, history)
+    judgment = own_judgment(db, declared, scope.workspace, history)
     latest = latest_records(db, scope, declared.version, history.course.hourly, SAMPLE_SIZE)
     return _line(declared, rows, tallies_of(rows), judgment, latest)
 

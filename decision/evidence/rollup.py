@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Any
@@ -16,6 +16,7 @@ from decision.evidence.model import Verdict
 from decision.evidence.sums import Kind, SegmentKey, corrections, study_of, trial_of
 from decision.evidence.worth import Scoring
 from decision.store.db.database import Database
+from decision.store.db.statements import chunks
 from decision.store.read.counts import Count, Scope, Which, read_counts
 from decision.store.read.history import HistoryReader
 from decision.store.read.segments import read_facets
@@ -118,36 +119,31 @@ def _calls(counts: Iterable[Count]) -> int:
     return sum(row.n for row in counts if row.tally == CALLS)
 
 
-def read_window(
-    db: Database, scope: Scope, version: str | None = None, *, answers: bool = False
+def read_window(db: Database, scope: Scope, *versions: str, answers: bool = False) -> list[Count]:
+    """The scope's counts of these versions together. `answers` cuts them by the two answers."""
+    by = (*_CUTS, *(("baseline", "effective", "detail") if answers else ()))
+    return _within(read_counts, db, scope, versions, by)
+
+
+def window_facets(db: Database, scope: Scope, *versions: str) -> list[Count]:
+    """The segments that `read_window` leaves out."""
+    return _within(read_facets, db, scope, versions, ("mode", "reason", "agreed", "changed"))
+
+
+def _within(
+    read: Callable[..., list[Count]],
+    db: Database,
+    scope: Scope,
+    versions: Sequence[str],
+    by: Sequence[str],
 ) -> list[Count]:
-    """The scope's counts, of one version or all. `answers` also cuts them by the two answers."""
-    return read_counts(
-        db,
-        scope.scenario,
-        workspace=scope.workspace,
-        since_us=scope.since_us,
-        until_us=scope.until_us,
-        version=version,
-        by=("version", *_CUTS, *(("baseline", "effective", "detail") if answers else ())),
-    )
-
-
-def window_facets(db: Database, scope: Scope, window: Iterable[Count]) -> list[Count]:
-    """The segments that those counts of the scope leave out."""
-    versions = {row.version for row in window if row.spread}
-    if not versions:
-        return []
-    facets = read_facets(
-        db,
-        scope.scenario,
-        workspace=scope.workspace,
-        since_us=scope.since_us,
-        until_us=scope.until_us,
-        version=None if len(versions) > 1 else next(iter(versions)),
-        by=("version", "mode", "reason", "agreed", "changed"),
-    )
-    return [row for row in facets if row.version in versions]
+    name, workspace = scope.scenario, scope.workspace
+    during = Which(since_us=scope.since_us, until_us=scope.until_us)
+    return [
+        row
+        for some in chunks(versions)
+        for row in read(db, name, workspace=workspace, by=by, version=some, **during)
+    ]
 
 
 def read_history(

@@ -108,7 +108,7 @@ def standing_of(history: History) -> Standing:
 
 def _date(course: Course, last: int) -> int | None:
     """That of the latest label, or of the latest decision if no change has one."""
-    labelled = (one for one in range(last, -1, -1) if course.periods[one].labelled)
+    labelled = (one for one in reversed(course.labelled) if one <= last)
     return course.dates[next(labelled, last)] if course else None
 
 
@@ -123,8 +123,7 @@ def _uncounted(history: History) -> Uncounted | None:
 
 def _turn(course: Course, margin: float) -> Turn | None:
     """Looks at the last 1, 2, 4 and more labelled days. Whole days have a day's usual mix."""
-    labelled = [period for period, one in enumerate(course.periods) if one.labelled]
-    if not labelled:
+    if not (labelled := course.labelled):
         return None
     firsts, days = [], 1
     while first := bisect_right(course.dates, course.dates[labelled[-1]] - days * DAY_US):

@@ -96,14 +96,21 @@ def judgment_of(
     history: History | None = None,
 ) -> Judgment:
     """The verdict on a version's whole history, by default in all workspaces."""
+    judgment = own_judgment(db, declared, workspace, history)
+    if workspace is not None or isinstance(declared.question, Value):
+        return judgment
+    return naming_failures(db, declared, judgment, lambda name: judgment_of(db, declared, name))
+
+
+def own_judgment(
+    db: Database, declared: Declaration, workspace: str | None, history: History | None = None
+) -> Judgment:
+    """The same verdict, with no look at whether single workspaces fail."""
     history = history or read_history(db, declared, workspace)
     judgment = judge(declared, history)
     if isinstance(declared.question, Value):
         judgment = judge_value(db, declared, workspace, history.whole, judgment)
-    judgment = with_trial(db, declared, workspace, judgment)
-    if workspace is not None or isinstance(declared.question, Value):
-        return judgment
-    return naming_failures(db, declared, judgment, lambda name: judgment_of(db, declared, name))
+    return with_trial(db, declared, workspace, judgment)
 
 
 def judge(declared: Declaration, history: History) -> Judgment:

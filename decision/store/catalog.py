@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, delete, select
+from sqlalchemy import Connection, bindparam, delete, select
 
 from decision.core.clock import SECOND_US
 from decision.core.errors import InputError
@@ -25,7 +25,15 @@ HEARTBEAT_S = 10
 RUNNING_FOR_US = 3 * HEARTBEAT_S * SECOND_US
 """A worker that has been silent for longer is taken to have stopped."""
 
-_version = tables.version.c
+_version, _cell = tables.version.c, tables.cell.c
+# Built once, as an overview runs them for each scenario.
+_DECLARED = (
+    select(tables.version)
+    .where(_version.scenario == bindparam("scenario"))
+    .order_by(_version.declared_us.desc())
+)
+_POOLED = select(_cell.id).where(_cell.scenario == bindparam("scenario"), _cell.workspace == POOLED)
+_POOLED = _POOLED.limit(1)
 
 
 class Worker(NamedTuple):
@@ -56,8 +64,7 @@ def declarations(db: Database, scenario: str) -> list[Declaration]:
 
     Raises `InputError` if it has none.
     """
-    query = select(tables.version).where(_version.scenario == scenario)
-    rows = db.rows(query.order_by(_version.declared_us.desc()))
+    rows = db.rows(_DECLARED, {"scenario": scenario})
     if not rows:
         advice = suggestion(scenario, scenarios(db))
         raise InputError(f"unknown scenario {scenario!r} in {db.shown_url}; {advice}")
@@ -161,6 +168,11 @@ def workspaces(db: Database, scenario: str | None = None) -> list[str]:
     if scenario is not None:
         query = query.where(tables.cell.c.scenario == scenario)
     return sorted(db.column(query))
+
+
+def has_tenants(db: Database, scenario: str) -> bool:
+    """Whether any workspace but the default one has called it."""
+    return bool(db.rows(_POOLED, {"scenario": scenario}))
 
 
 def workers(db: Database, scenario: str | None = None, *, now_us: int) -> list[Worker]:

@@ -15,6 +15,7 @@ from decision.evidence.duel import judge_against
 from decision.evidence.gain import RISK, Results, Trial, gain_of
 from decision.store import catalog
 from decision.store.write.risks import risk_shares
+from tests.support.layers import MovableClock
 from tests.support.leagues import League
 from tests.support.trials import NAME
 
@@ -174,6 +175,7 @@ def test_the_queues_labels_settle_a_challenger_against_the_champion(
     make_layer, monkeypatch, most_read
 ):
     monkeypatch.setattr(duel, "MOST_READ", most_read)
+    monkeypatch.setattr(duel, "_UNCHANGED_SAMPLE", most_read)
     league = League(make_layer, ["v2"])
     for _ in range(100):
         league.send(10)
@@ -187,6 +189,21 @@ def test_the_queues_labels_settle_a_challenger_against_the_champion(
     assert judgment.verdict == "PASS"
     assert judgment.gain.low < 0.2 < judgment.gain.high
     assert judgment.gain.estimate == pytest.approx(0.2, abs=0.1)
+
+
+def test_a_duel_looks_back_only_as_far_as_it_can_read_quickly(make_layer, monkeypatch):
+    time_ = MovableClock()
+    league = League(make_layer, ["v2"], clock=time_.clock)
+    for hours_ago, truth in ((6, "sales"), (4, "tech"), (2, "tech")):
+        time_.skipped = -3600 * hours_ago
+        league.send(40, truth, main="sales", v2="tech")
+    time_.skipped = 0
+    league.label()
+
+    assert against(league, "v2").evidence.changes == 120
+    monkeypatch.setattr(duel, "_MOST", duel._MOST._replace(labelled_changes=79))
+    latest = against(league, "v2")
+    assert (latest.verdict, latest.evidence.changes, latest.gain.estimate) == ("PASS", 80, 1)
 
 
 def test_scores_are_judged_against_the_champions(make_layer):

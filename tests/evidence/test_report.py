@@ -14,6 +14,7 @@ from decision.evidence.thresholds import calibrate
 from decision.rollout.report import advised
 from decision.store import catalog
 from decision.store.read.records import RecordFilter, iter_records
+from tests.support.layers import TEAM
 from tests.support.trials import NAME, Desk
 
 TEAMS = ["billing", "tech", "sales"]
@@ -131,3 +132,20 @@ def test_the_command_prints_the_same_object_and_keeps_names_as_text(make_layer):
     for part in ("[red]acme", "3 PROVIDER_ERROR", "203 PENDING", "plan=pro", "PASS", "$0.02"):
         assert part in text
     assert "--all-workspaces" in desk.cli("report", NAME).stdout
+
+
+def test_of_many_versions_all_are_counted_and_the_latest_are_listed(make_layer, database_url):
+    for number in range(12):
+        layer = make_layer(database_url=database_url)
+        scenario = layer.scenario("MANY", TEAM, rule=lambda request: "tech", version=number)
+        if number != 10:
+            scenario.decide("billing")
+        assert layer.flush()
+        if number < 11:
+            layer.close(30)
+
+    report = layer.report("MANY")
+
+    assert (report.recorded, report.more_versions) == (11, 3)
+    assert [one.name for one in report.versions] == ["11", "9", "8", "7", "6", "5", "4", "3"]
+    assert {one.changed for one in report.versions} == {1}

@@ -7,12 +7,20 @@ from functools import lru_cache
 from operator import itemgetter
 from typing import Any, NamedTuple, TypedDict
 
-from sqlalchemy import BigInteger, Select, bindparam, func, literal_column, select, true, union_all
+from sqlalchemy import (
+    BigInteger,
+    Select,
+    bindparam,
+    exists,
+    func,
+    literal_column,
+    select,
+    true,
+    union_all,
+)
 
 from decision.core.clock import DAY_US, HOUR_US
 from decision.core.questions import NOT_RUN
-from decision.core.record import Declaration
-from decision.core.stakes import stake_in
 from decision.core.vocabulary import DEFAULT_WORKSPACE, SKIPS
 from decision.store import tables
 from decision.store.db.database import Database
@@ -91,7 +99,7 @@ class Which(TypedDict, total=False):
 
     since_us: int
     until_us: int
-    version: str | None
+    version: str | Collection[str] | None
     outcomes: bool
 
 
@@ -112,17 +120,19 @@ def folded_until_us(db: Database, scenario: str) -> int:
     return sum(filter(None, db.column(select(own.folded_day).where(own.name == scenario)))) * DAY_US
 
 
-def with_stake(declared: Declaration) -> list[Any]:
+def with_stake(fact: str | None) -> list[Any]:
     """Leaves out the records that were made without the stake that is now in force."""
-    if (stake := stake_in(declared)) is None:
-        return []
-    return [(cell.c.staked == stake.fact) | cell.c.reason.in_(SKIPS)]
+    return [(cell.c.staked == fact) | cell.c.reason.in_(SKIPS)] if fact else []
 
 
 def _counted(workspace: Any) -> list[str]:
     if workspace is None:
         return list(_ALL_COUNTED)
-    return [name for name in ([workspace] if isinstance(workspace, str) else workspace) if name]
+    return [name for name in _listed(workspace) if name]
+
+
+def _listed(names: str | Collection[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
 
 
 def _cells(scenario: str, dimensions: Mapping[str, object]) -> Select[int]:
@@ -143,7 +153,7 @@ def read_counts(
     by: Sequence[str],
     since_us: int = 0,
     until_us: int = FOREVER_US,
-    version: str | None = None,
+    version: str | Collection[str] | None = None,
     outcomes: bool = True,
     facets: bool = False,
 ) -> list[Count]:
@@ -152,7 +162,11 @@ def read_counts(
     Bounds on the hour are fastest: part of an hour is counted from its records. Skipped calls
     have no records, so they count for any hour that the range touches.
     """
-    wanted = {"scenario": scenario, "workspaces": _counted(workspace), "version": version}
+    wanted = {
+        "scenario": scenario,
+        "workspaces": _counted(workspace),
+        "versions": _listed(version or ()),
+    }
     narrowed = (workspace is not None, version is not None)
     queries = _queries(db.dialect, tuple(by), *narrowed, outcomes, facets)
     first, end = -(-since_us // HOUR_US), until_us // HOUR_US
@@ -179,6 +193,16 @@ def read_counts(
     return [
         _new(Count, (key[0], n, cost, *pick((*key, None)))) for key, (n, cost) in sums.items() if n
     ]
+
+
+def versions_with_calls(db: Database, scope: Scope) -> set[str]:
+    """In any hour that the scope touches."""
+    known = tables.version.c
+    hours = count.c.hour.between(scope.since_us // HOUR_US, (scope.until_us - 1) // HOUR_US)
+    calls = exists().where(count.c.cell_id == cell.c.id, count.c.tally == CALLS, hours)
+    cells = counting_cells(scope.scenario, workspace=scope.workspace, version=known.version)
+    query = select(known.version).where(known.scenario == scope.scenario)
+    return set(db.column(query.where(cells.where(calls).exists())))
 
 
 def read_hourly(db: Database, scope: Scope, version: str) -> Hourly:
@@ -218,7 +242,7 @@ def _queries(
     """Built once: that takes longer than running them on a small scenario."""
     cells = select(cell.c.id).where(cell.c.scenario == bindparam("scenario")).correlate(None)
     if of_version:
-        cells = cells.where(cell.c.version == bindparam("version"))
+        cells = cells.where(cell.c.version.in_(bindparam("versions", expanding=True)))
     counted = cells.where(cell.c.workspace.in_(bindparam("workspaces", expanding=True)))
     cells = (counted if in_workspaces else cells).where(_KINDS[False])
     counted = counted.where(_KINDS[facets])

@@ -3,12 +3,14 @@
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from sqlalchemy import BigInteger, Select, case, cast, func, null, select
 
 from decision.core.clock import HOUR_US
 from decision.core.record import Declaration
+from decision.core.stakes import stake_in
 from decision.core.vocabulary import SKIPS, Reason
 from decision.store.db.bulk import fetch
 from decision.store.db.database import Database
@@ -48,6 +50,23 @@ class Alike(NamedTuple):
     mode: str | None
 
 
+class _Place(NamedTuple):
+    scenario: str
+    version: str
+    workspaces: tuple[str, ...] | None
+    only_trial: bool
+    staked: str | None
+
+    def cells(self, find: Any = matching_cells, **wanted: object) -> Select[int]:
+        wanted = {"workspace": self.workspaces, "version": self.version} | wanted
+        cells: Select[int] = find(self.scenario, trial=self.only_trial or None, **wanted)
+        return cells.correlate(None).where(HAS_BASELINE, *with_stake(self.staked))
+
+    def rows_of(self, table: Any) -> list[Any]:
+        own = [table.c.scenario == self.scenario, table.c.version == self.version]
+        return own if self.workspaces is None else [*own, table.c.workspace.in_(self.workspaces)]
+
+
 @dataclass(frozen=True, slots=True)
 class HistoryReader:
     """One version, in some workspaces or (`None`) in all."""
@@ -64,25 +83,10 @@ class HistoryReader:
 
         `by_worth` adds the two answers and the band of the stake.
         """
-        keys, worth = (count.c.hour, count.c.tally), [*_WORTH] * by_worth
-        place = null() if apart is None else cell.c.workspace
-        # A label on a record that was not changed says nothing of the gain.
-        tallies = NOT_AN_OUTCOME if alike.changed else count.c.tally.in_([CALLS, RETRIED])
-        query = select(*keys, func.sum(count.c.n), place, *worth).where(tallies)
-        query = query.group_by(*keys, *worth)
         if apart is None:
-            if by_worth:
-                query = query.join_from(count, cell, cell.c.id == count.c.cell_id)
-            cells = _of(self._cells(counting_cells), alike)
-            return [*self.db.rows(query.where(count.c.cell_id.in_(cells)))]
-        query = query.group_by(place).join_from(cell, count, cell.c.id == count.c.cell_id)
-        return [
-            row
-            for names in chunks(apart)
-            for row in self.db.rows(
-                query.where(_of(self._cells(workspace=names), alike).whereclause)
-            )
-        ]
+            return [*self.db.rows(_hours(self._place, alike, by_worth, False))]
+        places = (self._place._replace(workspaces=tuple(names)) for names in chunks(apart))
+        return [row for one in places for row in self.db.rows(_hours(one, alike, by_worth, True))]
 
     def sampled_hours(self) -> set[int]:
         """The hours in which calls were sampled out."""
@@ -174,7 +178,9 @@ class HistoryReader:
 
     def draws_by_workspace(self) -> Sequence[Any]:
         """Each as a workspace, its draws, and whether it was drawn from on its own."""
-        return self.db.rows(select(*draw.c["workspace", "n", "alone"]).where(*self._in(draw)))
+        return self.db.rows(
+            select(*draw.c["workspace", "n", "alone"]).where(*self._place.rows_of(draw))
+        )
 
     def changes_by_workspace(self, workspaces: Sequence[str]) -> dict[str, int]:
         query = (
@@ -188,9 +194,7 @@ class HistoryReader:
 
     def repeated_units(self) -> Sequence[Any]:
         """Units with several labelled changes: labels, net, drawn, drawn net, and how many."""
-        figures = unit.c["labels", "net", "drawn", "drawn_net"]
-        query = select(*figures, func.count()).where(*self._in(unit), unit.c.labels > 1)
-        return self.db.rows(query.group_by(*figures))
+        return self.db.rows(_repeated_units(self._place))
 
     def oldest_agreements(self, most: int) -> Sequence[Any]:
         """The baseline and the effective value of some records that count as unchanged."""
@@ -209,16 +213,39 @@ class HistoryReader:
         )
 
     def _cells(self, find: Any = matching_cells, **wanted: object) -> Select[int]:
-        wanted = {"workspace": self.workspace, "version": self.declared.version} | wanted
-        wanted["trial"] = self.only_trial or None
-        cells: Select[int] = find(self.declared.scenario, **wanted).correlate(None)
-        return cells.where(HAS_BASELINE, *with_stake(self.declared))
+        return self._place.cells(find, **wanted)
 
-    def _in(self, table: Any) -> list[Any]:
-        own = [table.c.scenario == self.declared.scenario, table.c.version == self.declared.version]
-        if (names := self.workspace) is not None:
-            own.append(table.c.workspace.in_([names] if isinstance(names, str) else names))
-        return own
+    @property
+    def _place(self) -> _Place:
+        declared, names, stake = self.declared, self.workspace, stake_in(self.declared)
+        listed = None if names is None else (names,) if isinstance(names, str) else tuple(names)
+        fact = stake.fact if stake else None
+        return _Place(declared.scenario, declared.version, listed, self.only_trial, fact)
+
+
+@lru_cache(maxsize=1024)
+def _hours(place: _Place, alike: Alike, by_worth: bool, apart: bool) -> Select[Any]:
+    """Kept, since building it takes longer than running it on a small scenario."""
+    keys, worth = (count.c.hour, count.c.tally), [*_WORTH] * by_worth
+    # A label on a record that was not changed says nothing of the gain.
+    tallies = NOT_AN_OUTCOME if alike.changed else count.c.tally.in_([CALLS, RETRIED])
+    query = select(*keys, func.sum(count.c.n), cell.c.workspace if apart else null(), *worth)
+    query = query.where(tallies).group_by(*keys, *worth)
+    if apart:
+        query = query.group_by(cell.c.workspace).join_from(
+            cell, count, cell.c.id == count.c.cell_id
+        )
+        return query.where(_of(place.cells(), alike).whereclause)
+    if by_worth:
+        query = query.join_from(count, cell, cell.c.id == count.c.cell_id)
+    return query.where(count.c.cell_id.in_(_of(place.cells(counting_cells), alike)))
+
+
+@lru_cache(maxsize=512)
+def _repeated_units(place: _Place) -> Select[Any]:
+    figures = unit.c["labels", "net", "drawn", "drawn_net"]
+    query = select(*figures, func.count()).where(*place.rows_of(unit), unit.c.labels > 1)
+    return query.group_by(*figures)
 
 
 def _rest_of_hour(position: Position) -> list[Any]:

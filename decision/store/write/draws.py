@@ -1,5 +1,6 @@
 """Draws changed records at random, for labels that speak for the rest."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from math import inf
 from random import Random
@@ -25,9 +26,6 @@ from decision.store.write.targets import TARGET
 
 _TAKEN = [RETRIED, *(LabelTally(result, sampled=True, retried=False).name for result in Result)]
 
-_Place = tuple[int, int]
-"""A cell and an hour."""
-
 
 class Pile:
     """One version's changes from `since_us` on that were not drawn before. It takes `most` draws.
@@ -45,49 +43,65 @@ class Pile:
     ) -> None:
         self.scenario, self.version, self.workspace = declared.scenario, declared.version, workspace
         self._db, self._since_us, self._most = db, since_us, most
+        stake = stake_in(declared)
         cells = matching_cells(
             self.scenario, workspace=workspace, version=self.version, changed=True
-        ).where(*with_stake(declared))
-        self._sizes = _undrawn_by_hour(db, cells, since_us)
+        ).where(*with_stake(stake.fact if stake else None))
+        self._sizes = _undrawn_by(db, "cell_id", cells, since_us)
+        self._at_most: dict[tuple[int, int], int] = {}
+        """Where retention has removed records that a cell's hour still counts."""
         chance, band = tables.cell.c.chance, tables.cell.c.stake_band
         uneven = db.rows(cells.add_columns(chance, band).where((chance > 0) | (band >= 0)))
         self._chances = {row.id: row.chance for row in uneven if row.chance}
-        stake = stake_in(declared)
         self._pulls = {id_: pull_of(top and class_of(top), stake) for id_, _, top in uneven}
 
     def __bool__(self) -> bool:
         return bool(self._sizes) and self._most > 0
 
-    def weights(self, by_chance: bool) -> dict[_Place, float]:
+    def weights(self, by_chance: bool) -> dict[int, float]:
         """`by_chance`, a record that was kept from a sample counts for each call it stands for."""
         chances = self._chances if by_chance else {}
         return {
-            (cell, hour): n * self._pulls.get(cell, 1) / chances.get(cell, 1)
-            for (cell, hour), n in self._sizes.items()
+            cell: n * self._pulls.get(cell, 1) / chances.get(cell, 1)
+            for cell, n in self._sizes.items()
         }
 
-    def pick(self, place: _Place, random: Random) -> str | None:
-        position = random.randrange(self._sizes[place])
-        undrawn = select(record.c.id).where(
-            record.c.cell_id == place[0], *_undrawn(max(self._since_us, place[1] * HOUR_US))
-        )
-        ids = self._db.column(undrawn.order_by(record.c.created_us).offset(position).limit(1))
-        if not ids:  # Retention removed records that the rollup still counts.
-            self._resize(place, position)
-        return next(iter(ids), None)
+    def pick(self, cell: int, random: Random) -> str | None:
+        """`None` if the cell turns out to hold fewer than was thought."""
+        hours = {
+            hour: min(n, self._at_most.get((cell, hour), n))
+            for hour, n in sorted(_undrawn_by(self._db, "hour", [cell], self._since_us).items())
+        }
+        position = random.randrange(max(self._sizes[cell], size := sum(hours.values())))
+        self._resize(cell, size)
+        for hour, n in hours.items():
+            if position < n:
+                return self._record_at(cell, hour, position, n)
+            position -= n
+        return None
 
     def holds(self, row: Any) -> bool:
         is_free = not (row.sampled or row.retried) and row.created_us >= self._since_us
-        return is_free and _place(row) in self._sizes
+        return is_free and row.cell_id in self._sizes
 
     def remove(self, row: Any) -> None:
-        self._resize(_place(row), self._sizes[_place(row)] - 1)
+        self._resize(row.cell_id, self._sizes[row.cell_id] - 1)
         self._most -= 1
 
-    def _resize(self, place: _Place, size: int) -> None:
-        self._sizes[place] = size
+    def _record_at(self, cell: int, hour: int, position: int, size: int) -> str | None:
+        undrawn = select(record.c.id).where(
+            record.c.cell_id == cell, *_undrawn(max(self._since_us, hour * HOUR_US))
+        )
+        ids = self._db.column(undrawn.order_by(record.c.created_us).offset(position).limit(1))
+        if not ids:
+            self._at_most[cell, hour] = position
+            self._resize(cell, self._sizes[cell] - size + position)
+        return next(iter(ids), None)
+
+    def _resize(self, cell: int, size: int) -> None:
+        self._sizes[cell] = size
         if not size:
-            del self._sizes[place]
+            del self._sizes[cell]
 
 
 def draw_changes(
@@ -102,8 +116,8 @@ def draw_changes(
     alone = len(piles) == 1
     while piles := [pile for pile in piles if pile]:
         weights = {(pile, at): n for pile in piles for at, n in pile.weights(alone).items()}
-        [(pile, place)] = random.choices(list(weights), list(weights.values()))
-        if (id_ := pile.pick(place, random)) is None:
+        [(pile, cell)] = random.choices(list(weights), list(weights.values()))
+        if (id_ := pile.pick(cell, random)) is None:
             continue
         with db.write() as connection:
             lock_scenarios(connection, [pile.scenario])
@@ -131,28 +145,24 @@ def _mark(
             DRAWS.insert(connection, [(pile.scenario, pile.version, pile.workspace, 0, 1)])
 
 
-def _place(row: Any) -> _Place:
-    return row.cell_id, row.created_us // HOUR_US
-
-
 def _undrawn(since_us: int) -> list[Any]:
     """From then to the end of that hour."""
     during = record.c.created_us.between(since_us, (since_us // HOUR_US + 1) * HOUR_US - 1)
     return [during, record.c.sampled.is_(None), ~RETRIED_RECORD]
 
 
-def _undrawn_by_hour(db: Database, cells: Any, since_us: int) -> dict[_Place, int]:
+def _undrawn_by(db: Database, key: str, cells: Any, since_us: int) -> Counter[int]:
+    """By `cell_id` or by `hour`."""
     left = func.sum(case((count.c.tally == CALLS, count.c.n), else_=-count.c.n))
     found = db.rows(
-        select(count.c.cell_id, count.c.hour, left)
+        select(count.c[key], left)
         .where(count.c.cell_id.in_(cells), count.c.tally.in_([CALLS, *_TAKEN]))
         .where(count.c.hour >= -(-since_us // HOUR_US))
-        .group_by(count.c.cell_id, count.c.hour)
-        .having(left > 0)
+        .group_by(count.c[key])
     )
-    sizes = {(cell, hour): int(size) for cell, hour, size in found}
+    sizes = Counter({one: int(size) for one, size in found})
     if since_us % HOUR_US:
         part = select(record.c.cell_id, func.count()).group_by(record.c.cell_id)
-        part = part.where(record.c.cell_id.in_(cells), *_undrawn(since_us))
-        sizes |= {(cell, since_us // HOUR_US): size for cell, size in db.rows(part)}
-    return sizes
+        for cell, size in db.rows(part.where(record.c.cell_id.in_(cells), *_undrawn(since_us))):
+            sizes[since_us // HOUR_US if key == "hour" else cell] += size
+    return +sizes

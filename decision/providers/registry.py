@@ -100,7 +100,7 @@ class Providers:
             raise BuildError(f"providers.{name}.type: {problem}; {advice}")
         try:
             factory: Factory = self._types[kind].load()
-            lent = (self._ledger(), self._clock, self._step, self._call_clock, self._may_be_unused)
+            lent = (self._ledger, self._clock, self._step, self._call_clock, self._may_be_unused)
             return factory(settings, Services(name, *lent))
         except BuildError:
             raise

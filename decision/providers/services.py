@@ -24,13 +24,18 @@ class Services:
     """
 
     name: str
-    ledger: "Ledger"
+    _ledger: "Ledger | Callable[[], Ledger]"
     clock: Clock
     provider: Callable[[str], Provider] = _no_other
     call_clock: Clock | None = None
     """When the call in hand was made, where that is not now: in a back-test."""
     may_be_unused: bool = False
     """Some candidates run in other processes, so what is large should wait for `warm_up()`."""
+
+    @property
+    def ledger(self) -> "Ledger":
+        """Asking for it loads the store, which a child process with a free provider never does."""
+        return self._ledger() if callable(self._ledger) else self._ledger
 
 
 Factory = Callable[[Mapping[str, Any], Services], Provider]

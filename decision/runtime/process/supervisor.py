@@ -34,7 +34,7 @@ class Supervisor:
 
     def _set_up(self) -> Setup:
         setup = self._new_setup()
-        if not setup.settings.all_off:  # Now, or the first call would wait for it.
+        if setup.records:  # Now, or the first call would wait for it.
             import_module("decision.runtime.process.process")
             sigterm.prepare()
         return setup

@@ -84,7 +84,7 @@ class _Loaded(Generic[T]):
 
 
 class Setup:
-    """In OFF, `db`, `ledger`, `versions` and `metrics` are loaded only when asked for."""
+    """Unless it `records`, `db`, `ledger`, `versions` and `metrics` load when asked for."""
 
     db: "_Loaded[Database]" = _Loaded()
     ledger: "_Loaded[Ledger]" = _Loaded()
@@ -111,7 +111,9 @@ class Setup:
         self._folder = ""
         with suppress(OSError):
             self._folder = os.getcwd()
-        if not self.settings.all_off:
+        self.records = not (self.settings.all_off or self._forced.is_child)
+        """Whether calls in this process may reach the store."""
+        if self.records:
             self.load()
         call_clock = self._forced.call_clock
         self.providers = Providers(self.settings, providers, lambda: self.ledger, clock, call_clock)
@@ -163,7 +165,7 @@ class Setup:
                 if self._runs_here(plan, one):
                     self.warm_up(one)
         self.plans[definition.name] = plan
-        for own in (one.declaration for one in candidates if one.provider):
+        for own in (one.declaration for one in candidates if one.provider and self.records):
             self.metrics.names[own.scenario, own.version] = own.candidate_name
         self.changes.append(definition.name)
         return plan
@@ -179,7 +181,7 @@ class Setup:
         from decision.store.control import expected_rollouts
 
         own = candidate.declaration
-        return not self._forced.is_child and (
+        return self.records and (
             plan.evaluates_in(candidate) == "thread"
             or own.mode is Mode.ACTIVE
             or own.version in (expected_rollouts(self.db)(own.scenario) or "")

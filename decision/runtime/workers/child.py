@@ -62,6 +62,8 @@ def _worker(
         if found := find(setup, hello.scenario, hello.code):
             plan, candidate = found
             setup.warm_up(candidate)
+            if getattr(candidate.provider, "paid", False):  # Else its first call loads the ledger.
+                setup.load()
             read = partial(_read, partial(read_call, plan, setup.context), hello.script)
             evaluator, records = parts_of(plan, candidate, EventLoop(), {}, setup.clock, tell)
             if keeps_results(plan.main.policy.capture, plan.asked):

@@ -11,10 +11,12 @@ from tests.support.needs import eventually
 from tests.support.workers import evaluators, notes, one_batch
 
 SHOP = """
+import sys
 leaked = []
 
 def rule(request):
     Path("last").write_text(f"{os.getpid()} {os.nice(0)}")
+    assert "sqlalchemy" not in sys.modules or "pytest" in sys.modules  # A third of its memory.
     match request.subject:
         case "spins":
             while True:

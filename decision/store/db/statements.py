@@ -1,12 +1,13 @@
 """Statements that each database spells differently."""
 
+import json
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from importlib import import_module
 from types import SimpleNamespace
 from typing import Any, Protocol, TypeVar
 
-from sqlalchemy import Connection, Insert, String, Table, case
+from sqlalchemy import Connection, Insert, String, Table, bindparam, case, func, select
 
 from decision.store import tables
 
@@ -78,6 +79,18 @@ def unindexed(column: Any) -> Any:
     scenario where one subject was asked for.
     """
     return column.concat("") if isinstance(column.type, String) else column + 0
+
+
+def among(connection: Connection, column: Any, values: Sequence[str]) -> Iterator[Any]:
+    """Conditions that together say `column IN values`, each small enough for one statement.
+
+    SQLite takes them all as one parameter: SQLAlchemy needs longer for each than the search does.
+    """
+    if connection.dialect.name != "sqlite":
+        yield from (column.in_(bindparam(None, some, expanding=True)) for some in chunks(values))
+    elif values:
+        each = func.json_each(json.dumps(values, ensure_ascii=False)).table_valued("value")
+        yield column.in_(select(each.c.value))
 
 
 def chunks(items: Sequence[T], size: int = IN_LIMIT) -> Iterator[Sequence[T]]:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from operator import attrgetter
 from typing import Any
 
 from sqlalchemy import Connection, select
@@ -10,17 +11,14 @@ from decision.core.call import call_id, record_id
 from decision.core.settings import MAX_CHALLENGERS
 from decision.store.db.bulk import fetch
 from decision.store.db.database import Database
-from decision.store.db.statements import chunks, unindexed
+from decision.store.db.statements import among, unindexed
 from decision.store.tables import record
 
 
 def ids_of_calls(ids: Iterable[str], places: int = MAX_CHALLENGERS + 1) -> list[str]:
     """Every id that a record of the same calls as these records may have."""
-    return [
-        id_
-        for call in dict.fromkeys(map(call_id, ids))
-        for id_ in (call, *(record_id(call, place) for place in range(places)))
-    ]
+    endings = ["", *(record_id("", place) for place in range(places))]
+    return [call + ending for call in dict.fromkeys(map(call_id, ids)) for ending in endings]
 
 
 def id_range(first_id: str, last_id: str) -> tuple[str, str]:
@@ -32,11 +30,10 @@ def by_call(
     connection: Connection, query: Any, column: Any, ids: Iterable[str]
 ) -> dict[str, list[Any]]:
     """The rows whose `column` names a record of one of these records' calls, in its order."""
-    found = defaultdict(list)
-    for some in chunks(ids_of_calls(ids)):
-        rows = fetch(connection, query.where(column.in_(some)))
-        for row in sorted(rows, key=lambda row: getattr(row, column.name)):
-            found[call_id(getattr(row, column.name))].append(row)
+    found, id_of = defaultdict(list), attrgetter(column.name)
+    for some in among(connection, column, ids_of_calls(ids)):
+        for row in sorted(fetch(connection, query.where(some)), key=id_of):
+            found[call_id(id_of(row))].append(row)
     return found
 
 

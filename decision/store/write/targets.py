@@ -12,7 +12,7 @@ from sqlalchemy import Connection, Table, bindparam, func, literal, select
 from decision.core.call import call_id
 from decision.store.catalog import with_challengers
 from decision.store.db.bulk import fetch
-from decision.store.db.statements import chunks, unindexed
+from decision.store.db.statements import among, chunks, unindexed
 from decision.store.read.calls import by_call
 from decision.store.tables import record, unrecorded
 from decision.store.write.counts import STANDING
@@ -37,7 +37,6 @@ _COLUMNS: dict[Table, Any] = {
     ),
 }
 _TIME = attrgetter("created_us")
-_BY_ID = select(*TARGET).where(record.c.id.in_(bindparam("ids", expanding=True)))
 
 
 def _of(table: Table) -> list[Any]:
@@ -63,11 +62,12 @@ def targets_of(connection: Connection, labels: Sequence[Any]) -> list[Any]:
     """
     scenario = labels[0].scenario
     by_id: dict[str, Any] = {}
-    for ids in chunks([row.record_id for row in labels if row.subject is None]):
-        rows = fetch(connection, _BY_ID, {"ids": ids})
+    ids = [row.record_id for row in labels if row.subject is None]
+    for some in among(connection, record.c.id, ids):
+        rows = fetch(connection, select(*TARGET).where(some))
         by_id.update((row.id, row) for row in rows if row.scenario == scenario)
     if shared := with_challengers(connection, scenario):
-        lacking = {row.record_id for row in labels if row.subject is None} - by_id.keys()
+        lacking = set(ids) - by_id.keys()
         own = select(*TARGET).where(unindexed(record.c.scenario) == scenario)
         for call, rows in by_call(connection, own, record.c.id, lacking).items():
             by_id[call] = _as_call(rows[0])
@@ -95,6 +95,8 @@ def targets_of(connection: Connection, labels: Sequence[Any]) -> list[Any]:
 
 
 def _as_call(row: Any) -> Any:
+    if row.id == call_id(row.id):
+        return row
     return SimpleNamespace(**row._asdict() | {"id": call_id(row.id)})
 
 

@@ -44,6 +44,6 @@ class Backlog:
         if finished <= before or now <= since:  # A first batch is slow, or no worker runs.
             return 0.5**_BLIND_HALVINGS
         speed = (finished - before) / (now - since)
-        allowed = speed * max(2 - max(full, waiting.own_size / (speed * wait_s)), 1 / 8)
+        allowed = speed * max(2 - max(full, waiting.own_size / (speed * wait_s)), 1 / 2)
         excess = self._rate * self._bytes / self._calls / allowed
         return 0.5 ** min(ceil(log2(max(excess, 1))), _MOST_HALVINGS)

@@ -22,7 +22,7 @@ _WAITING = select(
     func.sum(_sent.size),
     func.min(_sent.due_us),
     func.min(case((_is_own, _sent.id))),
-    func.sum(case((_is_own, _sent.size))),
+    func.sum(case((_is_own & (_sent.tries == 0), _sent.size), (_is_own, _sent.size // 2))),
     func.min(case((_is_own & (_sent.tries == 0), _sent.due_us))),
 ).where(_sent.scenario == bindparam("scenario"), _sent.version == bindparam("version"))
 
@@ -52,6 +52,7 @@ class Waiting(NamedTuple):
     due_us: int | None
     oldest_own: str | None
     own_size: int
+    """A batch that a worker has begun counts as half done."""
     own_untaken_due_us: int | None
 
 

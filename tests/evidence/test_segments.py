@@ -39,7 +39,13 @@ def time_():
 @pytest.fixture
 def traffic(make_layer, database_url, time_):
     def traffic(name, label=True, **settings):
-        layer = make_layer(database_url=database_url, clock=time_.clock, segments=NAMES, **settings)
+        layer = make_layer(
+            database_url=database_url,
+            clock=time_.clock,
+            segments=NAMES,
+            timeout_ms=60_000,
+            **settings,
+        )
         scenario = layer.scenario(name, TEAM, rule=lambda r: r.facts["answer"])
         for n in [*range(CALLS), 0, 2, 3]:
             time_.skipped = n // 150 * 3600 - 3 * 3600
@@ -68,9 +74,13 @@ def figures(scenario, **where):
 
 
 @pytest.mark.parametrize(
-    "settings",
-    [{}, {"mode": "ACTIVE"}, {"costs": {"billing": {"tech": 5}}}],
-    ids=["shadow", "active", "costs"],
+    ("empty_url", "settings"),
+    [
+        *((kind, {}) for kind in ("sqlite", "postgresql", "mariadb")),
+        ("sqlite", {"mode": "ACTIVE"}),
+        ("sqlite", {"costs": {"billing": {"tech": 5}}}),
+    ],
+    indirect=["empty_url"],
 )
 def test_reports_are_as_with_a_cell_for_each_combination(traffic, monkeypatch, settings):
     since = datetime.now(UTC) - timedelta(hours=2)  # Part of an hour is read from its records.
@@ -94,6 +104,18 @@ def test_cells_grow_with_the_sum_of_the_segments(make_layer):
     assert layer.flush()
     assert layer.database.column(select(func.count()).select_from(tables.cell))[0] < 310
     assert sum(one.recorded for one in layer.report(scenario).segments) == 3 * 2000
+
+
+def test_a_rewrite_fails_only_in_the_segments_in_which_it_differed(make_layer):
+    layer = make_layer(margin=0.2, segments=["x", "y"])
+    compare = layer.compare(lambda n, x, y: n + (n == 283), name="S")
+    function = compare(lambda n, x, y: n)
+    for n in range(300):
+        function(n, n % 10, n // 10 % 10)
+    assert layer.flush()
+    found = layer.report("S").segments
+    assert len(found) == 20
+    assert {(s.name, s.value) for s in found if s.verdict != "PASS"} == {("x", "3"), ("y", "8")}
 
 
 @on("sqlite", "postgresql", "mariadb")

@@ -12,7 +12,10 @@ from decision.store import catalog, tables
 from decision.store.read.records import RecordFilter, iter_records
 from decision.store.tallies import Result
 from decision.store.write import retention, versions
+from tests.compatibility.test_side_by_side import run
+from tests.support.hosts import finish, on
 from tests.support.layers import TEAM, rounded
+from tests.support.releases import first_release
 
 START = datetime(2025, 3, 1, tzinfo=UTC)
 DAYS = 3
@@ -25,7 +28,9 @@ class Past:
     def __init__(self, make_layer, url, name, values):
         self.now = START
         clock = Clock(lambda: self.now.timestamp())
-        self.layer = make_layer(database_url=url, clock=clock, segments=("x", "y"), costs="equal")
+        self.layer = make_layer(
+            database_url=url, clock=clock, segments=("x", "y"), costs="equal", timeout_ms=60_000
+        )
         self.scenario = self.layer.scenario(name, TEAM, rule=lambda request: request.facts["to"])
         self.db, self.name, self.unlabelled = self.layer.database, name, []
         random = Random(1)
@@ -71,7 +76,11 @@ def folded_and_not(make_layer, url, monkeypatch, values):
     return folded, plain
 
 
-@pytest.mark.parametrize("values", [1, 6], ids=["few segments", "many segments"])
+@pytest.mark.parametrize(
+    ("empty_url", "values"),
+    [("sqlite", 1), ("sqlite", 6), ("postgresql", 6), ("mariadb", 6)],
+    indirect=["empty_url"],
+)
 def test_verdicts_records_and_late_labels_are_as_without_folding(
     make_layer, database_url, monkeypatch, values
 ):
@@ -105,6 +114,7 @@ def test_verdicts_records_and_late_labels_are_as_without_folding(
     assert (cut["since"][8:13], cut["until"][8:13], cut["recorded"]) == ("02T00", "03T00", 24 * 12)
 
 
+@on("sqlite")
 def test_a_pass_that_was_cut_short_and_is_run_again_moves_nothing_twice(make_layer, database_url):
     past = Past(make_layer, database_url, "S", 1)
     past.layer.purge()
@@ -114,3 +124,24 @@ def test_a_pass_that_was_cut_short_and_is_run_again_moves_nothing_twice(make_lay
         connection.execute(tables.scenario.update().values(folded_day=None))
     past.layer.purge()
     assert past.db.rows(counts) == once
+
+
+@on("sqlite")
+def test_release_0_1_0_reads_the_same_after_folding(
+    make_layer, database_url, monkeypatch, tmp_path
+):
+    old, past = first_release(tmp_path / "first"), Past(make_layer, database_url, "S", 6)
+    script = (
+        "from datetime import datetime; from decision import DecisionLayer\n"
+        "layer, since = DecisionLayer(), datetime(2025, 1, 1)\n"
+        "report = layer.report('S', since=since, workspace=None)\n"
+        "print(report.gain, report.recorded, report.matrix, report.outcomes, report.segments)\n"
+        "print([record.id for record in layer.records('S', since=since, workspace=None)])"
+    )
+    with monkeypatch.context() as patch:
+        patch.setattr(retention, "fold", lambda *_, **__: ())
+        past.layer.purge()
+    rows, read = past.rows(), finish(run(old, database_url, "-c", script))[0]
+    past.layer.purge()
+    assert past.rows() < rows
+    assert " 864 " in read and finish(run(old, database_url, "-c", script))[0] == read

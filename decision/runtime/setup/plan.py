@@ -107,13 +107,16 @@ class Plan:
         )
 
     def note_origin(self, *, needed: bool = True) -> None:
-        """Called where the host's code declares something. Raises `ConfigError` if `needed`."""
-        if "process" in map(self.evaluates_in, self.candidates):
+        """Called where the host's code declares something. Raises `ConfigError` if `needed`.
+
+        Also in a sandbox, which may end long after the import.
+        """
+        if any(one.declaration.policy.evaluate_in == "process" for one in self.candidates):
             try:
                 if (origin := origin_here(self.main.scenario)) not in self.definition.origins:
                     self.definition.origins.append(origin)
             except ConfigError:
-                if needed:
+                if needed and "process" in map(self.evaluates_in, self.candidates):
                     raise
 
     def declarations(self) -> list[tuple[Declaration, int]]:

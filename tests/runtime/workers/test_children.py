@@ -1,11 +1,14 @@
 import os
 import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 from decision import ConfigError
 from decision.testing import Sandbox
+from tests.support.hosts import environment
 from tests.support.layers import TEAM, stored_reasons, stored_records
 from tests.support.needs import eventually
 from tests.support.workers import evaluators, notes, one_batch
@@ -16,7 +19,7 @@ leaked = []
 
 def rule(request):
     Path("last").write_text(f"{os.getpid()} {os.nice(0)}")
-    assert "sqlalchemy" not in sys.modules or "pytest" in sys.modules  # A third of its memory.
+    Path("modules").write_text(" ".join(sys.modules))
     match request.subject:
         case "spins":
             while True:
@@ -56,6 +59,7 @@ def test_a_child_runs_at_low_priority_and_ends_with_the_layer(in_children):
     assert outcomes(shop) == {"a": ("PROPOSED", None)}
     pid, nice = map(int, Path("last").read_text().split())
     assert evaluators() == [pid] and nice == min(os.nice(0) + 10, 19)
+    assert "sqlalchemy" not in Path("modules").read_text().split()  # A third of its memory.
     shop.layer.close()
     assert not Path(f"/proc/{pid}").exists()
 
@@ -209,3 +213,21 @@ def test_a_child_stores_the_stake(in_children):
     shop.scenario.label("new", id=shop.scenario.decide("old", facts={"amount": 70}).id)
     assert shop.layer.flush(200)
     assert shop.layer.report("S").gain.estimate == pytest.approx(210)
+
+
+def test_a_module_that_was_imported_in_a_sandbox_has_children_afterwards(in_children):
+    with Sandbox():
+        shop = in_children(SHOP)
+    decide(shop, "a")
+    assert outcomes(shop) == {"a": ("PROPOSED", None)} and evaluators()
+
+
+@pytest.mark.parametrize("command", ["doctor shop", "backtest shop:route"])
+def test_commands_that_import_the_hosts_code_take_it(in_children, store_url, command):
+    code = SHOP + "@scenario.wrap(evidence='text')\ndef route(text):\n    return 'old'"
+    shop = in_children(code, capture=True)
+    shop.route("a")
+    assert shop.layer.flush(200)
+    words = [sys.executable, "-m", "decision", *command.split()]
+    done = subprocess.run(words, env=environment(store_url), text=True, capture_output=True)
+    assert done.returncode == 0, done.stdout + done.stderr

@@ -16,7 +16,7 @@ FILES = {
     "settings.py": """
 INSTALLED_APPS = ["decision.contrib.django", "desk"]
 DATABASES = {"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": "desk.db"}}
-DECISION = {"evaluate-in": "celery", "timeout-ms": 60_000}
+DECISION = {"evaluate-in": "celery", "timeout-ms": 60_000, "capture": True}
 CELERY_BROKER_URL = "redis:"
 """,
     "tasks.py": """
@@ -37,6 +37,7 @@ class Ticket(models.Model):
 
 layer = use_celery(layer_from_settings(), app)
 way = layer.scenario("S", Choice("Which?", ["old", "new"]), rule=lambda r: r.facts["ticket"].text)
+layer.ready()
 """,
 }
 CALL = """
@@ -75,6 +76,7 @@ def test_its_worker_evaluates_and_its_doctor_sees_a_deploy_that_would_end_a_roll
     ):
         assert manage("shell", "-c", CALL).endswith("['new']")
 
+    assert "Cases 1" in manage("decision", "backtest", "desk.models:way")
     manage("decision", "rollout", "S", "--percent", "50", "--force", "--reason", "test")
     assert "keeps its rollout" in manage("decision", "doctor", "desk.models")
     models = Path("desk/models.py")

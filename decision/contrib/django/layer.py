@@ -22,6 +22,8 @@ def layer_from_settings(**options: Unpack[LayerOptions]) -> DecisionLayer:
     Its `decision.applied()` holds only if the `atomic()` block around it commits. Under a test
     runner it has a store in memory.
     """
+    if _is_command("decision"):  # Else `doctor` would deploy the code that it is to check.
+        forced.become_child()
     _isolate_tests()
     # A project's own runner shows itself only after the models, and so this layer, are loaded.
     connection_created.connect(_isolate_tests)
@@ -35,9 +37,9 @@ def layer_from_settings(**options: Unpack[LayerOptions]) -> DecisionLayer:
 def _isolate_tests(**_: object) -> None:
     # Not `mail.outbox`, which a staging server's mail backend may make too.
     state = getattr(sys.modules.get("django.test.utils"), "_TestState", None)
-    if (
-        hasattr(state, "saved_data")
-        or "pytest_django" in sys.modules
-        or (sys.argv[1:2] == ["test"] and any(map(PurePath(sys.argv[0]).match, _MANAGERS)))
-    ):
+    if hasattr(state, "saved_data") or "pytest_django" in sys.modules or _is_command("test"):
         forced.isolate()
+
+
+def _is_command(name: str) -> bool:
+    return sys.argv[1:2] == [name] and any(map(PurePath(sys.argv[0]).match, _MANAGERS))

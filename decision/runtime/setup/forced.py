@@ -99,7 +99,7 @@ def isolate() -> None:
 
 
 def become_child() -> None:
-    """For good: this process evaluates a host's calls, and those of its own are OFF."""
+    """For good: this process imports a host's code but is no host, so its own calls are OFF."""
     _stack[0] = Forced(is_child=True)
 
 

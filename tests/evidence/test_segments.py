@@ -43,7 +43,6 @@ def traffic(make_layer, database_url, time_):
             database_url=database_url,
             clock=time_.clock,
             segments=NAMES,
-            timeout_ms=60_000,
             **settings,
         )
         scenario = layer.scenario(name, TEAM, rule=lambda r: r.facts["answer"])

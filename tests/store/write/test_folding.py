@@ -28,9 +28,7 @@ class Past:
     def __init__(self, make_layer, url, name, values):
         self.now = START
         clock = Clock(lambda: self.now.timestamp())
-        self.layer = make_layer(
-            database_url=url, clock=clock, segments=("x", "y"), costs="equal", timeout_ms=60_000
-        )
+        self.layer = make_layer(database_url=url, clock=clock, segments=("x", "y"), costs="equal")
         self.scenario = self.layer.scenario(name, TEAM, rule=lambda request: request.facts["to"])
         self.db, self.name, self.unlabelled = self.layer.database, name, []
         random = Random(1)

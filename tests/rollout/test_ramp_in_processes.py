@@ -3,6 +3,8 @@
 import signal
 from pathlib import Path
 
+import pytest
+
 from decision.rollout.audit import trail
 from tests.support.hosts import finish, on, start_host
 from tests.support.needs import eventually
@@ -30,6 +32,7 @@ while not os.path.exists("done"):
 """
 
 
+@pytest.mark.slow
 @on("sqlite", "postgresql", "mariadb")
 def test_a_step_that_a_killed_worker_began_is_taken_once_by_the_others(make_layer, database_url):
     desk = Desk(make_layer, database_url=database_url, ramp=RAMP)

@@ -35,6 +35,8 @@ def test_a_pages_python_runs_as_one_script(page):
     environment = os.environ | {"PYTHONPATH": str(ROOT)}
     done = subprocess.run([sys.executable, "script.py"], env=environment, capture_output=True)
     assert (done.returncode, done.stderr.decode()) == (0, "")
+    for shown in re.findall(r"(?m)^print\(.*\)  # (.*)", Path("script.py").read_text("utf-8")):
+        assert shown in done.stdout.decode()
 
 
 def test_the_rules_pages_table_compiles():

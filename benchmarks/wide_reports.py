@@ -29,6 +29,7 @@ def run(kind: str = "sqlite") -> Iterator[Line]:
         for number in range(200):
             fill(db, 500, version=f"{number:012x}", seed=number)
         yield _report(db, "200 versions", 150)
+        yield from time_pages(db, {"Scenario": f"/scenarios/{SCENARIO}"}, "200 versions", 150)
     with _store(kind) as db:
         for number in range(100):
             fill(db, 500, scenario=f"ROUTING_{number}", seed=number)

@@ -35,7 +35,7 @@ from decision.evidence.model import (
     Verdict,
     VersionFigures,
 )
-from decision.evidence.report import build_report
+from decision.evidence.report import VERSIONS_SHOWN, build_report
 from decision.evidence.scope import meant_version
 from decision.evidence.wording import amount, describe, points, unit
 from decision.rollout.report import StatedReport, stated
@@ -76,9 +76,10 @@ def report(
         meant = meant_version(db, scenario, version, candidate=candidate).version
         build = partial(build_report, db, scenario, version=meant, **where)
         # A person sees one version's counts beside its verdict; a program gets all versions'.
-        found = stated(db, build(only_version=bool(version) or not as_json))
+        for_people = partial(build, only_version=True, most_versions=VERSIONS_SHOWN)
+        found = stated(db, build(only_version=bool(version)) if as_json else for_people())
         if html is not None:
-            write_page(stated(db, build(only_version=True)) if as_json else found, html)
+            write_page(stated(db, for_people()) if as_json else found, html)
             note(f"Wrote {html}.")
     print_report(found, as_json)
 

@@ -16,7 +16,7 @@ from decision.dashboard.access import Viewer
 from decision.dashboard.inputs import Range
 from decision.dashboard.links import Links
 from decision.evidence.model import Judgment, Summary
-from decision.evidence.report import build_report, build_summary
+from decision.evidence.report import VERSIONS_SHOWN, build_report, build_summary
 from decision.evidence.scope import Window
 from decision.evidence.verdict import judgment_of
 from decision.rollout.advice import Audience
@@ -124,8 +124,14 @@ class PageRequest(Generic[Q]):
     def report(self) -> tuple[StatedReport, ScenarioStatus]:
         """A page counts the version that it judges. The API counts as `layer.report` does."""
         version, only = self.declared.version, self.version is not None or not self.is_api
+        most = None if self.is_api else VERSIONS_SHOWN
         report = build_report(
-            self.db, self.scenario, version=version, only_version=only, **self.window
+            self.db,
+            self.scenario,
+            version=version,
+            only_version=only,
+            most_versions=most,
+            **self.window,
         )
         status = self.status(self.declared, report)
         return with_state(report, status), status

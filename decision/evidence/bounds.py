@@ -38,9 +38,11 @@ class Seen(NamedTuple):
     weight: float = 1
 
 
+_Seen = Sequence[tuple[float, float, float]]
 _Bets = Sequence[tuple[float, float]]
-_Bettor = tuple[float, list[tuple[float, float, float]]]
-"""The log of its stake after the losses; and for each other score, `n`, what is kept, and paid."""
+_Bettor = tuple[float, list[tuple[float, float, float, float]]]
+"""The log of its stake after the losses; and for each other score, `n`, what is kept, what is paid,
+and `n` times that."""
 
 
 def lower_bound(
@@ -55,13 +57,14 @@ def lower_bound(
     merged: dict[tuple[float, float], float] = {}
     for score, n, weight in seen:
         merged[score, weight] = merged.get((score, weight), 0) + n
-    seen = [Seen(score, max(n, 0), weight) for (score, weight), n in merged.items()]
-    if not any(one.n > 0 and one.score > -1 for one in seen):
+    alike = [(score, max(n, 0), weight) for (score, weight), n in merged.items()]
+    if not any(n > 0 and score > -1 for score, n, _ in alike):
         return -1.0
-    bettors = _bettors(seen, bets, handicap)
+    most = max([weight for _, weight in merged])
+    bettors = _bettors(alike, most, bets, handicap)
     # With odds = 1 / (1 + mean), the log of the stake is convex and rising in log(odds), so
     # every Newton step after the first stays on the safe side of the root.
-    log_odds, needed = _first_guess(seen, risk), -math.log(risk)
+    log_odds, needed = _first_guess(alike, most, risk), -math.log(risk)
     for _ in range(50):
         stake, slope = _log_stake(bettors, math.exp(log_odds))
         log_odds = min(log_odds - (stake - needed) / slope, 200.0)
@@ -81,12 +84,12 @@ def mean_low(wins: float, ties: float, losses: float, risk: float) -> float:
 
 def log_stake(wins: float, ties: float, losses: float, mean: float) -> float:
     """How far these speak against the claim that their mean is at most that."""
-    bettors = _bettors([Seen(1, wins), Seen(0, ties), Seen(-1, losses)])
+    bettors = _bettors([Seen(1, wins), Seen(0, ties), Seen(-1, losses)], 1)
     return _log_stake(bettors, 1 / (1 + mean))[0]
 
 
-def _bettors(seen: Sequence[Seen], bets: _Bets = _BETS, handicap: float = 0) -> list[_Bettor]:
-    most = max([one.weight for one in seen])
+def _bettors(seen: _Seen, most: float, bets: _Bets = _BETS, handicap: float = 0) -> list[_Bettor]:
+    """`most` is the greatest weight."""
     lost = [(n, weight / most) for score, n, weight in seen if n > 0 and score <= -1]
     others = [(n, weight / most, 1 + score) for score, n, weight in seen if n > 0 and score > -1]
     bettors = []
@@ -95,32 +98,33 @@ def _bettors(seen: Sequence[Seen], bets: _Bets = _BETS, handicap: float = 0) -> 
         for n, weight in lost:
             log += n * math.log1p(-bet * weight)
         for n, weight, pays in others:
-            paying.append((n, 1 - bet * weight, bet * weight * pays))
+            risked = bet * weight
+            paying.append((n, 1 - risked, risked * pays, n * (risked * pays)))
         bettors.append((log, paying))
     return bettors
 
 
-def _first_guess(seen: Sequence[Seen], risk: float) -> float:
+def _first_guess(seen: _Seen, most: float, risk: float) -> float:
     """By the normal approximation. It only saves steps."""
     total = sum(n * weight for _, n, weight in seen)
     paid = sum(n * weight * (1 + score) for score, n, weight in seen)
     variance = sum(
         n * (weight * ((1 + score) / paid - 1 / total)) ** 2 for score, n, weight in seen
     )
-    needed, most = 2 - math.log(risk), max(one.weight for one in seen)
+    needed = 2 - math.log(risk)
     spread = math.sqrt(2 * needed * max(variance, 0)) + needed * most / total
     return math.log(total / paid) + min(spread, 20)
 
 
 def _log_stake(bettors: list[_Bettor], odds: float) -> tuple[float, float]:
     """The log of all bettors' stakes together, and its slope in `log(odds)`."""
-    logs, slopes = [], []
+    logs, slopes, ln = [], [], math.log
     for log, others in bettors:
         slope = 0.0
-        for n, kept, paid in others:
+        for n, kept, paid, all_paid in others:
             after = kept + paid * odds
-            log += n * math.log(after)
-            slope += n * paid * odds / after
+            log += n * ln(after)
+            slope += all_paid * odds / after
         logs.append(log)
         slopes.append(slope)
     top = max(logs)

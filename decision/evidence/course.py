@@ -13,7 +13,6 @@ from decision.evidence.gain import Part, Span, Study
 from decision.evidence.strata import CLEARLY, Drawn, cuts, last_periods, unevenness
 from decision.evidence.sums import Sums, TrialBuilder, add_label, corrections, span_of, trial_of
 from decision.evidence.worth import Scoring, Worth
-from decision.store.catalog import has_tenants
 from decision.store.read.counts import Hourly
 from decision.store.read.history import Alike, HistoryReader
 from decision.store.read.records import Position
@@ -74,7 +73,7 @@ class Course:
             _workspaces_apart(reader, trial.changes, trial.drawn) if trial.drawn else set()
         )
         changes = self._changes_of_large_hours(trial.changes) if finely and trial.changes else {}
-        dated = {_end(hour): hour * HOUR_US for _, hour, *_ in self._hours}
+        dated = {_end(hour): hour * HOUR_US for hour in {row.hour for row in self._hours}}
         for hour, rows in changes.items():
             dated |= {(row.created_us, row.id): row.created_us for row in _period_ends(rows)}
             dated[_end(hour)] = rows[-1].created_us
@@ -189,27 +188,30 @@ class Course:
     @cached_property
     def by_period(self) -> list[list[tuple[Part, TrialBuilder]]]:
         found: list[list[tuple[Part, TrialBuilder]]] = [[] for _ in self.ends]
+        strata = self.strata
         for (period, workspace, weight, span), builder in self._counts.items():
-            stratum = (workspace, bisect_left(self.strata[workspace, weight], period))
-            part = Part(stratum if builder.changes else None, weight, span)
-            found[period].append((part, builder))
+            stratum = None
+            if builder.changes:
+                stratum = (workspace, bisect_left(strata[workspace, weight], period))
+            found[period].append((_new(Part, (stratum, weight, span)), builder))
         return found
 
     def _drawn(self, keys: Iterable[_Key]) -> list[Drawn]:
         """In order. The queue draws in proportion to weight and stake."""
         calls, draws = defaultdict[int, float](float), defaultdict[int, float](float)
+        pull_of = cache(self._scoring.pull_of)
         for key in keys:
             (period, _, weight, span), one = key, self._counts[key]
-            calls[period] += one.changes * weight * self._scoring.pull_of(span)
+            calls[period] += one.changes * weight * pull_of(span)
             draws[period] += one.drawn
-        return [Drawn(period, calls[period], draws[period]) for period in sorted(calls)]
+        return [_new(Drawn, (period, calls[period], draws[period])) for period in sorted(calls)]
 
     def _parts(self, periods: range) -> defaultdict[Part, TrialBuilder]:
         parts: defaultdict[Part, TrialBuilder] = defaultdict(TrialBuilder)
         if unchanged := self._scoring.unchanged:  # Even no records are counted in cost.
             parts[Part(span=unchanged.span)] = TrialBuilder()
-        for period in periods:
-            for part, builder in self.by_period[period]:
+        for own in self.by_period[periods.start : periods.stop]:
+            for part, builder in own:
                 parts[part].merge(builder)
         return parts
 
@@ -247,14 +249,11 @@ class Course:
             for row in self._read_hours(alike, sorted(self._apart)):
                 rows += [row, row._replace(n=-row.n, workspace=None)]
 
-        @cache
-        def builder(alike: Alike, hour: int, workspace: str | None, span: Span) -> TrialBuilder:
-            period = self._period_at((hour * HOUR_US, ""))
-            return self._counts[period, workspace, self._weight(alike, hour), span]
-
+        periods = {hour: self._period_at((hour * HOUR_US, "")) for hour in {r.hour for r in rows}}
         for alike, hour, tally, n, workspace, worth in rows:
             if not (alike.changed and hour in read):
-                builder(alike, hour, workspace, span_of(worth)).add(tally, alike.changed, n, worth)
+                key = (periods[hour], workspace, self._weight(alike, hour), span_of(worth))
+                self._counts[key].add(tally, alike.changed, n, worth)
 
     def _key_of(self, row: Any) -> _Key:
         return (
@@ -293,7 +292,7 @@ def _period_ends(changes: Sequence[Any]) -> list[Any]:
 
 def _workspaces_apart(reader: HistoryReader, changes: float, drawn: float) -> set[str]:
     """Those that were drawn from on their own, or clearly more or less often than the rest."""
-    if isinstance(reader.workspace, str) or not has_tenants(reader.db, reader.declared.scenario):
+    if isinstance(reader.workspace, str) or not reader.has_tenants:
         return set()
     rows = sorted(reader.draws_by_workspace(), key=lambda row: -row.n)
     apart = {row.workspace for row in rows if row.alone}

@@ -42,7 +42,9 @@ from decision.evidence.rollup import (
     read_history,
     read_window,
     tallies_of,
+    totals_by_version,
     window_facets,
+    window_totals,
 )
 from decision.evidence.scope import Window, counted_scope
 from decision.evidence.sources import steps_of, whys_of
@@ -58,8 +60,8 @@ from decision.store.tallies import CALLS, Result, label_tally
 SAMPLE_SIZE = 2000
 """How many of the latest records, and of the latest labels, a large report reads."""
 
-MOST_VERSIONS = 8
-"""How many a report lists. Each takes a verdict."""
+VERSIONS_SHOWN = 8
+"""How many versions a report lists for people to read. Each takes a verdict."""
 
 _TIMELINE_POINTS = 42
 _MICROS = 1_000_000
@@ -75,7 +77,7 @@ def build_summary(
     scope = counted_scope(db, declared.scenario, **where)
     judgment = judgment_of(db, declared, scope.workspace)
     counted = {declared.version} if only_version else _in_succession(db, declared)
-    return Summary(**_summary(judgment, scope, tallies_of(read_window(db, scope, *counted))))
+    return Summary(**_summary(judgment, scope, tallies_of(window_totals(db, scope, *counted))))
 
 
 def build_report(
@@ -84,12 +86,14 @@ def build_report(
     *,
     version: str | None = None,
     only_version: bool = False,
+    most_versions: int | None = None,
     **where: Unpack[Window],
 ) -> Report:
     """The report on a workspace (`None` for all), by default over the last 7 days.
 
     `version` is the one that is judged, by default the current one. Counts, matrix and cost cover
-    the calls of the main versions before it too, unless `only_version` is set.
+    the calls of the main versions before it too, unless `only_version` is set. It lists every
+    version that has calls, or the latest `most_versions`.
     """
     declared = catalog.current(db, scenario, version)
     scope = counted_scope(db, scenario, **where)
@@ -107,10 +111,11 @@ def build_report(
     others = [
         d for d in catalog.declarations(db, scenario) if d.version in called and d not in beside
     ]
-    for other in others[: MOST_VERSIONS - 1]:
+    listed = others[: most_versions and most_versions - 1]
+    rows = totals_by_version(db, scope, *(one.version for one in listed))
+    for other in listed:
         theirs = own_judgment(db, other, scope.workspace)
-        figures = tallies_of(read_window(db, scope, other.version))
-        versions.append(_version_figures(other, figures, theirs))
+        versions.append(_version_figures(other, tallies_of(rows[other.version]), theirs))
     latest = latest_records(db, scope, declared.version, history.course.hourly, SAMPLE_SIZE)
     league = [
         _line(one, own_rows, own, judgment, latest) if one == declared else _rival(db, scope, one)

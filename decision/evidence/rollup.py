@@ -22,7 +22,8 @@ from decision.store.read.history import HistoryReader
 from decision.store.read.segments import read_facets
 from decision.store.tallies import CALLS, Result
 
-_CUTS = ("mode", "reason", "agreed", "changed", "model", "chance", "segments", "spread")
+_TOTALS = ("mode", "reason", "agreed", "changed")
+_CUTS = (*_TOTALS, "model", "chance", "segments", "spread")
 _OF_COST = ("baseline", "effective", "staked", "stake_band")
 
 _new = tuple.__new__
@@ -125,9 +126,22 @@ def read_window(db: Database, scope: Scope, *versions: str, answers: bool = Fals
     return _within(read_counts, db, scope, versions, by)
 
 
+def window_totals(db: Database, scope: Scope, *versions: str) -> list[Count]:
+    """As `read_window`, with no more than `counts_of` needs."""
+    return _within(read_counts, db, scope, versions, _TOTALS)
+
+
+def totals_by_version(db: Database, scope: Scope, *versions: str) -> dict[str | None, list[Count]]:
+    """The `window_totals` of each of these versions."""
+    found: defaultdict[str | None, list[Count]] = defaultdict(list)
+    for row in _within(read_counts, db, scope, versions, (*_TOTALS, "version")):
+        found[row.version].append(row)
+    return found
+
+
 def window_facets(db: Database, scope: Scope, *versions: str) -> list[Count]:
     """The segments that `read_window` leaves out."""
-    return _within(read_facets, db, scope, versions, ("mode", "reason", "agreed", "changed"))
+    return _within(read_facets, db, scope, versions, _TOTALS)
 
 
 def _within(

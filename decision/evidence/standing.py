@@ -8,7 +8,6 @@ from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from heapq import nlargest
-from itertools import accumulate
 from typing import NamedTuple
 
 from decision.core.clock import DAY_US
@@ -261,7 +260,9 @@ def _total(steps: Iterable[_Step]) -> _Step:
 def _best_point(steps: Iterable[_Step], claim: float) -> int | None:
     """The step after which a bet against that mean had won most."""
     points, claim = [], max(claim, -0.999)
-    for place, (won, n, lost) in enumerate(accumulate(steps, lambda *two: _total(two))):
+    won = n = lost = 0.0
+    for place, step in enumerate(steps):
+        won, n, lost = won + step[0], n + step[1], lost + step[2]
         if (lead := won - lost - claim * n) > 0 and n > 0:
             nearly = lead**2 / (won + lost + abs(claim) * n)
             points.append((nearly, place, (won, n - won - lost, lost)))

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
+from operator import add
 from typing import Any, NamedTuple
 
 from decision.core.vocabulary import FAULTS, SKIPS, Mode, Outcome, Reason
@@ -25,6 +26,8 @@ from decision.store.tallies import (
 
 LOST = (FAULTS | SKIPS | {Reason.BUDGET_DENIED}) - {Reason.SAMPLED_OUT, Reason.LEGACY_RAISED}
 """Calls that the new logic should have answered and did not. They are no random sample."""
+
+_NO_LABELS = [0] * 7
 
 
 class Kind(NamedTuple):
@@ -96,7 +99,7 @@ class TrialBuilder:
     def __init__(self) -> None:
         self.observations = self.changes = 0
         # Wins, ties and losses: the ordinary ones, then the drawn. Last, unanswered draws.
-        self._labels = [0] * 7
+        self._labels = _NO_LABELS.copy()
         # By whether they were drawn, and their score. Only labels that have a worth are here.
         self._scores: dict[tuple[bool, float], float] = {}
         self._judged: Judged | None = None
@@ -119,15 +122,16 @@ class TrialBuilder:
             self._score(label.sampled, worth.of(label.result), -n / WHOLE_BAND)
             self._score(label.sampled, worth.of(label.result) * worth.bottom, n / WHOLE_BAND)
 
-    def merge(self, other: "TrialBuilder", times: int = 1) -> None:
-        self.observations += other.observations * times
-        self.changes += other.changes * times
-        if any(other._labels):
-            self._labels = [n + m * times for n, m in zip(self._labels, other._labels, strict=True)]
-        for (sampled, score), part in other._scores.items():
-            self._score(sampled, score, part * times)
+    def merge(self, other: "TrialBuilder") -> None:
+        self.observations += other.observations
+        self.changes += other.changes
+        if other._labels != _NO_LABELS:
+            self._labels = list(map(add, self._labels, other._labels))
+        if other._scores:
+            for (sampled, score), part in other._scores.items():
+                self._score(sampled, score, part)
         if other._judged:
-            self._judged = added(self._judged, other._judged, times)
+            self._judged = added(self._judged, other._judged)
 
     def _score(self, sampled: bool, score: float, n: float) -> None:
         self._scores[sampled, score] = self._scores.get((sampled, score), 0) + n
@@ -142,11 +146,11 @@ class TrialBuilder:
 
     def trial(self) -> Trial:
         n = self._labels
-        given, drawn = (
-            {score: part for (of, score), part in self._scores.items() if of == sampled} or None
-            for sampled in (False, True)
-        )
-        ordinary, sampled = Results(n[0], n[1], n[2], given), Results(n[3], n[4], n[5], drawn)
+        scores: tuple[dict[float, float], ...] = ({}, {})
+        for (drawn, score), part in self._scores.items():
+            scores[drawn][score] = part
+        ordinary = Results(n[0], n[1], n[2], scores[False] or None)
+        sampled = Results(n[3], n[4], n[5], scores[True] or None)
         return Trial(self.observations, self.changes, ordinary, sampled, n[6], self._judged)
 
 

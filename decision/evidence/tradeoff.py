@@ -3,7 +3,7 @@
 So with no `costs`, new logic that gains by giving up one answer gets no PASS.
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable
 
 from decision.core.questions import NO_ANSWERS, Boolean, Choice
@@ -22,7 +22,8 @@ class _Calls:
 
     def __init__(self) -> None:
         self.calls, self.records = 0.0, 0
-        self.given, self.drawn = Counter[Result](), Counter[Result]()
+        self.given: defaultdict[Result, int] = defaultdict(int)
+        self.drawn: defaultdict[Result, int] = defaultdict(int)
 
     def add(self, row: Count) -> None:
         if row.tally in (CALLS, RETRIED):
@@ -34,8 +35,9 @@ class _Calls:
 
     def estimate(self, result: Result, guess: float) -> float:
         """Of the calls. Random labels speak for the unlabelled, and outweigh the guess."""
-        rate = (self.drawn[result] + guess) / (self.drawn.total() + 1)
-        unlabelled = self.records - self.given.total() - self.drawn.total()
+        drawn = sum(self.drawn.values())
+        rate = (self.drawn[result] + guess) / (drawn + 1)
+        unlabelled = self.records - sum(self.given.values()) - drawn
         records = self.given[result] + self.drawn[result] + unlabelled * rate
         return records * self.calls / (self.records or 1)
 
@@ -47,14 +49,16 @@ def given_up(history: History) -> Gap | None:
         return None
     pairs = _pairs(history.counts)
     changed = {pair: one for pair, one in pairs.items() if pair[0] != pair[1]}
-    drawn = sum((one.drawn for one in changed.values()), Counter[Result]())
-    wins, losses = ((drawn[one] + 0.5) / (drawn.total() + 1) for one in (Result.WIN, Result.LOSS))
+    drawn = {result: sum(one.drawn[result] for one in changed.values()) for result in Result}
+    wins, losses = ((drawn[r] + 0.5) / (sum(drawn.values()) + 1) for r in (Result.WIN, Result.LOSS))
     lost, won, moved = (defaultdict[str, float](float) for _ in range(3))
     for (old, new), one in changed.items():
         won[new] += one.estimate(Result.WIN, wins)
         lost[old] += one.estimate(Result.LOSS, losses)
         moved[old] += one.calls
-    shown = {old for (old, _), one in changed.items() if (one.given + one.drawn)[Result.LOSS]}
+    shown = {
+        old for (old, _), one in changed.items() if one.given[Result.LOSS] or one.drawn[Result.LOSS]
+    }
     found, total = [], sum(one.calls for one in pairs.values())
     for answer in (answer for answer, calls in moved.items() if calls >= _FEWEST_CHANGES):
         # Those it keeps are seldom labelled. They may all be right, or be no better than the rest.

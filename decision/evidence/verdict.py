@@ -96,10 +96,11 @@ def judgment_of(
     history: History | None = None,
 ) -> Judgment:
     """The verdict on a version's whole history, by default in all workspaces."""
+    history = history or read_history(db, declared, workspace)
     judgment = own_judgment(db, declared, workspace, history)
     if workspace is not None or isinstance(declared.question, Value):
         return judgment
-    return naming_failures(db, declared, judgment, lambda name: judgment_of(db, declared, name))
+    return naming_failures(history.reader, judgment, lambda name: judgment_of(db, declared, name))
 
 
 def own_judgment(

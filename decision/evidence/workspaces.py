@@ -7,8 +7,8 @@ from decision.core.record import Declaration
 from decision.evidence.bounds import share_bounds
 from decision.evidence.model import Judgment, Verdict
 from decision.evidence.worth import Scoring, Worth
-from decision.store.catalog import has_tenants
 from decision.store.db.database import Database
+from decision.store.read.history import HistoryReader
 from decision.store.read.losses import labels_by_workspace
 from decision.store.tallies import Result
 
@@ -39,16 +39,12 @@ def suspects(db: Database, declared: Declaration) -> list[str]:
 
 
 def naming_failures(
-    db: Database, declared: Declaration, whole: Judgment, judge: Callable[[str], Judgment]
+    reader: HistoryReader, whole: Judgment, judge: Callable[[str], Judgment]
 ) -> Judgment:
     """The verdict on all workspaces, with the worst of those that fail on their own."""
-    if (
-        whole.verdict is Verdict.FAIL
-        or not whole.evidence.changes
-        or not has_tenants(db, declared.scenario)
-    ):
+    if whole.verdict is Verdict.FAIL or not whole.evidence.changes or not reader.has_tenants:
         return whole
-    judged = {name: judge(name) for name in suspects(db, declared)[:_MOST_NAMED]}
+    judged = {name: judge(name) for name in suspects(reader.db, reader.declared)[:_MOST_NAMED]}
     failing = {name: one for name, one in judged.items() if one.verdict is Verdict.FAIL}
     if not failing:
         return whole

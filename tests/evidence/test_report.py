@@ -2,6 +2,7 @@ import json
 import random
 import time
 from collections import Counter
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -14,6 +15,7 @@ from decision.evidence.thresholds import calibrate
 from decision.rollout.report import advised
 from decision.store import catalog
 from decision.store.read.records import RecordFilter, iter_records
+from decision.store.schema import open_store
 from tests.support.layers import TEAM
 from tests.support.trials import NAME, Desk
 
@@ -134,7 +136,7 @@ def test_the_command_prints_the_same_object_and_keeps_names_as_text(make_layer):
     assert "--all-workspaces" in desk.cli("report", NAME).stdout
 
 
-def test_of_many_versions_all_are_counted_and_the_latest_are_listed(make_layer, database_url):
+def test_of_many_versions_all_are_counted_and_listed(make_layer, database_url):
     for number in range(12):
         layer = make_layer(database_url=database_url)
         scenario = layer.scenario("MANY", TEAM, rule=lambda request: "tech", version=number)
@@ -146,6 +148,9 @@ def test_of_many_versions_all_are_counted_and_the_latest_are_listed(make_layer, 
 
     report = layer.report("MANY")
 
-    assert (report.recorded, report.more_versions) == (11, 3)
-    assert [one.name for one in report.versions] == ["11", "9", "8", "7", "6", "5", "4", "3"]
+    assert (report.recorded, report.more_versions) == (11, 0)
+    assert [one.name for one in report.versions] == ["11", *"9876543210"]
     assert {one.changed for one in report.versions} == {1}
+    with closing(open_store(database_url)) as db:
+        short = build_report(db, "MANY", most_versions=8)
+    assert (short.versions, short.more_versions) == (report.versions[:8], 3)

@@ -3,15 +3,16 @@
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
-from sqlalchemy import BigInteger, Select, case, cast, func, null, select
+from sqlalchemy import BigInteger, Select, bindparam, case, cast, func, null, select
 
 from decision.core.clock import HOUR_US
 from decision.core.record import Declaration
 from decision.core.stakes import stake_in
 from decision.core.vocabulary import SKIPS, Reason
+from decision.store.catalog import has_tenants
 from decision.store.db.bulk import fetch
 from decision.store.db.database import Database
 from decision.store.db.statements import chunks, unindexed
@@ -67,7 +68,7 @@ class _Place(NamedTuple):
         return own if self.workspaces is None else [*own, table.c.workspace.in_(self.workspaces)]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class HistoryReader:
     """One version, in some workspaces or (`None`) in all."""
 
@@ -75,6 +76,10 @@ class HistoryReader:
     declared: Declaration
     workspace: str | Collection[str] | None
     only_trial: bool = False
+
+    @cached_property
+    def has_tenants(self) -> bool:
+        return has_tenants(self.db, self.declared.scenario)
 
     def hours(
         self, alike: Alike, apart: Sequence[str] | None = None, *, by_worth: bool = False
@@ -95,14 +100,10 @@ class HistoryReader:
 
     def changes_in(self, hour: int) -> list[Any]:
         """In order, without those that a retry replaced."""
-        query = (
-            select(*_CHANGE)
-            .join_from(record, cell, cell.c.id == record.c.cell_id)
-            .where(record.c.cell_id.in_(self._cells(changed=True)), ~RETRIED_RECORD)
-            .where(record.c.created_us.between(hour * HOUR_US, (hour + 1) * HOUR_US - 1))
-        )
+        during = {"first_us": hour * HOUR_US, "last_us": (hour + 1) * HOUR_US - 1}
         with self.db.read() as connection:
-            return sorted(fetch(connection, query), key=lambda row: (row.created_us, row.id))
+            rows = fetch(connection, _changes_during(self._place), during)
+        return sorted(rows, key=lambda row: (row.created_us, row.id))
 
     def neithers(self) -> list[Any]:
         """The changes at which a third answer was right. The counts say in which hours they are."""
@@ -166,14 +167,12 @@ class HistoryReader:
 
         A trial draws as it decides. Its marks are in no fair order: the served group's come first.
         """
-        order = record.c.created_us if self.only_trial else label.c.id
         with self.db.read() as connection:
-            query = self._draws(*_CHANGE, *_OWN, order.label("draw"))
-            rows = fetch(connection, query.order_by(order.desc()).limit(most))
+            rows = fetch(connection, _latest_draws(self._place, most), {})
         return [*{row.id: row for row in sorted(rows, key=lambda row: (row.draw, row.id))}.values()]
 
     def first_draw_us(self) -> int | None:
-        query = self._draws(label.c.created_us).order_by(label.c.id).limit(1)
+        query = _draws(self._place, label.c.created_us).order_by(label.c.id).limit(1)
         return next(iter(self.db.column(query)), None)
 
     def draws_by_workspace(self) -> Sequence[Any]:
@@ -202,20 +201,10 @@ class HistoryReader:
         answers = select(record.c.baseline, record.c.effective).where(record.c.cell_id.in_(cells))
         return self.db.rows(answers.order_by(record.c.cell_id, record.c.created_us).limit(most))
 
-    def _draws(self, *columns: Any) -> Any:
-        return (
-            select(*columns)
-            .join_from(label, record, record.c.id == label.c.record_id)
-            .join(cell, cell.c.id == record.c.cell_id)
-            .where(label.c.scenario == self.declared.scenario, label.c.sampled, ~RETRIED_RECORD)
-            .where(record.c.sampled.is_not(None))
-            .where(unindexed(record.c.cell_id).in_(self._cells(changed=True)))
-        )
-
     def _cells(self, find: Any = matching_cells, **wanted: object) -> Select[int]:
         return self._place.cells(find, **wanted)
 
-    @property
+    @cached_property
     def _place(self) -> _Place:
         declared, names, stake = self.declared, self.workspace, stake_in(self.declared)
         listed = None if names is None else (names,) if isinstance(names, str) else tuple(names)
@@ -246,6 +235,33 @@ def _repeated_units(place: _Place) -> Select[Any]:
     figures = unit.c["labels", "net", "drawn", "drawn_net"]
     query = select(*figures, func.count()).where(*place.rows_of(unit), unit.c.labels > 1)
     return query.group_by(*figures)
+
+
+@lru_cache(maxsize=128)
+def _changes_during(place: _Place) -> Any:
+    return (
+        select(*_CHANGE)
+        .join_from(record, cell, cell.c.id == record.c.cell_id)
+        .where(record.c.cell_id.in_(place.cells(changed=True)), ~RETRIED_RECORD)
+        .where(record.c.created_us.between(bindparam("first_us"), bindparam("last_us")))
+    )
+
+
+@lru_cache(maxsize=128)
+def _latest_draws(place: _Place, most: int | None) -> Any:
+    order = record.c.created_us if place.only_trial else label.c.id
+    return _draws(place, *_CHANGE, *_OWN, order.label("draw")).order_by(order.desc()).limit(most)
+
+
+def _draws(place: _Place, *columns: Any) -> Any:
+    return (
+        select(*columns)
+        .join_from(label, record, record.c.id == label.c.record_id)
+        .join(cell, cell.c.id == record.c.cell_id)
+        .where(label.c.scenario == place.scenario, label.c.sampled, ~RETRIED_RECORD)
+        .where(record.c.sampled.is_not(None))
+        .where(unindexed(record.c.cell_id).in_(place.cells(changed=True)))
+    )
 
 
 def _rest_of_hour(position: Position) -> list[Any]:

@@ -64,7 +64,7 @@ class Course:
             kind.mode == Mode.SHADOW and kind.chance is None for kind in recorded
         )
         self._alike = {Alike(k.changed, k.chance, k.mode if by_mode else None) for k in recorded}
-        self._hours = [row for alike in self._alike for row in self._read_hours(alike)]
+        self._hours = self._read_hours(self._alike)
         self._unmarked: set[int] = set()
         if by_mode and any(kind.reason == Reason.SAMPLED_OUT for kind in whole):
             marked = {hour for alike, hour, *_ in self._hours if alike.chance}
@@ -233,21 +233,22 @@ class Course:
                     found[hour] = rows
         return found
 
-    def _read_hours(self, alike: Alike, apart: Sequence[str] | None = None) -> list[_Hour]:
+    def _read_hours(
+        self, kinds: Iterable[Alike], apart: Sequence[str] | None = None
+    ) -> list[_Hour]:
         worth, unchanged = self._scoring.worth, self._scoring.unchanged
-        rows = self._reader.hours(alike, apart, by_worth=alike.changed and self._by_worth)
+        rows = self._reader.hours(kinds, apart, by_worth=self._by_worth)
         return [
-            _new(
-                _Hour, (alike, hour, tally, int(n), workspace, worth(*cell) if cell else unchanged)
-            )
-            for hour, tally, n, workspace, *cell in rows
+            _new(_Hour, (alike, hour, tally, int(n), workspace, own))
+            for alike, (hour, tally, n, workspace, *cell) in rows
+            for own in [worth(*cell) if cell and alike.changed else unchanged]
         ]
 
     def _add_hours(self, changes_read: Iterable[int]) -> None:
         rows, read = [*self._hours], set(changes_read)
-        for alike in (one for one in self._alike if one.changed and self._apart):
-            for row in self._read_hours(alike, sorted(self._apart)):
-                rows += [row, row._replace(n=-row.n, workspace=None)]
+        changed = [one for one in self._alike if one.changed]
+        for row in self._read_hours(changed, sorted(self._apart)):
+            rows += [row, row._replace(n=-row.n, workspace=None)]
 
         periods = {hour: self._period_at((hour * HOUR_US, "")) for hour in {r.hour for r in rows}}
         for alike, hour, tally, n, workspace, worth in rows:

@@ -111,7 +111,7 @@ class Fleet:
         self._workers: defaultdict[str, list[catalog.Worker]] = defaultdict(list)
         for worker in catalog.workers(db, scenario, now_us=clock.micros()):
             self._workers[worker.scenario].append(worker)
-        self._versions: dict[str, list[Declaration]] = {}
+        self._versions = catalog.all_declarations(db) if scenario is None else {}
         self.killed = is_killed(FLEET, self.controls)
 
     def versions(self, name: str) -> list[Declaration]:

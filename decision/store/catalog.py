@@ -26,12 +26,9 @@ RUNNING_FOR_US = 3 * HEARTBEAT_S * SECOND_US
 """A worker that has been silent for longer is taken to have stopped."""
 
 _version, _cell = tables.version.c, tables.cell.c
-# Built once, as an overview runs them for each scenario.
-_DECLARED = (
-    select(tables.version)
-    .where(_version.scenario == bindparam("scenario"))
-    .order_by(_version.declared_us.desc())
-)
+# Built once, as they are run for each verdict.
+_ALL_DECLARED = select(tables.version).order_by(_version.declared_us.desc())
+_DECLARED = _ALL_DECLARED.where(_version.scenario == bindparam("scenario"))
 _POOLED = select(_cell.id).where(_cell.scenario == bindparam("scenario"), _cell.workspace == POOLED)
 _POOLED = _POOLED.limit(1)
 
@@ -68,9 +65,21 @@ def declarations(db: Database, scenario: str) -> list[Declaration]:
     if not rows:
         advice = suggestion(scenario, scenarios(db))
         raise InputError(f"unknown scenario {scenario!r} in {db.shown_url}; {advice}")
+    return _declarations(rows)
+
+
+def all_declarations(db: Database) -> dict[str, list[Declaration]]:
+    """The `declarations` of every scenario, in one query."""
+    rows: dict[str, list[Any]] = {}
+    for row in db.rows(_ALL_DECLARED):
+        rows.setdefault(row.scenario, []).append(row)
+    return {name: _declarations(own) for name, own in rows.items()}
+
+
+def _declarations(rows: Sequence[Any]) -> list[Declaration]:
     return [
         Declaration(
-            scenario,
+            row.scenario,
             row.version,
             _question(row.question),
             _policy(row.policy, row.terms),

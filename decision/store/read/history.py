@@ -1,12 +1,23 @@
 """Reads what a verdict needs beyond a version's totals: when, where and for whom."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
-from sqlalchemy import BigInteger, Select, bindparam, case, cast, func, null, select
+from sqlalchemy import (
+    BigInteger,
+    Select,
+    bindparam,
+    case,
+    cast,
+    func,
+    literal_column,
+    null,
+    select,
+    union_all,
+)
 
 from decision.core.clock import HOUR_US
 from decision.core.record import Declaration
@@ -39,6 +50,8 @@ _OWN = (
     *(record.c.baseline.label("old"), record.c.effective.label("new")),
     *record.c["unit_key", "subject"],
 )
+
+_KINDS_AT_ONCE = 16
 
 Answers = tuple[str, str]
 
@@ -82,16 +95,23 @@ class HistoryReader:
         return has_tenants(self.db, self.declared.scenario)
 
     def hours(
-        self, alike: Alike, apart: Sequence[str] | None = None, *, by_worth: bool = False
-    ) -> list[Any]:
-        """Each as an hour, a tally, its count, and its workspace if it is one of those `apart`.
+        self, kinds: Iterable[Alike], apart: Sequence[str] | None = None, *, by_worth: bool = False
+    ) -> list[tuple[Alike, Any]]:
+        """Each row as an hour, a tally, its count, and its workspace if it is one of those `apart`.
 
-        `by_worth` adds the two answers and the band of the stake.
+        Then come the two answers and the band of the stake, for changes and if `by_worth` is set.
         """
-        if apart is None:
-            return [*self.db.rows(_hours(self._place, alike, by_worth, False))]
-        places = (self._place._replace(workspaces=tuple(names)) for names in chunks(apart))
-        return [row for one in places for row in self.db.rows(_hours(one, alike, by_worth, True))]
+        places = [self._place]
+        if apart is not None:
+            places = [self._place._replace(workspaces=tuple(names)) for names in chunks(apart)]
+        # Each kind repeats the workspaces among the statement's parameters.
+        at_once = 1 if apart or (self._place.workspaces or ())[1:] else _KINDS_AT_ONCE
+        return [
+            (some[row[0]], row[1:])
+            for some in chunks([*kinds], at_once)
+            for place in places
+            for row in self.db.rows(_hours(place, tuple(some), by_worth, apart is not None))
+        ]
 
     def sampled_hours(self) -> set[int]:
         """The hours in which calls were sampled out."""
@@ -213,19 +233,27 @@ class HistoryReader:
 
 
 @lru_cache(maxsize=1024)
-def _hours(place: _Place, alike: Alike, by_worth: bool, apart: bool) -> Select[Any]:
+def _hours(place: _Place, kinds: tuple[Alike, ...], by_worth: bool, apart: bool) -> Any:
     """Kept, since building it takes longer than running it on a small scenario."""
-    keys, worth = (count.c.hour, count.c.tally), [*_WORTH] * by_worth
+    # Changes come first, as PostgreSQL takes the types of the columns from there.
+    numbered = sorted(enumerate(kinds), key=lambda pair: not pair[1].changed)
+    return union_all(*(_hours_of(place, *pair, by_worth, apart) for pair in numbered))
+
+
+def _hours_of(place: _Place, number: int, alike: Alike, by_worth: bool, apart: bool) -> Select[Any]:
+    keys, worth = (count.c.hour, count.c.tally), [*_WORTH] * (by_worth and alike.changed)
+    blanks = [null() for _ in _WORTH if by_worth and not worth]
     # A label on a record that was not changed says nothing of the gain.
     tallies = NOT_AN_OUTCOME if alike.changed else count.c.tally.in_([CALLS, RETRIED])
-    query = select(*keys, func.sum(count.c.n), cell.c.workspace if apart else null(), *worth)
+    figures = (func.sum(count.c.n), cell.c.workspace if apart else null(), *worth, *blanks)
+    query = select(literal_column(str(number)), *keys, *figures)
     query = query.where(tallies).group_by(*keys, *worth)
     if apart:
         query = query.group_by(cell.c.workspace).join_from(
             cell, count, cell.c.id == count.c.cell_id
         )
         return query.where(_of(place.cells(), alike).whereclause)
-    if by_worth:
+    if worth:
         query = query.join_from(count, cell, cell.c.id == count.c.cell_id)
     return query.where(count.c.cell_id.in_(_of(place.cells(counting_cells), alike)))
 

@@ -456,9 +456,9 @@ class Report(Summary):
     segments: list[Segment]
     """Worst first."""
     versions: list[VersionFigures]
-    more_versions: int
-    """How many older ones with calls in the range are not listed."""
     """The one judged, then those not beside it that had calls in the time range, latest first."""
+    more_versions: int
+    """How many older ones a page or a terminal leaves out. Programs get all."""
     candidates: list[CandidateFigures]
     """It and those that run beside it, best first."""
     whys: list[Source]

@@ -14,6 +14,7 @@ from decision.evidence.report import SAMPLE_SIZE, build_report, build_summary
 from decision.evidence.thresholds import calibrate
 from decision.rollout.report import advised
 from decision.store import catalog
+from decision.store.read.history import Alike, HistoryReader
 from decision.store.read.records import RecordFilter, iter_records
 from decision.store.schema import open_store
 from tests.support.layers import TEAM
@@ -154,3 +155,15 @@ def test_of_many_versions_all_are_counted_and_listed(make_layer, database_url):
     with closing(open_store(database_url)) as db:
         short = build_report(db, "MANY", most_versions=8)
     assert (short.versions, short.more_versions) == (report.versions[:8], 3)
+
+
+def test_the_hours_of_many_kinds_of_record_are_read_together_as_they_are_alone(db):
+    reader = HistoryReader(db, large_store.fill(db, 300), None)
+    chances = [*(n / 10 for n in range(1, 10)), None]
+    kinds = [Alike(changed, chance, None) for changed in (False, True) for chance in chances]
+
+    together = Counter(reader.hours(kinds, by_worth=True))
+
+    alone = Counter(row for kind in kinds for row in reader.hours([kind], by_worth=True))
+    assert together == alone
+    assert sum(row[2] for _, row in together if row[1] == "calls") == 300

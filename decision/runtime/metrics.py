@@ -147,7 +147,7 @@ class Metrics:
 
     def expect(self, scenario: str) -> None:
         """Starts its failures at 0, since `increase()` cannot see the step that begins a series."""
-        for stage in {*_STAGES.values(), "outcome", "label", "event"}:
+        for stage in {*_STAGES.values(), "outcome", "label", "event", "case"}:
             self.failed(scenario, stage, 0)
 
     def set_depth(self, owner: object, depth: int) -> None:

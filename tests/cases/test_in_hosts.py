@@ -12,7 +12,8 @@ from tests.support.layers import TEAM
 from tests.support.needs import module
 
 HOST = """
-import os, sys
+import os, sys, warnings
+warnings.filterwarnings("ignore", ".* is multi-threaded")  # Python 3.12 says so of any fork.
 if sys.argv[1] == "gevent":
     from gevent import monkey
     monkey.patch_all()

@@ -1,3 +1,4 @@
+import json
 import time
 from contextlib import closing
 from textwrap import dedent
@@ -20,6 +21,7 @@ from tests.support.needs import eventually
 from tests.support.openai_mock import MockServer
 from tests.support.proxy import Proxy
 from tests.support.remote import config
+from tests.support.trials import cli
 
 SUBJECTS = sorted(map(str, range(500)))
 
@@ -186,4 +188,9 @@ def test_after_kill_9_every_proposal_that_was_served_has_its_record(db, database
         served = dict(line.split() for line in lines + host.stdout.readlines())
     assert len(served) >= 150 and set(served.values()) == {"new"}
     assert set(served) <= set(stored(db, "id"))
-    eventually(lambda: counted(db) == {"PROPOSED": len(stored(db, "id"))})
+
+    def reported():  # The killed process has left its last calls for the next reader to count.
+        printed = cli("report", "ROUTE", "--json", "--database-url", database_url).stdout
+        return json.loads(printed)["reasons"]
+
+    eventually(lambda: reported() == counted(db) == {"PROPOSED": len(stored(db, "id"))})

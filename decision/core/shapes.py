@@ -5,8 +5,11 @@ copies them three times as fast as `Copier`, which asks about each value. The co
 type, so a value of another shape just takes the slower way, and is learned from.
 """
 
+import re
 from collections.abc import Callable, Iterable, Iterator
+from inspect import getattr_static
 from itertools import count
+from keyword import iskeyword
 from typing import Any
 
 from pydantic import BaseModel
@@ -31,6 +34,8 @@ _MOST_FIELDS = 64
 _MOST_LEVELS = 6
 _MOST_LINES = 500
 """Compiling more would hold the caller up for milliseconds."""
+_ATTRIBUTE = re.compile(r"_?[A-Za-z][A-Za-z0-9_]*")
+_UNSET = object()
 
 Copied = tuple[Any, int]
 """A copy, and about how many bytes it takes."""
@@ -221,15 +226,16 @@ class _Writer:
 
     def _object(self, cls: Any, holder: _Holder, x: str, depth: int) -> Iterator[str]:
         clone, held = self._name(), self._name()
-        lines = [f"{clone} = new({self._constant(cls)})", f"{held} = {x}.__dict__"]
+        lines = [f"{clone} = new({self._constant(cls)})"]
         if issubclass(cls, BaseModel):
             more = f"{x}.__pydantic_extra__ is not None or {x}.__pydantic_private__ is not None"
             lines += [f"if {more}: return None", f"mark({clone}, {x}.model_fields_set.copy())"]
-        copy = [*self._container(dict, holder, held, depth)]
-        if cls.__setattr__ is object.__setattr__:
-            copy.append(f"{clone}.__dict__ = {held}; {x} = {clone}")
+        if holder.fields is not None and _are_plain_attributes(cls, holder.fields):
+            copy = [*self._attributes(cls, holder.fields, x, clone, depth)]
         else:
-            copy.append(f"put({clone}, '__dict__', {held}); {x} = {clone}")
+            copy = [f"{held} = {x}.__dict__", *self._container(dict, holder, held, depth)]
+            copy.append(f"put({clone}, '__dict__', {held})")
+        copy.append(f"{x} = {clone}")
         if not self._shares:
             yield from lines + copy
             return
@@ -238,6 +244,20 @@ class _Writer:
         yield "else:"
         yield from _in([*lines, f"seen[id({x})] = {clone}", *copy])
 
+    def _attributes(
+        self, cls: type, fields: dict[str, _Place], x: str, clone: str, depth: int
+    ) -> Iterator[str]:
+        """Twice as fast as a copy of the `__dict__`, and it takes less memory."""
+        names = {key: self._name() for key in fields}
+        yield from (f"{name} = {x}.{key}" for key, name in names.items())
+        yield f"values += {len(fields)}"
+        yield f"if len({x}.__dict__) != {len(fields)}: return None"
+        for key, name in names.items():
+            if getattr_static(cls, key, _UNSET) is not _UNSET:  # It may have been the default.
+                yield f"if {key!r} not in {x}.__dict__: return None"
+            yield from self._place(fields[key], name, depth - 1)
+            yield f"{clone}.{key} = {name}"
+
     def _name(self) -> str:
         return f"v{next(self._numbers)}"
 
@@ -245,6 +265,17 @@ class _Writer:
         self.scope[name := self._name()] = value
         self._locals.append(name)
         return name
+
+
+def _are_plain_attributes(cls: type, keys: Iterable[str]) -> bool:
+    """Whether they can be written in source, and are read and set with none of the class's code."""
+    hooks = ("__getattr__", "__getattribute__", "__setattr__")
+    return all(getattr(cls, hook, None) is getattr(object, hook, None) for hook in hooks) and all(
+        _ATTRIBUTE.fullmatch(key)
+        and not iskeyword(key)
+        and not hasattr(type(getattr_static(cls, key, None)), "__get__")
+        for key in keys
+    )
 
 
 def _is_plain_model(value: Any) -> bool:

@@ -136,3 +136,29 @@ def test_a_shared_structure_that_would_explode_is_refused_in_a_known_shape():
 def test_what_is_live_is_left_out_in_a_known_shape():
     shape = taught(ResultShape(), Line({1}), Line("a"))
     assert type(shape.copy(Line(threading.Lock()))[0].item) is LeftOut
+
+
+@pytest.mark.parametrize("name", ["extra", "class", "not a name", "__debug__", "ﬁ"])
+def test_an_attribute_of_any_name_is_kept_also_in_place_of_one_with_a_default(name):
+    odd = Line("a")
+    del odd.note
+    setattr(odd, name, [1])
+    for shape in (taught(ResultShape(), Line("a")), taught(ResultShape(), odd)):
+        copied, _ = shape.copy(odd)
+        assert vars(copied) == vars(odd) and getattr(copied, name) is not getattr(odd, name)
+
+
+def test_copying_runs_none_of_a_classs_code():
+    class Lazy:
+        def __getattr__(self, name):
+            ran.append(name)
+
+    class Checked:
+        total = property(lambda self: ran.append("get"), lambda self, value: ran.append("set"))
+
+    for cls in (Lazy, Checked):
+        ran, full = [], cls()
+        vars(full)["total"] = 1
+        shape = ResultShape()
+        copies = [vars(shape.copy(one)[0]) for one in [full] * 10 + [cls()]]
+        assert (copies[-2:], ran) == ([{"total": 1}, {}], [])

@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel
 from scipy import sparse
 from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
+from decision.core.kinds import Kind, kind_of
 from decision.core.request import Request
 from decision.core.signatures import ARGUMENTS
 from decision.providers.rule.conditions import is_bare
@@ -216,8 +216,8 @@ def _places(facts: Sequence[Mapping[str, Any]]) -> dict[str, dict[int, Any]]:
 
 
 def _parts(value: Any) -> Mapping[Any, Any] | None:
-    if isinstance(value, BaseModel):
-        return vars(value) | (value.model_extra or {})
+    if kind_of(type(value)) is Kind.MODEL:  # In pydantic 2.8, `isinstance` touches the value.
+        return {**vars(value), **(value.model_extra or {})}
     if dataclasses.is_dataclass(value):
         return {one.name: getattr(value, one.name, None) for one in dataclasses.fields(value)}
     return value if isinstance(value, Mapping) else None

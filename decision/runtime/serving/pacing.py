@@ -25,6 +25,8 @@ _BACKLOG_S = 1.0
 _REVIEW_S = 0.5
 _MOST_HALVINGS = 20
 _IN_LINE_S = 0.1
+_LAST_MOMENT_S = 0.1
+"""Calls that still wait so shortly before an exit are stuck, and must count as dropped."""
 
 _STILL_S = 0.004
 _FIRST_STILL_S = 0.025
@@ -203,7 +205,8 @@ class Pacer:
         """Whether a closing layer has time for a sample of these calls, but not for all."""
         if self.is_free or self._budget.share >= 1:
             return False
-        return 4 * self.cost_s < self._budget.ends_at - now < 1.1 * (queued + 1) * self.cost_s
+        least_s = max(4 * self.cost_s, _LAST_MOMENT_S)
+        return least_s < self._budget.ends_at - now < 1.1 * (queued + 1) * self.cost_s
 
     def is_busy(self, running: Iterable[Meter]) -> bool:
         """While true, `find_waiting` and `review` must go on being called."""

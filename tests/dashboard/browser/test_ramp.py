@@ -36,7 +36,10 @@ def test_a_challenger_is_rolled_out_and_back(visit, make_layer):
     desk.scenario.rollout(50, reason="")
     page = visit(desk.db, PAGE)
     for everything, left in ((False, [50]), (True, [])):
-        open_dialog(page, "Roll out…").get_by_role("link", name="v2").click()
+        dialog = open_dialog(page, "Roll out…")
+        first = dialog.element_handle()
+        dialog.get_by_role("link", name="v2").click()
+        first.wait_for_element_state("hidden")  # What is typed into it would be lost with it.
         page.locator("dialog[open] [aria-current]", has_text="v2").wait_for()
         page.get_by_label("Percent of units").fill("10")
         confirm(page, "it is better")

@@ -195,6 +195,7 @@ def test_a_script_that_just_exits_still_makes_and_settles_its_call(make_layer, s
     assert ([each.reason for each in records(layer)], money(layer)) == (["PROPOSED"], (CENT, []))
 
 
+@pytest.mark.slow
 def test_shadow_keeps_up_with_100_decisions_a_second_at_500_ms_a_call(make_layer, server):
     server.reply = Reply(completion(top={"A": 1}).body, delay_s=0.5)
     # The queue holds a third of the calls, so a provider that falls behind loses some.

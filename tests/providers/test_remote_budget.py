@@ -5,6 +5,7 @@ import sys
 import time
 from collections import Counter
 
+import pytest
 from click.testing import CliRunner
 
 from decision import Reason, StoreError

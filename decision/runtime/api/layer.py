@@ -247,15 +247,12 @@ class DecisionLayer:
         By default they are those of the 7 days up to `until`, or up to now. A call has one
         for each candidate that saw it, and `candidate` keeps to one's.
         """
-        from decision.store import catalog
         from decision.store.read.records import RecordFilter, iter_records
 
         name = _name_of(scenario)
         own = self._scenarios.get(name)
-        if own and self._has_no_store():
+        if (db := self._store_to_read(name)) is None:
             return iter(())
-        db = self._supervisor.caught_up(name)
-        catalog.current(db, name)
         until_us = None if until is None else to_micros(until)
         week_ago_us = (until_us or self._setup.clock.micros()) - _DEFAULT_RANGE_US
         which = RecordFilter(
@@ -286,10 +283,8 @@ class DecisionLayer:
 
         name = _name_of(scenario)
         own = self._scenarios.get(name)
-        if own and self._has_no_store():
+        if (db := self._store_to_read(name)) is None:
             return iter(())
-        db = self._supervisor.caught_up(name)
-        catalog.current(db, name)
         which = CaseFilter(
             scenario=name,
             now_us=self._setup.clock.micros(),
@@ -378,10 +373,17 @@ class DecisionLayer:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _has_no_store(self) -> bool:
-        """Reading must not create one."""
-        file = self.database.file
-        return not self._supervisor.started() and file is not None and not file.exists()
+    def _store_to_read(self, name: str) -> "Database | None":
+        """`None` for a scenario of ours with no store yet: reading must not create one."""
+        from decision.store import catalog
+
+        if name in self._scenarios:
+            file = self.database.file
+            if not self._supervisor.started() and file is not None and not file.exists():
+                return None
+        db = self._supervisor.caught_up(name)
+        catalog.current(db, name)  # Raises for an unknown scenario.
+        return db
 
     @contextmanager
     def _naming_the_file(self) -> Iterator[None]:

@@ -1,8 +1,8 @@
 """Folds old hourly counts into the last busy hour of their day.
 
-What order or a record depends on stays in its hour: the changes, and each cell that still has a
-record there. So does the number of other calls between two changes, in cells with no answers. So
-no verdict moves, and every record is found where its count says, by release 0.1.0 as well.
+Each cell that still has a record stays in that record's hour. No other count passes an hour that
+still has a changed record: for unchanged calls, cells with no answers keep that number. So every
+label keeps its place, and every record is found where its count says, by release 0.1.0 as well.
 """
 
 from bisect import bisect_left
@@ -28,10 +28,15 @@ from decision.store.write.counts import CELLS, COUNTS
 _CELLS_AT_ONCE = 100
 
 
-def fold(db: Database, scenario: str, *, now_us: int, before_us: int) -> Iterator[int]:
-    """The whole days before then, once retention has been through. Yields 0 after each step."""
-    first = folded_until_us(db, scenario) // DAY_US
-    end = min(before_us, now_us - HOURS_KEPT_US) // DAY_US
+def fold(
+    db: Database, scenario: str, *, now_us: int, before_us: int, thinned: Collection[int]
+) -> Iterator[int]:
+    """The whole days before then, once retention has been through. Yields 0 after each step.
+
+    A day is folded again if it is among those `thinned`, which have just lost records.
+    """
+    done = folded_until_us(db, scenario) // DAY_US
+    first, end = min([done, *thinned]), min(before_us, now_us - HOURS_KEPT_US) // DAY_US
     if first >= end:
         return
     cells = select(cell.c.id).where(cell.c.scenario == scenario).correlate(None)
@@ -39,7 +44,9 @@ def fold(db: Database, scenario: str, *, now_us: int, before_us: int) -> Iterato
     day = (count.c.hour // DAY_HOURS).label("day")
     found = db.rows(select(day, count.c.tally).where(count.c.cell_id.in_(cells), old).distinct())
     tallies = sorted({tally for _, tally in found})
-    for number in sorted({int(number) for number, _ in found}):
+    for number in sorted(
+        {int(number) for number, _ in found if number >= done or number in thinned}
+    ):
         hours = count.c.hour.between(number * DAY_HOURS, (number + 1) * DAY_HOURS - 1)
         # Naming the tallies makes the hours a range of the key.
         during = count.c.tally.in_(tallies) & hours
@@ -84,9 +91,10 @@ class _Day:
             for one in (id_, twins.get(id_))
             if one in self._groups
         }
-        versions = defaultdict[str, list[tuple[Cell, int]]](list)
+        versions = defaultdict[str, list[tuple[Cell, int, bool]]](list)
         for id_, hour in rows:
-            versions[self._cells[id_].version].append((self._cells[id_], hour))
+            one = self._cells[id_]
+            versions[one.version].append((one, hour, (self._groups[id_], hour) in self._kept))
         self._ends = {version: _ends_of_runs(own) for version, own in versions.items()}
 
     def fold(self, connection: Connection, counted: Any) -> None:
@@ -107,9 +115,9 @@ class _Day:
             end = ends[bisect_left(ends, hour)]
             if tally.isupper():  # No verdict reads an outcome, and no record is found by it.
                 move(id_, tally, hour, ends[-1], n, cost)
-            elif one.reason in SKIPS:
+            elif one.reason in SKIPS or _is_change(one):
                 move(id_, tally, hour, end, n, cost)
-            elif not _is_change(one) and (self._groups[id_], hour) not in self._kept:
+            elif (self._groups[id_], hour) not in self._kept:
                 move(id_, tally, hour, ends[-1], n, cost)
                 if tally in (CALLS, RETRIED) and not one.facet and end != ends[-1]:
                     stand_ins.add(stand_in := without_answers(one)._replace(spread=None))
@@ -123,16 +131,16 @@ def _is_change(one: Cell) -> bool:
     return one.changed or one.differences is not None
 
 
-def _ends_of_runs(counted: Collection[tuple[Cell, int]]) -> Sequence[int]:
-    """An hour with a change is a run of its own, and the hours between two such are one."""
-    apart = {hour for one, hour in counted if _is_change(one)}
+def _ends_of_runs(counted: Collection[tuple[Cell, int, bool]]) -> Sequence[int]:
+    """An hour with a changed record is a run of its own, and the hours between two such are one."""
+    apart = {hour for one, hour, has_record in counted if has_record and _is_change(one)}
     # Release 0.1.0 stored no chance. Its records are weighted in the hours that were sampled.
     if any(
         one.mode == Mode.SHADOW and one.chance is None and one.reason not in SKIPS
-        for one, _ in counted
+        for one, *_ in counted
     ):
-        apart |= {hour for one, hour in counted if one.reason == Reason.SAMPLED_OUT}
-    hours = sorted({hour for _, hour in counted})
+        apart |= {hour for one, hour, _ in counted if one.reason == Reason.SAMPLED_OUT}
+    hours = sorted({hour for _, hour, _ in counted})
     return [
         hour
         for hour, following in zip(hours, [*hours[1:], None], strict=True)

@@ -71,7 +71,7 @@ def purge(db: Database, scenario: str, *, now_us: int, batch_size: int) -> Itera
     count_outcomes(db, [scenario])
     is_served = any(one.mode == Mode.ACTIVE for one in catalog.workers(db, now_us=now_us))
     remove = _remove_gently if db.file and is_served else _remove
-    start_us = 0
+    start_us, thinned = 0, set[int]()
     while True:
         with db.read() as connection:
             rows = fetch(connection, overdue, {"start": start_us})
@@ -82,7 +82,8 @@ def purge(db: Database, scenario: str, *, now_us: int, batch_size: int) -> Itera
         count_tails(db, tails)
         yield remove(db, scenario, ids)
         start_us = max(row.created_us for row in rows)
-    yield from fold(db, scenario, now_us=now_us, before_us=now_us - days * DAY_US)
+        thinned.update(row.created_us // DAY_US for row in rows)
+    yield from fold(db, scenario, now_us=now_us, before_us=now_us - days * DAY_US, thinned=thinned)
 
 
 def tidy(db: Database, *, now_us: int) -> None:

@@ -25,7 +25,7 @@ TEAMS = ["billing", "tech", "sales"]
 class Past:
     """Three days of calls. A few hours have changes, and those of the first two days a label."""
 
-    def __init__(self, make_layer, url, name, values):
+    def __init__(self, make_layer, url, name, values, *, unreviewed=False):
         self.now = START
         clock = Clock(lambda: self.now.timestamp())
         self.layer = make_layer(database_url=url, clock=clock, segments=("x", "y"), costs="equal")
@@ -36,9 +36,11 @@ class Past:
             self.now = START + timedelta(minutes=5 * n)
             old, where = random.choice(TEAMS), {"workspace": random.choice(["default", "a"])}
             new = TEAMS[TEAMS.index(old) - 1] if self.now.hour % 7 == 3 and n % 3 else old
+            is_unreviewed = unreviewed and new == old and n % 12 == 5
+            new = TEAMS[TEAMS.index(old) - 1] if is_unreviewed else new
             facts = {"to": new, "x": random.randrange(values), "y": random.randrange(values)}
             self.scenario.decide(old, facts=facts, subject=n, **where).applied()
-            if n % 97 == 0 or (new != old and self.now.day < 3):
+            if not is_unreviewed and (n % 97 == 0 or (new != old and self.now.day < 3)):
                 self.scenario.label(new, subject=n, **where)
             elif new != old:
                 self.unlabelled.append((old, n, where))
@@ -57,6 +59,11 @@ class Past:
     def subjects(self, **filters):
         which = RecordFilter(scenario=self.name, workspace=None, **filters)
         return [record.subject for record in iter_records(self.db, which, page_size=5)]
+
+    def hours_with_changes(self):
+        changed = select(tables.cell.c.id).where(tables.cell.c.changed)
+        hours = select(tables.count.c.hour).where(tables.count.c.cell_id.in_(changed))
+        return set(self.db.column(hours))
 
     def rows(self):
         return self.db.column(select(func.count()).select_from(tables.count))[0]
@@ -110,6 +117,28 @@ def test_verdicts_records_and_late_labels_are_as_without_folding(
     # A range that cuts a folded day is widened, and says so.
     cut = folded.report(since=START + timedelta(hours=30), until=START + timedelta(hours=33))
     assert (cut["since"][8:13], cut["until"][8:13], cut["recorded"]) == ("02T00", "03T00", 24 * 12)
+
+
+@on("sqlite")
+@pytest.mark.parametrize("values", [1, 6])
+def test_changes_are_folded_too_once_their_version_has_stopped_and_their_records_are_gone(
+    make_layer, database_url, values
+):
+    past = Past(make_layer, database_url, "S", values, unreviewed=True)
+    past.layer.purge()
+    before = past.report()
+    assert len(past.hours_with_changes()) == DAYS * 24
+
+    past.now += timedelta(days=8)
+    now_us = int(past.now.timestamp() * 1e6)
+    with past.db.write() as connection:
+        connection.execute(tables.retention.update().values(declared_us=now_us))
+    assert sum(retention.purge(past.db, "S", now_us=now_us, batch_size=50)) > 50
+    past.now -= timedelta(days=8)
+    # Six hours have labels. Around them lie four runs on each of two days, and one on the last.
+    assert len(past.hours_with_changes()) == 6 + 2 * 4 + 1
+    # Calibration reads records, and there are fewer.
+    assert past.report() | {"calibration": None} == before | {"calibration": None}
 
 
 @on("sqlite")

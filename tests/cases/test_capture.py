@@ -78,6 +78,17 @@ def test_a_call_that_any_candidate_changed_is_one_case_of_weight_one(make_layer,
         assert sum(one.weight == 1 for one in cases) == 100
 
 
+def test_cases_and_records_are_of_the_same_candidate_after_a_newer_one_is_declared(make_layer):
+    layer, route = desk(make_layer, ALL)
+    route("t", "crash")
+    assert layer.flush()
+    newer, _ = desk(make_layer, ALL, scenario={"version": 2})
+    assert newer.ready()
+    for one, calls in ((layer, 1), (newer, 0)):
+        assert len(stored_cases(one, candidate="main")) == calls
+        assert len([*one.records("S", candidate="main")]) == calls
+
+
 def test_when_cases_come_too_fast_the_weights_still_add_up(make_layer, monkeypatch):
     monkeypatch.setattr(capture, "_QUEUE_BYTES", 2_000_000)
     go = threading.Event()

@@ -276,9 +276,8 @@ class DecisionLayer:
         """The captured inputs, in constant memory. `workspace=None` is all of them.
 
         By default they are those of every version, each with the answer of the main candidate, or
-        of the one that served it. `candidate` gives those that its latest version saw.
+        of the one that served it. `candidate` keeps to those that it saw.
         """
-        from decision.store import catalog
         from decision.store.read.cases import CaseFilter, iter_cases
 
         name = _name_of(scenario)
@@ -289,7 +288,7 @@ class DecisionLayer:
             scenario=name,
             now_us=self._setup.clock.micros(),
             workspace=None if workspace is None else as_workspace(workspace),
-            version=None if candidate is None else catalog.named(db, name, candidate).version,
+            version=None if candidate is None else self._version_of(db, name, None, candidate),
             since_us=None if since is None else to_micros(since),
             until_us=None if until is None else to_micros(until),
         )

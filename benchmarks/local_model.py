@@ -26,7 +26,8 @@ from decision.providers.local import folder
 from decision.providers.local.examples import Columns, read_examples
 from decision.providers.local.provider import LocalProvider
 from decision.providers.local.training import Options, train
-from decision.tabular.table import Table, write_table
+from decision.tabular.table import Table
+from decision.tabular.writing import write_table
 
 DATA = Path(os.environ.get("TEST_DATA_DIR", Path(__file__).resolve().parents[2] / "shared/data"))
 PEER = "scikit-learn"

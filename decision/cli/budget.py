@@ -15,7 +15,7 @@ from decision.core.pricing import to_usd
 from decision.store.ledger import Ledger
 from decision.store.ledger.entries import Balance, Reservation
 from decision.store.ledger.reconcile import reconcile
-from decision.tabular.table import write_table
+from decision.tabular.writing import write_table
 
 SHOWN = 50
 

@@ -18,7 +18,8 @@ from decision.store.catalog import current
 from decision.store.db.database import Database
 from decision.store.read.cases import CaseFilter, has_cases
 from decision.store.read.records import RecordFilter, iter_fields
-from decision.tabular.table import Format, write_table
+from decision.tabular.table import Format
+from decision.tabular.writing import Page, paged, write_pages
 
 
 @click.command()
@@ -80,16 +81,15 @@ def export(
     ):
         declared = current(db, scenario, version, candidate)  # Raises for an unknown name.
         which = replace(which, version=declared.version) if candidate else which
-        found = _cases(db, which) if cases else iter_fields(db, which, COLUMNS)
+        found = paged(_cases(db, which)) if cases else iter_fields(db, which, COLUMNS)
 
-        def rows() -> Iterator[Any]:
+        def pages() -> Iterator[Page]:
             nonlocal count
-            for count, row in enumerate(found, 1):
-                if count % 1000 == 0:
-                    show(count, None)
-                yield row
+            for page in found:
+                show(count := count + len(page[0]), None)
+                yield page
 
-        write_table(out, case_files.COLUMNS if cases else COLUMNS, rows(), format)
+        write_pages(out, case_files.COLUMNS if cases else COLUMNS, pages(), format)
     where = "all workspaces" if workspace is None else f"workspace {workspace}"
     what = "cases" if cases else "records"
     note(f"Exported {count:,} {what} of {where}{'' if out == '-' else f' to {out}'}.")

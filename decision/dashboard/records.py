@@ -30,7 +30,7 @@ from decision.store.read.records import (
 )
 from decision.store.read.reviews import label_authors
 from decision.store.tallies import Result, result_of
-from decision.tabular.table import encode_table
+from decision.tabular.writing import encode_pages
 
 _MOST_COUNTED = 10_000
 _MEDIA_TYPES = {"csv": "text/csv; charset=utf-8", "jsonl": "application/x-ndjson"}
@@ -97,8 +97,8 @@ def page(request: PageRequest[RecordsQuery]) -> Response:
 
 def export(request: PageRequest[ExportQuery]) -> Response:
     format = request.query.format
-    rows = iter_fields(request.db, _filter(request), COLUMNS)
-    chunks = encode_table(COLUMNS, rows, format)
+    pages = iter_fields(request.db, _filter(request), COLUMNS)
+    chunks = encode_pages(COLUMNS, pages, format)
     # Read before the headers go, so that a store that is down is an error and not an empty file.
     first = next(chunks, b"")
     if format == "csv":

@@ -16,7 +16,7 @@ from decision.evidence.review import Review, queue_of, review_queue, reviewed_wi
 from decision.store.db.database import Database
 from decision.store.read.cases import has_cases
 from decision.store.read.reviews import passed_over
-from decision.tabular.table import write_table
+from decision.tabular.writing import write_table
 
 _KNOWN = ("id", "workspace", "subject", "refs", "created_at")
 _INPUT, _ANSWERS = ("evidence", "facts"), ("one", "other")

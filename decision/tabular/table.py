@@ -1,4 +1,4 @@
-"""Users' CSV and JSON Lines files, read and written in one place and in flat memory.
+"""Users' CSV and JSON Lines files, read in one place and in flat memory.
 
     with Table(path, required=["label"], optional=["id"]) as table:
         label = table.reader("label", bool)
@@ -9,31 +9,25 @@ Every error is an `InputError` that names the file, the line and the cause, and 
 """
 
 import csv
-import io
 import os
 import re
-import shutil
 import sys
-from codecs import BOM_UTF8
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from datetime import date, datetime
-from enum import Enum
 from functools import lru_cache, partial
-from itertools import chain, islice, repeat
+from itertools import chain, islice
 from pathlib import Path
-from tempfile import TemporaryFile
-from types import NoneType
 from typing import Any, Literal, NamedTuple, Self
 
-from pydantic_core import from_json, to_json
+from pydantic_core import from_json
 
 from decision.core.errors import InputError
+from decision.tabular.guards import unguarded
 from decision.tabular.headers import Layout, column_name, layout_of, squeezed
 from decision.tabular.values import Column, Converter, text_of
 
-__all__ = ["Format", "Row", "Table", "column_name", "encode_table", "format_of", "write_table"]
+__all__ = ["Format", "Row", "Table", "column_name", "format_of"]
 
 Format = Literal["csv", "jsonl"]
 
@@ -43,12 +37,6 @@ _HEAD_CHARS = 2_000_000
 _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 _TOTALS = frozenset({"Total", "Total:", "TOTAL", "Totals", "Grand Total", "Grand total"})
 _UNDECODED = re.compile("[\udc80-\udcff]")
-_FORMULA = re.compile(r"['\s]*[=+\-@]|'*[\t\r]")
-# Text that a spreadsheet would turn into a number or a date, and then show or save differently.
-_NUMERIC = r"[0-9][0-9.,:/ eE+%-]*"
-_KEPT_AS_TEXT = re.compile(f'="({_NUMERIC})"')
-_REWRITTEN = re.compile(rf"(?!(0|[1-9][0-9]{{0,10}})(\.[0-9]{{0,8}}[1-9])?\Z){_NUMERIC}")
-_NEGATIVE_NUMBER = re.compile(r"-\d+(\.\d+)?(e[+-]?\d+)?", re.ASCII)
 _new = tuple.__new__
 
 
@@ -185,7 +173,7 @@ class Table:
         first = next((line.strip() for line in head if line.strip()), "")
         if not first:
             raise InputError(f"{self.name} is empty")
-        is_json = self.name.lower().endswith(_JSON_SUFFIXES) or re.match(r'\[?\s*{\s*"', first)
+        is_json = format_of(self.name) == "jsonl" or re.match(r'\[?\s*{\s*"', first)
         self.format: Format = "jsonl" if is_json else "csv"
         if is_json and first[0] == "[":
             raise InputError(
@@ -257,7 +245,7 @@ class Table:
         try:
             for raw in reader:
                 line, end = end + 1, layout.line + reader.line_num
-                cells = [_unguarded(c) if c and c[0] in "'=" else c.strip() for c in raw]
+                cells = [unguarded(c) if c and c[0] in "'=" else c.strip() for c in raw]
                 # Files that were joined repeat their header.
                 if not any(cells) or (raw == layout.headings and width > 1):
                     continue
@@ -278,122 +266,5 @@ class Table:
             raise self.error(end + 1, cause) from None
 
 
-def _unguarded(cell: str) -> str:
-    if kept := _KEPT_AS_TEXT.fullmatch(cell):
-        return kept[1].strip()
-    return (cell[1:] if cell[:1] == "'" and _FORMULA.match(cell) else cell).strip()
-
-
-def _plain(value: object) -> object:
-    """An enum member as its code."""
-    if isinstance(value, Enum):
-        return value.value if isinstance(value.value, str) else value.name
-    return value
-
-
-def _csv_cell(value: object) -> object:
-    if isinstance(value, str):
-        if _REWRITTEN.fullmatch(value):
-            return f'="{value}"'
-        is_formula = _FORMULA.match(value) and not _NEGATIVE_NUMBER.fullmatch(value)
-        return "'" + value if is_formula else value
-    if isinstance(value, bool):
-        return "true" if value else "false"
-    if isinstance(value, date):
-        return value.isoformat()
-    if isinstance(value, dict | list | tuple):
-        return to_json(value).decode() if value else ""
-    return _csv_cell(_plain(value)) if isinstance(value, Enum) else value
-
-
-def _csv_column(cells: Sequence[Any]) -> Iterable[object]:
-    """A call for each cell would double the time of an export, and most columns need few."""
-    kinds = set(map(type, cells)) - {NoneType}
-    if kinds <= {int, float}:
-        return cells
-    if kinds <= {dict, list, tuple}:
-        return [_csv_cell(cell) if cell else None for cell in cells]
-    if kinds == {datetime} and all(cells):
-        return map(datetime.isoformat, cells)
-    if kinds == {bool} or all(issubclass(kind, str) for kind in kinds):
-        written = {c: c if type(c) is str and c[:1].isalpha() else _csv_cell(c) for c in set(cells)}
-        return map(written.__getitem__, cells)
-    return map(_csv_cell, cells)
-
-
-def _json_column(cells: Sequence[Any]) -> Iterable[object]:
-    """A member that is text is written as its value anyway."""
-    kinds = set(map(type, cells))
-    is_plain = all(issubclass(kind, str) or not issubclass(kind, Enum) for kind in kinds)
-    return cells if is_plain else map(_plain, cells)
-
-
-def encode_table(
-    columns: Sequence[str], rows: Iterable[Sequence[Any]], format: Format = "csv"
-) -> Iterator[bytes]:
-    """The rows as a UTF-8 file, a chunk at a time.
-
-    In CSV, text that a spreadsheet would run as a formula gets a `'`, and text that it would
-    take for a number, such as `00123`, is written `="00123"`. `Table` undoes both.
-    """
-    rows, prepared = iter(rows), _csv_column if format == "csv" else _json_column
-    # The header goes with the first rows, so a caller can see that they can be read.
-    head = [list(map(_csv_cell, columns))] if format == "csv" else []
-    while (chunk := list(islice(rows, 1000))) or head:
-        ready = zip(*map(prepared, zip(*chunk, strict=True)), strict=True)
-        if format == "csv":
-            text = io.StringIO()
-            csv.writer(text).writerows(chain(head, ready))
-            yield text.getvalue().encode()
-        else:
-            objects = map(dict, map(zip, repeat(columns), ready))
-            yield b"\n".join(map(to_json, objects)) + b"\n"
-        head = []
-
-
-def _mark_as_utf8(path: Path) -> None:
-    """Excel needs the mark for any letter beyond ASCII. Other files stay as programs expect."""
-    with path.open("r+b") as file, TemporaryFile(dir=path.parent) as copy:
-        if all(block.isascii() for block in iter(partial(file.read, 1 << 16), b"")):
-            return
-        file.seek(0)
-        copy.write(BOM_UTF8)
-        shutil.copyfileobj(file, copy)
-        file.seek(0)
-        copy.seek(0)
-        shutil.copyfileobj(copy, file)
-
-
 def format_of(path: str | Path) -> Format:
     return "jsonl" if str(path).lower().endswith(_JSON_SUFFIXES) else "csv"
-
-
-def write_table(
-    path: str | Path,
-    columns: Sequence[str],
-    rows: Iterable[Sequence[Any]],
-    format: Format | None = None,
-) -> None:
-    """Writes to a file, whole or not at all, or to standard output for `-`."""
-    format = format or format_of(path)
-    chunks = encode_table(columns, rows, format)
-    if str(path) == "-":
-        sys.stdout.buffer.writelines(chunks)
-        sys.stdout.buffer.flush()
-        return
-    target = Path(path).resolve()
-    # A device or a pipe must be written to, not replaced.
-    in_place = Path(path).exists() and not Path(path).is_file()
-    draft = Path(path) if in_place else target.with_name(f".{target.name}.{os.getpid()}")
-    try:
-        with draft.open("wb") as file:
-            file.writelines(chunks)
-        if not in_place:
-            if format == "csv":
-                _mark_as_utf8(draft)
-            draft.replace(target)
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}") from None
-    finally:
-        if not in_place:
-            draft.unlink(missing_ok=True)

@@ -14,7 +14,7 @@ from decision.cli.main import main
 from decision.core.questions import Choice
 from decision.core.request import Proposal, Request
 from decision.providers.local import create
-from decision.tabular.table import write_table
+from decision.tabular.writing import write_table
 from tests.support.needs import data_file
 
 TOPICS = {

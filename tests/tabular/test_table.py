@@ -1,3 +1,5 @@
+import csv
+import io
 import tracemalloc
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
@@ -13,7 +15,9 @@ from hypothesis import strategies as st
 from pydantic import BaseModel, Field
 
 from decision import Boolean, Choice, InputError, Score
-from decision.tabular.table import MAX_LINE_CHARS, Table, write_table
+from decision.tabular.guards import guarded
+from decision.tabular.table import MAX_LINE_CHARS, Table
+from decision.tabular.writing import encode_pages, paged, write_table
 
 CLEAN = 'ticket_id,text,amount\n1,"a, b; c",1.5\n2,é,20\n'
 ROWS = [(1, "a, b; c", 1.5), (2, "é", 20.0)]
@@ -206,6 +210,34 @@ def test_what_is_written_reads_back(name, cells):
     write_table(name, ["id", "subject"], [("x", cell) for cell in ["first", *cells]])
     with Table(name, required=["id", "subject"]) as table:
         assert [row.text("subject") for row in table] == ["first", *cells]
+
+
+TEXTS = st.text("='+-@\",;\t\r\n .0 1aé")
+CELLS = st.one_of(
+    TEXTS,
+    st.sampled_from([None, True, False, 0, 1, 0.0, -0.0, 1.0, Plan.FREE, {}, (), [], {"a": ","}]),
+    st.dates(),
+    st.floats(allow_nan=False, allow_infinity=False),
+)
+# Columns that repeat a few values, as those of records do.
+REPEATING = st.lists(CELLS, min_size=1, max_size=3).flatmap(
+    lambda few: st.lists(st.sampled_from(few), min_size=8, max_size=8)
+)
+
+
+@pytest.mark.parametrize("format", ["csv", "jsonl"])
+@given(page=st.lists(REPEATING, min_size=1, max_size=3))
+def test_rows_are_written_together_as_they_are_alone(format, page):
+    names, alone = "abc"[: len(page)], ([[cell] for cell in row] for row in zip(*page, strict=True))
+    together = b"".join(encode_pages(names, [page], format))
+    assert together == b"".join(encode_pages(names, alone, format))
+
+
+@given(row=st.lists(TEXTS, min_size=1, max_size=3))
+def test_cells_are_quoted_as_the_csv_module_quotes_them(row):
+    expected = io.StringIO()
+    csv.writer(expected).writerows([[*map(guarded, row)]] * 2)
+    assert b"".join(encode_pages(row, paged([row]), "csv")).decode() == expected.getvalue()
 
 
 def test_a_failed_write_leaves_the_old_file():

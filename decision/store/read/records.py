@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
-from functools import cache
-from itertools import chain, product
+from functools import cache, partial
+from itertools import product
 from typing import Any
 
 from pydantic_core import from_json
-from sqlalchemy import BigInteger, Select, cast, func, select
+from sqlalchemy import BigInteger, Integer, Select, cast, func, select, type_coerce
 
 from decision.core.clock import HOUR_US, from_micros
 from decision.core.errors import InputError
@@ -35,7 +35,9 @@ _READ = (
     *record.c["id", "created_us", "scenario", "workspace", "subject", "refs", "version", "mode"],
     *record.c["reason", "detail", "override_reason", "confidence", "duration_ms", "cost_micros"],
     *record.c["trace_id", "stake", *_ANSWERS],
-    *cell.c["provider", "model", "changed", "differences"],
+    *cell.c["provider", "model", "differences"],
+    # With one column to convert, SQLAlchemy would go through every value of every row.
+    type_coerce(cell.c.changed, Integer).label("changed"),
     SEGMENTS,
     *outcome.c["outcome", "value"],
 )
@@ -78,10 +80,10 @@ def iter_records(
         yield from map(Record, *(page[field.name] for field in fields(Record)))
 
 
-def iter_fields(db: Database, which: RecordFilter, names: Sequence[str]) -> Iterator[Any]:
-    """These fields of what `iter_records` gives, as tuples, in half the time."""
-    pages = _columns(db, which, _pages(db, which, False, None, _FEW), None)
-    return chain.from_iterable(zip(*map(page.__getitem__, names), strict=True) for page in pages)
+def iter_fields(db: Database, which: RecordFilter, names: Sequence[str]) -> Iterator[list[Any]]:
+    """These fields of what `iter_records` gives, in pages that have a column for each."""
+    for page in _columns(db, which, _pages(db, which, False, None, _FEW), None):
+        yield [page[name] for name in names]
 
 
 def _columns(
@@ -225,10 +227,15 @@ def _decoded(
 
     def answers(column: str, read: Callable[[Question[Any], str], Any]) -> list[Any]:
         one = cache(lambda name, code: None if code is None else read(asked[name], code))
+        if len(asked) == 1:
+            return each(column, partial(one, version[0]))
         return list(map(one, version, stored[column]))
 
     def each(column: str, convert: Callable[[Any], Any]) -> list[Any]:
-        return list(map(cache(convert), stored[column]))
+        values = stored[column]
+        if values[0] == values[-1] and values.count(values[0]) == len(values):
+            return [convert(values[0])] * len(values)
+        return list(map({value: convert(value) for value in set(values)}.__getitem__, values))
 
     return {
         **stored,
@@ -236,6 +243,7 @@ def _decoded(
         **{name: each(name, lambda word: _WORDS.get(word, word)) for name in ("mode", "reason")},
         **{name: _mappings(stored[name]) for name in ("refs", "segments")},
         "subject": [subject or None for subject in stored["subject"]],
+        "changed": each("changed", bool),
         "overridden": [reason is not None for reason in stored["override_reason"]],
         "provider_version": each("version", lambda name: versions[name].provider_version),
         "question_version": each("version", lambda name: versions[name].question.version),

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from decision.core.errors import ConfigError, DecisionError, InputError, StoreError
 from decision.core.events import Event
+from decision.core.loading import few_collections
 from decision.core.questions import Boolean, Choice, Question, Score
 from decision.core.request import Decline, Proposal, Request, Usage
 from decision.core.vocabulary import Mode, Outcome, Reason
@@ -33,7 +34,9 @@ else:
     def __getattr__(name: str) -> object:
         if name not in _LAZY:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(_LAZY[name]), name)
+        with few_collections():
+            found = globals()[name] = getattr(import_module(_LAZY[name]), name)
+        return found
 
 
 __all__ = [

@@ -1,6 +1,7 @@
 """The `decision` command, and `python -m decision`."""
 
 import gc
+import sys
 
 from decision.cli.main import main
 
@@ -9,7 +10,13 @@ def run() -> None:
     """In a process of its own. Django's command calls `main`, and leaves its process as it is."""
     # Rows are handled in batches, which Python's default would search for cycles again and again.
     gc.set_threshold(50_000)
-    main(prog_name="decision")
+    try:
+        main(prog_name="decision")
+    finally:
+        # Freeing every module takes a tenth of a short command. Only the user's own code, if that
+        # was imported, may count on it to close a file.
+        if "decision.cli.importing" not in sys.modules:
+            gc.freeze()
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 import click
 
 from decision.core.errors import DecisionError
+from decision.core.loading import few_collections
 
 # Name: where the click command is, and its line in `decision --help`.
 COMMANDS: dict[str, tuple[str, str]] = {
@@ -66,7 +67,8 @@ class _Commands(click.Group):
 
             ctx.fail(f"No such command {cmd_name!r}; {suggestion(cmd_name, list(COMMANDS))}")
         module, _, attribute = COMMANDS[cmd_name][0].partition(":")
-        command: click.Command = getattr(import_module(module), attribute)
+        with few_collections():
+            command: click.Command = getattr(import_module(module), attribute)
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import cached_property
-from importlib.metadata import EntryPoints, entry_points
+from importlib.metadata import EntryPoint, EntryPoints, entry_points
 from typing import TYPE_CHECKING, Any
 
 from decision.core.clock import Clock
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from decision.store.ledger import Ledger
 
 GROUP = "decision.providers"
+_RULE = EntryPoint("rule", "decision.providers.rule:create", GROUP)
 
 
 class BuildError(ConfigError):
@@ -58,11 +59,15 @@ class Providers:
     def _types(self) -> EntryPoints:
         return entry_points(group=GROUP)
 
+    def _type(self, name: str) -> EntryPoint | None:
+        """The default needs no search through every installed package."""
+        return _RULE if name == _RULE.name else next(iter(self._types.select(name=name)), None)
+
     def get(self, name: str) -> Provider | None:
         """A type's own name, such as `rule`, is that type with no settings."""
         if name in self.given:
             return self.given[name]
-        if name not in self.built and (name in self._configured or name in self._types.names):
+        if name not in self.built and (name in self._configured or self._type(name)):
             written = self._written().get(name, {"type": name})
             self._building.append(name)
             try:
@@ -94,12 +99,12 @@ class Providers:
     def _build(self, name: str, written: Mapping[str, Any]) -> Provider:
         settings = dict(written)
         kind = str(settings.pop("type", ""))
-        if kind not in self._types.names:
+        if (found := self._type(kind)) is None:
             problem = f"unknown type {kind!r}" if kind else "missing"
             advice = suggestion(kind, list(self._types.names))
             raise BuildError(f"providers.{name}.type: {problem}; {advice}")
         try:
-            factory: Factory = self._types[kind].load()
+            factory: Factory = found.load()
             lent = (self._ledger, self._clock, self._step, self._call_clock, self._may_be_unused)
             return factory(settings, Services(name, *lent))
         except BuildError:

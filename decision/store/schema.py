@@ -38,13 +38,13 @@ def open_store(url: str, *, create: bool = False) -> Database:
     """The store at `url`, ready to use. Only `create` makes one where there is none."""
     db = Database(url)
     try:
-        if create:
-            upgrade(db)
-        elif db.file and not (db.file.exists() and revision(db)):
+        if not create and db.file and not (db.file.exists() and revision(db)):
             raise SchemaError(
                 f"there is no store at {db.file}; pass --config or --database-url, "
                 "or create one with `decision db upgrade`"
             )
+        if create and db.dialect != "sqlite":
+            upgrade(db)
         else:
             prepare(db)
     except BaseException:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from decision.core import threads
 from decision.core.errors import ConfigError, DecisionError
+from decision.core.loading import few_collections
 from decision.runtime.process import shutdown, sigterm
 from decision.runtime.process.handle import Handle
 from decision.runtime.setup.forced import open_layers
@@ -32,6 +33,7 @@ class Supervisor:
         self._stopping: dict[int, threads.Lockable] = {}
         open_layers.add(self)
 
+    @few_collections()
     def _set_up(self) -> Setup:
         setup = self._new_setup()
         if setup.records:  # Now, or the first call would wait for it.

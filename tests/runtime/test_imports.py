@@ -44,7 +44,9 @@ def test_a_layer_in_shadow_loads_nothing_that_its_calls_do_not_need(tmp_path):
     assert not loaded & {"alembic", "click", "rich", "ruamel.yaml", "numpy", *others, *ours}
 
 
-def test_a_first_call_in_shadow_waits_for_no_import(tmp_path):
+@pytest.mark.parametrize("place", ["thread", "process"])
+def test_a_first_call_in_shadow_waits_for_no_import(tmp_path, monkeypatch, place):
+    monkeypatch.setenv("DECISION_EVALUATE_IN", place)
     code = """
 from threading import get_ident
 imported, caller = [], get_ident()
@@ -54,9 +56,10 @@ class Finder:
         if get_ident() == caller:
             imported.append(name)
 
-sys.meta_path.insert(0, Finder())
-call()
-print(json.dumps(imported))
+if __name__ == "__main__":
+    sys.meta_path.insert(0, Finder())
+    call()
+    print(json.dumps(imported))
 """
     assert printed(tmp_path, "SHADOW", code) == []
 

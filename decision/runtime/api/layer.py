@@ -223,7 +223,7 @@ class DecisionLayer:
         self._setup.warn_of_undeclared()
         if self._supervisor.closed or self.settings.all_off or forced.in_force().is_child:
             return not self._supervisor.closed
-        return self._supervisor.running().ready(monotonic() + timeout)
+        return self._supervisor.ready(monotonic() + timeout)
 
     def flush(self, timeout: float = 30) -> bool:
         """`True` once all accepted work is stored or counted as skipped; `False` at the timeout."""

@@ -16,7 +16,7 @@ from decision.runtime import traces
 from decision.runtime.evaluation.evaluator import Evaluator
 from decision.runtime.evaluation.parts import parts_of
 from decision.runtime.evaluation.records import Offer, RecordMaker
-from decision.runtime.logs import cause, log
+from decision.runtime.logs import Warnings, cause, log
 from decision.runtime.process.notifier import Notifier
 from decision.runtime.process.upkeep import Upkeep
 from decision.runtime.recording.errors import tell_error
@@ -34,6 +34,7 @@ from decision.runtime.serving.pacing import CpuBudget, Pacer
 from decision.runtime.serving.shadow import Lane
 from decision.runtime.serving.trial import Groups, TrialRecords, Trials
 from decision.runtime.setup.plan import Candidate, Plan
+from decision.runtime.setup.resolved import Setup
 from decision.runtime.threads.event_loop import EventLoop
 from decision.runtime.threads.pool import Pool
 from decision.store.db import engines
@@ -273,6 +274,17 @@ class Process:
                     intake.context = traces.carrier(self._setup.context)
         waiting = sum(map(len, self._lanes()))
         self._setup.metrics.set_depth(self, waiting + len(self._writer))
+
+
+def read_control(setup: Setup, deadline: float) -> bool:
+    """Stores nothing. It leaves the hints by which a first call knows to wait for a rollout."""
+    control = ControlPoller(setup, Warnings(), lambda: None)
+    thread = threads.Thread("controlpoller", partial(_in_manner, POLLING, control.run))
+    try:
+        return _wait_until(control.is_ready, deadline)
+    finally:
+        control.stop()
+        thread.join(deadline - monotonic())
 
 
 def _to_each(one: Offer | None, other: Offer | None) -> Offer | None:

@@ -50,6 +50,10 @@ class Supervisor:
             handle = Handle(self.setup.add(definition), self.running, self._wrapped)
             handle.off |= self.closed
             self._handles.append(handle)
+        plan = handle.plan
+        if self.setup.records and set(map(plan.evaluates_in, plan.candidates)) != {"thread"}:
+            for lane in ("broker_lane", "child_lane"):  # Now, or the first call would wait.
+                import_module(f"decision.runtime.workers.{lane}")
         if process := self.started():
             process.upkeep.announce()
         return handle
@@ -80,6 +84,14 @@ class Supervisor:
                 process.start()
                 self._process = process
             return process
+
+    def ready(self, deadline: float) -> bool:
+        if self.started() or not self.setup.hooks.may_be_idle:
+            return self.running().ready(deadline)
+        from decision.runtime.process.process import read_control
+
+        self.setup.hooks.starting()
+        return read_control(self.setup, deadline)
 
     def caught_up(self, name: str) -> "Database":
         """The store, holding what this process has handed to its writer, such as labels."""

@@ -64,6 +64,9 @@ class Hooks:
     starting: Callable[[], None] = lambda: None
     """Called before the layer's threads are looked for, and started."""
 
+    may_be_idle: bool = False
+    """This process may only import the host's code, so `ready` does not announce it as deployed."""
+
     broker: Callable[[str], Broker] | None = None
     """From a queue's name to a way into it, for one of the layer's threads."""
 

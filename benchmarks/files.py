@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 from random import Random
 from tempfile import TemporaryDirectory
+from time import perf_counter
 
 from benchmarks.harness import Line, per_call, seconds, show
 from decision import Request
@@ -19,6 +20,19 @@ from examples import ticket_router
 
 ROOT = Path(__file__).resolve().parents[1]
 SIZES = (2_000, 200_000)
+
+_HOST = """
+import sys
+from decision import Boolean, DecisionLayer
+layer = DecisionLayer({"mode": sys.argv[1], "database-url": f"sqlite:///{sys.argv[2]}"})
+call = layer.scenario("S", Boolean("?"), rule=lambda request: True).wrap(lambda n: True)
+assert layer.ready() and all(map(call, range(100)))
+"""
+_BARE_OFF = "import pydantic; pydantic.create_model('One')"
+_BARE_SHADOW = (
+    f"{_BARE_OFF}; import prometheus_client, sqlalchemy; "
+    "sqlalchemy.create_engine('sqlite://').connect().execute(sqlalchemy.select(1))"
+)
 
 
 def _python(*arguments: object) -> None:
@@ -89,6 +103,24 @@ def _of_size(folder: Path, rows: int, start_up: float) -> Iterator[Line]:
         yield Line(name, ours, "s", "imports and a raw dump", floor, 1 / 2)
 
 
+def _until_done(code: str, *arguments: object) -> float:
+    """Seconds from a process's start to the end of its code. Nobody waits for a worker's exit."""
+    command = [sys.executable, "-c", f"{code}\nprint(flush=True)", *map(str, arguments)]
+    started = perf_counter()
+    with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE) as host:
+        assert host.stdout and host.stdout.readline()
+        return perf_counter() - started
+
+
+def _first_calls(store: Path) -> Iterator[Line]:
+    """All that a new worker does before it serves. The first round creates the store."""
+    for mode, bare in (("SHADOW", _BARE_SHADOW), ("OFF", _BARE_OFF)):
+        rounds = [(_until_done(_HOST, mode, store), _until_done(bare)) for _ in range(6)]
+        ours, floor = (min(side) * 1000 for side in zip(*rounds, strict=True))
+        name = f"Start, declare, ready() and 100 calls, {mode}"
+        yield Line(name, ours, "ms", "its libraries, each used once", floor)
+
+
 def run() -> Iterator[Line]:
     compileall.compile_dir(ROOT / "decision", quiet=1)  # As installing it does.
     python, package, layer, off, model, libraries, usage, click = per_call(
@@ -114,6 +146,7 @@ def run() -> Iterator[Line]:
     yield Line("The same in OFF", off * 1000, "ms", "the goal", 100, 1)
     yield Line("decision --help", usage * 1000, "ms", "import click", click * 1000)
     with TemporaryDirectory() as folder:
+        yield from _first_calls(Path(folder) / "start.db")
         for rows in SIZES:
             yield from _of_size(Path(folder), rows, libraries)
 

@@ -69,10 +69,14 @@ class Parameters:
             for name in (name for name in columns if name not in self._types):
                 by_name[name] = table.guessing_reader(name, optional=True)
         named = list(by_name.items())
-        return lambda row: (
-            [read(row) for read in by_position],
-            {n: read(row) for n, read in named},
-        )
+
+        def arguments(row: Row) -> Arguments:
+            given = {}
+            for name, read in named:
+                given[name] = read(row)
+            return [read(row) for read in by_position] if by_position else [], given
+
+        return arguments
 
     def _reader(
         self, parameter: inspect.Parameter, table: Table, withheld: str

@@ -3,7 +3,7 @@
 import inspect
 import sys
 from contextlib import redirect_stdout
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import click
@@ -60,16 +60,22 @@ def replay(
     what `decision export --cases` wrote. The function really runs, once for each row. Records go to
     a throwaway store, unless --database-url is given.
     """
+    causes: dict[str, str] = {}
     with scratch_store(store.database_url) as (url, db):
+        forced = replace(sandbox(store, url, max_usd), refused=causes.__setitem__)
         # What the host prints must not mix with the report.
-        with redirect_stdout(sys.stderr), sandbox(store, url, max_usd):
+        with redirect_stdout(sys.stderr), forced:
             function = _wrapped_function(target)
             scenario = function.scenario
             check_spending(scenario.name, scenario._handle.plan.candidates, max_usd)
             if candidate is not None:  # A wrong name shows before the work.
                 scenario.layer.report(scenario, candidate=candidate)
             run = Replay(
-                function, label_column=label_column, sampled=sampled, report=problem_teller()
+                function,
+                label_column=label_column,
+                sampled=sampled,
+                report=problem_teller(),
+                why_refused=lambda: causes[scenario.name],
             )
             with progress("Replaying") as show:
                 run.run(file, show)

@@ -50,6 +50,7 @@ class Replay:
         label_column: str | None,
         sampled: bool,
         report: Callable[[str], object],
+        why_refused: Callable[[], str],
     ) -> None:
         self.tally = Tally()
         self._function = function
@@ -58,7 +59,7 @@ class Replay:
         self._label_column = label_column or "label"
         self._required = [label_column] if label_column else []
         self._sampled = sampled
-        self._report = report
+        self._report, self._why = report, why_refused
         self._labels: list[tuple[str, str]] = []
 
     def run(self, file: str, show: Callable[[int, float | None], None]) -> None:
@@ -91,6 +92,8 @@ class Replay:
         read = parameters.reader(table, withheld=self._label_column)
         for name in parameters.unfilled(table.columns):
             self._report(f"{table.name}: no column named {name}, so its default is used")
+        for doubt in table.doubts:
+            self._report(doubt)
         return read
 
     def _send(
@@ -115,8 +118,7 @@ class Replay:
             self._problem(str(table.error(row.line, cause)))
             return None
         if decision.reason is Reason.INVALID_REQUEST:
-            cause = "the function's answer is not a legal one, or the row is over a limit"
-            self._problem(str(table.error(row.line, f"skipped as INVALID_REQUEST: {cause}")))
+            self._problem(str(table.error(row.line, f"skipped as INVALID_REQUEST: {self._why()}")))
         return decision
 
     def _note(self, decision: Any, row: Row, label: Callable[[Row], Any]) -> None:

@@ -20,6 +20,7 @@ def guarded(text: str) -> str:
 
 
 def unguarded(cell: str) -> str:
-    if kept := _KEPT_AS_TEXT.fullmatch(cell):
+    """Also without the spaces around it."""
+    if (first := cell[:1]) == "=" and (kept := _KEPT_AS_TEXT.fullmatch(cell)):
         return kept[1].strip()
-    return (cell[1:] if cell[:1] == "'" and _FORMULA.match(cell) else cell).strip()
+    return (cell[1:] if first == "'" and _FORMULA.match(cell) else cell).strip()

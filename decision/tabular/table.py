@@ -37,6 +37,7 @@ _HEAD_CHARS = 2_000_000
 _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 _TOTALS = frozenset({"Total", "Total:", "TOTAL", "Totals", "Grand Total", "Grand total"})
 _UNDECODED = re.compile("[\udc80-\udcff]")
+_NO_OBJECT = "expected a whole JSON object on each line"
 _new = tuple.__new__
 
 
@@ -75,6 +76,8 @@ class Table:
         self._on_bad_row = on_bad_row
         self._separator = ","
         self.columns: list[str] = []
+        self.doubts: list[str] = []
+        """What the user should be told of how the readers that were asked for will read."""
         try:
             self._file = open(  # noqa: SIM115
                 sys.stdin.fileno() if str(path) == "-" else path,
@@ -125,7 +128,12 @@ class Table:
         """For a cell of no stated type: `false` and `12` must still not arrive as text."""
         if self.format == "jsonl":
             return self.reader(column)
-        return self._reader(column, self._column(column).guessing(optional=optional))
+        cells = self._column(column)
+        if word := cells.stray_word():
+            line = next(row.line for row in self._sample if row.text(column) == word)
+            cause = f"{column}: is no plain number, so the column's numbers are passed as text too"
+            self.doubts.append(str(self.error(line, f"{cause}; correct it if they should not be")))
+        return self._reader(column, cells.guessing(optional=optional))
 
     def _reader(self, column: str, convert: Converter) -> Callable[[Row], Any]:
         def read(row: Row) -> Any:
@@ -140,9 +148,13 @@ class Table:
         """`bool`, `int` or `float` if the column's first cells are all such, else `str`."""
         return self._column(column).guess()
 
+    def likely(self, column: str) -> Any:
+        """As `guess`, whatever the cells that are `spoilt` hold."""
+        return self._column(column).likely()
+
     def fact_reader(self, column: str) -> Callable[[Row], Any]:
         """Text, a number or a boolean, like the rest of the column. `None` for a gap."""
-        return self.reader(column, self._column(column).likely() | None)
+        return self.reader(column, self.likely(column) | None)
 
     def error(self, line: int, cause: str) -> InputError:
         return InputError(f"{self.name}, line {line}: {cause}")
@@ -185,7 +197,7 @@ class Table:
             self._sample.extend(row for row in parse(head) if isinstance(row, Row))
         if is_json:
             if not self._sample:
-                raise self.error(1, "expected a whole JSON object on each line")
+                raise self.error(1, _NO_OBJECT)
             self.columns = list({name: None for row in self._sample for name in row.cells})
         self._rows = parse(chain(head, lines))
 
@@ -195,20 +207,26 @@ class Table:
                 raise self.error(number, 'is not UTF-8 text; save the file as "CSV UTF-8"')
             if len(line) == MAX_LINE_CHARS:
                 raise self.error(number, f"is over the limit of {MAX_LINE_CHARS:,} characters")
-            yield line
+            yield line.removeprefix("\ufeff")  # Files that were joined each have their mark.
 
     def _json_rows(self, lines: Iterable[str]) -> Iterator[Row | InputError]:
-        name = self._column_name
+        keys: list[str] = []
+        names: list[str] = []
         for number, line in enumerate(lines, 1):
-            if line.isspace():
+            if not (text := line.rstrip().removesuffix(",")):
                 continue
             try:
-                found = from_json(line.rstrip().removesuffix(","))
-            except ValueError:
-                found = None
+                found = from_json(text)
+            except ValueError as error:
+                yield self.error(number, f"{_NO_OBJECT} ({str(error).partition(' at line')[0]})")
+                continue
             if not isinstance(found, dict):
-                yield self.error(number, "expected a whole JSON object on each line")
-            elif len(cells := {name(key): cell for key, cell in found.items()}) < len(found):
+                yield self.error(number, _NO_OBJECT)
+                continue
+            if [*found] != keys:  # Most lines have the keys of the one before.
+                keys, names = [*found], [*map(self._column_name, found)]
+            cells = found if names == keys else dict(zip(names, found.values(), strict=True))
+            if len(cells) < len(found):
                 yield self.error(number, "two keys differ only in case or spacing; rename one")
             else:
                 yield _new(Row, (number, cells))
@@ -245,18 +263,18 @@ class Table:
         try:
             for raw in reader:
                 line, end = end + 1, layout.line + reader.line_num
-                cells = [unguarded(c) if c and c[0] in "'=" else c.strip() for c in raw]
+                text = "".join(raw)
+                cells = [*map(unguarded if "'" in text or "=" in text else str.strip, raw)]
                 # Files that were joined repeat their header.
                 if not any(cells) or (raw == layout.headings and width > 1):
                     continue
                 if len(cells) != width and (len(cells) < width or any(cells[width:])):
-                    fix = "quote any cell that holds the separator or a line break"
-                    yield self.error(line, f"has {len(cells)} cells, not {width}; {fix}")
+                    yield self.error(line, _wrong_width(len(cells), width))
                     continue
                 if width > 2 and cells[0] in _TOTALS and "" in cells[:width]:
                     yield self.error(line, "looks like a row of totals; remove it")
                     continue
-                named = dict(zip(names, cells, strict=False))
+                named = dict(zip(names, cells))  # noqa: B905 (a keyword makes it a fifth slower)
                 if unnamed:
                     del named[""]
                 yield _new(Row, (line, named))
@@ -264,6 +282,15 @@ class Table:
             # Where the following rows start cannot be known, so none of them is read.
             cause = 'a quoted cell does not end at a separator; close it, and write " in it as ""'
             raise self.error(end + 1, cause) from None
+
+
+def _wrong_width(cells: int, width: int) -> str:
+    if cells > width:
+        return f"has {cells} cells, not {width}; quote any cell that holds the separator"
+    return (
+        f"has only {cells} of {width} cells; remove the line if it is no row, and else add the "
+        "empty cells, or quote the cell that holds a line break"
+    )
 
 
 def format_of(path: str | Path) -> Format:

@@ -32,6 +32,7 @@ _GROUPED_BY_MARK = {
     ".": re.compile(_GROUPED.format(",", ".")),
     ",": re.compile(_GROUPED.format(".", ",")),
 }
+_ISO = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:[\d:.+Z-]+)?", re.ASCII)
 _YEAR_FIRST = re.compile(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)(?!\d)(.*)")
 _YEAR_LAST = re.compile(r"(\d\d?)([-/.])(\d\d?)\2(\d{4})(?!\d)(.*)")
 _CLOCK = re.compile(r"[T, ]+(\d\d?)(:[\d:.,]+) ?([AP]M)? ?(.*)", re.IGNORECASE)
@@ -44,6 +45,11 @@ def text_of(cell: object) -> str:
     if isinstance(cell, str):
         return cell
     return "" if cell is None else json.dumps(cell, ensure_ascii=False)
+
+
+def spoilt(text: str) -> bool:
+    """Whether it is what spreadsheets leave among numbers: an error, or a sum with its currency."""
+    return _SPOILT.match(text) is not None
 
 
 def without_zero_fraction(text: str) -> str:
@@ -64,18 +70,21 @@ class Column:
 
     def guess(self) -> Any:
         """`bool`, `int` or `float` if every sampled cell is one, else `str`."""
-        cells = [_tidy(text) for text in self._sample if text.casefold() not in _MISSING]
-        if not cells or any(map(_CODE.match, cells)):
-            return str
-        if all(text.casefold() in ("true", "false") for text in cells):
-            return bool
-        if all(text.lstrip("+-").isdecimal() for text in cells):
-            return int
-        return float if all(map(_readings, cells)) else str
+        kinds = {_kind_of(text) for text in {*self._sample} if text.casefold() not in _MISSING}
+        return kinds.pop() if len(kinds) == 1 else float if kinds == {int, float} else str
 
     def likely(self) -> Any:
         """As `guess`, but one `#DIV/0!` does not turn a column of numbers into text."""
-        return Column(text for text in self._sample if not _SPOILT.match(text)).guess()
+        return Column(text for text in {*self._sample} if not spoilt(text)).guess()
+
+    def stray_word(self) -> str | None:
+        """The first of a few cells that make text of a column of numbers."""
+        cells = [text for text in self._sample if text.casefold() not in _MISSING]
+        others = {text for text in {*cells} if _kind_of(text) not in (int, float)}
+        words = [text for text in cells if text in others]
+        if 0 < 4 * len(words) <= len(cells) and not any(map(_CODE.match, words)):
+            return words[0] if self.likely() is str else None
+        return None
 
     def guessing(self, *, optional: bool) -> Converter:
         """Converts as `guess` says, and refuses a later cell that this would alter.
@@ -87,13 +96,15 @@ class Column:
 
         def convert(cell: object) -> Any:
             nonlocal kind
-            text = text_of(cell)
+            text = cell if type(cell) is str else text_of(cell)
+            if kind is str and text:
+                return text
             if kind is int and text.isdecimal() and text[0] != "0":
                 return self._whole(text)
             is_missing = text.casefold() in _MISSING
             if optional and (not text or (is_missing and kind is not str)):
                 return None
-            own = str if kind is str else Column([text]).guess()
+            own = str if kind is str else _kind_of(text)
             kind = kind or (None if is_missing else own)
             return text if kind in (str, None) else self._fitted(text, own, kind)
 
@@ -103,7 +114,7 @@ class Column:
         if kind is own is bool:
             return parse_boolean(text)
         # Among whole numbers, `12E3` is more likely a code.
-        if {kind, own} <= {int, float} and not (kind is int and "e" in text.casefold()):
+        if own in (int, float) and (kind is float or (kind is int and "e" not in text.casefold())):
             if kind is int or (own is int and len(text) > 15):  # A float would round it.
                 with suppress(InputError):
                     return self._whole(text)
@@ -133,7 +144,7 @@ class Column:
         simple: dict[Any, Converter] = {
             Any: lambda cell: cell,
             str: _text,
-            bool: lambda cell: parse_boolean(text_of(cell)),
+            bool: lambda cell: parse_boolean(without_zero_fraction(text_of(cell))),
             int: self._whole,
             float: self._float,
             Decimal: lambda cell: Decimal(self._number(cell)),
@@ -186,11 +197,17 @@ class Column:
         readings = [_readings(_tidy(text)) for text in self._sample]
         return {mark for found in readings if len(found) == 1 for mark in found}
 
+    @cached_property
+    def _point_is_decimal(self) -> bool:
+        return self._decimal_marks == {"."} or (self._point_is_usual and not self._decimal_marks)
+
     def _number(self, cell: object, *, whole: bool = False) -> str:
         """The number as Python spells it."""
-        text = text_of(cell)
+        text = cell if type(cell) is str else text_of(cell)
         # Only three digits after a mark can be a group of thousands.
-        if _PLAIN_NUMBER.fullmatch(text) and (text[-4:-3] != "." or text is not cell):
+        if _PLAIN_NUMBER.fullmatch(text) and (
+            text[-4:-3] != "." or text is not cell or (not whole and self._point_is_decimal)
+        ):
             return text
         readings = _readings(_tidy(text))
         if not readings:
@@ -211,6 +228,8 @@ class Column:
         )
 
     def _whole(self, cell: object) -> int:
+        if type(cell) is int and abs(cell) < 1e100:
+            return cell
         if isinstance(cell, str) and cell.isdecimal() and len(cell) < 100:
             return int(cell)
         number = Decimal(self._number(cell, whole=True))
@@ -219,9 +238,9 @@ class Column:
         return int(number)
 
     def _float(self, cell: object) -> float:
-        number = float(self._number(cell))
+        number = cell if type(cell) is float else float(self._number(cell))
         if not math.isfinite(number):
-            raise InputError("expected a finite number")
+            raise InputError("expected a number that is finite")
         return number
 
     @cached_property
@@ -230,7 +249,15 @@ class Column:
         return {int(d[1]) > 12 for d in dates if (int(d[1]) > 12) != (int(d[3]) > 12)}
 
     def _moment(self, cell: object) -> datetime:
-        text = _tidy(text_of(cell))
+        text = text_of(cell)
+        text = text if _ISO.fullmatch(text) else self._as_iso(text)
+        try:
+            return datetime.fromisoformat(text)
+        except ValueError:
+            raise InputError("expected a date such as 2024-01-31 or 2024-01-31 14:30") from None
+
+    def _as_iso(self, text: str) -> str:
+        text = _tidy(text)
         if found := _YEAR_FIRST.match(text):
             text = _iso(*found.groups())
         elif found := _YEAR_LAST.match(text):
@@ -240,9 +267,7 @@ class Column:
         elif found := _NAMED_MONTH.match(text):
             before, name, after, year, rest = found.groups()
             text = _iso(year, _MONTHS.get(name[:3].lower(), ""), before or after or "", rest)
-        with suppress(ValueError):
-            return datetime.fromisoformat(text)
-        raise InputError("expected a date such as 2024-01-31 or 2024-01-31 14:30")
+        return text
 
     def _starts_with_day(self, first: int, second: int, mark: str) -> bool:
         if max(first, second) > 12 or first == second:
@@ -256,7 +281,20 @@ class Column:
         )
 
 
+def _kind_of(text: str) -> type:
+    text = _tidy(text)
+    if _CODE.match(text):
+        return str
+    if text.lstrip("+-").isdecimal():
+        return int
+    if text.casefold() in ("true", "false"):
+        return bool
+    return float if _PLAIN_NUMBER.fullmatch(text) or _readings(text) else str
+
+
 def _text(cell: object) -> str:
+    if type(cell) is str:
+        return cell
     if cell is None:
         raise InputError("is null or absent; expected text")
     return text_of(cell)
@@ -301,7 +339,8 @@ def _one_of(spellings: list[tuple[str, Any]]) -> Converter:
         text = text_of(cell)
         if text in exact:
             return exact[text]
-        matches = loose.get(_tidy(text).casefold(), ())
+        key = _tidy(text).casefold()
+        matches = loose.get(key if key in loose else without_zero_fraction(key), ())
         if len(matches) != 1:
             raise InputError(f"expected one of {shown}")
         return next(iter(matches))

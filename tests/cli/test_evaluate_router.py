@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from decision.agents.router.evaluation import Case, contains_expected
+from decision.agents.router.evaluation import Case, contains_expected, read_cases
 from decision.cli.main import main
 from examples.agent_backend.simulated import simulated_models
 from tests.support.needs import ROOT
@@ -151,3 +151,17 @@ def test_figures_from_the_examples_models_are_called_simulated():
         config = ROOT / "config/agent_backend.yaml"
         result = invoke("--config", config, tasks=ROOT / "examples/agent_backend/tasks.csv")
     assert result.stdout.startswith("12 tasks on simulated models"), result.stderr
+
+
+@pytest.mark.parametrize(
+    ("rows", "expected"),
+    [
+        ("goal;expected\na;3,5\nb;1.200\nc;1 200", ["3.5", "1200", "1200"]),
+        ('goal,expected\na,1.10\nb,"1,200"\nc,2.0', ["1.10", "1,200", "2.0"]),
+        ("goal;expected\na;3,5\nb;Paris", ["3,5", "Paris"]),
+    ],
+)
+def test_expected_numbers_are_read_as_the_file_spells_them(rows, expected):
+    Path("tasks.csv").write_text(rows)
+    cases = read_cases("tasks.csv", language="en", need_expected=True)
+    assert [case.expected for case in cases] == expected

@@ -228,7 +228,12 @@ def test_a_mistake_is_named(replay, target, rows, message):
 def test_a_row_that_the_layer_skips_is_named(replay):
     result = replay("host:judge", "--json", rows=ROWS + "x" * 200 + ",1,true\n")
     assert json.loads(result.stdout)["skipped"] == {"INVALID_REQUEST": 1}
-    assert "line 6: skipped as INVALID_REQUEST" in result.stderr
+    assert "line 6: skipped as INVALID_REQUEST: an id" in result.stderr
+
+
+def test_a_word_among_numbers_of_no_stated_type_is_named(replay):
+    result = replay("host:untyped", rows="amount,id\n1,1\n1,2\n1,s3cret\n1,4\n")
+    assert "line 4: id: is no plain number" in result.stderr
 
 
 def test_a_json_key_that_first_appears_late_fills_its_parameter(replay):

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from decision.core.questions import Boolean
+from decision.providers.local.examples import Columns, read_examples
 from tests.support.local_models import TEAM, ask, run_train, tickets, trained, written
 from tests.support.needs import module
 
@@ -172,3 +173,8 @@ def test_copied_rows_are_named_as_a_cause_of_flattering_figures():
     assert trained(tickets())[1]["warnings"] == []
     [warning] = trained(tickets() * 3)[1]["warnings"]
     assert "180 of the 270 rows repeat" in warning
+
+
+def test_a_spreadsheets_error_does_not_hide_a_columns_decimal_commas():
+    Path("rows.csv").write_text("rate;label\n1,5;a\n#DIV/0!;b\n2,25;a\n")
+    assert read_examples("rows.csv", Columns()).facts == {"rate": [1.5, "#DIV/0!", 2.25]}

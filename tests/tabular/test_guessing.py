@@ -76,3 +76,16 @@ def test_a_spoilt_number_is_named_as_one_and_turns_no_column_into_text(tmp_path,
             assert list(map(read, good)) == [3, None]
             with pytest.raises(InputError, match="line 4: n: expected a number"):
                 read(spoilt)
+
+
+@pytest.mark.parametrize(
+    ("cells", "doubts"),
+    [("1 2 ? 3 4", 1), ("1 2 3 4", 0), ("1 2 a b", 0), ("1 2 007 3 4", 0), ("1 2 #REF! 3 4", 0)],
+)
+def test_a_word_that_turns_a_column_of_numbers_into_text_is_pointed_out(cells, doubts):
+    Path("t.csv").write_text("\n".join(["x", *cells.split()]))
+    with Table("t.csv") as table:
+        table.guessing_reader("x")
+        assert [one[:36] for one in table.doubts] == [
+            "t.csv, line 4: x: is no plain number"
+        ] * doubts

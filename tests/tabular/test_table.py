@@ -56,6 +56,9 @@ SPELLINGS = {
     "unnamed columns": ',ticket_id,text,amount,\n0,1,"a, b; c",1.5,\n1,2,é,20,\n',
     "spaces": 'ticket_id, text, amount\n1, "a, b; c", 1.5 \n2, é, 20\n',
     "joined files": CLEAN.replace("\n2", "\nticket_id,text,amount\n2"),
+    "joined files with marks": "\ufeff" + CLEAN.replace("\n2", "\n\ufeffticket_id,text,amount\n2"),
+    "joined JSON Lines": '\ufeff{"ticket_id": 1, "text": "a, b; c", "amount": 1.5}\n'
+    '\ufeff{"ticket_id": 2, "text": "é", "amount": 20}',
     "JSON Lines": '{"Ticket ID": 1, "text": "a, b; c", "amount": 1.5}\n\n'
     '{"ticket_id": "2", "text": "é", "amount": 20}',
 }
@@ -91,6 +94,8 @@ def test_rows_carry_the_line_on_which_they_start():
         (f"{MARKER},b\n1,2\n", "no column named text"),
         ("text,Text \n1,2\n", "line 1: columns 1 and 2 have the same name"),
         (CLEAN + f"3,{MARKER},x,9\n", "line 4: has 4 cells, not 3"),
+        (CLEAN + "(2 rows)\n", "line 4: has only 1 of 3 cells; remove the line"),
+        (SPELLINGS["JSON Lines"] + f'\n{{"text": "{MARKER}",}}', "line 4: .*trailing comma"),
         (CLEAN + f'3,"{MARKER},1\n4,x,1\n', "line 4: a quoted cell does not end"),
         (CLEAN + f"3,x,{MARKER}\n", "line 4: amount: expected a number"),
         (CLEAN + "Total,,21.5\n", "line 4: looks like a row of totals"),
@@ -190,6 +195,11 @@ def test_an_ambiguous_or_wrong_cell_is_never_guessed(annotation, cells, separato
 
 def test_whole_numbers_in_a_file_with_semicolons_are_grouped_by_points():
     assert column(int, "1.234", "12", separator=";") == [1234, 12]
+
+
+def test_whole_numbers_that_pandas_wrote_as_fractions_are_booleans_and_members():
+    assert column(bool | None, "1.0", "", "0.0") == [True, None, False]
+    assert column(Plan, "2.0") == [Plan.PRO]
 
 
 def test_a_columns_type_is_guessed_from_its_cells():

@@ -20,7 +20,8 @@ from decision.agents.router.question import ECONOMY_NEEDS
 from decision.agents.router.router import ModelRouter
 from decision.agents.router.settings import RouterSettings, Tier
 from decision.agents.router.task import Fact, Task, Verification
-from decision.tabular.table import Table
+from decision.tabular.table import Row, Table
+from decision.tabular.values import Column
 from decision.toolkit import Budget, Ledger
 
 _REPAIR = "That answer did not pass the check. Correct it."
@@ -110,6 +111,7 @@ def read_cases(path: str | Path, *, language: str, need_expected: bool) -> list[
             else table.fact_reader(name)
             for name in others
         }
+        expected = _expected_reader(table)
         for row in table:
             for name in required:
                 if not row.text(name):
@@ -118,7 +120,7 @@ def read_cases(path: str | Path, *, language: str, need_expected: bool) -> list[
                 Case(
                     row.text("id") or str(row.line),
                     row.text("goal"),
-                    row.text("expected"),
+                    expected(row),
                     row.text("language") or language,
                     row.text("kind") or None,
                     row.text("phase") or None,
@@ -132,6 +134,21 @@ def read_cases(path: str | Path, *, language: str, need_expected: bool) -> list[
         if not cases:
             raise InputError(f"{table.name} holds no task")
     return cases
+
+
+def _expected_reader(table: Table) -> Callable[[Row], str]:
+    """In a column of numbers, `3,5` becomes `3.5`, which is how replies are read."""
+    are_numbers = table.guess("expected") is float
+    read_number = table.reader("expected", int | Decimal)
+
+    def read(row: Row) -> str:
+        text = row.text("expected")
+        if not are_numbers or Column([text]).guess() not in (int, float):
+            return text
+        number = read_number(row)
+        return text if _NUMBER.fullmatch(text) and _value(text) == number else str(number)
+
+    return read
 
 
 class Contender(NamedTuple):

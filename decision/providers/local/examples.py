@@ -11,7 +11,7 @@ from decision.core.settings import suggestion
 from decision.providers.local.facts import Plain, plain
 from decision.providers.local.text import folded
 from decision.tabular.table import Row, Table, column_name
-from decision.tabular.values import text_of
+from decision.tabular.values import spoilt, text_of
 
 T = TypeVar("T")
 
@@ -103,11 +103,17 @@ def _label_key(label: str) -> Plain:
 
 
 def _reader(table: Table, name: str) -> Callable[[Row], Any]:
-    if table.guess(name) is not float:
+    if table.likely(name) is not float:
         return lambda row: row.cells.get(name)
     # Only the file shows whether a comma is the decimal mark.
     number = table.reader(name, float)
-    return lambda row: None if plain(row.cells.get(name)) is None else number(row)
+
+    def read(row: Row) -> Any:
+        if plain(cell := row.cells.get(name)) is None:
+            return None
+        return cell if spoilt(text_of(cell)) else number(row)
+
+    return read
 
 
 def _label_reader(table: Table, name: str) -> Callable[[Row], str]:

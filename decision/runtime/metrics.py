@@ -12,6 +12,7 @@ from weakref import WeakKeyDictionary
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
+from decision.core import gil
 from decision.core.errors import ConfigError
 from decision.core.settings import MAIN
 from decision.core.vocabulary import FAULTS, Mode, Reason
@@ -95,7 +96,7 @@ class Metrics:
 
     def recorded(self, records: Sequence[Recorded]) -> None:
         kinds: dict[tuple[int, bool, bool], tuple[Cell, list[float]]] = {}
-        for one in records:
+        for one in gil.each(records):
             row = one.row
             kind = (row.cell_id, row.override_reason is not None, "." in row.id)
             if (found := kinds.get(kind)) is None:

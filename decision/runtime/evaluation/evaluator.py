@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextvars import Context, ContextVar
+from functools import lru_cache
 from time import monotonic
 from types import MappingProxyType
 from typing import Any
@@ -45,6 +46,7 @@ class Evaluator:
         self._take_notes = getattr(candidate.provider, "take_notes", None)
         self._unseen_facts = tuple(getattr(candidate.provider, "required_facts", ()))
         self._set_inside, self.loop, self._breaker = inside.set, loop, breaker
+        self._empty = self._fresh(Context())
         hooked = self._pipeline.guards or self._pipeline.override or self._inline
         self.fits_loop = is_async_def(self._provider) and not hooked
         """Whether all of the user's code is async, so that a whole call may run on the loop."""
@@ -102,7 +104,7 @@ class Evaluator:
                 return self._provider(request)
             context = self._fresh(call.context)
             answer = context.run(self._provider, request)
-            if hasattr(type(answer), "__await__"):
+            if _is_awaitable(type(answer)):  # type: ignore[arg-type]
                 answer = self.loop.run(_in_time(answer, request.deadline, context))
         except catching as error:
             pass_on_stop(error)
@@ -145,9 +147,17 @@ class Evaluator:
 
     def _fresh(self, chosen: Context | None) -> Context:
         """Holds, of the host's variables, only those that the layer was told to pass on."""
-        context = Context() if chosen is None else chosen.copy()
+        if chosen is None:
+            return self._empty.copy()
+        context = chosen.copy()
         context.run(self._set_inside, True)
         return context
+
+
+@lru_cache(maxsize=256)
+def _is_awaitable(kind: Any) -> bool:
+    """Looking for what a class lacks costs more than a quick provider."""
+    return hasattr(kind, "__await__")
 
 
 async def _in_time(answer: Awaitable[object], deadline: float, context: Context) -> object:

@@ -3,11 +3,10 @@
 import marshal
 import os
 import pickle
-from hashlib import blake2b
 from typing import Any
 
 # The key is never stored, so only this process and its forks can test a guess.
-_keyed = blake2b(key=os.urandom(32), digest_size=4).copy
+_KEY = os.urandom(32)
 _NO_SHARED_OBJECTS = 2
 
 
@@ -20,6 +19,4 @@ def input_key(given: tuple[Any, ...]) -> int:
             data = pickle.dumps(given)
         except Exception:
             data = os.urandom(8)
-    digest = _keyed()
-    digest.update(data)
-    return int.from_bytes(digest.digest()) >> 1
+    return hash(_KEY + data) & 0x7FFFFFFF  # SipHash, at a fifth of what `hashlib` takes.

@@ -10,7 +10,7 @@ from itertools import count, islice
 from time import monotonic
 from typing import Any
 
-from decision.core import threads
+from decision.core import gil, threads
 from decision.core.clock import HOUR_US
 from decision.core.notes import OTHER, Topic
 from decision.core.vocabulary import DEFAULT_WORKSPACE, Reason
@@ -48,13 +48,14 @@ _STAGES = {_EVENTS: "event", _OUTCOMES: "outcome", _LABELS: "label", _RETRACTION
 # Their callers are never slowed, so there is room for a burst.
 _HELD_OF_TRIALS = 25 * HELD
 _BATCH = 1024
+_BACKLOG = 2 * _BATCH
 _RECEIPTS_KEPT = 100
 _MATCH_S = 1.0
 _RETRY_S = 0.25
 
 
 class Writer:
-    linger_s = 0.2
+    linger_s = 0.5
     """How long rows wait for others to share their commit."""
 
     def __init__(
@@ -229,6 +230,7 @@ class Writer:
             if self._stopped:
                 return
             ticket = self._syncs_asked
+            gil.be_patient(ticket == self._syncs_done and len(self._records) < _BACKLOG)
             try:
                 self._store_all(match=ticket > self._syncs_done)
             except Exception as error:

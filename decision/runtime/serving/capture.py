@@ -8,7 +8,7 @@ from collections.abc import Callable
 from time import monotonic, thread_time
 from typing import NamedTuple
 
-from decision.core import threads
+from decision.core import gil, threads
 from decision.core.call import Call
 from decision.core.notes import NoteKind, sentence
 from decision.core.pipeline import Evaluation
@@ -22,7 +22,6 @@ from decision.runtime.recording.case_writer import CaseWriter
 from decision.runtime.recording.recorder import Recorder
 from decision.runtime.serving.pacing import FREE_S, CpuBudget
 from decision.runtime.setup.plan import Plan
-from decision.store.db.bulk import ROWS_PER_YIELD
 from decision.store.rows import Recorded, RecordRow
 
 _QUEUE_BYTES = 32_000_000
@@ -104,6 +103,7 @@ class Capturer:
             self._work.clear()
             self._haste.wait(_LINGER_S)
             self._haste.clear()
+            gil.be_patient(self._bytes < _QUEUE_BYTES / 64)
             try:
                 self._store(self._offered)
             except Exception as error:
@@ -114,8 +114,7 @@ class Capturer:
         while self._done < offered and not self._stopped:
             while self._taken < offered and not self._writer.is_full() and not self._is_paused():
                 self._make(self._take())
-                if not self._taken % ROWS_PER_YIELD and self._bytes < _QUEUE_BYTES / 64:
-                    threads.sleep(0)
+                gil.give_way()
             self._writer.store()
             self._done = self._taken
             if self._is_paused():

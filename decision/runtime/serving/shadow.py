@@ -13,7 +13,7 @@ from random import Random
 from time import monotonic
 from typing import Any
 
-from decision.core import threads
+from decision.core import gil, threads
 from decision.core.call import Call
 from decision.core.notes import NoteKind
 from decision.core.request import Request
@@ -32,14 +32,13 @@ from decision.runtime.threads.pool import Pool
 _Begun = tuple[int, Call, float, Any]
 """A call's number, the call, when it was begun, and its provider's `Request` or an `Evaluation`."""
 
-LINGER_S = 0.05
+LINGER_S = 0.1
 """How long quick calls gather. Waking the threads costs the host as much as twenty such calls."""
 
 _SLOW_S = 0.0005
 _TURN = 512
 _BACKLOG = 4096
-_HOLD_S = 0.00005
-"""How long a runner keeps the GIL, and so how long one of the host's requests may wait for it."""
+_ON_LOOP_S = 0.001
 
 
 class Lane:
@@ -231,70 +230,73 @@ class Lane:
     def _run(self) -> None:
         me = Meter()
         counting = meter.current.set(me)
-        yield_at = monotonic() + _HOLD_S
         try:
-            for done in range(1, _TURN):
-                if not self._work_off_one(me):
+            while self._take_turn(me):
+                if self._pool.waiting:  # Other scenarios get their turn at this thread.
+                    with self._lock:
+                        self._runners += 1
+                    self._pool.submit(self._run, urgent=self._slow)
                     break
-                # Quick calls need one runner. One that is stuck does not count: it never gets here.
-                other, self._last_runner = self._last_runner, me
-                if other is not me and done > 1 and not self._slow:
-                    break
-                if monotonic() > yield_at:
-                    if not self._has_backlog():
-                        threads.sleep(0)
-                    yield_at = monotonic() + _HOLD_S
-            else:
-                # Other scenarios get their turn at this thread.
-                with self._lock:
-                    self._runners += 1
-                self._pool.submit(self._run, urgent=self._slow)
         finally:
             meter.current.reset(counting)
             with self._lock:
                 self._runners -= 1
-                self._end(me)
+                self._end(me, monotonic())
+
+    def _take_turn(self, me: Meter) -> bool:
+        """Whether this runner should go on afterwards."""
+        evaluator = self._evaluator
+        gil.be_patient(patient := not self._has_backlog())
+        for done in range(_TURN):
+            if (begun := self._begin(me)) is None:
+                return False
+            if type(begun[3]) is not Request:
+                self._finish(begun, None, me)
+            elif evaluator.fits_loop and not (
+                self._slow or traces.in_use()
+            ):  # Exporters may block.
+                me.hand_over()
+                with suppress(CancelledError):
+                    evaluator.loop.run(self._work_off_on_loop(begun, me))
+            else:
+                self._finish(begun, evaluator.ask(begun[1], begun[3], BaseException), me)
+            # Quick calls need one runner. One that is stuck does not count: it never gets here.
+            if self._last_runner is not me:
+                self._last_runner = me
+                if done and not self._slow:
+                    return False
+            if patient:
+                gil.give_way()
+        return True
 
     def _has_backlog(self) -> bool:
         """Whether the queue needs all the time that it can get."""
-        return len(self.queue) * 8 >= min(self.capacity, _BACKLOG) or self.pacer.is_flushing
+        return len(self.queue) * 4 >= min(self.capacity, _BACKLOG) or self.pacer.is_flushing
 
     def _sweep(self) -> None:
         """Finishes, with no slot, the calls that timed out and those that can get no slot."""
         try:
             while self._expired:
                 self._finish(self._expired.popleft(), TIMED_OUT, None)
-            while self._saturated(monotonic()) and self._work_off_one(None):
-                pass
+            while self._saturated(monotonic()) and (begun := self._begin(None)):
+                self._finish(begun, SATURATED, None)
         finally:
             self._sweeping = False
 
-    def _work_off_one(self, runner: Meter | None) -> bool:
-        """With no `runner` there is no slot, and so no provider is asked."""
-        if (begun := self._begin(runner)) is None:
-            return False
-        evaluator = self._evaluator
-        if runner is None or type(begun[3]) is not Request:
-            self._finish(begun, SATURATED, runner)
-        elif evaluator.fits_loop and not (self._slow or traces.in_use()):  # An exporter may block.
-            runner.hand_over()
-            with suppress(CancelledError):
-                evaluator.loop.run(self._work_off_on_loop(begun, runner))
-        else:
-            self._finish(begun, evaluator.ask(begun[1], begun[3], BaseException), runner)
-        return True
-
     async def _work_off_on_loop(self, begun: _Begun | None, runner: Meter) -> None:
         """That call and the next few, since the way to the loop and back costs more than five."""
-        task, until = current_task(), monotonic() + _HOLD_S * (20 if self._has_backlog() else 2)
+        task, until = current_task(), monotonic() + _ON_LOOP_S
+        gil.be_patient(not self._has_backlog())
         while begun is not None:
             _, call, _, made = begun
             asked = type(made) is Request
             self._finish(begun, asked and await self._evaluator.ask_on_loop(call, made), runner)
+            gil.give_way()
             goes_on = monotonic() < until and not (task and task.cancelling())
             begun = self._begin(runner) if goes_on else None
 
     def _begin(self, runner: Meter | None) -> _Begun | None:
+        """With no `runner` there is no slot, and so no provider is asked."""
         started = monotonic()
         with self._lock:
             if not self.queue or self._writer.is_behind():
@@ -315,10 +317,10 @@ class Lane:
             self._asking[number] = begun
         return begun
 
-    def _end(self, runner: Meter | None) -> None:
+    def _end(self, runner: Meter | None, now: float) -> None:
         """Under the lock: the runner's call, if it has one, is over."""
         if runner is not None and (started := self._running.pop(runner, None)) is not None:
-            seconds = (now := monotonic()) - started
+            seconds = now - started
             cost = self.pacer.end(runner, seconds, now)
             self._slow = seconds > _SLOW_S and seconds > _SLOW_S + 2 * cost
 
@@ -329,7 +331,7 @@ class Lane:
             if runner is not None and self._asking.pop(number, None) is None:
                 with self._lock:  # The dispatcher has timed it out.
                     del self._overdue[number]
-                    self._end(runner)
+                    self._end(runner, monotonic())
                 return
             made = self._evaluator.conclude(call, made, answer, BaseException)
         seconds = monotonic() - started
@@ -341,7 +343,7 @@ class Lane:
         finally:
             # Under the lock, so that a flush finds the call either here or with the writer.
             with self._lock:
-                self._end(runner)
+                self._end(runner, monotonic())
                 if job := self._in_hand.pop(number, None):
                     if recorded is None:
                         self.skip_job(job, Reason.DROPPED)

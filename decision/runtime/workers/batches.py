@@ -12,8 +12,6 @@ from decision.runtime.setup.plan import Candidate, Plan
 from decision.runtime.setup.resolved import Setup
 
 MOST_CALLS = 512
-"""So many are stored without the pauses that spare a host: see `store.db.bulk.yielding`."""
-
 MOST_BYTES = 800_000
 """As the queue counts them, which is more than JSON takes."""
 

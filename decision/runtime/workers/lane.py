@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from decision.core import threads
+from decision.core import gil, threads
 from decision.core.call import Call
 from decision.core.notes import NoteKind
 from decision.core.typed_json import TypedJsonError
@@ -19,7 +19,6 @@ from decision.runtime.serving.shadow import Lane
 from decision.runtime.setup.plan import Candidate, Plan
 from decision.runtime.threads.pool import Pool
 from decision.runtime.workers.batches import MOST_BYTES, MOST_CALLS, write_call
-from decision.store.db.bulk import ROWS_PER_YIELD
 
 _REST_S = 0.25
 _REST_IN_A_FLUSH_S = 0.02
@@ -103,16 +102,15 @@ class SendingLane(Lane, ABC):
             self.room += size
             self._taken += len(jobs)
         batch = []
-        for done, job in enumerate(jobs, 1):
+        gil.be_patient(len(self.queue) < MOST_CALLS)
+        for job in jobs:
             try:
                 batch.append(self._leaving(job))
             except Exception as error:
                 why = str(error) if isinstance(error, TypedJsonError) else cause(error)
                 self.notices.lost(NoteKind.NOT_READ, why)
                 self._drop([job[0]], Reason.INVALID_REQUEST)
-            # Gives the host the GIL, unless the queue needs all the time that it can get.
-            if not done % ROWS_PER_YIELD and len(self.queue) < MOST_CALLS:
-                threads.sleep(0)
+            gil.give_way()
         return batch
 
     def _leaving(self, job: Job) -> Leaving:

@@ -7,28 +7,25 @@ Each call gives up the GIL, and a busy host keeps it for 5 ms before giving it b
 from collections import namedtuple
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, lru_cache, partial
-from itertools import chain, compress, islice, repeat
-from operator import countOf, itemgetter
+from itertools import chain, islice, repeat
 from sqlite3 import SQLITE_LIMIT_VARIABLE_NUMBER
 from types import SimpleNamespace
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic_core import from_json, to_json
 from sqlalchemy import Connection, Insert, func, make_url, select
 
-from decision.core import threads
+from decision.core import gil
 from decision.store.db.database import Database
 from decision.store.db.engines import BEGIN
+from decision.store.db.statements import chunks
 
-T = TypeVar("T")
 Rows = Sequence[tuple[Any, ...]]
+
+Statement = tuple[str, tuple[Any, ...]]
 
 _ROWS_PER_STATEMENT = 256
 _FEW_ROWS = 32
-ROWS_PER_YIELD = 8
-_SQLITE_ROWS_PER_YIELD = 64  # It binds in C, and inserts without the GIL.
-# A batch this large means a backlog, and a busy host keeps the GIL for 5 ms each time.
-_BACKLOG = 512
 
 
 class Bulk:
@@ -36,7 +33,7 @@ class Bulk:
 
     def __init__(self, statement: Callable[[Any], Insert], columns: Sequence[str] = ()) -> None:
         self._statement, self._columns = statement, columns
-        self.sql = lru_cache(maxsize=256)(self._sql)
+        self.sql, self._frame = lru_cache(256)(self._sql), lru_cache(64)(self._compile)
 
     def insert(self, connection: Connection, rows: Rows) -> int:
         """Inserts inside a transaction that is under way, and gives the driver's row count."""
@@ -44,44 +41,73 @@ class Bulk:
         statements = self.statements(connection.dialect.name, rows, driver)
         return sum(connection.exec_driver_sql(*statement).rowcount for statement in statements)
 
-    def statements(
-        self, dialect: str, rows: Rows, driver: Any
-    ) -> Iterator[tuple[str, tuple[Any, ...]]]:
-        if dialect == "postgresql" and len(rows) > 1:
-            yield self.sql(dialect, None), (to_json(rows).decode(),)
-            return
+    def statements(self, dialect: str, rows: Rows, driver: Any) -> Iterator[Statement]:
         if len(rows) == 1:  # As for an ACTIVE call on its own.
             yield self.sql(dialect, 1), tuple(rows[0])
-            return
-        most, (rows, used) = _ROWS_PER_STATEMENT, _without_nulls(rows)
-        if dialect == "sqlite" and rows:  # Before 3.32, it takes 999 values in a statement.
-            most = min(most, driver.getlimit(SQLITE_LIMIT_VARIABLE_NUMBER) // len(rows[0]))
-        for left in yielding(
-            rows, _SQLITE_ROWS_PER_YIELD if dialect == "sqlite" else ROWS_PER_YIELD
-        ):
-            while left:
-                # Powers of two keep the number of distinct statements small enough to cache.
-                size = 1 << (min(len(left), most).bit_length() - 1)
-                yield self.sql(dialect, size, used), (*chain.from_iterable(left[:size]),)
-                left = left[size:]
+        elif rows and dialect == "postgresql":
+            parts = [to_json(some).decode()[1:-1] for some in gil.slices(rows, 8)]
+            yield self.sql(dialect, None), (f"[{','.join(parts)}]",)
+        elif dialect == "sqlite":
+            # Before 3.32, it takes 999 values in a statement.
+            limit = driver.getlimit(SQLITE_LIMIT_VARIABLE_NUMBER)
+            for some in gil.slices(rows, _FEW_ROWS):
+                for part in chunks(some, _ROWS_PER_STATEMENT):
+                    yield from self._for_sqlite(part, limit)
+        else:
+            (head, tail, _), fill = self._frame(dialect, ()), driver.cursor().mogrify
+            for part in chunks(rows, _ROWS_PER_STATEMENT):
+                filled = [row for few in gil.slices(part, _FEW_ROWS) for row in _filled(few, fill)]
+                yield f"{head} VALUES {','.join(filled).replace('%', '%%')}{tail}", ()
 
-    def _sql(self, dialect: str, rows: int | None, used: tuple[bool, ...] = ()) -> str:
+    def _for_sqlite(self, rows: Rows, limit: int) -> Iterator[Statement]:
+        """Binding a value costs as much as storing it, so one that all rows share is bound once.
+
+        A shared `None` is left out, since no column has a default.
+        """
+        shared, varying, left = _split(rows)
+        given = {place: value for place, value in shared.items() if value is not None}
+        most = (limit - len(given)) // len(varying)
+        while left:
+            # Powers of two keep the number of distinct statements small enough to cache.
+            size = 1 << (min(len(left), most).bit_length() - 1)
+            values = (*given.values(), *chain.from_iterable(left[:size]))
+            yield self.sql("sqlite", size, varying, tuple(given)), values
+            left = left[size:]
+
+    def _sql(
+        self,
+        dialect: str,
+        rows: int | None,
+        varying: tuple[int, ...] = (),
+        shared: tuple[int, ...] = (),
+    ) -> str:
         """With no number, all rows are one JSON parameter: psycopg is slow with many."""
+        places = sorted(varying + shared)
+        head, tail, types = self._frame(dialect, tuple(places))
+        if rows is None:
+            casts = ",".join(f"(r->>{index})::{kind}" for index, kind in enumerate(types))
+            return f"{head} SELECT {casts} FROM jsonb_array_elements(%s::jsonb) AS r{tail}"
+        row = f"({','.join(['?' if dialect == 'sqlite' else '%s'] * len(varying or types))})"
+        values = f"VALUES {','.join([row] * rows)}"
+        if not shared:
+            return f"{head} {values}{tail}"
+        names = ",".join("?" if at in shared else f"column{varying.index(at) + 1}" for at in places)
+        # With no WHERE, SQLite would take an upsert's ON for a join's.
+        return f"{head} SELECT {names} FROM ({values}) WHERE true{tail}"
+
+    def _compile(self, dialect: str, places: tuple[int, ...]) -> tuple[str, str, list[str]]:
+        """The text before and after the values, and their types. No `places` means all."""
         statement = self._statement(SimpleNamespace(dialect=dialect))
         columns = statement.table.c
-        names = list(compress(self._columns or columns.keys(), used or repeat(True)))
+        names = list(self._columns or columns.keys())
+        names = [names[place] for place in places] or names
         compiler = make_url(f"{dialect}://").get_dialect()(paramstyle="qmark")  # type: ignore[call-arg]
         sql = str(statement.inline().compile(dialect=compiler, column_keys=names))
         head, values = sql.split(" VALUES (", 1)
-        # SQLAlchemy casts some of PostgreSQL's parameters, but never to a type with brackets.
-        tail = values.split(")", 1)[1]
-        if rows is not None:
-            row = f"({','.join(['?' if dialect == 'sqlite' else '%s'] * len(names))})"
-            return f"{head} VALUES {','.join([row] * rows)}{tail}"
         # A cast to VARCHAR(n) would cut a long value, where the column itself refuses it.
-        types = (columns[name].type.compile(compiler).split("(")[0] for name in names)
-        casts = ",".join(f"(r->>{index})::{kind}" for index, kind in enumerate(types))
-        return f"{head} SELECT {casts} FROM jsonb_array_elements(%s::jsonb) AS r{tail}"
+        types = [columns[name].type.compile(compiler).split("(")[0] for name in names]
+        # SQLAlchemy casts some of PostgreSQL's parameters, but never to a type with brackets.
+        return head, values.split(")", 1)[1], types
 
 
 def insert_together(db: Database, parts: Sequence[tuple[Bulk, Rows]]) -> None:
@@ -91,7 +117,7 @@ def insert_together(db: Database, parts: Sequence[tuple[Bulk, Rows]]) -> None:
     """
     dialect = db.dialect
     with db.driver() as connection:
-        statements: Iterator[tuple[str, tuple[Any, ...]]] = (
+        statements: Iterator[Statement] = (
             one
             for bulk, rows in parts
             if rows
@@ -133,30 +159,28 @@ def _as_json(query: Any) -> tuple[Any, Callable[[list[Any]], Any]]:
 _as_json_again = lru_cache(32)(_as_json)
 
 
-def yielding(rows: Sequence[T], step: int) -> Iterator[Sequence[T]]:
-    """A few rows at a time. The host's threads get the GIL in between, which keeps their p99."""
-    if len(rows) <= step or len(rows) >= _BACKLOG:
-        yield rows
-        return
-    for start in range(0, len(rows), step):
-        yield rows[start : start + step]
-        threads.sleep(0)
+def _split(rows: Rows) -> tuple[dict[int, Any], tuple[int, ...], Rows]:
+    """The values that all rows share, by place; the other places; and the rows with only those."""
+    if len(rows) < _FEW_ROWS:
+        return {}, tuple(range(len(rows[0]))), rows
+    shared, varying = {}, {}
+    for place, column in enumerate(zip(*rows, strict=True)):
+        # The first always varies, so that no row is left empty.
+        if place and column[0] == column[-1] and column.count(column[0]) == len(rows):
+            shared[place] = column[0]
+        else:
+            varying[place] = column
+    return shared, tuple(varying), [*zip(*varying.values(), strict=True)]
 
 
-def _without_nulls(rows: Rows) -> tuple[Rows, tuple[bool, ...]]:
-    """Leaves out the columns that no row sets, none of which has a default, and says which stay.
-
-    `sqlite3` takes several times as long to bind a `None` as a value.
-    """
-    if len(rows) < _FEW_ROWS or None not in rows[0]:
-        return rows, ()
-    used = tuple(
-        first is not None or countOf(map(itemgetter(index), rows), None) < len(rows)
-        for index, first in enumerate(rows[0])
-    )
-    if sum(used) < 2:  # For one, `itemgetter` would give no tuple.
-        return rows, ()
-    return list(map(itemgetter(*compress(range(len(used)), used)), rows)), used
+def _filled(rows: Rows, fill: Callable[[str, Any], str]) -> Iterator[str]:
+    """As MySQL's text. The driver escapes in Python, so a shared value is escaped only once."""
+    shared, _, left = _split(rows)
+    blanks = ",".join(["%s" if place in shared else "%%s" for place in range(len(rows[0]))])
+    given = [one.replace("%", "%%") if isinstance(one, str) else one for one in shared.values()]
+    form = fill(f"({blanks})", given)
+    for few in gil.slices(left, 2):
+        yield from map(fill, repeat(form), few)
 
 
 @cache

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, delete, select
 
+from decision.core import gil
 from decision.core.clock import HOUR_US
 from decision.store import tables
 from decision.store.db.bulk import Bulk, Rows, fetch, insert_together
@@ -26,7 +27,10 @@ _REMEMBERED_CELLS = 50_000
 _batch = tables.batch.c
 
 _RECEIPTS = Bulk(lambda _: tables.batch.insert())
-_RECORDS = Bulk(lambda _: record.insert(), RecordRow._fields)
+# Else SQLite saves each page that a statement changes, to be able to undo that statement alone.
+_RECORDS = Bulk(
+    lambda _: record.insert().prefix_with("OR ROLLBACK", dialect="sqlite"), RecordRow._fields
+)
 _MARKED = Bulk(lambda _: record.insert(), (*RecordRow._fields, "mark"))
 _TAILS = Bulk(lambda _: tables.tail.insert())
 
@@ -147,7 +151,7 @@ def _count(
     sums: dict[tuple[int, int], list[int]] = {}
     cells: dict[int, Cell] = {}
     new: NewCells = {}
-    for one in records:
+    for one in gil.each(records):
         row = one.row
         key = (row.cell_id, row.created_us // HOUR_US)
         if (total := sums.get(key)) is None:

@@ -15,7 +15,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from decision.core import threads
-from decision.core.kinds import Kind, kind_of, mark_model
+from decision.core.kinds import Kind, kind_of, mark_model, slots_of
 from decision.core.snapshot import (
     MAX_CHARS,
     MAX_DEPTH,
@@ -27,6 +27,7 @@ from decision.core.snapshot import (
     by_name,
     is_simple,
     isolate,
+    slot_values,
 )
 
 _FIRST_LESSON = 4
@@ -52,13 +53,13 @@ class _Place:
 
     def learn(self, value: Any, levels: int, objects: set[int]) -> None:
         cls = type(value)
-        if cls is str or kind_of(cls) is Kind.IMMUTABLE:
+        if kind_of(cls) in (Kind.TEXT, Kind.IMMUTABLE) and not issubclass(cls, bytearray):
             self.leaves[cls] = None
         elif levels and cls in (dict, list, tuple):
             self.holders.setdefault(cls, _Holder()).learn(value, levels - 1, objects)
-        elif levels and id(value) not in objects and (is_simple(cls) or _is_plain_model(value)):
+        elif levels and id(value) not in objects and (held := _attributes_of(value)) is not None:
             objects.add(id(value))
-            self.holders.setdefault(cls, _Holder()).learn(value.__dict__, levels - 1, objects)
+            self.holders.setdefault(cls, _Holder()).learn(held, levels - 1, objects)
         else:
             self.other = True
 
@@ -133,13 +134,13 @@ class FactsShape(Shape):
 
 
 class _Writer:
-    """Each piece of source replaces a variable by its copy. Keys and classes go in as constants."""
+    """Each piece of source replaces a variable by its copy. Classes go in as constants."""
 
     def __init__(self, most_chars: int, depth: int, most_items: int) -> None:
         self._most_chars, self._depth, self._most_items = most_chars, depth, most_items
         self._numbers, self._shares, self._other = count(), False, False
         self._leaves = set(SMALL)
-        self._locals = ["type", "len", "str"]
+        self._constants: dict[object, str] = {type: "type", len: "len", str: "str"}
         """Passed as defaults, since a local is read faster."""
         self.scope: dict[str, Any] = {"new": object.__new__, "put": object.__setattr__}
         self.scope |= {"Copier": Copier, "leaves": self._leaves, "mark": mark_model}
@@ -155,23 +156,24 @@ class _Writer:
         elif self._shares:
             body.insert(0, "seen = {}")
         body.append(f"if values <= {MAX_CHARS} and chars <= {self._most_chars}: return x, {size}")
-        quick = ", ".join(f"{name}={name}" for name in self._locals)
+        quick = ", ".join(f"{name}={name}" for name in self._constants.values())
         head = f"def copy(x, chars, {quick}):"
         return [head, " try:", *_in(_in(body)), " except Exception: return None"]
 
     def _place(self, place: _Place, x: str, depth: int) -> Iterator[str]:
-        self._leaves.update(place.leaves.keys() - {str})
+        texts = [cls for cls in place.leaves if kind_of(cls) is Kind.TEXT]
+        others = [cls for cls in place.leaves if cls not in texts]
+        self._leaves.update(others)
         word = "if"
-        if str in place.leaves:
-            yield f"if type({x}) is str: chars += len({x})"
+        for cls in texts:
+            yield f"{word} type({x}) is {self._constant(cls)}: chars += len({x})"
             word = "elif"
         for cls, holder in place.holders.items():
             yield f"{word} type({x}) is {self._constant(cls)}:"
             copy = self._container if cls in (dict, list, tuple) else self._object
             yield from _in(copy(cls, holder, x, depth))
             word = "elif"
-        usual = next((cls for cls in place.leaves if cls is not str), None)
-        unusual = f"type({x}) is not {self._constant(usual)} and " if usual else ""
+        unusual = f"type({x}) is not {self._constant(others[0])} and " if others else ""
         yield f"{word} {unusual}type({x}) not in leaves:"
         self._other |= place.other
         yield f" {x} = copier.whole({x}, {depth})" if place.other else " return None"
@@ -218,7 +220,7 @@ class _Writer:
         yield f"{x} = {x}.copy(); chars += {sum(map(len, fields))}"
         yield f"if len({x}) != {len(fields)}: return None"
         for name, (key, place) in zip(names, fields.items(), strict=True):
-            slot = f"{x}[{self._constant(key)}]"
+            slot = f"{x}[{key!r}]"
             yield f"{name} = {slot}"
             yield from self._place(place, name, depth - 1)
             if place.holders or place.other:
@@ -230,7 +232,9 @@ class _Writer:
         if issubclass(cls, BaseModel):
             more = f"{x}.__pydantic_extra__ is not None or {x}.__pydantic_private__ is not None"
             lines += [f"if {more}: return None", f"mark({clone}, {x}.model_fields_set.copy())"]
-        if holder.fields is not None and _are_plain_attributes(cls, holder.fields):
+        if kind_of(cls) is Kind.OBJECT and not is_simple(cls):
+            copy = [*self._slots(cls, holder.fields or {}, x, clone, depth)]
+        elif holder.fields is not None and _are_plain_attributes(cls, holder.fields):
             copy = [*self._attributes(cls, holder.fields, x, clone, depth)]
         else:
             copy = [f"{held} = {x}.__dict__", *self._container(dict, holder, held, depth)]
@@ -258,12 +262,21 @@ class _Writer:
             yield from self._place(fields[key], name, depth - 1)
             yield f"{clone}.{key} = {name}"
 
+    def _slots(
+        self, cls: type, fields: dict[str, _Place], x: str, clone: str, depth: int
+    ) -> Iterator[str]:
+        yield f"values += {len(fields)}"
+        for slot in slots_of(cls):
+            yield f"{(name := self._name())} = {self._constant(slot.__get__)}({x})"
+            yield from self._place(fields[slot.__name__], name, depth - 1)
+            yield f"{self._constant(slot.__set__)}({clone}, {name})"
+
     def _name(self) -> str:
         return f"v{next(self._numbers)}"
 
     def _constant(self, value: object) -> str:
-        self.scope[name := self._name()] = value
-        self._locals.append(name)
+        name = self._constants.setdefault(value, self._name())
+        self.scope[name] = value
         return name
 
 
@@ -278,10 +291,18 @@ def _are_plain_attributes(cls: type, keys: Iterable[str]) -> bool:
     )
 
 
-def _is_plain_model(value: Any) -> bool:
-    if kind_of(type(value)) is not Kind.MODEL or value.__pydantic_root_model__:
-        return False
-    return value.__pydantic_extra__ is None and value.__pydantic_private__ is None
+def _attributes_of(value: Any) -> dict[str, Any] | None:
+    """Of an object that has only a `__dict__`, or only slots that are all set."""
+    cls = type(value)
+    if kind_of(cls) is Kind.MODEL:
+        more = value.__pydantic_extra__ is not None or value.__pydantic_private__ is not None
+        return None if more or value.__pydantic_root_model__ else value.__dict__
+    if is_simple(cls):
+        return value.__dict__  # type: ignore[no-any-return]
+    if kind_of(cls) is Kind.OBJECT and not cls.__dictoffset__:
+        held = slot_values(value)
+        return held if len(held) == len(slots_of(cls)) <= _MOST_FIELDS else None
+    return None
 
 
 def _in(lines: Iterable[str]) -> list[str]:

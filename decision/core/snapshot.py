@@ -25,6 +25,7 @@ from decision.core.kinds import (
     LeftOut,
     blank,
     container_base,
+    fields_of,
     is_orm_class,
     kind_of,
     per_class,
@@ -43,11 +44,6 @@ SMALL = frozenset({int, float, bool, type(None), Decimal, date, datetime, UUID})
 VALUE_BYTES = 100
 sizeof_text = str.__sizeof__
 NOT_FLAT = MAX_CHARS + 1
-# Under other names, since a legacy function may well have a parameter called `type`.
-FLAT_SIZE_SCOPE = {"_sizeof_": sizeof_text, "_small_": SMALL, "_len_": len} | {
-    f"_{cls.__name__}_": cls for cls in (type, str, int, float, bool)
-}
-_LIKELY = ("str", "int", "float", "bool")
 
 
 class InvalidRequestError(Exception):
@@ -95,43 +91,64 @@ def isolate(facts: dict[str, Any], evidence: str) -> int:
     return size + VALUE_BYTES * len(facts)
 
 
-def flat_size_source(annotations: Mapping[str, object]) -> str:
-    """The loop of `isolate`, unrolled over these variables, to be run in `FLAT_SIZE_SCOPE`.
+def flat_size_source(annotations: Mapping[str, object], scope: dict[str, Any]) -> str:
+    """The source of these variables' size, or `NOT_FLAT`. It adds what it names to `scope`.
 
     Facts that take at most `MAX_CHARS` bytes with the evidence are their own snapshot. An
     annotation only says which class to try first.
     """
     if len(annotations) > MAX_FACTS:
         return str(NOT_FLAT)
-    size = "_sizeof_({0}) if _type_({0}) is _str_ else 40 if _type_({0}) in _small_ else {1}"
-    sizes = {name: f"({size.format(name, NOT_FLAT)})" for name in annotations}
-    named = {name: a.__name__ if type(a) is type else a for name, a in annotations.items()}
-    likely = {name: a for name, a in named.items() if type(a) is str and a in _LIKELY}
-    checks = " and ".join(f"_type_({name}) is _{cls}_" for name, cls in likely.items())
-    chars = " + ".join(f"_len_({name})" for name, cls in likely.items() if cls == "str")
-    others = "".join(f" + {sizes[name]}" for name in sizes if name not in likely)
-    usual = f"2 * ({chars or 0}) + {40 * len(likely)}{others}"
-    return f"({usual} if {checks or True} else {' + '.join(sizes.values()) or 0})"
+    # Under other names, since a legacy function may well have a parameter called `type`.
+    scope.update(_type_=type, _str_=str, _len_=len, _small_=SMALL)
+    checks, chars = [], []
+    for name, cls in annotations.items():
+        is_small = f"_type_({name}) in _small_"
+        if cls is str:
+            checks.append(f"_type_({name}) is _str_")
+            chars.append(f"_len_({name})")
+        elif isinstance(cls, type) and (cls in SMALL or issubclass(cls, Enum)):
+            scope[f"_class_of_{name}_"] = cls
+            checks.append(f"(_type_({name}) is _class_of_{name}_ or {is_small})")
+        else:
+            is_text = f"_type_({name}) is _str_"
+            chars.append(f"(_len_({name}) if {is_text} else 0 if {is_small} else {NOT_FLAT})")
+    size = f"2 * ({' + '.join(chars) or 0}) + {40 * len(annotations)}"
+    return f"({size} if {' and '.join(checks) or True} else {NOT_FLAT})"
 
 
 def as_facts(facts: object) -> dict[str, Any]:
     """A new dict of the named values in a mapping, a dataclass or a pydantic model."""
-    if isinstance(facts, Mapping):
+    if read := _reader_for(type(facts)):
+        return read(facts)
+    if isinstance(facts, Mapping | BaseModel):  # Also behind a proxy.
         return dict(facts)
-    kind: type = type(facts)
-    if not is_orm_class(kind):
-        if isinstance(facts, BaseModel):
-            return dict(facts)
-        if dataclasses.is_dataclass(facts):
-            return {field.name: getattr(facts, field.name) for field in dataclasses.fields(facts)}
-    raise _live(kind)
+    raise _live(type(facts))
+
+
+@per_class
+def _reader_for(cls: type) -> Callable[[Any], dict[str, Any]] | None:
+    if issubclass(cls, Mapping):
+        return dict
+    if issubclass(cls, BaseModel):
+        return _model_facts if cls.__iter__ is BaseModel.__iter__ else dict
+    if dataclasses.is_dataclass(cls) and not is_orm_class(cls):
+        names = fields_of(cls) or ()
+        return lambda facts: {name: getattr(facts, name) for name in names}
+    return None
+
+
+def _model_facts(model: BaseModel) -> dict[str, Any]:
+    """As `dict(model)`, which is slow, and fails for a field that is called `keys`."""
+    fields = {name: value for name, value in vars(model).items() if name[0] != "_"}
+    return fields | extra if (extra := model.model_extra) else fields
 
 
 def as_id(value: object) -> str:
     """A subject, workspace, unit or ref as it is stored."""
     if type(value) is str:
         text = value
-    elif type(value) is int or isinstance(value, UUID | Integral):
+    elif type(value) is int or isinstance(value, (UUID, Integral)):
         text = str(value)
     elif isinstance(value, Enum):
         return as_id(value.value)
@@ -160,12 +177,13 @@ def as_refs(refs: Mapping[str, object]) -> dict[str, str]:
 
 def copy_what_can_be(facts: dict[str, Any]) -> dict[str, Any]:
     """For an inline candidate's guards: a fact that cannot be copied is left out."""
+    copied: dict[str, Any] = {}
     for name, value in facts.items():
         try:
-            facts[name] = snapshot({name: value}, "")[name]
+            copied |= snapshot({name: value}, "")
         except InvalidRequestError:
-            facts[name] = LeftOut(f"{name} is live or too large, so it is no fact")
-    return facts
+            copied[name] = LeftOut(f"{name} is live or too large, so it is no fact")
+    return copied
 
 
 class Copier:
@@ -317,12 +335,8 @@ class Copier:
         if cls.__dictoffset__:
             vars(clone).update(vars(value))
             self._attributes(vars(clone), cls, depth)
-        held, slots = {}, slots_of(cls)
-        for slot in slots:
-            with suppress(AttributeError):  # Never set.
-                held[slot.__name__] = slot.__get__(value)
-        self._attributes(held, cls, depth)
-        for slot in slots:
+        held = self._attributes(slot_values(value), cls, depth)
+        for slot in slots_of(cls):
             if slot.__name__ in held:
                 slot.__set__(clone, held[slot.__name__])
 
@@ -369,6 +383,14 @@ def is_simple(cls: type) -> bool:
     """Whether it is an ordinary class with a `__dict__` and no slots, as most are."""
     ordinary = kind_of(cls) is Kind.OBJECT and not issubclass(cls, SimpleNamespace)
     return ordinary and bool(cls.__dictoffset__) and not slots_of(cls)
+
+
+def slot_values(value: Any) -> dict[str, Any]:
+    held = {}
+    for slot in slots_of(type(value)):
+        with suppress(AttributeError):  # Never set.
+            held[slot.__name__] = slot.__get__(value)
+    return held
 
 
 def _over(depth: int) -> InvalidRequestError:

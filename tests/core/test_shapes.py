@@ -4,7 +4,7 @@ import copy
 import threading
 from dataclasses import dataclass
 from decimal import Decimal
-from enum import Enum
+from enum import Enum, StrEnum
 from typing import Any
 
 import pytest
@@ -20,6 +20,15 @@ from decision.core.snapshot import InvalidRequestError, by_name
 
 class Tier(Enum):
     GOLD = 1
+
+
+class Plan(StrEnum):
+    PRO = "pro"
+
+
+@dataclass(frozen=True, slots=True)
+class Slotted:
+    held: Any
 
 
 @dataclass
@@ -41,7 +50,8 @@ class Model(BaseModel):
 
 KEYS = st.sampled_from(["a", "b", 'it\'s "x"\n'])
 VALUES = st.recursive(
-    st.sampled_from([None, True, 1, 1.5, "", "text", Decimal("1.10"), Tier.GOLD, b"raw"]),
+    st.sampled_from([None, True, 1, 1.5, "", "text", Decimal("1.10"), Tier.GOLD, Plan.PRO])
+    | st.sampled_from([b"raw", bytearray(b"raw")]),
     lambda inner: st.one_of(
         st.lists(inner, max_size=3),
         st.lists(inner, max_size=2).map(tuple),
@@ -49,6 +59,7 @@ VALUES = st.recursive(
         st.sets(st.integers(0, 3), max_size=2),
         st.builds(Line, inner, inner),
         st.builds(Frozen, inner),
+        st.builds(Slotted, inner),
         st.builds(Model, held=inner),
     ),
     max_leaves=10,
@@ -58,6 +69,8 @@ VALUES = st.recursive(
 def mutable_parts(value):
     if isinstance(value, Line | Frozen | Model):
         yield from (id(value), *mutable_parts(vars(value)))
+    elif isinstance(value, Slotted | bytearray):
+        yield from (id(value), *mutable_parts(getattr(value, "held", None)))
     elif isinstance(value, dict | list | tuple | set):
         yield from [] if isinstance(value, tuple) else [id(value)]
         for item in value.values() if isinstance(value, dict) else value:
@@ -101,6 +114,11 @@ def test_an_object_that_is_met_twice_is_copied_once():
     assert copied.item[0] is copied.item[1] and copied.item[0].note is copied
 
 
+def test_a_slot_that_is_not_set_stays_so_in_a_known_shape():
+    copied, _ = taught(ResultShape(), Slotted(1)).copy(object.__new__(Slotted))
+    assert type(copied) is Slotted and not hasattr(copied, "held")
+
+
 def test_a_models_copy_keeps_which_fields_were_set():
     copied, _ = taught(ResultShape(), Model(held=[1])).quickly(Model(held=[2]), 0)
     copied.count = 3
@@ -113,6 +131,7 @@ def test_a_models_copy_keeps_which_fields_were_set():
         lambda over: ({f"f{n}": n for n in range(256 + over)}, ""),
         lambda over: ({"a": ["x" * 32_000]}, "x" * (32_000 + over)),
         lambda over: ({"a": [{"k": "x"}] * 1000, "b": "x" * (62_000 + over)}, ""),
+        lambda over: ({"a": [Plan.PRO] * 1000, "b": b"x" * (61_000 + over)}, ""),
         lambda over: ({"a": [0] * (64_000 + over)}, ""),
         lambda over: ({"a": [{1}], "b": {"x" * (64_000 + over)}}, ""),
     ],

@@ -1,4 +1,7 @@
-"""Turns a legacy function's arguments into a request's parts, with code made once for it."""
+"""Writes the source that turns a legacy function's arguments into a request's parts.
+
+That source shares a scope with the function's parameters, so its own names look like `_this_`.
+"""
 
 import dataclasses
 import inspect
@@ -6,7 +9,7 @@ import typing
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from enum import Enum
 from inspect import Parameter
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
@@ -16,7 +19,6 @@ from decision.core.rewrite import Rewrite
 from decision.core.settings import suggestion
 from decision.core.signatures import ARGUMENTS
 from decision.core.snapshot import (
-    FLAT_SIZE_SCOPE,
     NOT_FLAT,
     InvalidRequestError,
     as_facts,
@@ -25,24 +27,68 @@ from decision.core.snapshot import (
     flat_size_source,
 )
 
-if TYPE_CHECKING:
-    from decision.runtime.serving.intake import Binder
-
 Source = str | Callable[..., Any] | None
 """A parameter's name, or a function of the same arguments."""
+
+_ANY = (Parameter("_args_", Parameter.VAR_POSITIONAL), Parameter("_kwargs_", Parameter.VAR_KEYWORD))
+
+
+class Binding(NamedTuple):
+    """`parts` is the source of the facts, their size, evidence, subject, workspace and unit.
+
+    The statement `first` comes before it, and `scope` has what the two name.
+    """
+
+    parameters: Sequence[Parameter]
+    parts: str
+    scope: dict[str, Any]
+    first: str = ""
+
+    @property
+    def call(self) -> str:
+        """The source of a call of `{0}` with the same arguments."""
+        if self.parameters is _ANY:  # Even an empty `**kwargs` is copied.
+            return "({0}(*_args_, **_kwargs_) if _kwargs_ else {0}(*_args_))"
+        return f"{{0}}({', '.join(map(_passed_on, self.parameters))})"
+
+    def define(self, body: str, is_async: bool, scope: dict[str, Any]) -> Any:
+        """A function of these parameters. Only their names, which are identifiers, go into it."""
+        bare = [p.replace(annotation=p.empty, default=p.empty) for p in self.parameters]
+        head = f"{'async ' * is_async}def wrapper{inspect.Signature(bare)}:"
+        made = compiled(head + body, self.scope | scope)
+        optional = [p for p in self.parameters if p.default is not p.empty]
+        made.__defaults__ = tuple(p.default for p in optional if p.kind is not p.KEYWORD_ONLY)
+        made.__kwdefaults__ = {p.name: p.default for p in optional if p.kind is p.KEYWORD_ONLY}
+        return made
+
+    def of_any_arguments(self) -> "Binding":
+        """For a wrapper that must pass on the arguments just as they were given."""
+        bind = self.define(f" return {self.parts}", False, {})
+        parts = "_facts_, _size_, _evidence_, _subject_, _workspace_, _unit_"
+        loose = Binding(_ANY, parts, {"_bind_": bind})
+        return loose._replace(first=f"{parts} = {loose.call.format('_bind_')}")
+
+
+def compiled(source: str, scope: Mapping[str, Any]) -> Any:
+    """The one function that the source defines."""
+    defined: dict[str, Any] = {}
+    # By its module's name, `fingerprint` knows a wrapper for one of ours.
+    exec(compile(source, "<decision>", "exec"), {**scope, "__name__": __name__}, defined)
+    [function] = defined.values()
+    return function
 
 
 def is_method(function: Callable[..., Any]) -> bool:
     return next(iter(inspect.signature(function).parameters), None) in ("self", "cls")
 
 
-def make_binder(
+def make_binding(
     function: Callable[..., Any],
     facts: Source | Sequence[str],
     ids: Mapping[str, Source],
     required: Collection[str] = (),
     rewrite: Rewrite | None = None,
-) -> "Binder":
+) -> Binding:
     """`ids` has the sources of evidence, subject, workspace and unit, in that order.
 
     `required` are the facts that the provider names. A `rewrite` needs every argument, unless
@@ -50,7 +96,7 @@ def make_binder(
     """
     parameters = inspect.signature(function).parameters
     title = getattr(function, "__qualname__", type(function).__name__)
-    scope: dict[str, Any] = {**FLAT_SIZE_SCOPE, "_as_facts_": as_facts, "_named_fact_": _named_fact}
+    scope: dict[str, Any] = {"_as_facts_": as_facts, "_named_fact_": _named_fact}
     arguments = ", ".join(map(_passed_on, parameters.values()))
 
     def expression(option: str, source: Source) -> str:
@@ -76,30 +122,23 @@ def make_binder(
                 _refuse_live_type(function, title, parameter)
         if required and (known := _known_facts(function, listed, isinstance(facts, str))):
             _check_has(title, known, required)
-        chosen = _facts_source(listed, whole=isinstance(facts, str))
+        chosen = (
+            f"_named_fact_({facts!r}, {facts}), {NOT_FLAT}"
+            if isinstance(facts, str)
+            else _facts_source(function, listed, scope)
+        )
     if rewrite is not None:
-        chosen = _for_rewrite(function, title, chosen, facts is None, rewrite.inline)
         scope.update(_by_name_=by_name, _copy_what_can_be_=copy_what_can_be)
-    bare = [p.replace(annotation=p.empty, default=p.empty) for p in parameters.values()]
-    # Only parameter names, which Python has checked to be identifiers, go into this source.
-    exec(f"def bind{inspect.Signature(bare)}: return {chosen}, {', '.join(parts)}", scope)
-    bind = scope["bind"]
-    optional = [p for p in parameters.values() if p.default is not p.empty]
-    bind.__defaults__ = tuple(p.default for p in optional if p.kind is not p.KEYWORD_ONLY)
-    bind.__kwdefaults__ = {p.name: p.default for p in optional if p.kind is p.KEYWORD_ONLY}
-    return bind  # type: ignore[no-any-return]
-
-
-def _for_rewrite(function: Any, title: str, chosen: str, default: bool, inline: bool) -> str:
-    if inline:
-        return f"_copy_what_can_be_(_by_name_(({chosen})[0])), 0"
-    listed = list(inspect.signature(function).parameters.values())
-    for parameter in listed:
-        _refuse_live_type(function, title, parameter)
-    arguments = _facts_source(listed, whole=False)
-    if default:
-        return arguments
-    return f"{{**_by_name_(({chosen})[0]), {ARGUMENTS!r}: _by_name_(({arguments})[0])}}, {NOT_FLAT}"
+        named = f"_by_name_(({chosen})[0])"
+        if rewrite.inline:
+            chosen = f"_copy_what_can_be_({named}), 0"
+        else:
+            for parameter in parameters.values():
+                _refuse_live_type(function, title, parameter)
+            chosen = _facts_source(function, list(parameters.values()), scope)
+            if facts is not None:
+                chosen = f"{{**{named}, {ARGUMENTS!r}: _by_name_(({chosen})[0])}}, {NOT_FLAT}"
+    return Binding(list(parameters.values()), f"{chosen}, {', '.join(parts)}", scope)
 
 
 def _known_facts(
@@ -131,17 +170,15 @@ def _check_has(title: str, known: list[str], required: Collection[str]) -> None:
             )
 
 
-def _facts_source(listed: Sequence[Parameter], whole: bool) -> str:
+def _facts_source(function: Any, listed: Sequence[Parameter], scope: dict[str, Any]) -> str:
     """The source of two expressions: the `Facts`, and their size."""
     names = tuple(parameter.name for parameter in listed)
-    if whole:
-        return f"_named_fact_({names[0]!r}, {names[0]}), {NOT_FLAT}"
     if any(p.kind is p.VAR_KEYWORD for p in listed):
         entries = (
             f"**{p.name}" if p.kind is p.VAR_KEYWORD else f"{p.name!r}: {p.name}" for p in listed
         )
-        return f"{{{', '.join(entries)}}}, {NOT_FLAT}"
-    size = flat_size_source({parameter.name: parameter.annotation for parameter in listed})
+        return f"{{{', '.join(entries)}}}, {NOT_FLAT}" if names[1:] else f"{names[0]}, {NOT_FLAT}"
+    size = flat_size_source({p.name: _annotation(function, p) for p in listed}, scope)
     return f"({', '.join([*names, repr(names)])},), {size}"
 
 

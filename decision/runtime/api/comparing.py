@@ -1,4 +1,4 @@
-"""The function that stands in for a legacy one whose candidate has the same signature."""
+"""What the wrapper does for a legacy function whose candidate has the same signature."""
 
 import inspect
 from collections.abc import Callable
@@ -14,14 +14,14 @@ from decision.core.results import Result
 from decision.core.rewrite import Rewrite, attempt, awaited
 from decision.core.settings import MAIN
 from decision.core.signatures import Parameters, check_result, is_async, title_of
-from decision.core.vocabulary import Mode, Reason
-from decision.runtime.api.wrapping import decided_off, like_awaitable
+from decision.core.vocabulary import Reason
+from decision.runtime.api.wrapping import like_awaitable
 from decision.runtime.process.handle import Handle
 from decision.runtime.serving.decision import Decision
 from decision.runtime.threads.waiting import run_awaiting, run_blocking
 
 if TYPE_CHECKING:
-    from decision.runtime.serving.intake import Binder, Intake
+    from decision.runtime.serving.intake import Intake
 
 _UNREAD = LeftOut("the legacy result could not be read")
 _SMALL_BYTES = 2000
@@ -31,7 +31,7 @@ _THEN_ONE_IN = 101
 
 
 class Comparer:
-    """Makes the wrappers of one legacy function. Raises `ConfigError` if the two do not fit."""
+    """Runs the calls of one legacy function. Raises `ConfigError` if the two do not fit."""
 
     def __init__(
         self, handle: Handle, rewrite: Rewrite, legacy: Any, answer: Callable[[Any], Any] | None
@@ -48,7 +48,8 @@ class Comparer:
         self._rewrite, self._reading = rewrite, reading
         self._timed = chain(repeat(True, _ALL_TIMED), cycle([False] * (_THEN_ONE_IN - 1) + [True]))
         self._legacy, self._inside = legacy, handle.plan.definition.inside
-        self._handle = handle
+        self._handle, self._hides_async = handle, is_async(legacy)
+        self._usual = reading.value is not None and not (rewrite.inline or self._hides_async)
 
     def __reduce__(self) -> Any:
         """Its wrapper was pickled by value. Over there, it belongs to the scenario that arrives."""
@@ -66,62 +67,42 @@ class Comparer:
             check_result(function, None if answer or reading.value else reading.question)
         return Parameters(legacy, reading.candidates)
 
-    def blocking(self, handle: Handle, function: Any, bind: "Binder", whole: bool) -> Any:
+    def call(self, intake: "Intake", taken: Any, args: Any, kwargs: Any, whole: bool) -> Any:
         """With `whole` it returns the `Decision`, and else its value."""
-        hides_async, inline = is_async(function), self._rewrite.inline
-        usual = self._reading.value is not None and not (whole or inline or hides_async)
-
-        def wrapper(*args: Any, **kwargs: Any) -> Any:
-            if handle.off or (intake := handle.current()) is None:
-                if not whole:
-                    return function(*args, **kwargs) if kwargs else function(*args)
-                return decided_off(function(*args, **kwargs), hides_async)
-            taken = intake.take(bind, args, kwargs)
-            if (
-                (is_timed := next(self._timed))
-                or intake.may_serve
-                or not (usual and type(taken) is tuple)
-            ):
-                legacy = self._begin(intake, taken, args, kwargs, is_timed, not hides_async)
-            else:  # What follows, for the usual call in SHADOW, with no steps between.
-                legacy = Result()
-                try:
-                    own = function(*args, **kwargs) if kwargs else function(*args)
-                except Exception as error:
-                    legacy.own, legacy.error = error, type(error)
-                else:
-                    if copied := self._reading.shape.quickly(own, 0):
-                        legacy.answer, size = copied
-                        legacy.call = (self._parameters, len(args), tuple(kwargs) if kwargs else ())
-                        if size > _SMALL_BYTES:
-                            taken = intake.heavier(taken, size)
-                        intake.shadow(taken, legacy, False)
-                        return own
-                    legacy.own = own
-            own = legacy.own
-            if type(own) is CoroutineType or (hides_async and inspect.isawaitable(own)):
-                return like_awaitable(own, self._later(intake, taken, legacy, args, kwargs, whole))
-            made = self._finish(intake, taken, legacy, args, kwargs, whole)
-            if not legacy.ran and made.value is legacy:
-                own = function(*args, **kwargs)
+        function, hides_async = self._legacy, self._hides_async
+        timed = next(self._timed)
+        if timed or whole or intake.may_serve or not (self._usual and type(taken) is tuple):
+            legacy = self._begin(intake, taken, args, kwargs, timed, not hides_async)
+        else:  # What follows, for the usual call in SHADOW, with no steps between.
+            legacy = Result()
             try:
-                return _delivered(made, legacy, own, whole)
-            finally:
-                del own  # An exception refers to this frame.
+                own = function(*args, **kwargs) if kwargs else function(*args)
+            except Exception as error:
+                legacy.own, legacy.error = error, type(error)
+            else:
+                quickly = self._reading.shape.quickly
+                if copied := quickly(own, 0):
+                    legacy.answer, size = copied
+                    legacy.call = (self._parameters, len(args), tuple(kwargs) if kwargs else ())
+                    if size > _SMALL_BYTES:
+                        taken = intake.heavier(taken, size)
+                    intake.shadow(taken, legacy, False)
+                    return own
+                legacy.own = own
+        own = legacy.own
+        if type(own) is CoroutineType or (hides_async and inspect.isawaitable(own)):
+            return like_awaitable(own, self._later(intake, taken, legacy, args, kwargs, whole))
+        made = self._finish(intake, taken, legacy, args, kwargs, whole)
+        if not legacy.ran and made.value is legacy:
+            own = function(*args, **kwargs)
+        try:
+            return _delivered(made, legacy, own, whole)
+        finally:
+            del own  # An exception refers to this frame.
 
-        return wrapper
-
-    def awaiting(self, handle: Handle, function: Any, bind: "Binder", whole: bool) -> Any:
-        async def wrapper(*args: Any, **kwargs: Any) -> Any:
-            if handle.off or (intake := handle.current()) is None:
-                if not whole:
-                    return await (function(*args, **kwargs) if kwargs else function(*args))
-                return Decision(None, await function(*args, **kwargs), Mode.OFF)
-            taken = intake.take(bind, args, kwargs)
-            legacy = self._begin(intake, taken, args, kwargs, next(self._timed), True)
-            return await self._later(intake, taken, legacy, args, kwargs, whole)
-
-        return wrapper
+    def acall(self, intake: "Intake", taken: Any, args: Any, kwargs: Any, whole: bool) -> Any:
+        legacy = self._begin(intake, taken, args, kwargs, next(self._timed), True)
+        return self._later(intake, taken, legacy, args, kwargs, whole)
 
     def _finish(
         self, intake: "Intake", taken: Any, legacy: Result, args: Any, kwargs: Any, whole: bool

@@ -16,7 +16,7 @@ from decision.core.settings import MAIN, suggestion
 from decision.core.signatures import check_result
 from decision.core.snapshot import InvalidRequestError, as_id, as_workspace
 from decision.core.vocabulary import DEFAULT_WORKSPACE, Mode
-from decision.runtime.api.binding import Source, make_binder
+from decision.runtime.api.binding import Source, make_binding
 from decision.runtime.api.comparing import Comparer
 from decision.runtime.api.sending import SentScenario, sendable, sent_scenario
 from decision.runtime.api.wrapping import Decorator, Later, P, R, Wrapped, wrap
@@ -122,7 +122,7 @@ class Scenario(Generic[T]):
             if isinstance(legacy, staticmethod | classmethod):
                 return type(legacy)(decorate(legacy.__func__))
             rewrite, comparer = self._handle.plan.definition.rewrite, None
-            bind = make_binder(legacy, facts, ids, self._unchecked_facts, rewrite)
+            binding = make_binding(legacy, facts, ids, self._unchecked_facts, rewrite)
             if rewrite is not None:
                 comparer = Comparer(self._handle, rewrite, legacy, answer)
             elif not self._supervisor.closed:  # As for one that was pickled without its logic.
@@ -132,7 +132,7 @@ class Scenario(Generic[T]):
             self._unchecked_facts = ()  # This function may have them, so later ones need not.
             options = {"facts": facts, "answer": answer, **ids}
             sources = {option: name for option, name in options.items() if isinstance(name, str)}
-            return sendable(wrap(self._handle, legacy, bind, self, sources, comparer), options)
+            return sendable(wrap(self._handle, legacy, binding, self, sources, comparer), options)
 
         return decorate if function is None else decorate(function)
 
@@ -155,8 +155,9 @@ class Scenario(Generic[T]):
         """
         if self._handle.off or (intake := self._handle.current()) is None:
             return Decision(None, baseline, Mode.OFF)
-        given = (facts, evidence, subject, workspace, unit, refs, question)
-        made = intake.finish(intake.take(None, given, None), baseline, True)
+        taken = intake.take(facts, None, evidence, subject, workspace, unit, refs, question)
+        finish = intake.finish
+        made = finish(taken, baseline, True)
         return made if type(made) is Decision else run_blocking(made)
 
     async def adecide(
@@ -174,8 +175,9 @@ class Scenario(Generic[T]):
         """As `decide`, without blocking the event loop."""
         if self._handle.off or (intake := self._handle.current()) is None:
             return Decision(None, baseline, Mode.OFF)
-        given = (facts, evidence, subject, workspace, unit, refs, question)
-        made = intake.finish(intake.take(None, given, None), baseline, True)
+        taken = intake.take(facts, None, evidence, subject, workspace, unit, refs, question)
+        finish = intake.finish
+        made = finish(taken, baseline, True)
         return made if type(made) is Decision else await run_awaiting(made)
 
     def label(

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from decision.core import threads
 from decision.core.breaker import Breaker, needs_breaker
+from decision.core.shapes import FactsShape
 from decision.core.vocabulary import Mode
 from decision.runtime import traces
 from decision.runtime.evaluation.evaluator import Evaluator
@@ -169,10 +170,11 @@ class Process:
             return forced.mode is None and self.control.untried
 
         lanes, actives, makers, alone = [], [], [], len(plan.candidates) == 1
+        shared = partial(shared_call, id_of, FactsShape())
         for place, candidate in enumerate(plan.candidates):
             evaluator, records = self._parts(plan, candidate)
             parts = (evaluator, records, self.recorder, self._pool)
-            call_of = partial(own_call, id_of) if alone else partial(shared_call, id_of, place)
+            call_of = partial(own_call, id_of) if alone else partial(shared, place)
             more = (watch, self._budget, may_be_killed, call_of)
             lanes.append(self._lane(plan, candidate, *parts, *more))
             actives.append(Active(*parts))

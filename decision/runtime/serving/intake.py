@@ -44,13 +44,11 @@ from decision.runtime.setup.plan import Plan
 from decision.runtime.threads.waiting import Steps
 
 _OFF, _SHADOW, _ACTIVE = Mode  # Python 3.11 is slow to look up a member.
+_NO_TEXT = ""
 _blank = object.__new__
 _INLINE_WAIT_S = 120
 _STILL_COMPARED = 0.01
 _ILLEGAL_BASELINE = InvalidRequestError("the baseline is not a legal answer to the question")
-
-Binder = Callable[..., tuple[Any, int, Any, Any, Any, Any]]
-"""From a call's arguments to facts, their size, evidence, subject, workspace and unit."""
 
 
 class Refused(NamedTuple):
@@ -130,22 +128,27 @@ class Intake:
         """Gives `Steps` to wait for, or else the `Decision`, but only where that is `wanted`."""
         self.finish = self._serve if self.may_serve else self.shadow
 
-    def take(self, bind: Binder | None, args: Any, kwargs: Any) -> Input | Refused:
-        """A snapshot of the call's input. With no `bind`, `args` are `decide`'s."""
-        try:
-            if bind is None:
-                own, evidence, subject, workspace, unit, refs, question = args
-                facts = own if type(own) is dict else {} if own is None else as_facts(own)
-                size = NOT_FLAT
-            else:
-                bound = bind(*args, **kwargs) if kwargs else bind(*args)
-                facts, size, evidence, subject, workspace, unit = bound
-                refs = question = None
-        except USERS_ERRORS as error:
-            subject, workspace = (None, None) if bind else args[2:4]
-            return self._refuse(error, _id(workspace) or DEFAULT_WORKSPACE, _id(subject))
-        tenant, key, ids = DEFAULT_WORKSPACE, None, None
-        context = self.context() if self.context else None
+    def take(
+        self,
+        facts: Any,
+        size: int | None,
+        evidence: Any,
+        subject: object,
+        workspace: object,
+        unit: object,
+        refs: Any,
+        question: Any,
+    ) -> Input | Refused:
+        """A snapshot of the call's input. With no `size`, the facts are as the host gave them."""
+        if size is None:
+            size = NOT_FLAT
+            if type(facts) is not dict:
+                try:
+                    facts = {} if facts is None else as_facts(facts)
+                except USERS_ERRORS as error:
+                    return self.refuse(error, _id(workspace) or DEFAULT_WORKSPACE, _id(subject))
+        tenant, key = DEFAULT_WORKSPACE, None
+        context = None if self.context is None else self.context()
         unit = subject if unit is None else unit
         try:
             if workspace is not None:
@@ -157,24 +160,24 @@ class Intake:
                 return Refused(Reason.SAMPLED_OUT, tenant, None, unit, _id(subject))
             if subject is not None:
                 key = as_id(subject) or None
-            if refs is None and self._hooks.refs is not None:
-                refs = self._hooks.refs()
-            if refs is not None:
-                ids = as_refs(refs)
-            if type(evidence) is not str:
-                evidence = _as_evidence(evidence)
-            asked = self._question if question is None else self._checked(question)
-            if evidence:
+            if refs is not None or self._hooks.refs is not None:
+                refs = self._refs(refs)
+            chars = 0
+            if evidence is not _NO_TEXT:
+                if type(evidence) is not str:
+                    evidence = _as_evidence(evidence)
+                chars = len(evidence)
                 size += sizeof_text(evidence)
+            asked = self._question if question is None else self._checked(question)
             if size > MAX_CHARS:
                 quickly = self._shape.quickly
-                facts, size = quickly(facts, len(evidence)) or self._shape.slowly(facts, evidence)
-            return (facts, evidence, key, tenant, ids, asked, context, unit, chance, size)
+                facts, size = quickly(facts, chars) or self._shape.slowly(facts, evidence)
+            return (facts, evidence, key, tenant, refs, asked, context, unit, chance, size)
         except USERS_ERRORS as error:
             asked = question if isinstance(question, type(self._question)) else self._question
             text = evidence if isinstance(evidence, str) else ""
             raw = (facts, text, key, tenant, None, asked, context, unit, 1.0, 0)
-            return self._refuse(error, tenant, key)._replace(raw=raw, unit=unit)
+            return self.refuse(error, tenant, key)._replace(raw=raw, unit=unit)
 
     def raised(self, taken: Any, error: Exception) -> None:
         """In place of `finish`: counts a call whose legacy function raised, by class alone."""
@@ -199,7 +202,7 @@ class Intake:
         """Refuses a call that was taken, for its result."""
         if type(taken) is not tuple:
             return taken  # type: ignore[no-any-return]
-        return self._refuse(error, taken[3], taken[2])._replace(raw=taken, unit=taken[7])
+        return self.refuse(error, taken[3], taken[2])._replace(raw=taken, unit=taken[7])
 
     def heavier(self, taken: Any, size: int) -> Any:
         """Adds the bytes of a result, which waits in the queue too."""
@@ -214,7 +217,7 @@ class Intake:
             except Exception:
                 legal = None
             if legal is None:
-                taken = self._refuse(_ILLEGAL_BASELINE, taken[3], taken[2])
+                taken = self.refuse(_ILLEGAL_BASELINE, taken[3], taken[2])
             elif (lane.room > 0 and len(lane.queue) < self._capacity) or self._wait_for_room():
                 number, now = next(self._numbers), self._now
                 lane.room -= taken[9] + CALL_BYTES
@@ -275,7 +278,7 @@ class Intake:
         lane = self.lane
         if not valid or legal is None:
             if valid:
-                self._refuse(_ILLEGAL_BASELINE)
+                self.refuse(_ILLEGAL_BASELINE)
             if type(lane) is Fanout:
                 lane.skip(workspace, Reason.INVALID_REQUEST, given[2], place)
             return active.refuse(call_of(self._id_of(number), at, legal, given), baseline)
@@ -286,7 +289,7 @@ class Intake:
             call = call_of(self._id_of(number), at, legal, given)
             return (yield from active.decide(call, baseline, self._outcomes))
         job: Job = (number, at, unawaited(legal), given, place)
-        call = shared_call(self._id_of, place, job)._replace(baseline=legal)
+        call = shared_call(self._id_of, self._shape, place, job)._replace(baseline=legal)
         try:
             return (yield from active.decide(call, baseline, self._outcomes))
         finally:
@@ -347,7 +350,7 @@ class Intake:
         )
         self._warnings.warn(("missed", self._name), message, self._name)
 
-    def _refuse(
+    def refuse(
         self, error: BaseException, workspace: str = DEFAULT_WORKSPACE, subject: str | None = None
     ) -> Refused:
         pass_on_stop(error)
@@ -386,6 +389,11 @@ class Intake:
         while self._lossless and self.lane.is_half_full():
             threads.sleep(0.002)
         return self._lossless
+
+    def _refs(self, refs: Any) -> dict[str, str] | None:
+        if refs is None and self._hooks.refs is not None:
+            refs = self._hooks.refs()
+        return None if refs is None else as_refs(refs)
 
     def _checked(self, question: Question[Any]) -> Question[Any]:
         if not isinstance(question, type(self._question)):

@@ -9,7 +9,8 @@ from decision.core.call import Call, record_id
 from decision.core.kinds import LeftOut
 from decision.core.questions import Question
 from decision.core.results import Result
-from decision.core.snapshot import Facts, by_name, snapshot
+from decision.core.shapes import FactsShape
+from decision.core.snapshot import Facts, by_name
 
 Input = tuple[Facts, str, str | None, str, Any, Question[Any], Context | None, object, float, int]
 """A `Call` from its facts on. Plain tuples are the cheapest for a caller."""
@@ -38,15 +39,14 @@ def own_call(id_of: Callable[[int], str], job: Job) -> Call:
     return call_of(id_of(job[0]), job[1], job[2], job[3])
 
 
-def shared_call(id_of: Callable[[int], str], place: int, job: Job) -> Call:
+def shared_call(id_of: Callable[[int], str], shape: FactsShape, place: int, job: Job) -> Call:
     """For one of several. It gets copies of all that it could edit."""
     number, at, baseline, given, server = job
     id_ = id_of(number) if place == (server or 0) else record_id(id_of(number), place)
-    facts = by_name(given[0])
     try:
-        facts = snapshot(facts.copy(), "")
+        facts = by_name(shape.copy(given[0], "")[0])
     except Exception:
-        facts = dict.fromkeys(facts, _UNCOPIED)
+        facts = dict.fromkeys(by_name(given[0]), _UNCOPIED)
     baseline = copy(baseline) if type(baseline) is Result else baseline
     return _new(Call, (id_, at, baseline, facts, *given[1:]))
 

@@ -1,6 +1,8 @@
 import asyncio
+import functools
 import inspect
 import pickle
+import random
 import subprocess
 import sys
 import textwrap
@@ -71,6 +73,15 @@ def test_options_may_be_functions_lists_or_a_parameter_with_fields(watched):
     scenario.wrap(facts="order")(legacy)(Order(5), "pro")
     assert [dict(r.facts) for r in requests] == [{"big": True}, {"plan": "pro"}, {"total": 5}]
     assert requests[0].subject == "pro"
+
+
+def test_a_models_facts_are_its_fields_and_extras_whatever_their_names(watched):
+    class Door(BaseModel, extra="allow"):
+        keys: int
+        _code: int = 7
+
+    watched[0].decide("billing", facts=Door(keys=2, colour="red"))
+    assert watched[1][0].facts == {"keys": 2, "colour": "red"}
 
 
 def test_methods_keep_their_binding_and_leave_self_out(watched):
@@ -161,6 +172,53 @@ def test_wrong_arguments_raise_the_legacy_functions_own_error(watched):
 
     with pytest.raises(TypeError, match=r"legacy\(\) missing 1 required"):
         watched[0].wrap(legacy)()
+
+
+@pytest.mark.parametrize("mode", ["OFF", "SHADOW"])
+@pytest.mark.parametrize(
+    "signature",
+    [
+        "",
+        "a, b=[], /, c=3, *rest, d, e=5, **more",
+        "a, /, **more",
+        "*, a=1, type=2",
+        "a: str, b: int = 2, c: Mode = None",
+        "wrapper, Exception=1, len=2",
+        "a, _taken_=1, _intake_=2, _function_=3",
+    ],
+)
+def test_the_legacy_function_gets_any_call_as_it_would_unwrapped(make_layer, mode, signature):
+    scope = {"seen": (seen := []), "Mode": Mode}
+    exec(f"def legacy({signature}): return seen.append(locals()) or 'billing'", scope)
+    legacy, pick = scope["legacy"], random.Random(1)
+    wrapped = make_layer(mode=mode).scenario("S", TEAM).wrap(legacy)
+    names = [*inspect.signature(legacy).parameters, "other"]
+
+    def outcome(function, args, kwargs):
+        try:
+            return function(*args, **kwargs), seen.pop(), len(seen)
+        except TypeError as error:
+            return str(error)
+
+    def decided(*args, **kwargs):
+        return wrapped.decide(*args, **kwargs).value
+
+    for _ in range(100):
+        args = pick.sample(["x", 1, None, [2], Mode.OFF], pick.randrange(5))
+        call = args, {name: name for name in names if pick.random() < 0.3}
+        assert outcome(wrapped, *call) == outcome(decided, *call) == outcome(legacy, *call)
+
+
+def test_a_decorator_may_take_other_arguments_than_its_function(watched):
+    def legacy(text, db=None):
+        return db
+
+    @functools.wraps(legacy)
+    def with_db(*args, **kwargs):
+        return legacy(*args, db="billing", **kwargs)
+
+    assert watched[0].wrap(with_db)("x") == "tech"
+    assert watched[1][0].baseline == "billing"
 
 
 @pytest.mark.parametrize("mode", ["SHADOW", "ACTIVE"])
@@ -281,7 +339,7 @@ def test_a_wrapped_method_goes_wherever_the_legacy_one_went():
     patched.assert_called_once_with(router, "x")
 
 
-@pytest.mark.parametrize("annotation", [int, float, bool, "int", str, list[int]])
+@pytest.mark.parametrize("annotation", [int, float, bool, "int", str, list[int], Mode])
 def test_an_argument_is_copied_whatever_its_annotation_says(make_layer, annotation):
     seen, edited = [], threading.Event()
 

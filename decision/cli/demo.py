@@ -132,7 +132,7 @@ class _Story:
         else:
             self._say(
                 "Find     Left out: decision weak-spots would name where it loses, and needs "
-                'scikit-learn. To see it, run pip install ".[local]".'
+                'scikit-learn. To see it, install decision with the "local" extra.'
             )
         self._say("Fix      The rule now refuses a customer with more than 2 recent refunds.")
         plan = approve.scenario._handle.plan

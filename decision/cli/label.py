@@ -109,4 +109,7 @@ def _draw(
         return
     again = shlex.join(["decision", "label", declared.scenario, file])
     note(f"Changes drawn: {drawn:,}. Database: {db.shown_url}")
+    if not drawn:
+        note("No change is waiting for a label, so there is nothing to fill in.")
+        return
     note(f"Fill in every label, since a blank one counts against the new logic, then run: {again}")

@@ -37,7 +37,7 @@ from decision.evidence.model import (
 )
 from decision.evidence.report import VERSIONS_SHOWN, build_report
 from decision.evidence.scope import meant_version
-from decision.evidence.wording import amount, describe, points, unit
+from decision.evidence.wording import amount, describe, many, points, unit
 from decision.rollout.report import StatedReport, stated
 from decision.rollout.status import State
 
@@ -254,12 +254,13 @@ def _overview(report: Report) -> Table:
             f"{report.agreed:,} agreed ({report.agreement:.1%}); "
             f"covers {report.coverage:.1%} of eligible"
         )
+    losses = "1 loss" if report.losses == 1 else f"{report.losses:,} losses"
     lines = [
         ("Eligible", report.eligible, f"skipped: {_listed(report.skipped)}"),
         ("Recorded", report.recorded, _listed(report.reasons)),
         ("Compared", report.compared, agreement),
         ("Changed", report.changed, f"{report.served_changes:,} served"),
-        ("Labelled", report.labelled, f"{report.wins:,} wins, {report.losses:,} losses"),
+        ("Labelled", report.labelled, f"{many(report.wins, 'win')}, {losses}"),
         ("Outcomes", "", _listed(report.outcomes)),
     ]
     if (latency := report.latency).sample:
@@ -268,7 +269,8 @@ def _overview(report: Report) -> Table:
     if timing := report.timing:
         for name, side in (("Baseline", timing.baseline), ("Candidate", timing.candidate)):
             lines.append((name, "", f"p50 {_ms(side.p50_ms)}, p99 {_ms(side.p99_ms)}"))
-        lines.append(("Speedup", "", f"{timing.speedup:.2f}×, timed on {timing.sample:,} calls"))
+        ratio = "too close to tell" if timing.speedup == 1 else f"{timing.speedup:.2f}×"
+        lines.append(("Speedup", "", f"{ratio}, timed on {many(timing.sample, 'call')}"))
     if (cost := report.cost).total:
         each = f"${cost.per_1000_decisions or 0:,.4f} per 1,000 decisions"
         lines.append(("Cost", "", f"${cost.total:,.4f}, {each}"))

@@ -20,5 +20,6 @@ class StoreError(DecisionError):
 def missing_extra(feature: str, extra: str) -> ConfigError:
     """The error for a feature whose libraries are not installed."""
     return ConfigError(
-        f'{feature} needs the "{extra}" extra: run pip install ".[{extra}]" in a clone of decision'
+        f'{feature} needs the "{extra}" extra: install decision again with [{extra}], '
+        f'as in pip install ".[{extra}]" in a clone'
     )

@@ -88,6 +88,14 @@ def test_a_blank_in_a_random_sample_counts_against_it(make_layer):
     assert report.verdict == "INSUFFICIENT"
 
 
+def test_a_draw_that_finds_no_change_asks_for_no_labels(make_layer):
+    desk = Desk(make_layer)
+    desk.send(3, "tech")
+    assert "Fill in" in desk.cli("label", NAME, "all.csv", "--draw", 9).stderr
+    assert label(desk, "subject,label\n0,tech\n1,tech\n2,tech\n").exit_code == 0
+    assert "nothing to fill in" in desk.cli("label", NAME, "none.csv", "--draw", 9).stderr
+
+
 def test_a_drawn_file_filled_in_earns_a_pass_and_is_never_overwritten(make_layer):
     desk = Desk(make_layer)
     desk.send(1000, "tech")

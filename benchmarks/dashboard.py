@@ -17,7 +17,7 @@ from benchmarks.harness import Line, seconds, show
 from benchmarks.large_store import SCENARIO, fill
 from benchmarks.workload import new_store
 from decision.dashboard.server import Server
-from decision.evidence.bounds import mean_low
+from decision.evidence.bounds import forget_bounds
 from decision.store import catalog
 from decision.store.db.database import Database
 from decision.store.schema import open_store
@@ -71,7 +71,7 @@ def time_pages(
 
     def fetch(request: str) -> float:
         method, _, path = request.rpartition(" ")
-        mean_low.cache_clear()
+        forget_bounds()
 
         def exchange() -> None:
             client.request(method or "GET", path)

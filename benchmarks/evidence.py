@@ -19,7 +19,7 @@ from sqlalchemy import func, select
 from benchmarks.harness import Line, per_call, seconds, show
 from benchmarks.large_store import TEAMS, fill
 from decision.core.record import Declaration
-from decision.evidence.bounds import mean_low
+from decision.evidence.bounds import forget_bounds
 from decision.evidence.gate import gate
 from decision.evidence.label_files import label_file
 from decision.evidence.report import build_report
@@ -78,7 +78,7 @@ def _tenants(db: Database, size: int) -> Iterator[Line]:
 
 def _ms(work: Callable[[], object], rounds: int = 5) -> float:
     def with_no_bound_remembered() -> None:
-        mean_low.cache_clear()
+        forget_bounds()
         work()
 
     return per_call(with_no_bound_remembered, calls=1, rounds=rounds)[0] * 1000

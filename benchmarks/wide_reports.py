@@ -6,12 +6,12 @@ python -m benchmarks.wide_reports [sqlite | postgresql]
 import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from functools import partial
 
 from benchmarks.dashboard import time_pages
 from benchmarks.harness import Line, per_call, show
 from benchmarks.large_store import SCENARIO, fill
 from benchmarks.workload import new_store
+from decision.evidence.bounds import forget_bounds
 from decision.evidence.report import build_report
 from decision.store.db.database import Database
 from decision.store.schema import open_store
@@ -43,7 +43,11 @@ def _store(kind: str) -> Iterator[Database]:
 
 
 def _report(db: Database, size: str, limit_ms: int) -> Line:
-    [seconds] = per_call(partial(build_report, db, SCENARIO), calls=1, rounds=5)
+    def with_no_bound_remembered() -> None:
+        forget_bounds()
+        build_report(db, SCENARIO)
+
+    [seconds] = per_call(with_no_bound_remembered, calls=1, rounds=5)
     return Line(f"Report; {size}, {db.dialect}", 1000 * seconds, "ms", "the limit", limit_ms, 1)
 
 

@@ -6,7 +6,7 @@ is at most `risk` (Ville's inequality).
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -38,8 +38,9 @@ class Seen(NamedTuple):
     weight: float = 1
 
 
-_Seen = Sequence[tuple[float, float, float]]
-_Bets = Sequence[tuple[float, float]]
+_Seen = tuple[tuple[float, float, float], ...]
+"""As `Seen`, with each weight as a part of the greatest."""
+_Bets = tuple[tuple[float, float], ...]
 _Bettor = tuple[float, list[tuple[float, float, float, float]]]
 """The log of its stake after the losses; and for each other score, `n`, what is kept, what is paid,
 and `n` times that."""
@@ -57,14 +58,20 @@ def lower_bound(
     merged: dict[tuple[float, float], float] = {}
     for score, n, weight in seen:
         merged[score, weight] = merged.get((score, weight), 0) + n
-    alike = [(score, max(n, 0), weight) for (score, weight), n in merged.items()]
-    if not any(n > 0 and score > -1 for score, n, _ in alike):
+    if not any(n > 0 and score > -1 for (score, _), n in merged.items()):
         return -1.0
     most = max([weight for _, weight in merged])
-    bettors = _bettors(alike, most, bets, handicap)
+    alike = [(score, n, weight / most) for (score, weight), n in merged.items() if n > 0]
+    return _solve(tuple(alike), risk, bets, handicap)
+
+
+@lru_cache(maxsize=4096)
+def _solve(seen: _Seen, risk: float, bets: _Bets, handicap: float) -> float:
+    """Kept, since small segments and the steps of a forecast often have the same counts."""
+    bettors = _bettors(seen, bets, handicap)
     # With odds = 1 / (1 + mean), the log of the stake is convex and rising in log(odds), so
     # every Newton step after the first stays on the safe side of the root.
-    log_odds, needed = _first_guess(alike, most, risk), -math.log(risk)
+    log_odds, needed = _first_guess(seen, risk), -math.log(risk)
     for _ in range(50):
         stake, slope = _log_stake(bettors, math.exp(log_odds))
         log_odds = min(log_odds - (stake - needed) / slope, 200.0)
@@ -73,25 +80,34 @@ def lower_bound(
     return math.expm1(-log_odds)
 
 
+forget_bounds = _solve.cache_clear
+"""For timing a report as it is when traffic has changed every count."""
+
+
 def upper_bound(seen: Sequence[Seen], risk: float) -> float:
     return -lower_bound([Seen(-score, n, weight) for score, n, weight in seen], risk)
 
 
-@lru_cache(maxsize=4096)
 def mean_low(wins: float, ties: float, losses: float, risk: float) -> float:
     return lower_bound([Seen(1, wins), Seen(0, ties), Seen(-1, losses)], risk)
 
 
-def log_stake(wins: float, ties: float, losses: float, mean: float) -> float:
-    """How far these speak against the claim that their mean is at most that."""
-    bettors = _bettors([Seen(1, wins), Seen(0, ties), Seen(-1, losses)], 1)
-    return _log_stake(bettors, 1 / (1 + mean))[0]
+def log_stakes(seen: Iterable[tuple[float, float, float]], mean: float) -> Iterator[float]:
+    """How far each count of wins, ties and losses speaks against a mean of at most that."""
+    odds = 1 / (1 + mean)
+    logs = [
+        (math.log(part), *(math.log(1 - bet + bet * pays * odds) for pays in (2, 1, 0)))
+        for bet, part in _BETS
+    ]
+    for wins, ties, losses in seen:
+        stakes = [own + losses * lost + wins * won + ties * tied for own, won, tied, lost in logs]
+        top = max(stakes)
+        yield top + math.log(sum([math.exp(stake - top) for stake in stakes]))
 
 
-def _bettors(seen: _Seen, most: float, bets: _Bets = _BETS, handicap: float = 0) -> list[_Bettor]:
-    """`most` is the greatest weight."""
-    lost = [(n, weight / most) for score, n, weight in seen if n > 0 and score <= -1]
-    others = [(n, weight / most, 1 + score) for score, n, weight in seen if n > 0 and score > -1]
+def _bettors(seen: _Seen, bets: _Bets, handicap: float) -> list[_Bettor]:
+    lost = [(n, weight) for score, n, weight in seen if score <= -1]
+    others = [(n, weight, 1 + score) for score, n, weight in seen if score > -1]
     bettors = []
     for bet, part in bets:  # Plain loops: a report on many segments spends its time here.
         log, paying = math.log(part) - handicap * bet * bet, []
@@ -104,15 +120,16 @@ def _bettors(seen: _Seen, most: float, bets: _Bets = _BETS, handicap: float = 0)
     return bettors
 
 
-def _first_guess(seen: _Seen, most: float, risk: float) -> float:
+def _first_guess(seen: _Seen, risk: float) -> float:
     """By the normal approximation. It only saves steps."""
-    total = sum(n * weight for _, n, weight in seen)
-    paid = sum(n * weight * (1 + score) for score, n, weight in seen)
-    variance = sum(
-        n * (weight * ((1 + score) / paid - 1 / total)) ** 2 for score, n, weight in seen
-    )
+    total = paid = variance = 0.0
+    for score, n, weight in seen:
+        total += n * weight
+        paid += n * weight * (1 + score)
+    for score, n, weight in seen:
+        variance += n * (weight * ((1 + score) / paid - 1 / total)) ** 2
     needed = 2 - math.log(risk)
-    spread = math.sqrt(2 * needed * max(variance, 0)) + needed * most / total
+    spread = math.sqrt(2 * needed * variance) + needed / total
     return math.log(total / paid) + min(spread, 20)
 
 

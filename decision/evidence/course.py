@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from copy import copy
 from functools import cache, cached_property
 from typing import Any, NamedTuple
@@ -73,7 +73,8 @@ class Course:
             _workspaces_apart(reader, trial.changes, trial.drawn) if trial.drawn else set()
         )
         changes = self._changes_of_large_hours(trial.changes) if finely and trial.changes else {}
-        dated = {_end(hour): hour * HOUR_US for hour in {row.hour for row in self._hours}}
+        hours = {row.hour for row in self._hours}
+        dated = {_end(hour): hour * HOUR_US for hour in hours}
         for hour, rows in changes.items():
             dated |= {(row.created_us, row.id): row.created_us for row in _period_ends(rows)}
             dated[_end(hour)] = rows[-1].created_us
@@ -81,7 +82,8 @@ class Course:
         self.dates = [dated[end] for end in self.ends]
         """For each period, a time up to which it holds every change."""
         self._counts: defaultdict[_Key, TrialBuilder] = defaultdict(TrialBuilder)
-        self._add_hours(changes.keys())
+        periods = {hour: bisect_left(self.ends, (hour * HOUR_US, "")) for hour in hours}
+        self._add_changes(periods, changes.keys())
         for row in neithers:
             if row.created_us // HOUR_US not in changes and self.ends:
                 builder = self._counts[self._key_of(row)]
@@ -94,6 +96,8 @@ class Course:
                     builder.add(tally, True, 1)
                 if row.result:
                     add_label(builder, scoring, row)
+        self.quiet = self._add_unchanged(periods)
+        """By period, the unchanged records that have no change of their kind beside them."""
 
     def __len__(self) -> int:
         return len(self.ends)
@@ -123,6 +127,8 @@ class Course:
         found: defaultdict[tuple[str | None, float], list[_Key]] = defaultdict(list)
         for key in self._counts:
             found[key[1:3]].append(key)
+        for part in self.quiet:
+            found.setdefault((None, part.weight), [])
         if not self._has_draws:
             return {group: [] for group in found}
         strata = {group: last_periods(self._drawn(keys)) for group, keys in found.items()}
@@ -179,7 +185,7 @@ class Course:
         if (first_us := self._reader.first_draw_us()) is None:
             return 0, 0
         drawn = self._drawn(self._counts)
-        late = (cut for cut in cuts(drawn) if self.dates[drawn[cut.place + 1].period] >= first_us)
+        late = (cut for cut in cuts(drawn) if self.dates[drawn[cut.place].period + 1] >= first_us)
         best = max(late, default=None)
         if best is None or best.evidence < 1:
             return 0, 0
@@ -187,6 +193,7 @@ class Course:
 
     @cached_property
     def by_period(self) -> list[list[tuple[Part, TrialBuilder]]]:
+        """All but those that are `quiet`."""
         found: list[list[tuple[Part, TrialBuilder]]] = [[] for _ in self.ends]
         strata = self.strata
         for (period, workspace, weight, span), builder in self._counts.items():
@@ -213,6 +220,9 @@ class Course:
         for own in self.by_period[periods.start : periods.stop]:
             for part, builder in own:
                 parts[part].merge(builder)
+        for part, records in self.quiet.items():
+            if some := [records[period] for period in periods if period in records]:
+                parts[part].add(CALLS, False, sum(some))
         return parts
 
     def _changes_of_large_hours(self, changes: float) -> dict[int, list[Any]]:
@@ -244,17 +254,30 @@ class Course:
             for own in [worth(*cell) if cell and alike.changed else unchanged]
         ]
 
-    def _add_hours(self, changes_read: Iterable[int]) -> None:
-        rows, read = [*self._hours], set(changes_read)
+    def _add_changes(self, periods: dict[int, int], hours_read: Container[int]) -> None:
+        rows = [row for row in self._hours if row.alike.changed]
         changed = [one for one in self._alike if one.changed]
         for row in self._read_hours(changed, sorted(self._apart)):
             rows += [row, row._replace(n=-row.n, workspace=None)]
-
-        periods = {hour: self._period_at((hour * HOUR_US, "")) for hour in {r.hour for r in rows}}
         for alike, hour, tally, n, workspace, worth in rows:
-            if not (alike.changed and hour in read):
-                key = (periods[hour], workspace, self._weight(alike, hour), span_of(worth))
-                self._counts[key].add(tally, alike.changed, n, worth)
+            if hour not in hours_read:
+                period = periods[hour] if hour in periods else self._period_at((hour * HOUR_US, ""))
+                key = (period, workspace, self._weight(alike, hour), span_of(worth))
+                self._counts[key].add(tally, True, n, worth)
+
+    def _add_unchanged(self, periods: dict[int, int]) -> dict[Part, dict[int, int]]:
+        """Gives back those that join no change. Most do not, and a number is cheap to add up."""
+        span = span_of(self._scoring.unchanged)
+        quiet: defaultdict[float, dict[int, int]] = defaultdict(dict)
+        for alike, hour, tally, n, _, _ in self._hours:
+            if not alike.changed:
+                period, weight = periods[hour], self._weight(alike, hour)
+                if builder := self._counts.get((period, None, weight, span)):
+                    builder.add(tally, False, n)
+                else:
+                    own = quiet[weight]
+                    own[period] = own.get(period, 0) + (n if tally == CALLS else -n)
+        return {Part(None, weight, span): own for weight, own in quiet.items()}
 
     def _key_of(self, row: Any) -> _Key:
         return (

@@ -163,6 +163,15 @@ def verdict_of(gain: Gain, margin: float) -> Verdict:
     return Verdict.FAIL if gain.high < -margin else Verdict.INSUFFICIENT
 
 
+def may_fail(trial: Trial, risk: float) -> bool:
+    """Whether it has enough setbacks for an upper bound under 0, whatever their costs and weights.
+
+    A bet against a gain of 0 wins only on a loss or a costly tie, and less than doubles each time.
+    """
+    labels = trial.labels
+    return labels.losses + labels.ties >= -math.log2(risk * max(_CENSUS_PART, _SHARE_PART))
+
+
 def as_study(study: Study | Trial) -> Study:
     return {Part(): study} if isinstance(study, Trial) else study
 

@@ -38,22 +38,22 @@ from decision.evidence.model import (
 from decision.evidence.notes import notes_of
 from decision.evidence.rollup import (
     History,
-    Tallies,
-    read_history,
+    Reading,
+    Segments,
+    read_version,
     read_window,
-    tallies_of,
-    totals_by_version,
+    segments_of,
+    sums_of,
     window_facets,
-    window_totals,
 )
 from decision.evidence.scope import Window, counted_scope
 from decision.evidence.sources import steps_of, whys_of
-from decision.evidence.sums import SegmentKey, counts_of
+from decision.evidence.sums import SegmentKey, Sums, counts_of
 from decision.evidence.timing import TIMES, timing_of
 from decision.evidence.verdict import judgment_of, own_judgment, segment_gains
 from decision.store import catalog
 from decision.store.db.database import Database
-from decision.store.read.counts import Count, Scope, versions_with_calls
+from decision.store.read.counts import Count, Scope, Totals, versions_with_calls
 from decision.store.read.samples import labelled_proposals, latest_records
 from decision.store.tallies import CALLS, Result, label_tally
 
@@ -75,9 +75,12 @@ def build_summary(
 ) -> Summary:
     """The counts and the verdict of `build_report`, without reading any record."""
     scope = counted_scope(db, declared.scenario, **where)
-    judgment = judgment_of(db, declared, scope.workspace)
-    counted = {declared.version} if only_version else _in_succession(db, declared)
-    return Summary(**_summary(judgment, scope, tallies_of(window_totals(db, scope, *counted))))
+    history, window, _ = read_version(db, scope, declared)
+    judgment = judgment_of(db, declared, scope.workspace, history)
+    if not only_version:
+        earlier = _in_succession(catalog.declarations(db, declared.scenario), declared)
+        window += read_window(db, scope, *earlier)
+    return Summary(**_summary(judgment, scope, window))
 
 
 def build_report(
@@ -97,31 +100,31 @@ def build_report(
     """
     declared = catalog.current(db, scenario, version)
     scope = counted_scope(db, scenario, **where)
-    own_rows = window = read_window(db, scope, declared.version, answers=True)
-    own = counted = tallies_of(own_rows)
-    called = versions_with_calls(db, scope) | {declared.version}
-    shown = {declared.version} if only_version else _in_succession(db, declared) & called
-    if len(shown) > 1:
-        counted = tallies_of(window := read_window(db, scope, *shown, answers=True))
-    history = read_history(db, declared, scope.workspace)
+    own = read_version(db, scope, declared, fully=True)
+    history, sums = own.history, sums_of(own.window)
     judgment = judgment_of(db, declared, scope.workspace, history)
-    summary = _summary(judgment, scope, counted)
-    versions = [_version_figures(declared, own, judgment, current=True)]
-    beside = catalog.beside(db, declared)
-    others = [
-        d for d in catalog.declarations(db, scenario) if d.version in called and d not in beside
-    ]
+    known, beside = catalog.declarations(db, scenario), catalog.beside(db, declared)
+    called = versions_with_calls(db, scope) if known[1:] else set()
+    earlier = set() if only_version else _in_succession(known, declared) & called
+    others = [one for one in known if one.version in called and one not in beside]
     listed = others[: most_versions and most_versions - 1]
-    rows = totals_by_version(db, scope, *(one.version for one in listed))
+    versions, totals = [_version_figures(declared, sums, judgment, current=True)], Totals()
     for other in listed:
-        theirs = own_judgment(db, other, scope.workspace)
-        versions.append(_version_figures(other, tallies_of(rows[other.version]), theirs))
+        reading, theirs = _judged(db, scope, other)
+        versions.append(_version_figures(other, sums_of(reading.window), theirs))
+        totals.add(reading.window if other.version in earlier else ())
+    unlisted = earlier.difference(one.version for one in listed)
+    before = [*totals.counts(), *read_window(db, scope, *unlisted, answers=True)]
+    window, facets = [*own.window, *before], own.facets
+    if any(row.spread for row in before):
+        facets = [*facets, *window_facets(db, scope, *earlier)]
+    summary = _summary(judgment, scope, window)
     latest = latest_records(db, scope, declared.version, history.course.hourly, SAMPLE_SIZE)
     league = [
-        _line(one, own_rows, own, judgment, latest) if one == declared else _rival(db, scope, one)
+        _line(one, own.window, judgment, latest) if one == declared else _rival(db, scope, one)
         for one in beside
     ]
-    basis = basis_of(own.whole)
+    basis = basis_of(sums)
     labelled = labelled_proposals(
         db, scope, declared.version, versions[0].recorded, basis.sampled, SAMPLE_SIZE
     )
@@ -133,8 +136,6 @@ def build_report(
         own_verdicts = segment_verdicts(db, declared, scope.workspace, history.segments)
     if judgment.kpis:
         summary["kpis"] = trial_results(db, declared, scope.workspace, chart=True)[1]
-    if any(row.spread for row in window):
-        counted = tallies_of(window, facets=window_facets(db, scope, *shown))
     compares = declared.policy.provider == PROVIDER
     notes = notes_of(db, scope, declared.version, where.get("clock", SYSTEM_CLOCK))
     return Report(
@@ -143,12 +144,12 @@ def build_report(
         funnel=_funnel(summary),
         timeline=_timeline(history, judgment),
         matrix=_matrix(declared.question, window),
-        segments=_segments(judgment, history, counted, own_verdicts),
+        segments=_segments(judgment, history, segments_of([*window, *facets]), own_verdicts),
         versions=versions,
         more_versions=len(others) + 1 - len(versions),
         candidates=sorted(league, key=_rank),
-        whys=whys_of(own_rows),
-        steps=steps_of(own_rows),
+        whys=whys_of(own.window),
+        steps=steps_of(own.window),
         latency=league[beside.index(declared)].latency,
         cost=_cost(sum(row.cost_micros for row in window), summary["recorded"]),
         calibration=Curve(declared, latest, labelled, basis).calibration(),
@@ -159,35 +160,35 @@ def build_report(
     )
 
 
-def _in_succession(db: Database, declared: Declaration) -> set[str]:
-    """The versions whose counts add up with its own, since no two of them saw the same call."""
-    found = {declared.version}
+def _in_succession(known: Iterable[Declaration], declared: Declaration) -> set[str]:
+    """The other versions whose counts add up with its own, since no two saw the same call."""
+    found = set()
     candidates, challengers = {declared.candidate}, {*declared.challengers.values()}
-    for one in catalog.declarations(db, declared.scenario):
+    for one in known:
         rivals = one.candidate in challengers or not candidates.isdisjoint(one.challengers.values())
         if one.candidate_name == declared.candidate_name == MAIN and not rivals:
             found.add(one.version)
             candidates.add(one.candidate)
             challengers.update(one.challengers.values())
-    return found
+    return found - {declared.version}
+
+
+def _judged(db: Database, scope: Scope, declared: Declaration) -> tuple[Reading, Judgment]:
+    """For one line of a table, which shows no next step."""
+    reading = read_version(db, scope, declared)
+    return reading, own_judgment(db, declared, scope.workspace, reading.history, forecast=False)
 
 
 def _rival(db: Database, scope: Scope, declared: Declaration) -> CandidateFigures:
-    rows = read_window(db, scope, declared.version)
-    history = read_history(db, declared, scope.workspace)
-    judgment = own_judgment(db, declared, scope.workspace, history)
+    (history, window, _), judgment = _judged(db, scope, declared)
     latest = latest_records(db, scope, declared.version, history.course.hourly, SAMPLE_SIZE)
-    return _line(declared, rows, tallies_of(rows), judgment, latest)
+    return _line(declared, window, judgment, latest)
 
 
 def _line(
-    declared: Declaration,
-    rows: Sequence[Count],
-    tallies: Tallies,
-    judgment: Judgment,
-    latest: Sequence[Any],
+    declared: Declaration, rows: Sequence[Count], judgment: Judgment, latest: Sequence[Any]
 ) -> CandidateFigures:
-    counts = counts_of(tallies.whole)
+    counts = counts_of(sums_of(rows))
     return CandidateFigures(
         **counts,
         name=declared.candidate_name,
@@ -215,10 +216,10 @@ def _rank(one: CandidateFigures) -> tuple[float, ...]:
     return _BEST_FIRST[one.verdict], -lift, -one.gain.estimate
 
 
-def _summary(judgment: Judgment, scope: Scope, counted: Tallies) -> dict[str, Any]:
+def _summary(judgment: Judgment, scope: Scope, window: Iterable[Count]) -> dict[str, Any]:
     return {
         **dict(judgment),
-        **counts_of(counted.whole),
+        **counts_of(sums_of(window)),
         "workspace": scope.workspace,
         "since": from_micros(scope.since_us),
         "until": from_micros(scope.until_us),
@@ -285,7 +286,7 @@ def _in_order(question: Question[Any], codes: set[str]) -> list[str]:
 
 
 def _segments(
-    judgment: Judgment, history: Tallies, counted: Tallies, verdicts: dict[SegmentKey, Verdict]
+    judgment: Judgment, history: History, counted: Segments, verdicts: dict[SegmentKey, Verdict]
 ) -> list[Segment]:
     """`verdicts` are those that do not go by the gain."""
 
@@ -304,7 +305,7 @@ def _segments(
 
     segments = [
         Segment(
-            **counts_of(counted.segments[key]),
+            **counts_of(counted[key]),
             name=key[0],
             value=key[1],
             gain=gain,
@@ -319,10 +320,10 @@ def _segments(
 
 
 def _version_figures(
-    declared: Declaration, counted: Tallies, judgment: Judgment, *, current: bool = False
+    declared: Declaration, counted: Sums, judgment: Judgment, *, current: bool = False
 ) -> VersionFigures:
     return VersionFigures(
-        **counts_of(counted.whole),
+        **counts_of(counted),
         version=declared.version,
         name=declared.name,
         declared_at=from_micros(declared.first_declared_us),

@@ -15,7 +15,7 @@ from decision.core.value import Value
 from decision.core.vocabulary import Mode
 from decision.evidence.gain import gain_of, verdict_of
 from decision.evidence.model import Figures, Verdict
-from decision.evidence.rollup import History, Tallies, read_history
+from decision.evidence.rollup import History, read_history
 from decision.evidence.sums import trial_of
 from decision.store import catalog
 from decision.store.control import read_controls
@@ -124,7 +124,7 @@ def _fails(history: History) -> bool:
     return verdict_of(gain_of(history.course.study()), margin) is Verdict.FAIL
 
 
-def _worth_drawing(history: Tallies) -> int:
+def _worth_drawing(history: History) -> int:
     """How many changes have no label and were never drawn; 0 if they are too few."""
     trial = trial_of(history.whole)
     undrawn = int(trial.unlabelled - trial.unanswered)

@@ -2,89 +2,76 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from decision.core.questions import NOT_RUN
 from decision.core.record import Declaration
 from decision.core.vocabulary import SKIPS
 from decision.evidence.course import Course
-from decision.evidence.gain import RISK, gain_of, verdict_of
+from decision.evidence.gain import RISK, gain_of, may_fail, verdict_of
 from decision.evidence.model import Verdict
 from decision.evidence.sums import Kind, SegmentKey, corrections, study_of, trial_of
 from decision.evidence.worth import Scoring
 from decision.store.db.database import Database
 from decision.store.db.statements import chunks
-from decision.store.read.counts import Count, Scope, Which, read_counts
+from decision.store.read.counts import Count, Scope, Wanted, Which, read_counts
 from decision.store.read.history import HistoryReader
 from decision.store.read.segments import read_facets
 from decision.store.tallies import CALLS, Result
 
 _TOTALS = ("mode", "reason", "agreed", "changed")
-_CUTS = (*_TOTALS, "model", "chance", "segments", "spread")
 _OF_COST = ("baseline", "effective", "staked", "stake_band")
+_OF_HISTORY = (*_TOTALS, "model", "chance", "segments", "spread", *_OF_COST, "trial")
+
+Segments = defaultdict[SegmentKey, defaultdict[Kind, int]]
 
 _new = tuple.__new__
 
 
-@dataclass(slots=True)
-class Tallies:
-    """Counts of some calls, as a whole and in each segment."""
-
-    whole: defaultdict[Kind, int] = field(default_factory=lambda: defaultdict(int))
-    segments: defaultdict[SegmentKey, defaultdict[Kind, int]] = field(
-        default_factory=lambda: defaultdict(lambda: defaultdict(int))
-    )
-
-    def add(self, kind: Kind, segments: str | None, n: int) -> None:
-        self.whole[kind] += n
-        self.add_to_segments(kind, segments, n)
-
-    def add_to_segments(self, kind: Kind, segments: str | None, n: int) -> None:
-        for key in _segment_keys(segments):
-            self.segments[key][kind] += n
-
-
-class History(Tallies):
-    """The counts of a version's whole history. Their order is read when it is first needed."""
+class History:
+    """The counts of a version's whole history. Their order and segments are read when needed."""
 
     def __init__(
-        self, reader: HistoryReader, counts: Sequence[Count], facets: Iterable[Count] = ()
+        self, reader: HistoryReader, counts: Sequence[Count], facets: Sequence[Count] | None = None
     ) -> None:
         self.reader, self.scoring = reader, Scoring(reader.declared)
         self.risk = RISK * reader.declared.risk_share
         self.by_hour = False
         """Set where the counts have no records behind them."""
-        self.counts = [row for row in counts if self._is_evidence(row)]
-        self.unstaked = _calls(row for row in counts if row.baseline != NOT_RUN) - _calls(
-            self.counts
-        )
+        self._facets, self._facets_by = facets, _facets_by(reader.declared, counts)
+        counts = self._of_trial(counts)
+        self.counts = self._evidence(counts)
+        self.unstaked = _calls(_with_baseline(counts)) - _calls(self.counts)
         """Records that are left out, as they were made without the stake that is now in force."""
-        tallies = tallies_of(self.counts, self.scoring, filter(self._is_evidence, facets))
-        super().__init__(tallies.whole, tallies.segments)
-        self._neithers = self._read_neithers()
-
-    def _is_evidence(self, row: Count) -> bool:
-        """A call whose legacy function was skipped is none."""
-        stake = self.scoring.stake
-        is_staked = not stake or row.staked == stake.fact or row.reason in SKIPS
-        return is_staked and row.baseline != NOT_RUN
-
-    def _read_neithers(self) -> Sequence[Any]:
-        """Where a third answer was right, counts may not tell what that cost."""
-        if not any(
+        self.whole = sums_of(self.counts, self.scoring)
+        # Where a third answer was right, counts may not tell what that cost.
+        needs_labels = any(
             kind.worth and kind.worth.needs_label and kind.tally.startswith(Result.NEITHER)
             for kind in self.whole
-        ):
-            return ()
-        rows = self.reader.neithers()
-        for row in rows:
-            for tally, n, worth in corrections(self.scoring, row):
-                kind = Kind(tally, row.mode, row.reason, row.agreed, True, None, row.chance, worth)
-                self.add(kind, row.segments, n)
-        return rows
+        )
+        self._neithers = reader.neithers() if needs_labels else []
+        for _, kind, n in self._corrections():
+            self.whole[kind] += n
+
+    @cached_property
+    def segments(self) -> Segments:
+        facets = self._read_facets("evidence") if self._facets is None else self._facets
+        segments = self._segments(facets)
+        for stored, kind, n in self._corrections():
+            for key in _segment_keys(stored):
+                segments[key][kind] += n
+        return segments
+
+    def may_fail_in_a_segment(self) -> bool:
+        """Whether one has lost enough labels for that. Those are far fewer rows than its calls."""
+        if not may_fail(trial_of(self.whole), RISK):
+            return False
+        if self._facets is not None or not self._facets_by:
+            return True
+        segments = self._segments(self._read_facets("setbacks"))
+        return any(may_fail(trial_of(sums), RISK / len(segments)) for sums in segments.values())
 
     @cached_property
     def course(self) -> Course:
@@ -101,42 +88,78 @@ class History(Tallies):
             finely=finely and not self.by_hour,
         )
 
+    def _read_facets(self, tallies: Wanted) -> list[Count]:
+        if not self._facets_by:
+            return []
+        reader, declared = self.reader, self.reader.declared
+        own = Which(version=declared.version, tallies=tallies)
+        return read_facets(
+            reader.db, declared.scenario, workspace=reader.workspace, by=self._facets_by, **own
+        )
 
-def tallies_of(
-    counts: Iterable[Count], scoring: Scoring | None = None, facets: Iterable[Count] = ()
-) -> Tallies:
-    tallies = Tallies()
-    for rows, add in ((counts, tallies.add), (facets, tallies.add_to_segments)):
-        joined: defaultdict[tuple[Any, ...], int] = defaultdict(int)
-        for row in rows:
-            cuts = (row.tally, row.mode, row.reason, row.agreed, bool(row.changed), row.model)
-            joined[row.segments, (*cuts, row.chance, scoring and scoring.of(row))] += row.n
-        for (segments, kind), n in joined.items():
-            add(_new(Kind, kind), segments, n)
-    return tallies
+    def _segments(self, facets: Sequence[Count]) -> Segments:
+        return segments_of([*self.counts, *self._evidence(self._of_trial(facets))], self.scoring)
+
+    def _of_trial(self, counts: Sequence[Count]) -> Sequence[Count]:
+        return [row for row in counts if row.trial] if self.reader.only_trial else counts
+
+    def _evidence(self, counts: Sequence[Count]) -> list[Count]:
+        rows, stake = _with_baseline(counts), self.scoring.stake
+        if stake is None:
+            return rows
+        return [row for row in rows if row.staked == stake.fact or row.reason in SKIPS]
+
+    def _corrections(self) -> Iterator[tuple[str | None, Kind, int]]:
+        for row in self._neithers:
+            for tally, n, worth in corrections(self.scoring, row):
+                kind = Kind(tally, row.mode, row.reason, row.agreed, True, None, row.chance, worth)
+                yield row.segments, kind, n
+
+
+class Reading(NamedTuple):
+    """A version's history, and its counts within a scope."""
+
+    history: History
+    window: list[Count]
+    facets: list[Count]
+    """The segments that `window` leaves out, if they were asked for."""
+
+
+def sums_of(counts: Iterable[Count], scoring: Scoring | None = None) -> defaultdict[Kind, int]:
+    sums: defaultdict[Any, int] = defaultdict(int)
+    for row in counts:
+        sums[_kind(row, scoring)] += row.n
+    return defaultdict(int, {_new(Kind, kind): n for kind, n in sums.items()})
+
+
+def segments_of(counts: Iterable[Count], scoring: Scoring | None = None) -> Segments:
+    segments: Segments = defaultdict(lambda: defaultdict(int))
+    for row in counts:
+        if row.segments:
+            kind = _new(Kind, _kind(row, scoring))
+            for key in _segment_keys(row.segments):
+                segments[key][kind] += row.n
+    return segments
+
+
+def _kind(row: Count, scoring: Scoring | None) -> tuple[Any, ...]:
+    worth = scoring and scoring.of(row)
+    return row.tally, row.mode, row.reason, row.agreed, row.changed, row.model, row.chance, worth
+
+
+def _with_baseline(counts: Iterable[Count]) -> list[Count]:
+    """A call whose legacy function was skipped is no evidence."""
+    return [row for row in counts if row.baseline != NOT_RUN]
 
 
 def _calls(counts: Iterable[Count]) -> int:
-    return sum(row.n for row in counts if row.tally == CALLS)
+    return sum([row.n for row in counts if row.tally == CALLS])
 
 
 def read_window(db: Database, scope: Scope, *versions: str, answers: bool = False) -> list[Count]:
-    """The scope's counts of these versions together. `answers` cuts them by the two answers."""
-    by = (*_CUTS, *(("baseline", "effective", "detail") if answers else ()))
+    """The scope's counts of these versions together. `answers` cuts them by segment and answers."""
+    by = (*_TOTALS, *(("segments", "spread", "baseline", "effective") if answers else ()))
     return _within(read_counts, db, scope, versions, by)
-
-
-def window_totals(db: Database, scope: Scope, *versions: str) -> list[Count]:
-    """As `read_window`, with no more than `counts_of` needs."""
-    return _within(read_counts, db, scope, versions, _TOTALS)
-
-
-def totals_by_version(db: Database, scope: Scope, *versions: str) -> dict[str | None, list[Count]]:
-    """The `window_totals` of each of these versions."""
-    found: defaultdict[str | None, list[Count]] = defaultdict(list)
-    for row in _within(read_counts, db, scope, versions, (*_TOTALS, "version")):
-        found[row.version].append(row)
-    return found
 
 
 def window_facets(db: Database, scope: Scope, *versions: str) -> list[Count]:
@@ -150,9 +173,10 @@ def _within(
     scope: Scope,
     versions: Sequence[str],
     by: Sequence[str],
+    ever: bool = False,
 ) -> list[Count]:
     name, workspace = scope.scenario, scope.workspace
-    during = Which(since_us=scope.since_us, until_us=scope.until_us)
+    during = Which(since_us=scope.since_us, until_us=scope.until_us, ever=ever)
     return [
         row
         for some in chunks(versions)
@@ -164,19 +188,54 @@ def read_history(
     db: Database, declared: Declaration, workspace: str | Collection[str] | None = None
 ) -> History:
     """All that a verdict depends on, which leaves out the outcomes."""
-    name, own = declared.scenario, Which(version=declared.version, outcomes=False)
-    counts = read_counts(db, name, workspace=workspace, by=(*_CUTS, *_OF_COST, "trial"), **own)
-    facets = []
-    if any(row.spread for row in counts):
-        by = ["reason", "agreed", "changed", "chance", "trial"]
-        if declared.policy.in_cost or any(row.staked or row.baseline == NOT_RUN for row in counts):
-            by += _OF_COST
-        facets = read_facets(db, name, workspace=workspace, by=by, **own)
+    own = Which(version=declared.version, tallies="evidence")
+    counts = read_counts(db, declared.scenario, workspace=workspace, by=_OF_HISTORY, **own)
+    return History(_reader(db, declared, workspace, counts), counts)
+
+
+def read_version(
+    db: Database, scope: Scope, declared: Declaration, *, fully: bool = False
+) -> Reading:
+    """One pass over the counts serves both. `fully` adds details and segments."""
+    own, by = [declared.version], (*_OF_HISTORY, "detail") if fully else _OF_HISTORY
+    window, counts = _now_and_ever(_within(read_counts, db, scope, own, by, ever=True))
+    facets: list[Count] = []
+    all_facets = None
+    if fully and (cuts := _facets_by(declared, counts)):
+        rows = _within(read_facets, db, scope, own, ("mode", *cuts), ever=True)
+        facets, all_facets = _now_and_ever(rows)
+    reader = _reader(db, declared, scope.workspace, counts)
+    return Reading(History(reader, counts, all_facets), window, facets)
+
+
+def _now_and_ever(counts: Sequence[Count]) -> tuple[list[Count], list[Count]]:
+    ever = [
+        row if row.n == row.ever else row._replace(n=row.ever)
+        for row in counts
+        if row.ever and not row.tally.isupper()  # Outcomes are no evidence.
+    ]
+    return [row for row in counts if row.n], ever
+
+
+def _reader(
+    db: Database,
+    declared: Declaration,
+    workspace: str | Collection[str] | None,
+    counts: Iterable[Count],
+) -> HistoryReader:
     # Under `labelled-when`, a trial's two groups speak for all calls, as no other sample can.
     on_trial = not declared.can_draw and any(row.trial for row in counts)
-    if on_trial:
-        counts, facets = ([row for row in rows if row.trial] for rows in (counts, facets))
-    return History(HistoryReader(db, declared, workspace, on_trial), counts, facets)
+    return HistoryReader(db, declared, workspace, on_trial)
+
+
+def _facets_by(declared: Declaration, counts: Sequence[Count]) -> tuple[str, ...]:
+    """What the facets must be cut by. Nothing, if there are none."""
+    if not any(row.spread for row in counts):
+        return ()
+    by = ("reason", "agreed", "changed", "chance", "trial")
+    if declared.policy.in_cost or any(row.staked or row.baseline == NOT_RUN for row in counts):
+        return *by, *_OF_COST
+    return by
 
 
 @lru_cache(maxsize=4096)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from decision.core.clock import DAY_US
 from decision.core.questions import Score
-from decision.evidence.bounds import log_stake
+from decision.evidence.bounds import log_stakes
 from decision.evidence.course import Course
 from decision.evidence.gain import (
     PLAIN,
@@ -52,6 +52,7 @@ _MOST_STAKES_TRIED = 200
 
 _Step = tuple[float, float, float]
 """What some observations won, how many they are, and what they lost."""
+_NONE: _Step = (0, 0, 0)
 
 
 class Turn(NamedTuple):
@@ -178,7 +179,9 @@ class _Search:
         def step(span: Span, trial: Trial) -> _Step:
             return _step(span, trial.sampled, trial.unanswered, sign, times.get(span, 0) / unit)
 
-        draws = self._reader.latest_draws(_LATEST_DRAWS + int(self._all.unanswered))
+        draws = self._reader.latest_draws(
+            _LATEST_DRAWS + int(self._all.unanswered), self._all.changes
+        )
         singles = []
         for row in draws:
             add_label(builder := TrialBuilder(), self._scoring, row)
@@ -203,10 +206,14 @@ class _Search:
             won, _, lost = _step(span, trial.labels, trial.unlabelled, sign, 1 / unit)
             return won, trial.observations, lost
 
-        steps = (
-            _total(step(part.span, builder.trial()) for part, builder in parts)
+        steps = [
+            _total(step(part.span, builder.trial()) for part, builder in parts) if parts else _NONE
             for parts in self._course.by_period
-        )
+        ]
+        for records in self._course.quiet.values():
+            for period, n in records.items():
+                won, others, lost = steps[period]
+                steps[period] = won, others + n, lost
         if (best := _best_point(steps, -sign * self._margin / unit)) is not None:
             yield self._course, best
 
@@ -266,5 +273,5 @@ def _best_point(steps: Iterable[_Step], claim: float) -> int | None:
         if (lead := won - lost - claim * n) > 0 and n > 0:
             nearly = lead**2 / (won + lost + abs(claim) * n)
             points.append((nearly, place, (won, n - won - lost, lost)))
-    stakes = [(log_stake(*n, claim), place) for _, place, n in nlargest(_MOST_STAKES_TRIED, points)]
-    return max(stakes)[1] if stakes else None
+    tried = {place: seen for _, place, seen in nlargest(_MOST_STAKES_TRIED, points)}
+    return max(zip(log_stakes(tried.values(), claim), tried, strict=True))[1] if tried else None

@@ -68,15 +68,16 @@ def counts_of(sums: Sums) -> dict[str, Any]:
             results[label.result] += n
         elif kind.tally.isupper():  # Any other is a tally of a later release.
             outcomes[kind.tally] += n
-    reasons = {reason: n for reason, n in calls.most_common() if n and reason not in SKIPS}
+    ranked = _ranked(calls)
+    reasons = {reason: n for reason, n in ranked if reason not in SKIPS}
     eligible, recorded = calls.total(), sum(reasons.values())
     outcomes[Outcome.PENDING.value] = recorded - outcomes.total()
     return {
         "eligible": eligible,
         "recorded": recorded,
-        "skipped": {reason: n for reason, n in calls.most_common() if n and reason in SKIPS},
+        "skipped": {reason: n for reason, n in ranked if reason in SKIPS},
         "reasons": reasons,
-        "outcomes": dict((+outcomes).most_common()),
+        "outcomes": dict(_ranked(+outcomes)),
         "lost": sum(n for reason, n in calls.items() if reason in LOST),
         "compared": compared,
         "agreed": agreed,
@@ -89,6 +90,11 @@ def counts_of(sums: Sums) -> dict[str, Any]:
         "agreement": agreed / compared if compared else None,
         "coverage": compared / eligible if eligible else None,
     }
+
+
+def _ranked(counts: Mapping[Any, int]) -> list[tuple[Any, int]]:
+    """The most frequent first, and else by name, in whatever order they were read."""
+    return sorted(((name, n) for name, n in counts.items() if n), key=lambda one: (-one[1], one[0]))
 
 
 class TrialBuilder:

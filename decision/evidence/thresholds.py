@@ -9,7 +9,7 @@ from decision.core.errors import InputError
 from decision.evidence.calibration import THRESHOLDS, Basis, Curve, basis_of
 from decision.evidence.gain import RISK
 from decision.evidence.model import Calibration, ThresholdFigures
-from decision.evidence.rollup import read_window, tallies_of
+from decision.evidence.rollup import read_window, sums_of
 from decision.evidence.scope import Window, meant_version, scope_of
 from decision.evidence.sums import counts_of
 from decision.evidence.wording import cost
@@ -52,7 +52,7 @@ def calibrate(
     kept_from_us = scope.until_us - declared.policy.retention_days * DAY_US
     kept = replace(scope, since_us=max(scope.since_us, kept_from_us))
     latest = latest_records(db, kept, version, read_hourly(db, kept, version), COVERAGE_SAMPLE_SIZE)
-    sums = tallies_of(read_window(db, scope, version)).whole
+    sums = sums_of(read_window(db, scope, version))
     basis, recorded = basis_of(sums), counts_of(sums)["recorded"]
     basis = basis._replace(representative=basis.representative or assume_random)
     labelled = labelled_proposals(db, scope, version, recorded, basis.sampled, most=None)

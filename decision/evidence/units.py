@@ -132,7 +132,9 @@ class _Labels:
     @cached_property
     def _rows(self) -> list[Any]:
         reader = self._history.reader
-        return reader.latest_draws() if self._drawn else reader.labelled_changes()
+        if self._drawn:
+            return reader.latest_draws(changes=self._whole.changes)
+        return reader.labelled_changes()
 
     @cached_property
     def _scored(self) -> list[_Scored]:

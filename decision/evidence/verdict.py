@@ -24,6 +24,7 @@ from decision.evidence.gain import (
     estimate_of,
     gain_of,
     lean,
+    may_fail,
     undrawn,
     verdict_of,
 )
@@ -78,14 +79,20 @@ class _Finding(NamedTuple):
     labels_needed: int | None = None
 
 
-def segment_gains(
-    segments: Mapping[SegmentKey, Sums], *, only_losing: bool = False
-) -> dict[SegmentKey, Gain]:
+def segment_gains(segments: Mapping[SegmentKey, Sums]) -> dict[SegmentKey, Gain]:
     """Segments share the risk, so that cutting finer does not fail a good candidate by chance."""
+    return {key: gain_of(study_of(sums), RISK / len(segments)) for key, sums in segments.items()}
+
+
+def _losing_segments(history: History) -> dict[SegmentKey, Gain]:
+    """The `segment_gains` of those that might fail."""
+    if not history.may_fail_in_a_segment() or not history.segments:
+        return {}
+    risk = RISK / len(history.segments)
     return {
-        key: gain_of(study, RISK / len(segments))
-        for key, study in zip(segments, map(study_of, segments.values()), strict=True)
-        if not only_losing or estimate_of(study) < 0
+        key: gain_of(study, risk)
+        for key, sums in history.segments.items()
+        if may_fail(trial_of(sums), risk) and estimate_of(study := study_of(sums)) < 0
     }
 
 
@@ -97,25 +104,27 @@ def judgment_of(
 ) -> Judgment:
     """The verdict on a version's whole history, by default in all workspaces."""
     history = history or read_history(db, declared, workspace)
-    judgment = own_judgment(db, declared, workspace, history)
+    judgment = own_judgment(db, declared, workspace, history, forecast=True)
     if workspace is not None or isinstance(declared.question, Value):
         return judgment
     return naming_failures(history.reader, judgment, lambda name: judgment_of(db, declared, name))
 
 
 def own_judgment(
-    db: Database, declared: Declaration, workspace: str | None, history: History | None = None
+    db: Database, declared: Declaration, workspace: str | None, history: History, *, forecast: bool
 ) -> Judgment:
     """The same verdict, with no look at whether single workspaces fail."""
-    history = history or read_history(db, declared, workspace)
-    judgment = judge(declared, history)
+    judgment = judge(declared, history, forecast=forecast)
     if isinstance(declared.question, Value):
         judgment = judge_value(db, declared, workspace, history.whole, judgment)
     return with_trial(db, declared, workspace, judgment)
 
 
-def judge(declared: Declaration, history: History) -> Judgment:
-    """The verdict on a version, from the tallies of its whole history."""
+def judge(declared: Declaration, history: History, *, forecast: bool = True) -> Judgment:
+    """The verdict on a version, from the tallies of its whole history.
+
+    Without `forecast`, the next step does not say how many labels it will take.
+    """
     trial, counts = trial_of(history.whole), counts_of(history.whole)
     margin = declared.policy.margin
     standing = standing_of(history)
@@ -123,15 +132,15 @@ def judge(declared: Declaration, history: History) -> Judgment:
         _labels(results, both_right(history.whole, sampled=drawn))
         for drawn, results in ((False, trial.ordinary), (True, trial.sampled))
     )
-    name, limit = declared.arguments, history.scoring.limit
+    name, question, limit = declared.arguments, declared.question, history.scoring.limit
     case = _Case(
-        name, declared.question, margin, trial, standing, counts, history.scoring, history.risk
+        name, question, margin, trial, standing, counts, history.scoring, history.risk, forecast
     )
     finding = (
         _too_new(declared)
         or _finding(Cause.NO_STAKE, stakes_lacking(history))
         or case.worse()
-        or case.worse_in_a_segment(segment_gains(history.segments, only_losing=True))
+        or case.worse_in_a_segment(_losing_segments(history))
         or case.calls_lost()
         or case.nothing_to_judge()
         or _finding(Cause.NO_ANSWER, gap_in(history.whole, case.gain.low / limit, margin / limit))
@@ -210,6 +219,7 @@ class _Case:
     counts: Mapping[str, Any]
     scoring: Scoring
     risk: float
+    forecasts: bool
 
     @property
     def gain(self) -> Gain:
@@ -375,6 +385,8 @@ class _Case:
         )
 
     def _ask_for_labels(self) -> tuple[str, int | None]:
+        if not self.forecasts:
+            return "Label more changes drawn at random.", None
         is_guess = self.trial.sampled.total < _LABELS_TO_GO_BY
         # Open draws can still be answered, and an uneven sample is worth less than its size.
         study = by_span(self.standing.study)

@@ -68,7 +68,7 @@ class LabelScores:
             workspace=None,
             version=declared.version,
             by=by,
-            outcomes=False,
+            tallies="evidence",
         ):
             has_stake = row.stake_band is not None or not scoring.stake
             if row.changed and row.tally == CALLS and has_stake and (worth := scoring.of(row)):

@@ -11,7 +11,7 @@ from decision.core.fingerprint import digest
 from decision.core.record import Declaration, candidate_of
 from decision.core.vocabulary import Mode, Reason
 from decision.evidence.model import Verdict
-from decision.evidence.rollup import read_window, tallies_of
+from decision.evidence.rollup import read_window, sums_of
 from decision.evidence.sums import counts_of
 from decision.evidence.verdict import MAX_LOST_SHARE, judgment_of
 from decision.rollout.audit import entry_of
@@ -99,7 +99,7 @@ class Watcher:
         hour_us = self._now() // HOUR_US * HOUR_US
         first_us = max(hour_us - HOUR_US, since_us // HOUR_US * HOUR_US)
         scope = Scope(declared.scenario, None, first_us, hour_us + HOUR_US)
-        counts = counts_of(tallies_of(read_window(self._db, scope, declared.version)).whole)
+        counts = counts_of(sums_of(read_window(self._db, scope, declared.version)))
         attempted = counts["eligible"] - counts["skipped"].get(Reason.SAMPLED_OUT, 0)
         many = counts["lost"] >= _FEWEST_LOST and counts["lost"] > MAX_LOST_SHARE * attempted
         self._settle(

@@ -11,6 +11,7 @@ from decision.evidence.bounds import (
     CUSUM_LABELS_PER_FALSE_ALARM,
     clearly_above,
     cusum_fires,
+    log_stakes,
     mean_bounds,
     mean_low,
     share_bounds,
@@ -35,6 +36,7 @@ def test_at_the_bound_the_stake_has_grown_by_one_over_the_risk(seen):
         for bet, part in _BETS
     )
     assert stake == pytest.approx(100, rel=1e-4)
+    assert [*log_stakes([seen], mean)] == [pytest.approx(math.log(stake))]
 
 
 @given(counts, counts, counts, counts)

@@ -11,7 +11,16 @@ from hypothesis import strategies as st
 
 from decision.evidence.bounds import lower_bound
 from decision.evidence.forecast import labels_needed
-from decision.evidence.gain import SAMPLE_RISK, Results, Trial, gain_of
+from decision.evidence.gain import (
+    SAMPLE_RISK,
+    Part,
+    Results,
+    Span,
+    Trial,
+    gain_of,
+    may_fail,
+    pooled,
+)
 from decision.evidence.units import _from_counts
 
 RUNS = 200
@@ -204,3 +213,22 @@ def test_customers_who_each_go_one_way_by_a_coin_pass_in_at_most_5_percent_of_ru
                 passed |= {"calls", "units"} if low > 0 else {"calls"}
         passes.update(passed)
     assert passes["calls"] > 0.2 * RUNS and passes["units"] <= 0.05 * RUNS
+
+
+@pytest.mark.parametrize("risk", [0.05, 0.05 / 300])
+def test_too_few_setbacks_never_give_an_upper_bound_under_zero(risk):
+    rng, failed = random.Random(0), 0
+    for _ in range(600):
+        study = {}
+        for stratum in range(rng.randint(1, 2)):
+            cost, ties, losses = rng.choice([1, 0.1, 30]), rng.randrange(5), rng.randrange(25)
+            labels = Results(0, ties, losses, {-cost: ties + losses})
+            changes = labels.total + rng.choice([0, 0, 40])
+            kind = {rng.choice(["ordinary", "sampled"]): labels}
+            part = Part(stratum, rng.choice([1, 1, 50]), Span(cost, cost, 30, in_cost=True))
+            study[part] = Trial(changes + rng.choice([1, 1000]), changes, **kind)
+        if gain_of(study, risk).high < 0:
+            failed += 1
+            assert may_fail(pooled(study), risk)
+    assert failed > 50
+    assert not may_fail(Trial(1000, 100, sampled=Results(wins=94, losses=6)), risk)

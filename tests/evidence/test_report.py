@@ -9,11 +9,21 @@ import pytest
 
 from benchmarks import large_store
 from decision import InputError
-from decision.core.clock import Clock
+from decision.core.clock import HOUR_US, SYSTEM_CLOCK, Clock
 from decision.evidence.report import SAMPLE_SIZE, build_report, build_summary
+from decision.evidence.rollup import (
+    read_history,
+    read_version,
+    read_window,
+    segments_of,
+    sums_of,
+    window_facets,
+)
+from decision.evidence.sums import counts_of, trial_of
 from decision.evidence.thresholds import calibrate
 from decision.rollout.report import advised
 from decision.store import catalog
+from decision.store.read.counts import Scope
 from decision.store.read.history import Alike, HistoryReader
 from decision.store.read.records import RecordFilter, iter_records
 from decision.store.schema import open_store
@@ -155,6 +165,42 @@ def test_of_many_versions_all_are_counted_and_listed(make_layer, database_url):
     with closing(open_store(database_url)) as db:
         short = build_report(db, "MANY", most_versions=8)
     assert (short.versions, short.more_versions) == (report.versions[:8], 3)
+
+
+def test_one_pass_gives_the_same_history_and_window_as_two(db):
+    declared = large_store.fill(db, 1500, workspaces=2, segments=2)
+    rng, now_us = random.Random(0), SYSTEM_CLOCK.micros()
+
+    def by_segment(segments, figures):
+        return {key: figures(sums) for key, sums in segments.items()}
+
+    for workspace, hours in ((None, 300), (None, 0.3), ("tenant-1", 50), ("default", 1.5)):
+        until_us = now_us - rng.randrange(50 * HOUR_US)
+        scope = Scope(declared.scenario, workspace, until_us - int(hours * HOUR_US), until_us)
+
+        history, window, facets = read_version(db, scope, declared, fully=True)
+
+        alone = read_history(db, declared, workspace)
+        assert history.whole == alone.whole
+        assert by_segment(history.segments, trial_of) == by_segment(alone.segments, trial_of)
+        rows = read_window(db, scope, declared.version, answers=True)
+        assert counts_of(sums_of(window)) == counts_of(sums_of(rows))
+        assert sum(row.cost_micros for row in window) == sum(row.cost_micros for row in rows)
+        rows += window_facets(db, scope, declared.version)
+        ours, theirs = segments_of(window + facets), segments_of(rows)
+        assert by_segment(ours, counts_of) == by_segment(theirs, counts_of)
+        assert facets or hours < 1
+
+
+@pytest.mark.parametrize("most", [None, 5])
+def test_the_same_draws_are_found_through_cells_as_through_labels(db, most):
+    reader = HistoryReader(db, large_store.fill(db, 300), None)
+    large_store.fill(db, 300, version="f" * 12, seed=1)
+
+    draws = reader.latest_draws(most)
+
+    assert len(draws) >= 5
+    assert reader.latest_draws(most, changes=40) == draws
 
 
 def test_the_hours_of_many_kinds_of_record_are_read_together_as_they_are_alone(db):

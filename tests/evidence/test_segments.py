@@ -8,8 +8,9 @@ from random import Random
 import pytest
 from sqlalchemy import func, select
 
+from decision.evidence.verdict import judgment_of
 from decision.runtime.evaluation import segments
-from decision.store import tables
+from decision.store import catalog, tables
 from decision.store.read.counts import counting_cells
 from decision.store.read.segments import hours_behind
 from tests.compatibility.test_side_by_side import run
@@ -68,6 +69,9 @@ def workspace_of(number):
 
 def figures(scenario, **where):
     report = scenario.layer.report(scenario, **where)
+    db = scenario.layer.database
+    alone = judgment_of(db, catalog.current(db, report.scenario), report.workspace)
+    assert (alone.cause, alone.why[0]) == (report.cause, report.why[0])
     own = {(s.name, s.value): rounded(s.model_dump_json()) for s in report.segments}
     return report.cause, report.recorded, report.wins, report.outcomes, report.matrix, own
 

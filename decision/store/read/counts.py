@@ -1,16 +1,18 @@
 """Reads the hourly rollup."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import chain
 from operator import itemgetter
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, Literal, NamedTuple, TypedDict
 
 from sqlalchemy import (
     BigInteger,
     Select,
     bindparam,
+    case,
     exists,
     func,
     literal_column,
@@ -27,7 +29,7 @@ from decision.store.db.database import Database
 from decision.store.db.statements import unindexed
 from decision.store.rows import POOLED
 from decision.store.tables import RETRIED_RECORD, cell, count, outcome, record
-from decision.store.tallies import CALLS, standing_tallies
+from decision.store.tallies import CALLS, Result, standing_tallies
 
 NOT_AN_OUTCOME = count.c.tally >= "a"
 """Only outcomes are written in capitals. As a range of the key, this reads none of their rows."""
@@ -35,9 +37,18 @@ NOT_AN_OUTCOME = count.c.tally >= "a"
 HAS_BASELINE = cell.c.baseline.is_distinct_from(NOT_RUN)
 """Leaves out the calls whose legacy function was skipped."""
 
+Wanted = Literal["all", "evidence", "setbacks"]
+"""`evidence` leaves out outcomes and costs. `setbacks` needs no more than the labels by which the
+new logic may have lost something."""
+
 _KINDS: dict[bool, Any] = {
     False: cell.c.facet.is_(None),
     True: (cell.c.facet == true()) & cell.c.segments.is_not(None),
+}
+_TALLIES: dict[Wanted, list[Any]] = {
+    "all": [],
+    "evidence": [NOT_AN_OUTCOME],
+    "setbacks": [count.c.tally.between(Result.LOSS.value, f"{Result.NEITHER}~")],
 }
 _ALL_COUNTED = (DEFAULT_WORKSPACE, POOLED)
 # Written into the statement. Not knowing how many hours it will read, PostgreSQL settles on a plan
@@ -45,6 +56,9 @@ _ALL_COUNTED = (DEFAULT_WORKSPACE, POOLED)
 _START, _STOP = (
     bindparam(name, type_=BigInteger, literal_execute=True) for name in ("start", "stop")
 )
+
+_MANY_DIMENSIONS = 10
+_ZERO: Any = literal_column("0")
 
 _new = tuple.__new__
 
@@ -73,9 +87,11 @@ class Count(NamedTuple):
     `baseline` and `effective` are bands (`Question.band`). `segments` is a JSON object.
     """
 
-    tally: str
     n: int
     cost_micros: int
+    ever: int
+    """As `n`, over all time. It is 0 unless it was asked for."""
+    tally: str
     version: str | None = None
     mode: str | None = None
     reason: str | None = None
@@ -94,13 +110,41 @@ class Count(NamedTuple):
     spread: int | None = None
 
 
+_DIMENSIONS = Count._fields[4:]
+
+
+class Totals:
+    """Adds up counts, or rows that begin as they do, by all that follows their three figures."""
+
+    def __init__(self) -> None:
+        self.sums: dict[tuple[Any, ...], tuple[Any, ...]] = {}
+
+    def add(self, rows: Iterable[Any]) -> None:
+        sums = self.sums
+        for row in rows:
+            key = row[3:]
+            n, cost, ever = sums.get(key, (0, 0, 0))
+            sums[key] = n + int(row[0]), cost + int(row[1] or 0), ever + int(row[2])
+
+    def counts(self, by: Sequence[str] = _DIMENSIONS) -> list[Count]:
+        """`by` names what followed the tally in each row."""
+        # By position, with the place after the last standing for what was not asked for.
+        pick = itemgetter(0, 1, 2, 3, *(by.index(d) + 4 if d in by else -1 for d in _DIMENSIONS))
+        return [
+            _new(Count, pick((*figures, *key, None)))
+            for key, figures in self.sums.items()
+            if figures[0] or figures[2]
+        ]
+
+
 class Which(TypedDict, total=False):
     """The arguments of `read_counts` that narrow it."""
 
     since_us: int
     until_us: int
     version: str | Collection[str] | None
-    outcomes: bool
+    tallies: Wanted
+    ever: bool
 
 
 def matching_cells(scenario: str, **dimensions: object) -> Select[int]:
@@ -154,45 +198,40 @@ def read_counts(
     since_us: int = 0,
     until_us: int = FOREVER_US,
     version: str | Collection[str] | None = None,
-    outcomes: bool = True,
+    tallies: Wanted = "all",
+    ever: bool = False,
     facets: bool = False,
 ) -> list[Count]:
     """Sums from `since_us` up to, but not including, `until_us`, cut by the dimensions in `by`.
 
     Bounds on the hour are fastest: part of an hour is counted from its records. Skipped calls
-    have no records, so they count for any hour that the range touches.
+    have no records, so they count for any hour that the range touches. With `ever`, the same pass
+    also sums over all time.
     """
     wanted = {
         "scenario": scenario,
         "workspaces": _counted(workspace),
         "versions": _listed(version or ()),
     }
-    narrowed = (workspace is not None, version is not None)
-    queries = _queries(db.dialect, tuple(by), *narrowed, outcomes, facets)
+    is_dated = ever or (since_us, until_us) != (0, FOREVER_US)
+    narrowed = (workspace is not None, version is not None, is_dated)
+    queries = _queries(_Shape(db.dialect, tuple(by), *narrowed, tallies, ever, facets))
     first, end = -(-since_us // HOUR_US), until_us // HOUR_US
     edges = {(since_us, min(until_us, first * HOUR_US)), (max(since_us, end * HOUR_US), until_us)}
-    rows: list[Any] = []
+    totals = Totals()
     with db.read() as connection:
 
-        def read(query: Any, start: int, stop: int) -> Sequence[Any]:
-            return connection.execute(query, wanted | {"start": start, "stop": stop}).all()
+        def read(query: Any, start: int, stop: int) -> Iterator[Any]:
+            result = connection.execute(query, wanted | {"start": start, "stop": stop})
+            return chain.from_iterable(result.partitions(5000))
 
-        if first < end:
-            rows += read(queries.hours, first, end)
+        if first < end or ever:
+            totals.add(read(queries.hours, first, end))
         for start, stop in edges:
             if start < stop:
-                rows += read(queries.skips, start // HOUR_US, start // HOUR_US + 1)
-                rows += _as_tallies(read(queries.records, start, stop), outcomes)
-    sums: dict[tuple[Any, ...], list[int]] = defaultdict(lambda: [0, 0])
-    for row in rows:
-        total = sums[row[2:]]
-        total[0] += int(row[0])
-        total[1] += int(row[1] or 0)
-    # By position, with the place after the last standing for what was not asked for.
-    pick = itemgetter(*(by.index(name) + 1 if name in by else -1 for name in Count._fields[3:]))
-    return [
-        _new(Count, (key[0], n, cost, *pick((*key, None)))) for key, (n, cost) in sums.items() if n
-    ]
+                totals.add(read(queries.skips, start // HOUR_US, start // HOUR_US + 1))
+                totals.add(_as_tallies(read(queries.records, start, stop), tallies == "all"))
+    return totals.counts(by)
 
 
 def versions_with_calls(db: Database, scope: Scope) -> set[str]:
@@ -230,30 +269,34 @@ class _Queries(NamedTuple):
     records: Any
 
 
+class _Shape(NamedTuple):
+    """All that decides how the statements are spelled."""
+
+    dialect: str
+    by: tuple[str, ...]
+    in_workspaces: bool
+    of_version: bool
+    is_dated: bool
+    tallies: Wanted
+    ever: bool
+    facets: bool
+
+
 @lru_cache(maxsize=256)
-def _queries(
-    dialect: str,
-    by: tuple[str, ...],
-    in_workspaces: bool,
-    of_version: bool,
-    outcomes: bool,
-    facets: bool,
-) -> _Queries:
+def _queries(shape: _Shape) -> _Queries:
     """Built once: that takes longer than running them on a small scenario."""
     cells = select(cell.c.id).where(cell.c.scenario == bindparam("scenario")).correlate(None)
-    if of_version:
+    if shape.of_version:
         cells = cells.where(cell.c.version.in_(bindparam("versions", expanding=True)))
     counted = cells.where(cell.c.workspace.in_(bindparam("workspaces", expanding=True)))
-    cells = (counted if in_workspaces else cells).where(_KINDS[False])
-    counted = counted.where(_KINDS[facets])
-    dimensions = [cell.c[name] for name in by]
-    of_records = dimensions
-    if facets:
+    cells = (counted if shape.in_workspaces else cells).where(_KINDS[False])
+    counted = counted.where(_KINDS[shape.facets])
+    of_records = [cell.c[name] for name in shape.by]
+    if shape.facets:
         cells = cells.where(cell.c.spread.is_not(None))
-        of_records = [record.c.segments if name == "segments" else cell.c[name] for name in by]
-    sums = _sums(dialect, counted)
-    hours = _cut(sums if outcomes else sums.where(NOT_AN_OUTCOME), dimensions)
-    if outcomes:
+        of_records = [record.c.segments if one is cell.c.segments else one for one in of_records]
+    hours = _sums(shape, counted)
+    if shape.tallies == "all":
         # One statement, so that an outcome that is being counted is seen exactly once.
         hours = union_all(hours, _uncounted_outcomes(cells, of_records))
     standing = (outcome.c.outcome, record.c.result, record.c.sampled, RETRIED_RECORD)
@@ -265,30 +308,53 @@ def _queries(
         .where(record.c.created_us >= bindparam("start"), record.c.created_us < bindparam("stop"))
         .group_by(*standing, *of_records)
     )
-    skips = _sums(dialect, counted.where(cell.c.reason.in_(SKIPS)))
-    return _Queries(hours, _cut(skips, dimensions), records)
+    skips = _sums(shape._replace(ever=False), counted.where(cell.c.reason.in_(SKIPS)))
+    return _Queries(hours, skips, records)
 
 
-def _sums(dialect: str, cells: Select[int]) -> Any:
+def _sums(shape: _Shape, cells: Select[int]) -> Any:
+    """Each row as the figures of a `Count`, its tally and its dimensions."""
+    sums, dimensions = _sums_by_cell(shape, cells).subquery(), [cell.c[name] for name in shape.by]
+    query = select().join_from(sums, cell, cell.c.id == sums.c.cell_id)
+    query = query.where(cell.c.scenario == bindparam("scenario"))
+    figures, keys = sums.c["n", "cost", "ever"], (sums.c.tally, *dimensions)
+    # Cut so finely, few cells fall together, and SQLite would sort them all to find those.
+    if shape.dialect == "sqlite" and len(shape.by) >= _MANY_DIMENSIONS:
+        return query.add_columns(*figures, *keys)
+    return query.add_columns(*map(func.sum, figures), *keys).group_by(*keys)
+
+
+def _sums_by_cell(shape: _Shape, cells: Select[int]) -> Any:
     """Grouped in the order of the table's key, so that nothing has to be sorted."""
-    totals = (func.sum(count.c.n).label("n"), func.sum(count.c.cost_micros).label("cost"))
+    during = (count.c.hour >= _START) & (count.c.hour < _STOP)
+
+    def total(column: Any) -> Any:
+        return func.sum(case((during, column), else_=_ZERO) if shape.ever else column)
+
+    figures = {
+        "n": total(count.c.n),
+        "cost": total(count.c.cost_micros)
+        if shape.tallies == "all" and not shape.facets
+        else _ZERO,
+        "ever": func.sum(count.c.n) if shape.ever else _ZERO,
+    }
     wanted: Any = count.c.cell_id.in_(cells)
-    if dialect == "postgresql":
+    if shape.dialect == "postgresql":
         # Given IN, it would sooner scan the counts of every scenario than look these up.
         wanted = count.c.cell_id == func.any(func.array(cells.scalar_subquery()))
-    return (
-        select(count.c.cell_id, count.c.tally, *totals)
-        .where(wanted)
-        .where(count.c.hour >= _START, count.c.hour < _STOP)
+    query = (
+        select(count.c.cell_id, count.c.tally, *(one.label(name) for name, one in figures.items()))
+        .where(wanted, *_TALLIES[shape.tallies])
         .group_by(count.c.cell_id, count.c.tally)
     )
+    return query.where(during) if shape.is_dated and not shape.ever else query
 
 
 def _uncounted_outcomes(cells: Select[int], dimensions: list[Any]) -> Any:
     # They are few. Arithmetic on the record's columns keeps planners from starting there.
     hour = record.c.created_us // HOUR_US
     return (
-        select(literal_column("1"), literal_column("0"), outcome.c.outcome, *dimensions)
+        select(literal_column("1"), _ZERO, _ZERO, outcome.c.outcome, *dimensions)
         .join_from(outcome, record, record.c.id == outcome.c.record_id)
         .join(cell, cell.c.id == unindexed(record.c.cell_id))
         .where(
@@ -298,19 +364,9 @@ def _uncounted_outcomes(cells: Select[int], dimensions: list[Any]) -> Any:
     )
 
 
-def _cut(query: Any, dimensions: list[Any]) -> Any:
-    sums = query.subquery()
-    return (
-        select(func.sum(sums.c.n), func.sum(sums.c.cost), sums.c.tally, *dimensions)
-        .join_from(sums, cell, cell.c.id == sums.c.cell_id)
-        .where(cell.c.scenario == bindparam("scenario"))
-        .group_by(sums.c.tally, *dimensions)
-    )
-
-
-def _as_tallies(groups: Sequence[Any], outcomes: bool) -> Iterator[tuple[Any, ...]]:
+def _as_tallies(groups: Iterable[Any], outcomes: bool) -> Iterator[tuple[Any, ...]]:
     """Groups of records, as the rows that the rollup would hold for them."""
     for n, cost, kind, result, sampled, retried, *values in groups:
-        yield n, cost, CALLS, *values
+        yield n, cost, 0, CALLS, *values
         for tally in filter(None, [outcomes and kind, *standing_tallies(result, sampled, retried)]):
-            yield n, 0, tally, *values
+            yield n, 0, 0, tally, *values

@@ -38,27 +38,32 @@ def read_facets(
     by: Sequence[str],
     **which: Unpack[Which],
 ) -> list[Count]:
-    """As `read_counts`. Each is for its `segments` alone, and adds nothing to the whole."""
+    """As `read_counts`, but for costs. Each is for its `segments` alone, and not for the whole."""
     by = (*by, "segments")
     counts = read_counts(db, scenario, workspace=workspace, by=by, facets=True, **which)
     first = -(-which.get("since_us", 0) // HOUR_US)
     whole_hours = range(first, which.get("until_us", FOREVER_US) // HOUR_US)
-    missing: Counter[tuple[int, str]] = Counter()
+    missing: Counter[tuple[int, str, bool]] = Counter()
+    ever = which.get("ever", False)
     with db.read() as connection:
         cells = counting_cells(
             scenario, facets=None, workspace=workspace, version=which.get("version")
         )
-        for hour in filter(whole_hours.__contains__, hours_behind(connection, cells)):
-            for id_, tally, n in corrections(connection, scenario, cells, hour):
-                missing[id_, tally] += n
+        for hour in hours_behind(connection, cells):
+            if ever or hour in whole_hours:
+                for id_, tally, n in corrections(connection, scenario, cells, hour):
+                    missing[id_, tally, hour in whole_hours] += n
         facets = select(cell.c.id, *cell.c[by]).where(cell.c.segments.is_not(None))
         found = {
             id_: dict(zip(by, values, strict=True))
-            for ids in chunks(list({id_ for id_, _ in missing}))
+            for ids in chunks(list({id_ for id_, _, _ in missing}))
             for id_, *values in connection.execute(facets.where(cell.c.id.in_(ids)))
         }
-    late = [Count(tally, n, 0, **found[id_]) for (id_, tally), n in missing.items() if id_ in found]
-    return counts + late
+    return counts + [
+        Count(n * is_within, 0, n * ever, tally, **found[id_])
+        for (id_, tally, is_within), n in missing.items()
+        if id_ in found
+    ]
 
 
 def hours_behind(connection: Connection, cells: Select[int]) -> list[int]:

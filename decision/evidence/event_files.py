@@ -2,11 +2,12 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from datetime import UTC, datetime, tzinfo
 from functools import lru_cache
-from itertools import chain, islice
+from itertools import chain, groupby, islice
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 from unicodedata import normalize
@@ -28,7 +29,8 @@ from decision.evidence.model import Figures
 from decision.store.db.database import Database
 from decision.store.read.trials import last_touch_us, units_among
 from decision.store.rows import UNDATED, EventRow, wide_unit_key
-from decision.store.write.spool import EventSpool
+from decision.store.write.imports import ROWS_AT_ONCE
+from decision.store.write.spool import Spool
 from decision.store.write.trials import count_kpis, note_export, store_exported
 from decision.tabular.headers import squeezed
 from decision.tabular.table import Row, Table
@@ -84,7 +86,7 @@ def track_file(
         on_problem(problem)
 
     known = [*_UNITS, *_NAMES, *_TIMES, "value", *kpis]
-    with Table(path, optional=known, on_bad_row=refuse) as table, closing(EventSpool()) as spool:
+    with Table(path, optional=known, on_bad_row=refuse) as table, closing(Spool()) as spool:
         rows = iter(table)
         first = list(islice(rows, 1))
         reader, rows = _Reader(db, declared, table, first, zone, refuse), chain(first, rows)
@@ -94,10 +96,9 @@ def track_file(
             on_progress(totals["rows"], share and share * _READING)
         for _ in count_kpis(db, declared):
             pass
-        events, size = spool.sums(), len(spool)
-        while some := list(islice(events, _BATCH_ROWS)):
-            made = [EventRow(scenario, *one[:3], True, *one[3:], now_us) for one in some]
-            totals.update(events=len(made), touched=store_exported(db, made))
+        events, size = _summed(spool, scenario, now_us), spool.size
+        while some := list(islice(events, ROWS_AT_ONCE)):
+            totals.update(events=len(some), touched=store_exported(db, some))
             on_progress(totals["rows"], _READING + (1 - _READING) * totals["events"] / size)
     is_whole = totals["events"] and totals["illegal"] <= _MOST_REFUSED * totals["rows"]
     if until is None and not is_whole:
@@ -109,6 +110,15 @@ def track_file(
     # Last, so that no unit is counted while its events are still on their way in.
     note_export(db, scenario, reader.named, until_us)
     return TrackedFile(**totals, until=from_micros(until_us))
+
+
+def _summed(events: Iterable[_Event], scenario: str, now_us: int) -> Iterator[EventRow]:
+    """One for each unit, KPI and time, from events in that order."""
+    for (unit, kpi, at_us), same in groupby(events, itemgetter(0, 1, 2)):
+        leeway_us, total = 0, 0.0
+        for one in same:
+            leeway_us, total = max(leeway_us, one[3]), total + one[4]
+        yield EventRow(scenario, unit, kpi, at_us, True, leeway_us, total, now_us)
 
 
 class _Reader:

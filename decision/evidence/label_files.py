@@ -2,10 +2,11 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import groupby, islice
+from operator import itemgetter
 from pathlib import Path
 
 from decision.core.call import call_id
@@ -21,8 +22,9 @@ from decision.evidence.model import Figures
 from decision.store.db.database import Database
 from decision.store.read.calls import ids_of_version
 from decision.store.rows import LabelRow
+from decision.store.write.imports import ROWS_AT_ONCE
 from decision.store.write.labels import record_ids, store_labels
-from decision.store.write.spool import About, Spool, Spooled
+from decision.store.write.spool import Spool
 from decision.store.write.targets import NO_RECORD
 from decision.tabular.table import Row, Table
 from decision.tabular.values import without_zero_fraction
@@ -31,6 +33,11 @@ _BATCH_ROWS = 2000
 _READING = 0.25
 """The part of the work that is done once the file is read."""
 _REWRITTEN_NUMBER = re.compile(r"\d+[.,]0+|\d([.,]\d+)?[eE]\+?\d+|\d{1,3}([.,\s]\d{3})+")
+
+_Given = tuple[str, str, str, int, str | None]
+"""A row's id, workspace, subject, line and label. It has an id, or else the next two."""
+_ABOUT = itemgetter(0, 1, 2)
+_new = tuple.__new__
 
 
 class LabelledFile(Figures):
@@ -81,11 +88,11 @@ def label_file(
             spool.add(job.parse(table, batch, workspace))
             read, share = read + len(batch), table.share_read()
             on_progress(read, share and share * _READING)
-        records = spool.by_record()
-        while some := list(islice(records, _BATCH_ROWS)):
+        records = (list(own) for _, own in groupby(spool, _ABOUT))
+        while some := list(islice(records, ROWS_AT_ONCE)):
             job.store(table, some)
-            stored += sum(one.given or 1 for one in some)
-            on_progress(read, _READING + (1 - _READING) * stored / read)
+            stored += sum(map(len, some))
+            on_progress(read, _READING + (1 - _READING) * stored / spool.size)
     figures = {name: job.totals[name] for name in LabelledFile.model_fields}
     return LabelledFile(**figures | {"rows": job.totals.total()})
 
@@ -104,23 +111,23 @@ class _Job:
         self.totals[figure] += 1
         self.on_problem(problem)
 
-    def parse(self, table: Table, rows: Sequence[Row], workspace: str) -> list[Spooled]:
-        question, parsed = self.declared.question, list[Spooled]()
+    def parse(self, table: Table, rows: Sequence[Row], workspace: str) -> list[_Given]:
+        question, parsed = self.declared.question, list[_Given]()
         read, is_value = table.reader("label", question), isinstance(question, Value)
+        codes: dict[str, str] = {}
         for row in rows:
             id_, subject = row.text("id"), row.text("subject")
             place, code = row.text("workspace") or workspace, None
-            if not (id_ or subject) or not storable(f"{id_ or subject}{place}"):
+            if not (id_ or subject) or not storable((id_ or subject) + place):
                 self.refuse(table.error(row.line, "has no usable subject or id"))
                 continue
-            if text := row.text("label"):
+            if not (text := row.text("label")):
+                self.totals["blank"] += 1
+            elif not (code := side_named(question, id_, text) if is_value else codes.get(text)):
                 try:
-                    code = side_named(question, id_, text) if is_value else None
-                    code = code or question.encode(read(row))
+                    code = codes[text] = question.encode(read(row))
                 except InputError as problem:
                     self.refuse(problem)
-            else:
-                self.totals["blank"] += 1
             if code is not None or self.sampled:
                 parsed.append(
                     (id_, "", "", row.line, code) if id_ else ("", place, subject, row.line, code)
@@ -134,7 +141,7 @@ class _Job:
             parsed = [(call_id(row[0]), *row[1:]) for row in parsed]
         return self._by_id(parsed)
 
-    def _of_challenger(self, rows: list[Spooled]) -> list[Spooled]:
+    def _of_challenger(self, rows: list[_Given]) -> list[_Given]:
         """A `Value`'s label is about one result, so a call's id stands for this one's record."""
         calls = [id_ for id_, *_ in rows if id_ and id_ == call_id(id_)]
         own = dict.fromkeys(calls, NO_RECORD) | ids_of_version(
@@ -142,48 +149,58 @@ class _Job:
         )
         return [(own.get(row[0], row[0]), *row[1:]) for row in rows]
 
-    def _as_meant(self, rows: list[Spooled]) -> None:
+    def _as_meant(self, rows: list[_Given]) -> None:
         """`7.0` is the subject or workspace 7, unless a call had that very name."""
         doubtful = {
             place: (id_, *whole, line, code)
             for place, (id_, workspace, subject, line, code) in enumerate(rows)
-            if (whole := (without_zero_fraction(workspace), without_zero_fraction(subject)))
+            if not (workspace + subject).isalnum()
+            and (whole := (without_zero_fraction(workspace), without_zero_fraction(subject)))
             != (workspace, subject)
         }
-        found = record_ids(self.db, [self._label(rows[place], None) for place in doubtful])
+        found = record_ids(self.db, self._labels(rows[place] for place in doubtful))
         for (place, meant), id_ in zip(doubtful.items(), found, strict=True):
             rows[place] = rows[place] if id_ else meant
 
-    def _by_id(self, rows: list[Spooled]) -> list[Spooled]:
+    def _by_id(self, rows: list[_Given]) -> list[_Given]:
         """So that a row by subject meets a row by id about the same record."""
         places = [place for place, row in enumerate(rows) if not row[0]]
-        found = record_ids(self.db, [self._label(rows[place], None) for place in places])
+        found = record_ids(self.db, self._labels(rows[place] for place in places))
         for place, id_ in zip(places, found, strict=True):
             if id_ and id_ != NO_RECORD:
                 rows[place] = (id_, "", "", *rows[place][3:])
         return rows
 
-    def store(self, table: Table, records: Sequence[About]) -> None:
-        conflicts = [one for one in records if one.lowest != one.highest]
-        for one in conflicts:
-            self._name_conflict(table, one.labels())
-        withdrawn = [self._label(one, None)._replace(sampled=False) for one in conflicts]
-        store_labels(self.db, withdrawn)
+    def store(self, table: Table, records: Sequence[list[_Given]]) -> None:
+        """Each of the `records` is all the rows about it."""
+        answered: list[list[_Given]] = []
+        blank, conflicts = list[_Given](), list[_Given]()
+        for rows in records:
+            first = rows[0]
+            if len(rows) > 1:
+                rows = [row for row in rows if row[4] is not None] or [first]
+                if len({row[4] for row in rows}) > 1:
+                    self._name_conflict(table, [row[3:] for row in rows])
+                    conflicts.append(first)
+                    continue
+            if rows[0][4] is None:
+                blank.append(first)
+            else:
+                answered.append(rows)
+        store_labels(self.db, [one._replace(sampled=False) for one in self._blanks(conflicts)])
         if self.sampled:  # Draws go first: a verdict must never see the answers without the blanks.
-            blank = [one for one in records if not one.given or one.lowest != one.highest]
-            store_labels(self.db, [self._label(one, None) for one in blank])
-        answered = [one for one in records if one.given and one.lowest == one.highest]
-        labels = [self._label(one, one.lowest) for one in answered]
+            store_labels(self.db, self._blanks(blank + conflicts))
+        labels = self._labels(rows[0] for rows in answered)
         done = store_labels(self.db, labels)
         self.totals["stored"] += done.stored
-        self.totals["repeated"] += sum(one.given for one in answered) - done.stored
-        for position in done.unknown:
-            cause = _unknown(labels[position], position in done.unrecorded)
-            for line, _ in answered[position].labels():
+        self.totals["repeated"] += sum(map(len, answered)) - done.stored
+        for position, is_unrecorded in done.unknown.items():
+            cause = _unknown(labels[position], is_unrecorded)
+            for row in answered[position]:
                 self.totals["repeated"] -= 1
-                self.refuse(table.error(line, cause), "unknown")
+                self.refuse(table.error(row[3], cause), "unknown")
 
-    def _name_conflict(self, table: Table, labels: list[tuple[int, str]]) -> None:
+    def _name_conflict(self, table: Table, labels: list[tuple[int, str | None]]) -> None:
         first_line, first = labels[0]
         differing = next(line for line, value in labels if value != first)
         for line, value in labels:
@@ -194,10 +211,15 @@ class _Job:
             )
             self.refuse(table.error(line, cause), "conflicts")
 
-    def _label(self, row: Spooled | About, value: str | None) -> LabelRow:
-        scenario, id_, subject = self.declared.scenario, row[0] or None, row[2] or None
-        fields = (scenario, row[1], subject, id_, value, self.sampled, self.who, self.now_us)
-        return tuple.__new__(LabelRow, fields)
+    def _labels(self, rows: Iterable[_Given]) -> list[LabelRow]:
+        scenario, sampled, who, now_us = self.declared.scenario, self.sampled, self.who, self.now_us
+        return [
+            _new(LabelRow, (scenario, at, subject or None, id_ or None, code, sampled, who, now_us))
+            for id_, at, subject, _, code in rows
+        ]
+
+    def _blanks(self, rows: Iterable[_Given]) -> list[LabelRow]:
+        return self._labels((*row[:4], None) for row in rows)
 
 
 def _unknown(label: LabelRow, is_unrecorded: bool) -> str:

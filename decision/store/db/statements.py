@@ -1,13 +1,24 @@
 """Statements that each database spells differently."""
 
-import json
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from importlib import import_module
 from types import SimpleNamespace
 from typing import Any, Protocol, TypeVar
 
-from sqlalchemy import Connection, Insert, String, Table, bindparam, case, func, select
+from pydantic_core import to_json
+from sqlalchemy import (
+    BigInteger,
+    Connection,
+    Insert,
+    String,
+    Table,
+    bindparam,
+    case,
+    func,
+    select,
+    text,
+)
 
 from decision.store import tables
 
@@ -81,16 +92,31 @@ def unindexed(column: Any) -> Any:
     return column.concat("") if isinstance(column.type, String) else column + 0
 
 
-def among(connection: Connection, column: Any, values: Sequence[str]) -> Iterator[Any]:
-    """Conditions that together say `column IN values`, each small enough for one statement.
+def among(
+    connection: Connection, statement: Any, column: Any, values: Sequence[Any], /, **more: object
+) -> Iterator[tuple[Any, dict[str, Any]]]:
+    """Statements and their parameters that together add `column IN values` to this one.
 
-    SQLite takes them all as one parameter: SQLAlchemy needs longer for each than the search does.
+    The values are one parameter where the database has a way: SQLAlchemy and the drivers need
+    longer for each than the search does.
     """
-    if connection.dialect.name != "sqlite":
-        yield from (column.in_(bindparam(None, some, expanding=True)) for some in chunks(values))
+    dialect = connection.dialect.name
+    narrowed = _narrowed(statement, column, dialect)
+    if dialect == "mysql":
+        yield from ((narrowed, {"among": some, **more}) for some in chunks(values))
     elif values:
-        each = func.json_each(json.dumps(values, ensure_ascii=False)).table_valued("value")
-        yield column.in_(select(each.c.value))
+        yield narrowed, {"among": to_json(values).decode(), **more}
+
+
+@lru_cache(32)
+def _narrowed(statement: Any, column: Any, dialect: str) -> Any:
+    listed: Any = bindparam("among", expanding=dialect == "mysql")
+    if dialect == "sqlite":
+        listed = select(func.json_each(listed).table_valued("value").c.value)
+    elif dialect == "postgresql":
+        each = func.json_array_elements_text(text("CAST(:among AS json)"))
+        listed = select(each if isinstance(column.type, String) else each.cast(BigInteger))
+    return statement.where(column.in_(listed))
 
 
 def chunks(items: Sequence[T], size: int = IN_LIMIT) -> Iterator[Sequence[T]]:

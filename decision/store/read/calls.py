@@ -27,12 +27,12 @@ def id_range(first_id: str, last_id: str) -> tuple[str, str]:
 
 
 def by_call(
-    connection: Connection, query: Any, column: Any, ids: Iterable[str]
+    connection: Connection, query: Any, column: Any, ids: Iterable[str], /, **values: object
 ) -> dict[str, list[Any]]:
     """The rows whose `column` names a record of one of these records' calls, in its order."""
     found, id_of = defaultdict(list), attrgetter(column.name)
-    for some in among(connection, column, ids_of_calls(ids)):
-        for row in sorted(fetch(connection, query.where(some)), key=id_of):
+    for part in among(connection, query, column, ids_of_calls(ids), **values):
+        for row in sorted(fetch(connection, *part), key=id_of):
             found[call_id(id_of(row))].append(row)
     return found
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, bindparam, func, select
 
 from decision.core.clock import DAY_US, HOUR_US
 from decision.core.record import Declaration
@@ -13,7 +13,7 @@ from decision.core.settings import Kpi
 from decision.core.vocabulary import DEFAULT_WORKSPACE, Mode
 from decision.store.db.bulk import fetch
 from decision.store.db.database import Database
-from decision.store.db.statements import chunks
+from decision.store.db.statements import among
 from decision.store.rows import POOLED, UNDATED, UnitRow
 from decision.store.tables import audit, event, event_source, trial_kpi, trial_sum, trial_unit
 
@@ -26,6 +26,10 @@ STEPS = 1_000_000
 ALL_UNITS = 2**63 - 1
 _PAGE = 2000
 _sum = trial_sum.c
+_UNITS = select(trial_unit).filter_by(scenario=bindparam("scenario"))
+_EVENTS = select(*event.c["unit", "kpi", "at_us", "leeway_us", "value", "stored_us"]).filter_by(
+    scenario=bindparam("scenario")
+)
 
 Key = tuple[str, str, str, int, bool]
 """A version, a workspace, a measure, an hour, and whether it is the served group."""
@@ -127,16 +131,12 @@ def touched_after(
 
 def units_among(connection: Connection, scenario: str, units: Iterable[int]) -> list[UnitRow]:
     """Their rows in the trials of every version."""
-    query = select(trial_unit).where(trial_unit.c.scenario == scenario)
-    return [
-        row
-        for some in chunks(sorted(set(units)))
-        for row in _unit_rows(connection, query.where(trial_unit.c.unit.in_(some)))
-    ]
+    parts = among(connection, _UNITS, trial_unit.c.unit, sorted(set(units)), scenario=scenario)
+    return [row for part in parts for row in _unit_rows(connection, *part)]
 
 
-def _unit_rows(connection: Connection, query: Any) -> list[UnitRow]:
-    return list(map(UnitRow._make, fetch(connection, query)))
+def _unit_rows(connection: Connection, *query: Any) -> list[UnitRow]:
+    return list(map(UnitRow._make, fetch(connection, *query)))
 
 
 def sums_of(
@@ -189,12 +189,9 @@ def _within(kpi: Kpi, touched_us: int, events: Iterable[Any]) -> list[float]:
 
 
 def _events(connection: Connection, scenario: str, units: set[int]) -> dict[Any, list[Any]]:
-    query = select(*event.c["unit", "kpi", "at_us", "leeway_us", "value", "stored_us"])
     found = defaultdict(list)
-    for some in chunks(sorted(units)):
-        for row in fetch(
-            connection, query.where(event.c.scenario == scenario, event.c.unit.in_(some))
-        ):
+    for part in among(connection, _EVENTS, event.c.unit, sorted(units), scenario=scenario):
+        for row in fetch(connection, *part):
             found[row.unit, row.kpi].append(row)
     return found
 

@@ -1,8 +1,10 @@
 """Changes to the rollup for records that are already stored."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from contextlib import suppress
+from functools import cache
+from operator import add
 from typing import Any
 
 from sqlalchemy import Connection, select
@@ -12,7 +14,7 @@ from decision.core.errors import StoreError
 from decision.store import tables
 from decision.store.db.bulk import Bulk, fetch
 from decision.store.db.database import Database
-from decision.store.db.statements import chunks, insert_ignoring, lock_scenarios, upsert
+from decision.store.db.statements import among, insert_ignoring, lock_scenarios, upsert
 from decision.store.facets import facets_of
 from decision.store.rows import unit_key
 from decision.store.tables import RETRIED_RECORD
@@ -49,6 +51,9 @@ STANDING = (
 )
 """The columns that `Adjustments` needs of a record."""
 
+_Standing = tuple[Any, Any, Any]
+"""A record's result, whether it was drawn, and whether a retry has replaced it."""
+
 
 class Adjustments:
     """Collects changes, and writes them in the one order that all writers lock rows in.
@@ -57,9 +62,10 @@ class Adjustments:
     """
 
     def __init__(self) -> None:
-        self._sums: dict[tuple[int, str, int], list[int]] = defaultdict(lambda: [0, 0])
+        self._sums: dict[tuple[int, str, int], int] = defaultdict(int)
+        self._costs: dict[tuple[int, str, int], int] = defaultdict(int)
         self._spread: dict[tuple[int, str, int, str], int] = defaultdict(int)
-        self._labels: list[tuple[Any, str | None, bool, int]] = []
+        self._moves: list[tuple[Any, *_Standing]] = []
         self._ids: set[str] = set()
 
     def add(self, record: Any, tally: str, n: int = 1, cost_micros: int = 0) -> None:
@@ -70,28 +76,21 @@ class Adjustments:
         for calls in tails.take_calls(connection, found):
             self._add(calls, CALLS, calls.n, int(calls.cost_micros or 0))
 
-    def _add(self, record: Any, tally: str, n: int, cost_micros: int) -> None:
+    def _add(self, record: Any, tally: str, n: int, cost_micros: int = 0) -> None:
         key = (record.cell_id, tally, record.created_us // HOUR_US)
-        total = self._sums[key]
-        total[0] += n
-        total[1] += cost_micros
+        self._sums[key] += n
+        if cost_micros:
+            self._costs[key] += cost_micros
         if record.segments:
             self._spread[*key, record.segments] += n
 
     def move(self, record: Any, result: str | None, sampled: bool | None, retried: bool) -> None:
         """Moves a record, as it was read, to the tallies of its new standing."""
-        for tally in standing_tallies(record.result, record.sampled, record.retried):
-            self.add(record, tally, -1)
-        for tally in standing_tallies(result, sampled, retried):
-            self.add(record, tally)
-        if record.model_result:
-            self.judge(record, record.model_result, -1)
-            for tally in judge_tallies(record.model_result, result, sampled, retried):
-                self.add(record, tally)
-        if record.result and not record.retried:
-            self._labels.append((record, record.result, bool(record.sampled), -1))
-        if result and not retried:
-            self._labels.append((record, result, bool(sampled), 1))
+        self._moves.append((record, result, sampled, retried))
+        self._ids.add(record.id)
+        was = record.result, record.sampled, record.retried
+        for tally, n in _steps(record.model_result, was, (result, sampled, retried)):
+            self._add(record, tally, n)
 
     def judge(self, record: Any, said: str | None, n: int = 1) -> None:
         """Counts a record, as it was read, among those at which the judge said that."""
@@ -102,19 +101,15 @@ class Adjustments:
         # Else a report could hold a label and not its call.
         self.add_tails(connection, tails.tails_of_records(connection, self._ids))
         cells = _read_cells(connection, {cell for cell, _, _ in self._sums})
-        self._write_labels(connection, {id_: row[3:6] for id_, row in cells.items() if row.changed})
-        for record, result, drawn, n in self._labels:
-            if record.stake is not None and (own := cells.get(record.cell_id)):
-                for tally, amount in shortfall_of(result, drawn, record.stake, own.stake_band):
-                    self.add(record, tally, n * amount)
-        for (cell, tally, hour), (n, cost) in [*self._sums.items()]:
-            if cell in cells and (twin := cells[cell].pooled_id):
-                total = self._sums[twin, tally, hour]
-                total[0] += n
-                total[1] += cost
+        self._write_labels(connection, {id_: row for id_, row in cells.items() if row.changed})
+        twins = {id_: row.pooled_id for id_, row in cells.items() if row.pooled_id}
+        for sums in (self._sums, self._costs) if twins else ():
+            for (cell, tally, hour), n in [*sums.items()]:
+                if cell in twins:
+                    sums[twins[cell], tally, hour] += n
         self._add_to_facets(connection, cells)
-        rows = [(*key, *sums) for key, sums in sorted(self._sums.items()) if any(sums)]
-        COUNTS.insert(connection, rows)
+        rows = [(*key, n, self._costs.get(key, 0)) for key, n in self._sums.items()]
+        COUNTS.insert(connection, sorted(row for row in rows if row[3] or row[4]))
 
     def _add_to_facets(self, connection: Connection, cells: dict[int, Any]) -> None:
         pooled = {row.pooled_id for row in cells.values() if row.offset_id and row.pooled_id}
@@ -122,30 +117,42 @@ class Adjustments:
         for (cell, tally, hour, segments), n in self._spread.items():
             for row in filter(None, (cells[cell], twins.get(cells[cell].pooled_id))):
                 for id_, times, _ in facets_of(row.offset_id, segments):
-                    self._sums[id_, tally, hour][0] += n * times
+                    self._sums[id_, tally, hour] += n * times
 
-    def _write_labels(self, connection: Connection, changed: dict[int, tuple[str, ...]]) -> None:
-        """The labels of changes, by unit, and their draws, by workspace."""
-        units: dict[tuple[Any, ...], list[int]] = defaultdict(lambda: [0, 0, 0, 0])
+    def _write_labels(self, connection: Connection, changed: dict[int, Any]) -> None:
+        """The labels of changes by unit and by stake, and their draws by workspace."""
+        units: dict[tuple[Any, ...], tuple[int, ...]] = {}
         draws: dict[tuple[str, ...], int] = defaultdict(int)
-        for record, result, drawn, n in self._labels:
-            if (place := changed.get(record.cell_id)) is None:
-                continue
-            draws[place] += n * drawn
-            unit = record.unit_key
+        for record, *new in [move for move in self._moves if move[0].cell_id in changed]:
+            cell, unit = changed[record.cell_id], record.unit_key
+            place = cell.scenario, cell.version, cell.workspace
             if unit is None and record.subject is not None:
                 unit = unit_key(record.subject)
-            if unit is not None and (score := SCORES.get(result)) is not None:
-                total = units[*place, unit]
-                for index, step in enumerate((1, score, drawn, drawn * score)):
-                    total[index] += n * step
-        _UNITS.insert(connection, [(*key, *n) for key, n in sorted(units.items()) if any(n)])
+            was = record.result, record.sampled, record.retried
+            for (result, sampled, retried), n in ((was, -1), (new, 1)):
+                if retried or not result:
+                    continue
+                draws[place] += (drawn := n if sampled else 0)
+                if unit is not None and (score := SCORES.get(result)) is not None:
+                    key, step = (*place, unit), (n, n * score, drawn, drawn * score)
+                    units[key] = (*map(add, units[key], step),) if key in units else step
+                for tally, amount in shortfall_of(result, sampled, record.stake, cell.stake_band):
+                    self._add(record, tally, n * amount)
+        _UNITS.insert(connection, sorted(key + sums for key, sums in units.items() if any(sums)))
         DRAWS.insert(connection, [(*key, n, 0) for key, n in sorted(draws.items()) if n])
 
 
+@cache
+def _steps(said: str | None, old: _Standing, new: _Standing) -> tuple[tuple[str, int], ...]:
+    """What each tally gains when a record moves."""
+    steps = Counter(standing_tallies(*new) + judge_tallies(said, *new))
+    steps.subtract(standing_tallies(*old) + judge_tallies(said, *old))
+    return tuple(steps.items())
+
+
 def _read_cells(connection: Connection, ids: set[int]) -> dict[int, Any]:
-    queries = (_CELLS.where(tables.cell.c.id.in_(some)) for some in chunks(list(ids)))
-    return {row.id: row for query in queries for row in fetch(connection, query)}
+    parts = among(connection, _CELLS, tables.cell.c.id, [*ids])
+    return {row.id: row for part in parts for row in fetch(connection, *part)}
 
 
 def count_tails(db: Database, some: Collection[Tail], remove: Collection[Tail] = ()) -> None:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from itertools import starmap
 from typing import Any
 
@@ -12,17 +12,20 @@ from sqlalchemy import ColumnElement, Connection, bindparam, case, func, select,
 from decision.store.catalog import questions, with_challengers
 from decision.store.db.bulk import Bulk, fetch
 from decision.store.db.database import Database
-from decision.store.db.statements import chunks, insert_ignoring, lock_scenarios, unindexed
+from decision.store.db.statements import among, chunks, insert_ignoring, lock_scenarios, unindexed
 from decision.store.read.calls import by_call, id_range
 from decision.store.rows import LabelRow, UnrecordedRow
 from decision.store.tables import label, record, unrecorded
 from decision.store.tallies import result_of
 from decision.store.write.counts import Adjustments
-from decision.store.write.shared_labels import standings_of_calls
-from decision.store.write.targets import NO_RECORD, TARGET, targets_of
+from decision.store.write.imports import write_in_turns
+from decision.store.write.shared_labels import GIVEN, standings_of_calls
+from decision.store.write.targets import NO_RECORD, records_among, targets_of
 
+_FEW = 3
 _LABELS = Bulk(lambda _: label.insert(), LabelRow._fields)
-_SET_STANDING = update(record).where(record.c.id.in_(bindparam("ids", expanding=True)))
+_SET_STANDING = update(record)
+_SET_ONE = _SET_STANDING.where(record.c.id == bindparam("record_id"))
 _ANY_LABEL = select(label.c.id).limit(1)
 _UNRECORDED = Bulk(lambda db: insert_ignoring(db, unrecorded))
 _aimed_at = func.coalesce(label.c.record_id, "")
@@ -50,62 +53,65 @@ _AWAITED = select(*record.c["subject", "workspace", "scenario"], _since.label("s
 class Labelled:
     """What became of some labels.
 
-    `unknown` holds the positions of those with no record, and `unrecorded` those of them whose
-    call is known to have left none.
+    `unknown` has the position of each with no record, and whether its call is known to have left
+    none.
     """
 
+    given: int = 0
     stored: int = 0
-    unchanged: int = 0
-    unknown: list[int] = field(default_factory=list)
-    unrecorded: set[int] = field(default_factory=set)
+    unknown: dict[int, bool] = field(default_factory=dict)
 
 
 def store_labels(db: Database, labels: Sequence[LabelRow]) -> Labelled:
-    """Labels stored records of one scenario, in one transaction: pass a few thousand at a time.
+    """Labels stored records of one scenario. Very many take several transactions.
 
     A label whose record is unknown is not kept, and one that changes nothing is not kept again.
     Of several for one record, the last counts.
     """
-    if not labels:
-        return Labelled()
-    with db.write() as connection:
-        lock_scenarios(connection, [labels[0].scenario])
-        return put_labels(connection, labels, blanks_for_all=True)
+    done = Labelled()
+    if labels:
+        put = partial(put_labels, done=done, blanks_for_all=True)
+        write_in_turns(db, labels[0].scenario, labels, put)
+    return done
 
 
 def put_labels(
-    connection: Connection, labels: Sequence[LabelRow], *, blanks_for_all: bool = False
-) -> Labelled:
-    """As `store_labels`, in a transaction that holds the scenario's lock.
+    connection: Connection,
+    labels: Sequence[LabelRow],
+    *,
+    done: Labelled | None = None,
+    blanks_for_all: bool = False,
+) -> None:
+    """As `store_labels`, in a transaction that holds the scenario's lock. It adds to `done`.
 
     A draw with no label marks the record that it names, or with `blanks_for_all` its whole call.
     """
-    scenario = labels[0].scenario
-    done = Labelled()
+    scenario, done = labels[0].scenario, done or Labelled()
     latest: dict[str, tuple[LabelRow, Any]] = {}
-    for position, target in enumerate(targets_of(connection, labels)):
-        if target is None or (id_ := target.id) == NO_RECORD:
-            done.unknown.append(position)
-            if target is not None:
-                done.unrecorded.add(position)
+    pairs = zip(labels, targets_of(connection, labels), strict=True)
+    for position, (row, target) in enumerate(pairs, done.given):
+        if target is None or target.id == NO_RECORD:
+            done.unknown[position] = target is not None
         else:
-            latest[id_] = (labels[position], target)
-    fresh, standings = [], []
-    for row, target in latest.values():
-        value = _value_after(row, target.label)
-        if value != target.label or (row.sampled and not target.sampled):
-            fresh.append((row, target))
-            standings.append((target, value, row.sampled or target.sampled))
+            latest[target.id] = (row, target)
+    fresh = [
+        (row, target)
+        for row, target in latest.values()
+        if _value_after(row, target.label) != target.label or (row.sampled and not target.sampled)
+    ]
     _LABELS.insert(connection, list(starmap(_aimed, fresh)))
     if with_challengers(connection, scenario):
         if blanks_for_all:
             _mark_the_others(connection, fresh)
         _relabel(connection, scenario, [target for _, target in fresh])
     else:
+        standings = (
+            (target, _value_after(row, target.label), row.sampled or target.sampled)
+            for row, target in fresh
+        )
         _apply(connection, scenario, standings)
-    done.stored = len(fresh)
-    done.unchanged = len(labels) - done.stored - len(done.unknown)
-    return done
+    done.given += len(labels)
+    done.stored += len(fresh)
 
 
 def _mark_the_others(connection: Connection, pairs: Iterable[tuple[LabelRow, Any]]) -> None:
@@ -233,22 +239,16 @@ def _relabel(
     if with_challengers(connection, scenario):
         _apply(connection, scenario, standings_of_calls(connection, scenario, [*by_id, *more_ids]))
         return
-    if more_ids:
-        more = fetch(connection, select(*TARGET).where(record.c.id.in_(more_ids)))
-        by_id |= {row.id: row for row in more}
-    standings = []
-    for ids in chunks(list(by_id)):
-        values, drawn = _histories(connection, scenario, ids)
-        standings += [(by_id[id_], values.get(id_), id_ in drawn) for id_ in ids]
-    _apply(connection, scenario, standings)
+    by_id |= records_among(connection, scenario, more_ids)
+    values, drawn = _histories(connection, scenario, [*by_id])
+    _apply(connection, scenario, ((row, values.get(k), k in drawn) for k, row in by_id.items()))
 
 
 def _apply(
     connection: Connection, scenario: str, standings: Iterable[tuple[Any, Any, Any]]
 ) -> None:
     """Sets each record's label and whether it was drawn, and moves it in the rollup."""
-    asked = questions(connection, scenario)
-    adjustments = Adjustments()
+    asked, adjustments = questions(connection, scenario), Adjustments()
     changes: dict[tuple[str | None, str | None, bool | None], list[str]] = defaultdict(list)
 
     @cache
@@ -256,18 +256,22 @@ def _apply(
         return result_of(asked[version], baseline, effective, value).value
 
     for row, value, drawn in standings:
-        sampled = True if drawn else None
-        if (value, sampled) != (row.label, row.sampled):
-            known = value is not None or sampled
-            result = (
-                who_was_right(row.version, row.baseline, row.effective, value) if known else None
-            )
+        sampled, result = True if drawn else None, None
+        if value != row.label or sampled != row.sampled:
+            if value is not None or sampled:
+                result = who_was_right(row.version, row.baseline, row.effective, value)
             adjustments.move(row, result, sampled, row.retried)
             changes[value, result, sampled].append(row.id)
-    for (value, result, sampled), changed in changes.items():
-        for ids in chunks(changed):
-            standing = {"label": value, "result": result, "sampled": sampled}
-            connection.execute(_SET_STANDING, {"ids": ids, **standing})
+    rare: list[dict[str, Any]] = []  # Hardly two of a `Score`'s labels are the same.
+    for (value, result, sampled), ids in changes.items():
+        standing = {"label": value, "result": result, "sampled": sampled}
+        if len(ids) < _FEW:
+            rare += ({**standing, "record_id": id_} for id_ in ids)
+            continue
+        for part in among(connection, _SET_STANDING, record.c.id, ids, **standing):
+            connection.execute(*part)
+    if rare:
+        connection.execute(_SET_ONE, rare)
     adjustments.write(connection)
 
 
@@ -275,10 +279,8 @@ def _histories(
     connection: Connection, scenario: str, record_ids: Sequence[str]
 ) -> tuple[dict[str, str | None], set[str]]:
     """Each record's value, and those ever drawn. The order is the store's: clocks may differ."""
-    query = select(*label.c["id", "record_id", "value", "sampled"]).where(
-        label.c.record_id.in_(record_ids), unindexed(label.c.scenario) == scenario
-    )
-    given = sorted(fetch(connection, query), key=lambda row: row.id)
+    parts = among(connection, GIVEN, label.c.record_id, record_ids, in_scenario=scenario)
+    given = sorted(row for part in parts for row in fetch(connection, *part))
     values: dict[str, str | None] = {}
     for row in given:
         values[row.record_id] = _value_after(row, values.get(row.record_id))

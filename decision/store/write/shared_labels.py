@@ -4,14 +4,18 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from typing import Any
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, bindparam, select
 
 from decision.core.value import Value
 from decision.store.catalog import questions
 from decision.store.db.statements import unindexed
 from decision.store.read.calls import by_call
 from decision.store.tables import cell, label, record
-from decision.store.write.targets import TARGET
+from decision.store.write.targets import OF_SCENARIO
+
+GIVEN = select(*label.c["id", "record_id", "value", "sampled"]).where(
+    unindexed(label.c.scenario) == bindparam("in_scenario")
+)
 
 
 def standings_of_calls(
@@ -19,11 +23,8 @@ def standings_of_calls(
 ) -> Iterator[tuple[Any, str | None, bool]]:
     """Each record of these records' calls, with its label and whether it was drawn."""
     asked = questions(connection, scenario)
-    own = select(*TARGET).where(unindexed(record.c.scenario) == scenario)
-    records = by_call(connection, own, record.c.id, ids)
-    given = select(*label.c["id", "record_id", "value", "sampled"])
-    given = given.where(unindexed(label.c.scenario) == scenario)
-    histories = by_call(connection, given, label.c.record_id, records)
+    records = by_call(connection, OF_SCENARIO, record.c.id, ids, in_scenario=scenario)
+    histories = by_call(connection, GIVEN, label.c.record_id, records, in_scenario=scenario)
     samples_all_calls = cache(lambda: _samples_all_calls(connection, scenario))
     for call, rows in records.items():
         history = sorted(histories.get(call, ()), key=lambda one: one.id)

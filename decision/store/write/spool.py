@@ -1,68 +1,49 @@
-"""Brings together a file's labels for each record, or its events, in flat memory."""
+"""Sorts the rows of a file of any size in little memory, so that those about one thing meet."""
 
-import json
-import sqlite3
+import marshal
 from collections.abc import Iterable, Iterator
-from functools import partial
-from typing import NamedTuple
+from heapq import merge
+from itertools import chain
+from tempfile import TemporaryFile
+from typing import Any
 
-Spooled = tuple[str, str, str, int, str | None]
-"""A row's id, workspace, subject, line and label. It has an id, or else the next two."""
+from decision.store.db.statements import chunks
 
-
-class About(NamedTuple):
-    """The rows about one record. `given` of them have a label, from `lowest` to `highest`."""
-
-    id: str
-    workspace: str
-    subject: str
-    given: int
-    lowest: str | None
-    highest: str | None
-    rows: str
-
-    def labels(self) -> list[tuple[int, str]]:
-        """Each with its line."""
-        return sorted((line, value) for line, value in json.loads(self.rows) if value is not None)
+_RUN_ROWS = 50_000
+_BLOCK_ROWS = 100
 
 
 class Spool:
-    """It lives in a temporary file, which SQLite removes."""
+    """Takes plain tuples, and keeps sorted runs of them in a temporary file with no name."""
 
     def __init__(self) -> None:
-        self._connection = sqlite3.connect("")
-        self._connection.execute("CREATE TABLE label (id, workspace, subject, line, value)")
+        self._file = TemporaryFile()  # noqa: SIM115
+        self._rows: list[Any] = []
+        self._runs: list[tuple[int, int]] = []
+        self.size = 0
 
-    def add(self, rows: Iterable[Spooled]) -> None:
-        self._connection.executemany("INSERT INTO label VALUES (?, ?, ?, ?, ?)", rows)
+    def add(self, rows: Iterable[tuple[Any, ...]]) -> None:
+        before = len(self._rows)
+        self._rows += rows
+        self.size += len(self._rows) - before
+        if len(self._rows) >= _RUN_ROWS:
+            start = self._file.tell()
+            for block in chunks(sorted(self._rows), _BLOCK_ROWS):
+                data = marshal.dumps([*block])
+                self._file.write(len(data).to_bytes(8) + data)
+            self._runs.append((start, self._file.tell()))
+            self._rows = []
 
-    def by_record(self) -> Iterator[About]:
-        values = "count(value), min(value), max(value), json_group_array(json_array(line, value))"
-        query = f"SELECT id, workspace, subject, {values} FROM label GROUP BY 1, 2, 3"
-        return map(partial(tuple.__new__, About), self._connection.execute(query))
+    def __iter__(self) -> Iterator[Any]:
+        runs = (chain.from_iterable(self._blocks(*run)) for run in self._runs)
+        return iter(merge(*runs, sorted(self._rows)))
 
-    def close(self) -> None:
-        self._connection.close()
-
-
-class EventSpool:
-    """Adds up a file's values for each unit, KPI and time, in a temporary file as `Spool` does."""
-
-    def __init__(self) -> None:
-        self._connection, self._rows = sqlite3.connect(""), 0
-        self._connection.execute("CREATE TABLE event (unit, kpi, at, leeway, value)")
-
-    def __len__(self) -> int:
-        return self._rows
-
-    def add(self, rows: Iterable[tuple[int, str, int, int, float]]) -> None:
-        insert = "INSERT INTO event VALUES (?, ?, ?, ?, ?)"
-        self._rows += self._connection.executemany(insert, rows).rowcount
-
-    def sums(self) -> Iterator[tuple[int, str, int, int, float]]:
-        """In the order of the units, in which the store keeps them too."""
-        sums = "SELECT unit, kpi, at, max(leeway), total(value) FROM event"
-        return self._connection.execute(f"{sums} GROUP BY 1, 2, 3 ORDER BY 1, 2, 3")
+    def _blocks(self, start: int, end: int) -> Iterator[list[Any]]:
+        while start < end:
+            self._file.seek(start)
+            data = self._file.read(int.from_bytes(self._file.read(8)))
+            start = self._file.tell()
+            yield marshal.loads(data)
 
     def close(self) -> None:
-        self._connection.close()
+        self._file.close()

@@ -30,6 +30,7 @@ from decision.store.read.trials import (
 )
 from decision.store.rows import EventRow, Tracked, TrialCall, UnitRow, wide_unit_key
 from decision.store.tables import event, event_source, trial_kpi, trial_sum, trial_unit
+from decision.store.write.imports import write_in_turns
 from decision.store.write.records import Receipt
 
 _UNITS = Bulk(lambda db: upsert(db, trial_unit, replace=UnitRow._fields[-3:]))
@@ -99,12 +100,15 @@ def store_tracked(db: Database, events: Sequence[Tracked], receipt: Receipt) -> 
 
 def store_exported(db: Database, rows: Sequence[EventRow]) -> int:
     """Each replaces what an earlier file said of that unit and time. Gives those in a trial."""
-    scenario = rows[0].scenario
-    with db.write() as connection:
-        lock_scenarios(connection, [scenario])
-        with _recounting(connection, scenario, [row.unit for row in rows]) as touched:
-            _EXPORTED.insert(connection, rows)
-    return sum(row.unit in touched for row in rows)
+    scenario, in_a_trial = rows[0].scenario, []
+
+    def store(connection: Connection, some: Sequence[EventRow]) -> None:
+        with _recounting(connection, scenario, [row.unit for row in some]) as touched:
+            _EXPORTED.insert(connection, some)
+        in_a_trial.append(sum(row.unit in touched for row in some))
+
+    write_in_turns(db, scenario, rows, store)
+    return sum(in_a_trial)
 
 
 def note_export(db: Database, scenario: str, kpis: Iterable[str], until_us: int) -> None:

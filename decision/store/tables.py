@@ -57,6 +57,8 @@ scenario = Table(
     Column("name", key(128), primary_key=True),
     # Days since 1970. The counts before that day are folded: see `write/folding.py`.
     Column("folded_day", Integer),
+    # The id up to which retention has looked at its labels: see `write/stray_labels.py`.
+    Column("checked_label", BigInteger),
 )
 
 version = Table(
@@ -321,7 +323,7 @@ outcome = Table(
 label = Table(
     "decision_label",
     metadata,
-    # Every label ever given. A record carries the value of its latest.
+    # Every label that a record was given. It carries the value of its latest.
     Column("id", SERIAL, primary_key=True),
     required("scenario", key(128)),
     required("workspace", key(128)),

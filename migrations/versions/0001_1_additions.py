@@ -257,6 +257,7 @@ def upgrade() -> None:
     by_workspace = ("scenario", "workspace")
     add_index("decision_cell_by_version", "decision_cell", *by_workspace, "facet", "version")
     add_column("decision_scenario", Column("folded_day", Integer))
+    add_column("decision_scenario", Column("checked_label", BigInteger))
     add_column("decision_record", Column("model_label", String(80)))
     add_column("decision_record", Column("model_result", String(8)))
     add_column("decision_version", Column("terms", DOCUMENT))

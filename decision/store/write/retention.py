@@ -1,4 +1,4 @@
-"""Removes overdue records, and folds their counts. Labels, spending and the audit trail stay."""
+"""Removes overdue records, and folds their counts. Labelled ones and the audit trail stay."""
 
 from collections.abc import Iterator, Sequence
 from time import monotonic
@@ -22,6 +22,7 @@ from decision.store.write.counts import COUNTS, count_tails
 from decision.store.write.folding import fold
 from decision.store.write.outcomes import count_outcomes
 from decision.store.write.shared_outcomes import SET_ASIDE
+from decision.store.write.stray_labels import purge_labels
 from decision.store.write.tails import read_tails, tails_of_records
 from decision.store.write.trials import purge_trials
 
@@ -83,6 +84,9 @@ def purge(db: Database, scenario: str, *, now_us: int, batch_size: int) -> Itera
         yield remove(db, scenario, ids)
         start_us = max(row.created_us for row in rows)
         thinned.update(row.created_us // DAY_US for row in rows)
+    yield from purge_labels(
+        db, scenario, now_us=now_us, before_us=now_us - days * DAY_US, most=batch_size
+    )
     yield from fold(db, scenario, now_us=now_us, before_us=now_us - days * DAY_US, thinned=thinned)
 
 

@@ -5,8 +5,9 @@ from sqlalchemy import func, select, update
 
 from decision.store import tables
 from decision.store.read.counts import read_counts
-from decision.store.rows import OutcomeRow
+from decision.store.rows import LabelRow, OutcomeRow
 from decision.store.write import retention, reviews
+from decision.store.write.labels import store_early_labels
 from decision.store.write.outcomes import store_outcomes
 from tests.support.layers import TEAM, MovableClock, stored_reasons, stored_records
 from tests.support.needs import eventually
@@ -80,6 +81,58 @@ def test_the_subjects_of_calls_that_left_no_record_go_when_records_do(make_layer
     assert layer.flush()
     assert layer.purge() == 0
     assert sorted(layer.database.column(select(tables.unrecorded.c.subject))) == ["4", "5", "6"]
+
+
+def labels_kept(db):
+    return db.column(select(tables.label.c.value).order_by(tables.label.c.id))
+
+
+def test_a_label_waits_for_its_call_for_as_long_as_records_are_kept(db, declare, time_):
+    scenario = declare(retention_batch_size=2)
+    unsampled = declare(sample_rate=0)
+    unsampled.decide("tech", subject="sampled out")
+    assert unsampled.layer.flush()
+    scenario.label("sales", subject="never")
+    scenario.decide("tech", subject="known")
+    scenario.label("tech", subject="known")
+    for target in ({"subject": "sampled out"}, {"id": "no-such-id"}, {"subject": "late"}):
+        scenario.label("sales", **target)
+    assert scenario.layer.flush()
+    for days, kept in [(29, 5), (2, 2)]:
+        time_.skip(days=days)
+        scenario = declare(retention_batch_size=2)
+        scenario.layer.purge()
+        assert len(labels_kept(db)) == kept
+        scenario.decide("tech", subject="late", facts={"days": days})
+        assert scenario.layer.flush()
+    assert labels_kept(db) == ["tech", "sales"]
+    scenario.decide("tech", subject="never")
+    records = stored_records(scenario.layer, since=datetime(2000, 1, 1))
+    assert [one.label for one in records] == ["tech", "sales", None, None]
+
+
+def test_stray_labels_go_in_every_round_even_behind_one_from_the_future(db, declare, time_):
+    store_early_labels(db, [LabelRow("S", "default", "x", None, "sales", False, None, 2**60)])
+    for _ in range(2):
+        scenario = declare()
+        scenario.label("tech", subject="never")
+        scenario.layer.close(30)
+        assert labels_kept(db) == ["sales", "tech"]
+        time_.skip(days=31)
+        declare().layer.purge()
+        assert labels_kept(db) == ["sales"]
+
+
+def test_a_label_stays_with_a_call_that_only_a_challenger_recorded(db, declare, time_):
+    scenario = declare()
+    made = scenario.decide("tech")
+    scenario.label("tech", id=made.id)
+    scenario.layer.close(30)
+    with db.write() as connection:
+        connection.execute(update(tables.record).values(id=f"{made.id}.1"))
+    time_.skip(days=31)
+    declare().layer.purge()
+    assert labels_kept(db) == ["tech"]
 
 
 def test_an_outcome_that_comes_during_retention_is_counted(db, declare, time_):

@@ -5,14 +5,15 @@ Every update holds `no_fork`: a child must not inherit one of the client's locks
 
 import os
 from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Callable, Sequence
 from functools import cache
 from math import inf
 from weakref import WeakKeyDictionary
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric
 
-from decision.core import gil
+from decision.core import gil, threads
 from decision.core.errors import ConfigError
 from decision.core.settings import MAIN
 from decision.core.vocabulary import FAULTS, Mode, Reason
@@ -46,8 +47,22 @@ def metrics_in(registry: CollectorRegistry) -> "Metrics":
         return _by_registry[registry]
 
 
+class Served:
+    """ACTIVE records that are yet to be counted. One by one, that would be a fifth of their CPU."""
+
+    def __init__(self, recorded: Callable[[Sequence[Recorded]], None]) -> None:
+        self.records: deque[Recorded] = deque()
+        self._recorded, self._lock = recorded, threads.Lock()
+
+    def count(self) -> None:
+        with self._lock:
+            self._recorded([self.records.popleft() for _ in range(len(self.records))])
+
+
 class Metrics:
     def __init__(self, registry: CollectorRegistry) -> None:
+        self._served: dict[int, Served] = {}
+        registry.register(self)  # First, so that it is collected first.
         self._total = Counter(
             "decision_total",
             "Calls made outside OFF.",
@@ -93,6 +108,16 @@ class Metrics:
         self._duration = cache(duration.labels)
         self._further = cache(challenger.labels)
         self._counters = cache(self._find_counters)
+
+    def served_here(self) -> Served:
+        """This process's: a forked child must not count its parent's calls again."""
+        return self._served.setdefault(os.getpid(), Served(self.recorded))
+
+    def collect(self) -> list[Metric]:
+        """Brings the metrics up to date for whoever reads the registry."""
+        if served := self._served.get(os.getpid()):
+            served.count()
+        return []
 
     def recorded(self, records: Sequence[Recorded]) -> None:
         kinds: dict[tuple[int, bool, bool], tuple[Cell, list[float]]] = {}

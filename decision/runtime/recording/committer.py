@@ -13,6 +13,7 @@ from time import monotonic
 from decision.core import threads
 from decision.core.errors import StoreError
 from decision.runtime.recording.batches import Batch, store_each
+from decision.runtime.recording.crowd import Crowd
 from decision.runtime.recording.writer import RECORDS, Writer
 from decision.runtime.threads.waiting import Pending, Steps
 from decision.store.db.database import Database
@@ -21,6 +22,7 @@ from decision.store.rows import Recorded
 from decision.store.write.records import Inserter, stored_ids
 
 _STUCK_S = 1
+_MOST_GATHER_S = 0.005
 # Without it, every call would be one more attempt to connect to a server that is in trouble.
 _RECONNECT_S = 0.1
 _NOT_STORED = (RowsRejectedError, UnreachableError)
@@ -42,7 +44,9 @@ class Committer:
         self._waiting: dict[Pending, Recorded] = {}
         self._bell = threads.Lock()
         self._bell.acquire()
-        self._state = "busy"
+        self._wanted = 0
+        """While the thread sleeps: with how many waiting callers its bell is rung."""
+        self._stopped = False
         self._busy_since = inf
         self._reconnect_at = 0.0
         self.rounds = 0
@@ -55,47 +59,64 @@ class Committer:
             self._submit(pending, recorded)
             yield pending
         except BaseException:
-            if not pending.abandon() and pending.result:
+            if self._end_wait(pending):
                 self._writer.retract(recorded.row)
             raise
-        finally:
-            if late := pending.abandon():
-                with self._lock:
-                    self._waiting.pop(pending, None)
-        return not late and bool(pending.result)
+        if stored := self._end_wait(pending):
+            self._writer.add_served(recorded)
+        return stored
+
+    def _end_wait(self, pending: Pending) -> bool:
+        if not pending.abandon():
+            return bool(pending.result)
+        with self._lock:
+            self._waiting.pop(pending, None)
+        return False
 
     def _submit(self, pending: Pending, recorded: Recorded) -> None:
         with self._lock:
-            if self._state == "idle":
-                self._state = "busy"
-                self._bell.release()
-            elif self._state == "stopped" or self._is_stuck(pending.deadline):
+            if self._stopped or (not self._wanted and self._is_stuck(pending.deadline)):
                 pending.deliver(False)
                 return
             self._waiting[pending] = recorded
+            if len(self._waiting) >= self._wanted:
+                self._ring()
 
     def stop(self) -> None:
         with self._lock:
-            if self._state == "idle":
-                self._bell.release()
-            self._state = "stopped"
+            self._stopped = True
+            self._ring()
+
+    def _ring(self) -> None:
+        if self._wanted:
+            self._wanted = 0
+            self._bell.release()
 
     def run(self) -> None:
-        while True:
+        crowd = Crowd()
+        while not self._stopped or self._waiting:
+            self._wait_for(1, -1)
             with self._lock:
                 taken, self._waiting = self._waiting, {}
-                if not taken:
-                    if self._state == "stopped":
-                        return
-                    self._state = "idle"
             if taken:
                 self.rounds += 1
-                self._busy_since = monotonic()
+                self._busy_since = started = monotonic()
                 self._commit(taken)
                 self._busy_since = inf
                 self.rounds += 1
-            else:
-                self._bell.acquire()
+                crowd.note(len(taken) + len(self._waiting))
+                if crowd.size > 1:  # For no longer than a commit of their own would take.
+                    self._wait_for(crowd.size, min(monotonic() - started, _MOST_GATHER_S))
+
+    def _wait_for(self, callers: int, timeout_s: float) -> None:
+        with self._lock:
+            if len(self._waiting) >= callers or self._stopped:
+                return
+            self._wanted = callers
+        if not self._bell.acquire(True, timeout_s):
+            with self._lock:
+                self._ring()  # Unless a caller has, just now.
+            self._bell.acquire()
 
     def _is_stuck(self, deadline: float) -> bool:
         """Callers that all waited out their time would use up the host's threads."""
@@ -145,8 +166,8 @@ class Committer:
         """Wakes the callers, and takes back what was sent for those who get the fallback."""
         if not stored and failures:
             self._writer.report_failure(failures[-1], ())
-        if stored and (served := [recorded for one, recorded in waiting if not one.settled]):
-            self._writer.note_stored(served)
+        if stored:
+            self._writer.add_committed([recorded for one, recorded in waiting if not one.settled])
         sent = stored or not all(isinstance(failure, _NOT_STORED) for failure in failures)
         for pending, recorded in waiting:
             if not (pending.deliver(stored) and stored) and sent:

@@ -65,6 +65,8 @@ class Writer:
         self._setup, self._metrics = setup, setup.metrics
         self._inserter, self._receipts = Inserter(setup.db), count(1)
         self._records: deque[Recorded] = deque()
+        self._committed: deque[Recorded] = deque()
+        self._served = self._metrics.served_here()
         self._outcomes: deque[OutcomeRow] = deque()
         self.labels: deque[LabelRow] = deque()
         self._retractions: deque[RecordRow] = deque()
@@ -169,7 +171,17 @@ class Writer:
         if not self.failing:
             self._haste.set()
 
-    def note_stored(self, records: Sequence[Recorded]) -> None:
+    def add_committed(self, records: Iterable[Recorded]) -> None:
+        """ACTIVE records, which are matched as the others are."""
+        self._committed.extend(records)
+        self._alert()
+
+    def add_served(self, recorded: Recorded) -> None:
+        """One of them whose caller has got its answer, for the metrics."""
+        self._served.records.append(recorded)
+        self._alert()
+
+    def _note_stored(self, records: Sequence[Recorded]) -> None:
         """These records may be retries, have labels and outcomes waiting, or be erased."""
         rows = [one.row for one in records]
         self._unmatched.add([row.id for row in rows])
@@ -247,6 +259,9 @@ class Writer:
 
     def _store_all(self, *, match: bool) -> None:
         """Stores what is here now. What comes meanwhile waits, so that a sync always ends."""
+        self._served.count()
+        if committed := [self._committed.popleft() for _ in range(len(self._committed))]:
+            self._note_stored(committed)
         self._register()
         match = match or monotonic() - self._matched_at >= _MATCH_S
         if match:
@@ -308,7 +323,7 @@ class Writer:
             records = self._setup.versions.records(sweeper.masked_records(batch.rows))
             self._insert_once(batch, partial(self._inserter.insert, records, {}))
             self.failing = False
-            self.note_stored(batch.rows)
+            self._note_stored(batch.rows)
             self._metrics.recorded(batch.rows)
         elif batch.kind == SKIP_COUNTS:
             skips = {(renamed(cell), hour): calls for (cell, hour), calls in batch.rows}

@@ -43,7 +43,6 @@ class Active:
             raise
         if not stored:
             return self._skip(call, Reason.STORE_FAILED, made, baseline)
-        self._recorder.setup.metrics.recorded([recorded])
         traces.served(call, self._evaluator.declared, made.reason, made)
         value = _served(made, call, baseline)
         return Decision(call.id, value, Mode.ACTIVE, made.reason, made, outcomes, call.question)

@@ -47,7 +47,7 @@ class Pending:
         return self._fate.setdefault(None, _ABANDONED) is _ABANDONED
 
     def block(self) -> None:
-        self._bell.acquire(timeout=max(self.deadline - monotonic(), 0))
+        self._bell.acquire(True, max(self.deadline - monotonic(), 0))
 
     async def suspend(self) -> None:
         import asyncio  # Here, since a layer in OFF needs none of it.

@@ -42,8 +42,11 @@ class Bulk:
         return sum(connection.exec_driver_sql(*statement).rowcount for statement in statements)
 
     def statements(self, dialect: str, rows: Rows, driver: Any) -> Iterator[Statement]:
-        if len(rows) == 1:  # As for an ACTIVE call on its own.
+        if len(rows) == 1 and dialect == "postgresql":  # As for an ACTIVE call on its own.
             yield self.sql(dialect, 1), tuple(rows[0])
+        elif len(rows) == 1:  # These drivers are slow to send a `None`.
+            given = {place: value for place, value in enumerate(rows[0]) if value is not None}
+            yield self.sql(dialect, 1, tuple(given)), tuple(given.values())
         elif rows and dialect == "postgresql":
             parts = [to_json(some).decode()[1:-1] for some in gil.slices(rows, 8)]
             yield self.sql(dialect, None), (f"[{','.join(parts)}]",)

@@ -78,8 +78,9 @@ class Inserter:
                     spread.append(one)
         parts, cells = _parts(counted, {}, known, spread) if counted or spread else ([], {})
         insert_together(self._db, [(_TAILS, tails), (_MARKED, marked), *parts])
-        known.update(cells)
-        self._hours.update((row.cell_id, row.created_us // HOUR_US) for row, _ in counted)
+        if parts:
+            known.update(cells)
+            self._hours.update((row.cell_id, row.created_us // HOUR_US) for row, _ in counted)
 
     def _known_cells(self) -> set[int]:
         if self._generation != self._db.generation or len(self._stored_cells) > _REMEMBERED_CELLS:

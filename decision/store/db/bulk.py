@@ -56,7 +56,7 @@ class Bulk:
             for some in gil.slices(rows, _FEW_ROWS):
                 for part in chunks(some, _ROWS_PER_STATEMENT):
                     yield from self._for_sqlite(part, limit)
-        else:
+        elif rows:
             (head, tail, _), fill = self._frame(dialect, ()), driver.cursor().mogrify
             for part in chunks(rows, _ROWS_PER_STATEMENT):
                 filled = [row for few in gil.slices(part, _FEW_ROWS) for row in _filled(few, fill)]

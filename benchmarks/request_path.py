@@ -27,6 +27,7 @@ from decision.rollout.buckets import bucketer
 
 CALLS = 2000
 _CPU_BURSTS = 50
+_NET = "less an empty one"
 Call = Callable[[], object]
 
 bare = partial(legacy, *ARGUMENTS)
@@ -37,6 +38,14 @@ class Order(BaseModel):
     id: int
     customer: dict[str, str]
     lines: list[dict[str, Any]]
+
+
+class _Empty:
+    """What the way into `decide` costs. The lines of `wrap` and of the peers leave theirs out."""
+
+    def decide(self, baseline: str, *, facts: object = None) -> None: ...
+
+    async def adecide(self, baseline: str, *, facts: object = None) -> None: ...
 
 
 def run() -> Iterator[Line]:
@@ -64,12 +73,14 @@ def _shadow(url: str) -> Iterator[Line]:
         wrapped = partial(scenario.wrap(legacy), *ARGUMENTS)
         decide = partial(scenario.decide, "tech", facts=FACTS)
         calls = (bare, wrapped, decide, lambda: decide().applied(), experiment)
-        floor, ours, decided, applied, peer = in_bursts(scenario, *calls)
+        empty = partial(_Empty().decide, "tech", facts=FACTS)
+        floor, ours, decided, applied, peer, called = in_bursts(scenario, *calls, empty)
     [migrator] = _micros(per_call(_migration(Stage.SHADOW), calls=CALLS))
     name = "SHADOW, caller's thread, 8 facts"
     yield Line(f"{name}, `wrap`", ours - floor, "µs", "laboratory", peer - floor, 8)
     yield Line(f"{name}, `wrap`", ours - floor, "µs", "LaunchDarkly shadow stage", migrator, 2)
     yield Line(f"{name}, `decide`", decided, "µs", "laboratory", peer - floor, 5)
+    yield Line(f"{name}, `decide`, {_NET}", decided - called, "µs", "laboratory", peer - floor)
     yield Line(f"{name}, `decide` and `applied`", applied, "µs", "laboratory", peer - floor, 2)
 
 
@@ -98,13 +109,14 @@ def _async(url: str) -> Iterator[Line]:
         return lambda: finish(repeat())
 
     with running(url) as scenario:
-        floor, wrapped, keyword_floor, keyword_wrapped, decided, peer = in_bursts(
+        floor, wrapped, keyword_floor, keyword_wrapped, decided, called, peer = in_bursts(
             scenario,
             awaited(alegacy, *ARGUMENTS),
             awaited(scenario.wrap(alegacy), *ARGUMENTS),
             awaited(by_keyword, **FACTS),
             awaited(scenario.wrap(by_keyword), **FACTS),
             awaited(scenario.adecide, "tech", facts=FACTS),
+            awaited(_Empty().adecide, "tech", facts=FACTS),
             lambda: [experiment() and None for _ in range(CALLS)],
             calls=1,
         )
@@ -112,10 +124,13 @@ def _async(url: str) -> Iterator[Line]:
         "async `wrap`": wrapped - floor,
         "async `wrap` of `**facts`": keyword_wrapped - keyword_floor,
         "`adecide`": decided,
+        f"`adecide`, {_NET}": decided - called,
     }
     for style, ours in styles.items():
         name = f"SHADOW, caller's thread, 8 facts, {style}"
-        yield Line(name, ours / CALLS, "µs", "laboratory", peer / CALLS, 5)
+        yield Line(
+            name, ours / CALLS, "µs", "laboratory", peer / CALLS, None if _NET in style else 5
+        )
 
 
 def _larger_facts(url: str) -> Iterator[Line]:

@@ -5,6 +5,7 @@ import re
 import sys
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from datetime import date, time, timedelta, tzinfo
 from enum import Enum, auto
 from functools import lru_cache
@@ -158,6 +159,14 @@ def slots_of(cls: type) -> tuple[MemberDescriptorType, ...]:
         for member in vars(base).values()
         if type(member) is MemberDescriptorType
     )
+
+
+def slot_values(value: Any) -> dict[str, Any]:
+    held = {}
+    for slot in slots_of(type(value)):
+        with suppress(AttributeError):  # Never set.
+            held[slot.__name__] = slot.__get__(value)
+    return held
 
 
 @per_class

@@ -14,6 +14,7 @@ from decision.core.kinds import (
     NotCopiedError,
     kind_of,
     per_class,
+    slot_values,
     slots_of,
 )
 
@@ -121,9 +122,7 @@ def _sqlalchemy(row: Any) -> tuple[Any, Callable[[Fill], None]]:
         own.key, own.callables = state.key, _loaders(cls).copy()
     held = _held(row, state)
     vars(clone).update(held)
-    for slot in slots_of(cls):
-        if hasattr(row, slot.__name__):
-            held[slot.__name__] = slot.__get__(row)
+    held |= slot_values(row)
 
     def finish(fill: Fill) -> None:
         fill(held, cls)

@@ -21,11 +21,9 @@ class ResultShape(Shape):
 
     def copy(self, result: object) -> Copied:
         """As `copy_result`, with about how many bytes it takes."""
-        return self.quickly(result, 0) or self.slowly(result)
-
-    def slowly(self, result: object) -> Copied:
-        copied = _sized_copy(result)
-        self.missed(copied[0])
+        if not (copied := self.quickly(result, 0)):
+            copied = _sized_copy(result)
+            self.missed(copied[0])
         return copied
 
 

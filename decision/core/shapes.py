@@ -15,7 +15,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from decision.core import threads
-from decision.core.kinds import Kind, kind_of, mark_model, slots_of
+from decision.core.kinds import Kind, kind_of, mark_model, slot_values, slots_of
 from decision.core.snapshot import (
     MAX_CHARS,
     MAX_DEPTH,
@@ -27,7 +27,6 @@ from decision.core.snapshot import (
     by_name,
     is_simple,
     isolate,
-    slot_values,
 )
 
 _FIRST_LESSON = 4
@@ -96,9 +95,9 @@ class _Holder:
 class Shape:
     """`quickly(value, chars)` gives `Copied`, or `None` for another shape or past a limit."""
 
-    def __init__(self, most_chars: int, depth: int, most_items: int = MAX_CHARS) -> None:
+    def __init__(self, most_chars: int, depth: int) -> None:
         self.quickly: Callable[[Any, int], Copied | None] = lambda value, chars: None
-        self._limits, self._root = (most_chars, depth, most_items), _Place()
+        self._limits, self._root = (most_chars, depth), _Place()
         self._misses, self._learning, self._source = count(1), threads.Lock(), ""
 
     def missed(self, copied: Any) -> None:
@@ -120,7 +119,7 @@ class Shape:
 
 class FactsShape(Shape):
     def __init__(self) -> None:
-        super().__init__(MAX_CHARS, MAX_DEPTH + 1, MAX_FACTS)
+        super().__init__(MAX_CHARS, MAX_DEPTH + 1)
 
     def copy(self, facts: Facts, evidence: str) -> Copied:
         """Raises `InvalidRequestError`."""
@@ -136,8 +135,8 @@ class FactsShape(Shape):
 class _Writer:
     """Each piece of source replaces a variable by its copy. Classes go in as constants."""
 
-    def __init__(self, most_chars: int, depth: int, most_items: int) -> None:
-        self._most_chars, self._depth, self._most_items = most_chars, depth, most_items
+    def __init__(self, most_chars: int, depth: int) -> None:
+        self._most_chars, self._depth = most_chars, depth
         self._numbers, self._shares, self._other = count(), False, False
         self._leaves = set(SMALL)
         self._constants: dict[object, str] = {type: "type", len: "len", str: "str"}
@@ -182,18 +181,19 @@ class _Writer:
         if holder.each is None:
             yield from self._fields(cls, holder.fields or {}, x, depth)
             return
-        most = self._most_items if depth == self._depth else MAX_CHARS
+        is_facts = depth > MAX_DEPTH
         yield f"values += len({x})"
-        yield f"if values > {most}: return None"
+        yield f"if values > {MAX_FACTS if is_facts else MAX_CHARS}: return None"
         key, item, copied = self._name(), self._name(), self._name()
         copy_item = self._place(holder.each, item, depth - 1)
         replaces = holder.each.holders or holder.each.other
         if cls is dict:
             yield f"{x} = {x}.copy()"
             yield f"for {key}, {item} in {x}.items():"
-            yield f" if type({key}) is str: chars += len({key})"
-            yield f" elif type({key}) in leaves: values += 1"
-            yield " else: return None"
+            if not is_facts:  # As in `Copier`, their names are neither copied nor counted.
+                yield f" if type({key}) is str: chars += len({key})"
+                yield f" elif type({key}) in leaves: values += 1"
+                yield " else: return None"
             yield from _in([*copy_item, f"{x}[{key}] = {item}"] if replaces else copy_item)
         elif replaces:
             yield f"{copied} = []"

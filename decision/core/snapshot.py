@@ -6,7 +6,6 @@ The messages of `InvalidRequestError` name types and limits, never values, so th
 import dataclasses
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from datetime import date, datetime
 from decimal import Decimal
 from enum import Enum
@@ -29,6 +28,7 @@ from decision.core.kinds import (
     is_orm_class,
     kind_of,
     per_class,
+    slot_values,
     slots_of,
 )
 from decision.core.questions import storable
@@ -100,8 +100,8 @@ def flat_size_source(annotations: Mapping[str, object], scope: dict[str, Any]) -
     if len(annotations) > MAX_FACTS:
         return str(NOT_FLAT)
     # Under other names, since a legacy function may well have a parameter called `type`.
-    scope.update(_type_=type, _str_=str, _len_=len, _small_=SMALL)
-    checks, chars = [], []
+    scope.update(_type_=type, _str_=str, _len_=len, _sizeof_=sizeof_text, _small_=SMALL)
+    checks, chars, sizes = [], [], [str(40 * len(annotations))]
     for name, cls in annotations.items():
         is_small = f"_type_({name}) in _small_"
         if cls is str:
@@ -112,8 +112,8 @@ def flat_size_source(annotations: Mapping[str, object], scope: dict[str, Any]) -
             checks.append(f"(_type_({name}) is _class_of_{name}_ or {is_small})")
         else:
             is_text = f"_type_({name}) is _str_"
-            chars.append(f"(_len_({name}) if {is_text} else 0 if {is_small} else {NOT_FLAT})")
-    size = f"2 * ({' + '.join(chars) or 0}) + {40 * len(annotations)}"
+            sizes.append(f"(_sizeof_({name}) if {is_text} else 0 if {is_small} else {NOT_FLAT})")
+    size = f"2 * ({' + '.join(chars) or 0}) + {' + '.join(sizes)}"
     return f"({size} if {' and '.join(checks) or True} else {NOT_FLAT})"
 
 
@@ -383,14 +383,6 @@ def is_simple(cls: type) -> bool:
     """Whether it is an ordinary class with a `__dict__` and no slots, as most are."""
     ordinary = kind_of(cls) is Kind.OBJECT and not issubclass(cls, SimpleNamespace)
     return ordinary and bool(cls.__dictoffset__) and not slots_of(cls)
-
-
-def slot_values(value: Any) -> dict[str, Any]:
-    held = {}
-    for slot in slots_of(type(value)):
-        with suppress(AttributeError):  # Never set.
-            held[slot.__name__] = slot.__get__(value)
-    return held
 
 
 def _over(depth: int) -> InvalidRequestError:

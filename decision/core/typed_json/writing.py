@@ -3,14 +3,13 @@
 import json
 from collections import defaultdict, deque
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import is_dataclass
 from enum import Enum
 from math import isfinite
 from typing import Any
 
 from decision.core import orm
-from decision.core.kinds import Kind, LeftOut, container_base, kind_of, per_class, slots_of
+from decision.core.kinds import Kind, LeftOut, container_base, kind_of, per_class, slot_values
 from decision.core.questions import NONE
 from decision.core.typed_json.classes import name_of
 from decision.core.typed_json.scalars import (
@@ -126,12 +125,7 @@ class _Writer:
 
 
 def _state(value: Any) -> dict[str, Any]:
-    cls = type(value)
-    held = dict(vars(value)) if cls.__dictoffset__ else {}
-    for slot in slots_of(cls):
-        with suppress(AttributeError):  # Never set.
-            held[slot.__name__] = slot.__get__(value)
-    return held
+    return (vars(value) if type(value).__dictoffset__ else {}) | slot_values(value)
 
 
 def _model_parts(model: Any) -> dict[str, Any]:

@@ -18,7 +18,6 @@ from decision.cli.main import USER_MISTAKE
 from decision.core.clock import SYSTEM_CLOCK
 from decision.core.record import Declaration
 from decision.core.vocabulary import DEFAULT_WORKSPACE
-from decision.evidence.draw_files import draw_file
 from decision.evidence.label_files import label_file
 from decision.evidence.scope import meant_version
 from decision.rollout.audit import operator
@@ -103,6 +102,8 @@ def _draw(
     alone: bool,
     as_json: bool,
 ) -> None:
+    from decision.evidence.draw_files import draw_file  # It loads all the statistics.
+
     drawn = draw_file(db, declared, file, size, workspace=workspace, alone=alone, who=operator())
     if as_json and file != "-":
         print_json({"database": db.shown_url, "drawn": drawn})

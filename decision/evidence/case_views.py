@@ -9,11 +9,14 @@ from hashlib import blake2b
 from typing import Any
 
 from decision.core.clock import Clock
+from decision.core.questions import Question
 from decision.core.signatures import ARGUMENTS
 from decision.core.typed_json import decode, plain
+from decision.core.value import Value
 from decision.store.db.database import Database
 from decision.store.read.cases import StoredCase, cases_of
 
+ANSWER_COLUMNS = ("one", "other")
 _UNPRINTABLE = re.compile("[\0\ud800-\udfff]")
 
 
@@ -38,6 +41,13 @@ def blind_sides(record_id: str) -> list[str]:
     """A `Value`'s two labels, in an order that a reviewer cannot tell, and is always the same."""
     sides = ["baseline", "candidate"]
     return sides if blake2b(record_id.encode()).digest()[0] % 2 else sides[::-1]
+
+
+def side_named(question: Question[Any], record_id: str, label: str) -> str | None:
+    """A `Value`'s label, where it names the column of the result that is right."""
+    if isinstance(question, Value) and record_id and label.casefold() in ANSWER_COLUMNS:
+        return blind_sides(record_id)[ANSWER_COLUMNS.index(label.casefold())]
+    return None
 
 
 def as_data(text: str) -> Any:

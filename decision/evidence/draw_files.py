@@ -7,11 +7,16 @@ from typing import Any
 
 from decision.core.clock import SYSTEM_CLOCK, Clock
 from decision.core.errors import InputError
-from decision.core.questions import Question
 from decision.core.record import Declaration
 from decision.core.value import Value
 from decision.evidence.backtest import Difference
-from decision.evidence.case_views import ShownCase, as_text, blind_sides, shown_cases
+from decision.evidence.case_views import (
+    ANSWER_COLUMNS,
+    ShownCase,
+    as_text,
+    blind_sides,
+    shown_cases,
+)
 from decision.evidence.review import Review, queue_of, review_queue, reviewed_with
 from decision.store.db.database import Database
 from decision.store.read.cases import has_cases
@@ -19,7 +24,7 @@ from decision.store.read.reviews import passed_over
 from decision.tabular.writing import write_table
 
 _KNOWN = ("id", "workspace", "subject", "refs", "created_at")
-_INPUT, _ANSWERS = ("evidence", "facts"), ("one", "other")
+_INPUT = ("evidence", "facts")
 _AT_ONCE = 100
 _CELL_CHARS = 32_000
 """A spreadsheet spills a longer cell into the rows below."""
@@ -57,7 +62,7 @@ def draw_file(
                 rest = [" | ".join(one.answers[2:]) for _ in more]
                 yield [*_row(one, cases.get(one.id), inputs, is_value), *rest, None]
 
-    write_table(path, [*_KNOWN, *inputs, *_ANSWERS, *more, "label"], rows())
+    write_table(path, [*_KNOWN, *inputs, *ANSWER_COLUMNS, *more, "label"], rows())
     return written
 
 
@@ -74,14 +79,7 @@ def write_differences(
                 answers = sorted([case.effective, answer])
                 yield [case.id, case.workspace, case.subject, *given, *answers, None]
 
-    write_table(path, [*_KNOWN[:3], *_INPUT, *_ANSWERS, "label"], rows())
-
-
-def side_named(question: Question[Any], record_id: str, label: str) -> str | None:
-    """A `Value`'s label, where it names the column of the result that is right."""
-    if isinstance(question, Value) and record_id and label.casefold() in _ANSWERS:
-        return blind_sides(record_id)[_ANSWERS.index(label.casefold())]
-    return None
+    write_table(path, [*_KNOWN[:3], *_INPUT, *ANSWER_COLUMNS, "label"], rows())
 
 
 def _row(

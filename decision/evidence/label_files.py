@@ -17,7 +17,7 @@ from decision.core.record import Declaration
 from decision.core.settings import MAIN
 from decision.core.value import Value
 from decision.core.vocabulary import DEFAULT_WORKSPACE
-from decision.evidence.draw_files import side_named
+from decision.evidence.case_views import side_named
 from decision.evidence.model import Figures
 from decision.store.db.database import Database
 from decision.store.read.calls import ids_of_version

@@ -1,8 +1,8 @@
 """Removes overdue records, and folds their counts. Labelled ones and the audit trail stay."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from time import monotonic
-from typing import Any
 
 from sqlalchemy import Connection, bindparam, delete, exists, func, select
 
@@ -14,7 +14,7 @@ from decision.core.vocabulary import Mode
 from decision.store import catalog, tables
 from decision.store.db.bulk import fetch
 from decision.store.db.database import Database
-from decision.store.db.statements import chunks, lock_scenarios, unindexed, upsert
+from decision.store.db.statements import among, chunks, lock_scenarios, unindexed, upsert
 from decision.store.read.counts import matching_cells
 from decision.store.read.segments import corrections, hours_behind
 from decision.store.tables import outcome, record, review, unrecorded
@@ -27,17 +27,16 @@ from decision.store.write.tails import read_tails, tails_of_records
 from decision.store.write.trials import purge_trials
 
 _WEEK_US = 7 * DAY_US
-_GENTLE_ROWS = 32
+_GENTLE_ROWS, _CHECKPOINT_ROWS = 32, 256
+_AFTER_SEARCH_S = 0.001
 
-_IDS: Any = bindparam("ids", expanding=True)
 _is_its = outcome.c.record_id == record.c.id
 # A label or an outcome may have come since the record was found overdue.
 _RECORDS = delete(record).where(
-    record.c.id.in_(_IDS),
     record.c.result.is_(None),
     ~exists().where(_is_its, unindexed(outcome.c.uncounted_in) == bindparam("own")),
 )
-_OUTCOMES = delete(outcome).where(outcome.c.record_id.in_(_IDS), ~exists().where(_is_its))
+_OUTCOMES = delete(outcome).where(~exists().where(_is_its))
 
 
 def purge(db: Database, scenario: str, *, now_us: int, batch_size: int) -> Iterator[int]:
@@ -156,20 +155,33 @@ def _forget_unrecorded(db: Database, scenario: str, before_us: int, most: int) -
 
 def _remove(db: Database, scenario: str, ids: Sequence[str]) -> int:
     with db.write() as connection:
-        lock_scenarios(connection, [scenario])
-        removed = 0
-        for some in chunks(ids):
-            removed += connection.execute(_RECORDS, {"ids": some, "own": scenario}).rowcount
-            connection.execute(_OUTCOMES, {"ids": some})
+        if not db.file:  # There, the transaction has the only lock already.
+            lock_scenarios(connection, [scenario])
+        deletes = among(connection, _RECORDS, record.c.id, ids, own=scenario)
+        removed = sum(connection.execute(*one).rowcount for one in deletes)
+        for one in among(connection, _OUTCOMES, outcome.c.record_id, ids):
+            connection.execute(*one)
     return removed
 
 
 def _remove_gently(db: Database, scenario: str, ids: Sequence[str]) -> int:
-    """SQLite has one lock for all writers, and each ACTIVE call waits for it."""
+    """An ACTIVE call waits for SQLite's one lock, and for the disk while the log is copied.
+
+    With a rest after each step, it meets at most one of them.
+    """
     removed = 0
-    for some in chunks(ids, _GENTLE_ROWS):
-        started = monotonic()
-        removed += _remove(db, scenario, some)
-        threads.sleep(monotonic() - started)
-    db.checkpoint()
+    threads.sleep(_AFTER_SEARCH_S)
+    for many in chunks(ids, _CHECKPOINT_ROWS):
+        for some in chunks(many, _GENTLE_ROWS):
+            with _rest_after():
+                removed += _remove(db, scenario, some)
+        with _rest_after():
+            db.checkpoint()
     return removed
+
+
+@contextmanager
+def _rest_after() -> Iterator[None]:
+    started = monotonic()
+    yield
+    threads.sleep(monotonic() - started)

@@ -26,6 +26,7 @@ from decision.store import catalog
 from decision.store.read.counts import Scope
 from decision.store.read.history import Alike, HistoryReader
 from decision.store.read.records import RecordFilter, iter_records
+from decision.store.read.samples import labelled_proposals
 from decision.store.schema import open_store
 from tests.support.layers import TEAM
 from tests.support.trials import NAME, Desk
@@ -201,6 +202,19 @@ def test_the_same_draws_are_found_through_cells_as_through_labels(db, most):
 
     assert len(draws) >= 5
     assert reader.latest_draws(most, changes=40) == draws
+
+
+@pytest.mark.parametrize("workspaces", [1, 3])
+def test_a_version_among_others_is_calibrated_on_all_its_own_records(db, workspaces):
+    declared = large_store.fill(db, 300, workspaces=workspaces)
+    large_store.fill(db, 300, workspaces=workspaces, version="f" * 12, seed=1)
+    scope = Scope(declared.scenario, None, 0, SYSTEM_CLOCK.micros())
+    which = RecordFilter(scenario=declared.scenario, workspace=None, version=declared.version)
+
+    found = labelled_proposals(db, scope, declared.version, 300, None, None)
+
+    wanted = [one.confidence for one in iter_records(db, which) if one.label and one.proposed]
+    assert sorted(row[0] for row in found) == sorted(wanted) != []
 
 
 def test_the_hours_of_many_kinds_of_record_are_read_together_as_they_are_alone(db):

@@ -317,16 +317,16 @@ def _latest_draws(place: _Place, is_limited: bool, by_cell: bool) -> Any:
 
 def _draws(place: _Place, *columns: Any, by_cell: bool = False) -> Any:
     """Found through the scenario's labels, or else through the version's cells."""
-    scenario, cell_id = label.c.scenario, unindexed(record.c.cell_id)
-    if by_cell:
-        scenario, cell_id = unindexed(label.c.scenario), record.c.cell_id
-    return (
+    cells = place.cells(changed=True)
+    query = (
         select(*columns)
         .join_from(label, record, record.c.id == label.c.record_id)
         .join(cell, cell.c.id == record.c.cell_id)
-        .where(scenario == _SCENARIO, label.c.sampled, ~RETRIED_RECORD)
-        .where(record.c.sampled.is_not(None), cell_id.in_(place.cells(changed=True)))
+        .where(label.c.sampled, record.c.sampled.is_not(None), ~RETRIED_RECORD)
     )
+    if by_cell:
+        return query.where(record.c.cell_id.in_(cells))
+    return query.where(label.c.scenario == _SCENARIO, unindexed(record.c.cell_id).in_(cells))
 
 
 def _rest_of_hour(first_us: int, after: str = "") -> dict[str, object]:

@@ -4,12 +4,13 @@ import gc
 import sys
 
 from decision.cli.main import main
+from decision.core.loading import HIGH_THRESHOLD
 
 
 def run() -> None:
     """In a process of its own. Django's command calls `main`, and leaves its process as it is."""
     # Rows are handled in batches, which Python's default would search for cycles again and again.
-    gc.set_threshold(50_000)
+    gc.set_threshold(HIGH_THRESHOLD)
     try:
         main(prog_name="decision")
     finally:

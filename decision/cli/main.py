@@ -9,7 +9,6 @@ from typing import Any, NoReturn
 import click
 
 from decision.core.errors import DecisionError
-from decision.core.loading import few_collections
 
 # Name: where the click command is, and its line in `decision --help`.
 COMMANDS: dict[str, tuple[str, str]] = {
@@ -67,8 +66,7 @@ class _Commands(click.Group):
 
             ctx.fail(f"No such command {cmd_name!r}; {suggestion(cmd_name, list(COMMANDS))}")
         module, _, attribute = COMMANDS[cmd_name][0].partition(":")
-        with few_collections():
-            command: click.Command = getattr(import_module(module), attribute)
+        command: click.Command = getattr(import_module(module), attribute)
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

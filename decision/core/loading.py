@@ -6,23 +6,21 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 # Not `gc.disable`: a child that another thread forks meanwhile must still collect.
-_THRESHOLD = 200_000
+HIGH_THRESHOLD = 100_000
 
 
 @contextmanager
 def few_collections() -> Iterator[None]:
-    """It leaves the collector's settings, and what the host has frozen, as they were."""
-    (own, *_), modules = gc.get_threshold(), len(sys.modules)
-    if not 0 < own < _THRESHOLD:
+    """It leaves the collector's settings as they were."""
+    own, modules = gc.get_threshold()[0], len(sys.modules)
+    if not (gc.isenabled() and 0 < own < HIGH_THRESHOLD):
         yield
         return
-    gc.set_threshold(_THRESHOLD)
+    gc.set_threshold(HIGH_THRESHOLD)
     try:
         yield
     finally:
-        if len(sys.modules) > modules and not gc.get_freeze_count():
-            # Modules last, so this moves them to the oldest generation without a search.
-            gc.freeze()
-            gc.unfreeze()
-        if gc.get_threshold()[0] == _THRESHOLD:
+        if len(sys.modules) > modules:
+            gc.collect(1)  # Once and now, or the first requests would have to.
+        if gc.get_threshold()[0] == HIGH_THRESHOLD:
             gc.set_threshold(own)

@@ -12,7 +12,6 @@ from decision.cli.case_arguments import CaseArguments, holds_cases
 from decision.core.clock import SYSTEM_CLOCK
 from decision.core.errors import InputError
 from decision.core.vocabulary import Reason
-from decision.store.db.statements import chunks
 from decision.store.rows import LabelRow
 from decision.store.write.labels import store_labels
 from decision.tabular.table import Row, Table
@@ -20,7 +19,6 @@ from decision.tabular.table import Row, Table
 BATCH_ROWS = 10_000
 """Sent between flushes, after which their labels are stored."""
 
-_LABELS_AT_ONCE = 2500
 _PROBLEMS_KEPT = 100
 _UNWEIGHED = (
     "Each case counts once here, so changes weigh more than they did in traffic. "
@@ -141,9 +139,8 @@ class Replay:
         while not layer.flush(timeout=1):
             pass  # A slow provider is waited for; each of its calls has a timeout of its own.
         name, sampled, now_us = self._scenario.name, self._sampled, SYSTEM_CLOCK.micros()
-        for some in chunks(self._labels, _LABELS_AT_ONCE):
-            rows = [LabelRow(name, "", None, *one, sampled, "replay", now_us) for one in some]
-            store_labels(layer.database, rows)
+        rows = [LabelRow(name, "", None, *one, sampled, "replay", now_us) for one in self._labels]
+        store_labels(layer.database, rows)
         self._labels.clear()
 
     def _refuse(self, error: InputError) -> None:

@@ -7,6 +7,7 @@ each sleep leaves the CPU's caches cold, so it sleeps only when some thread is w
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextvars import ContextVar
+from functools import partial
 from itertools import chain
 from time import perf_counter
 from typing import TypeVar
@@ -15,7 +16,8 @@ from decision.core import threads
 
 T = TypeVar("T")
 
-_NOTHING = zlib.compress(b"")
+# It drops the GIL and takes it again, with no system call of its own.
+_drop_gil = partial(zlib.decompress, zlib.compress(b""), zlib.MAX_WBITS, 1)
 _SLOWER_WITH_A_WAITER = 6
 _QUICKEST_S = 1e-7
 _WAKING_S = 0.0002
@@ -40,13 +42,14 @@ def give_way() -> None:
     if _patience_s.get() <= 0:
         return
     started = perf_counter()
-    zlib.decompress(_NOTHING, zlib.MAX_WBITS, 1)  # Drops the GIL, with no system call of its own.
+    _drop_gil()
     took = perf_counter() - started
     if took < _usual_s:
         _usual_s = max(took, _QUICKEST_S)
     elif took > _usual_s * _SLOWER_WITH_A_WAITER:
         if took < _WAKING_S:  # Or else the other has had its turn.
             threads.sleep(_WAKING_S)
+            _drop_gil()  # With cold caches, the next would be slow too.
         _patience_s.set(_patience_s.get() - (perf_counter() - started))
 
 

@@ -28,6 +28,7 @@ RUNNING_FOR_US = 3 * HEARTBEAT_S * SECOND_US
 _version, _cell = tables.version.c, tables.cell.c
 # Built once, as they are run for each verdict.
 _ALL_DECLARED = select(tables.version).order_by(_version.declared_us.desc())
+_WITH_CHALLENGERS = select(_version.scenario).where(_version.challengers.is_not(None))
 _DECLARED = _ALL_DECLARED.where(_version.scenario == bindparam("scenario"))
 _POOLED = select(_cell.id).where(_cell.scenario == bindparam("scenario"), _cell.workspace == POOLED)
 _POOLED = _POOLED.limit(1)
@@ -149,7 +150,7 @@ def beside(db: Database, declared: Declaration) -> list[Declaration]:
 
 def with_challengers(connection: Connection, scenario: str | None = None) -> set[str]:
     """The scenarios, of all or of one, whose calls may have several records."""
-    query = select(_version.scenario).where(_version.challengers.is_not(None))
+    query = _WITH_CHALLENGERS
     if scenario is not None:
         query = query.where(_version.scenario == scenario)
     return set(connection.scalars(query))

@@ -21,14 +21,19 @@ class Unmatched:
         self._lock = threads.Lock()
         self._ids: tuple[str, ...] = ()
         self._scenarios: set[str] = set()
+        self._may_repeat = False
 
     def __bool__(self) -> bool:
         return bool(self._ids or self._scenarios or self.sweeper or self.tails)
 
-    def add(self, ids: Sequence[str] = (), scenarios: Iterable[str] = ()) -> None:
+    def add(
+        self, ids: Sequence[str] = (), scenarios: Iterable[str] = (), *, may_repeat: bool = True
+    ) -> None:
+        """`may_repeat` says that some of the records have a subject, and so may be retries."""
         with self._lock:
-            if ends := [*ids, *self._ids]:
-                self._ids = (min(ends), max(ends))
+            if ids:
+                self._ids = (min(ends := [*ids, *self._ids]), max(ends))
+                self._may_repeat |= may_repeat
             self._scenarios.update(scenarios)
 
     def match(self) -> None:
@@ -37,6 +42,7 @@ class Unmatched:
         with self._lock:
             ids, self._ids = self._ids, ()
             scenarios, self._scenarios = self._scenarios, set()
+            may_repeat, self._may_repeat = self._may_repeat, False
         try:
             if ids:
                 with self._db.read() as connection:
@@ -44,7 +50,8 @@ class Unmatched:
                 if shared:
                     scenarios |= share_with_new_records(self._db, shared, *ids)
                 settle_labels(self._db, *ids, shared=shared)
-                settle_retries(self._db, *ids)
+                if may_repeat:
+                    settle_retries(self._db, *ids)
             if scenarios:
                 count_outcomes(self._db, scenarios)
         except Exception:

@@ -5,7 +5,7 @@ from itertools import chain
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from decision.core import threads
+from decision.core import gil, threads
 from decision.store.db.database import Database
 from decision.store.rows import Recorded, alias
 from decision.store.write.erasures import Trace, erased_among, sweep
@@ -33,7 +33,9 @@ class Sweeper:
 
     def erased(self, rows: Sequence[Any]) -> set[int]:
         """The places of those that must not be stored as they are."""
-        found = rows and erased_among(self._db, min(map(_time, rows)), lambda: map(_trace, rows))
+        found = rows and erased_among(
+            self._db, min(map(_time, gil.each(rows))), lambda: map(_trace, rows)
+        )
         return {at for at, row in enumerate(rows) if _trace(row) in found} if found else set()
 
     def masked(self, rows: Sequence[Any]) -> list[Any]:
@@ -44,8 +46,8 @@ class Sweeper:
         return masked
 
     def masked_records(self, records: Sequence[Recorded]) -> list[Recorded]:
-        masked = [*records]
-        for at in self.erased([one.row for one in records]):
+        masked = [*gil.each(records)]
+        for at in self.erased([one.row for one in gil.each(masked)]):
             row = _under_alias(records[at].row)._replace(refs=None, trace_id=None)
             masked[at] = records[at]._replace(row=row)
         return masked
@@ -62,7 +64,8 @@ class Sweeper:
     def sweep(self, mark: int | None = None) -> None:
         """What was added before the mark. After an error it is still there, for the next time."""
         if stored := self._stored[:mark]:
-            sweep(self._db, min(map(_time, chain(*stored))), lambda: map(_trace, chain(*stored)))
+            since_us = min(min(map(_time, gil.each(rows))) for rows in stored)
+            sweep(self._db, since_us, lambda: map(_trace, chain(*stored)))
             with self._lock:
                 del self._stored[: len(stored)]
 

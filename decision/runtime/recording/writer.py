@@ -42,21 +42,25 @@ HELD = 20_000
 RECORDS, SKIP_COUNTS = "records", "counts of skipped calls"
 _OUTCOMES, _LABELS, _RETRACTIONS = "outcomes", "labels", "retractions"
 _NOTES, _UNRECORDED = "notes", "subjects of skipped calls"
-_TRIAL_CALLS, _EVENTS = "calls of trials", "events"
+_TRIAL_CALLS, _EVENTS, _COMMITTED = "calls of trials", "events", "committed records"
 _STAGES = {_EVENTS: "event", _OUTCOMES: "outcome", _LABELS: "label", _RETRACTIONS: "store"}
 
 # Their callers are never slowed, so there is room for a burst.
 _HELD_OF_TRIALS = 25 * HELD
 _BATCH = 1024
-_BACKLOG = 2 * _BATCH
+_BATCH_OF_RECORDS = 2048
+_RUSH_S = 0.1
+"""A batch that fills so quickly means a backlog, which needs all the time that it can get."""
+
 _RECEIPTS_KEPT = 100
 _MATCH_S = 1.0
 _RETRY_S = 0.25
 
 
 class Writer:
-    linger_s = 0.5
-    """How long rows wait for others to share their commit."""
+    linger_s = 0.2
+    """How long rows wait for others to share their commit. In steady traffic they wait for the next
+    matching, since a host notices each time that this thread wakes."""
 
     def __init__(
         self, name: str, setup: Setup, register: Callable[[], None], warnings: Warnings
@@ -65,13 +69,11 @@ class Writer:
         self._setup, self._metrics = setup, setup.metrics
         self._inserter, self._receipts = Inserter(setup.db), count(1)
         self._records: deque[Recorded] = deque()
-        self._committed: deque[Recorded] = deque()
         self._served = self._metrics.served_here()
         self._outcomes: deque[OutcomeRow] = deque()
         self.labels: deque[LabelRow] = deque()
-        self._retractions: deque[RecordRow] = deque()
         self._queues: dict[str, deque[Any]] = {
-            kind: deque() for kind in (_UNRECORDED, _TRIAL_CALLS, _EVENTS)
+            kind: deque() for kind in (_UNRECORDED, _TRIAL_CALLS, _EVENTS, _RETRACTIONS, _COMMITTED)
         }
         self._lock = threads.Lock()
         self._skips: Counter[tuple[Cell, int]] = Counter()
@@ -101,7 +103,7 @@ class Writer:
         self._records.append(recorded)
         if not self._has_work:
             self._alert()
-        elif len(self._records) == _BATCH:
+        elif len(self._records) == _BATCH_OF_RECORDS:
             self._haste.set()
 
     def skip(
@@ -145,6 +147,8 @@ class Writer:
             return False
         self.labels.append(row)
         self._alert()
+        if len(self.labels) == _BATCH:
+            self._haste.set()
         return True
 
     def add_trial_call(self, call: TrialCall) -> None:
@@ -165,15 +169,15 @@ class Writer:
         if in_doubt:
             self._late_writes.add(row)
         # The first ones stay: they are those that were under way when the database went.
-        if len(self._retractions) < HELD:
-            self._retractions.append(row)
+        if len(self._queues[_RETRACTIONS]) < HELD:
+            self._queues[_RETRACTIONS].append(row)
         self._alert()
         if not self.failing:
             self._haste.set()
 
     def add_committed(self, records: Iterable[Recorded]) -> None:
         """ACTIVE records, which are matched as the others are."""
-        self._committed.extend(records)
+        self._queues[_COMMITTED].extend(records)
         self._alert()
 
     def add_served(self, recorded: Recorded) -> None:
@@ -183,8 +187,9 @@ class Writer:
 
     def _note_stored(self, records: Sequence[Recorded]) -> None:
         """These records may be retries, have labels and outcomes waiting, or be erased."""
-        rows = [one.row for one in records]
-        self._unmatched.add([row.id for row in rows])
+        rows = [one.row for one in gil.each(records)]
+        has_subject = any(row.subject for row in rows)
+        self._unmatched.add([row.id for row in gil.each(rows)], may_repeat=has_subject)
         self._unmatched.sweeper.add(rows)
         self._alert()
 
@@ -235,14 +240,16 @@ class Writer:
     def run(self) -> None:
         while not self._stopped:
             self._work.wait(_MATCH_S if self._late_writes else None)
-            self._haste.wait(_RETRY_S if self.failing else self.linger_s)
+            began = monotonic()
+            linger_s = max(self.linger_s, self._matched_at + _MATCH_S - began)
+            self._haste.wait(_RETRY_S if self.failing else linger_s)
             self._haste.clear()
             self._work.clear()
             self._has_work = False
             if self._stopped:
                 return
             ticket = self._syncs_asked
-            gil.be_patient(ticket == self._syncs_done and len(self._records) < _BACKLOG)
+            gil.be_patient(ticket == self._syncs_done and monotonic() - began > _RUSH_S)
             try:
                 self._store_all(match=ticket > self._syncs_done)
             except Exception as error:
@@ -260,14 +267,14 @@ class Writer:
     def _store_all(self, *, match: bool) -> None:
         """Stores what is here now. What comes meanwhile waits, so that a sync always ends."""
         self._served.count()
-        if committed := [self._committed.popleft() for _ in range(len(self._committed))]:
-            self._note_stored(committed)
+        if committed := self._queues[_COMMITTED]:
+            self._note_stored([committed.popleft() for _ in range(len(committed))])
         self._register()
         match = match or monotonic() - self._matched_at >= _MATCH_S
         if match:
-            self._retractions.extend(self._late_writes.landed())
+            self._queues[_RETRACTIONS].extend(self._late_writes.landed())
         self._store_held()
-        self._drain(_RETRACTIONS, self._retractions)
+        self._drain(_RETRACTIONS, self._queues[_RETRACTIONS])
         self._drain(RECORDS, self._records)
         for _ in range(2):  # Counts that were refused come back once, under another workspace.
             with self._lock:
@@ -290,8 +297,9 @@ class Writer:
             self._alert()
 
     def _drain(self, kind: str, queue: deque[Any]) -> None:
-        for left in range(len(queue), 0, -_BATCH):
-            self._held.append(Batch(kind, [queue.popleft() for _ in range(min(left, _BATCH))]))
+        most = _BATCH_OF_RECORDS if kind == RECORDS else _BATCH
+        for left in range(len(queue), 0, -most):
+            self._held.append(Batch(kind, [queue.popleft() for _ in range(min(left, most))]))
             self._store_held()
 
     def _in_hand(self, kind: str) -> list[Any]:

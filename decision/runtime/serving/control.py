@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from os.path import exists
 
-from decision.core import threads
+from decision.core import gil, threads
 from decision.core.vocabulary import Mode
 from decision.rollout.state import Serving, serving
 from decision.runtime.logs import Warnings, cause, log
@@ -140,6 +140,7 @@ class ControlPoller:
 
     def run(self) -> None:
         while not self._stopping.is_set():
+            gil.be_patient(not self.untried)
             try:
                 self.refresh()
                 self._start_warming()

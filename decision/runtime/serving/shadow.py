@@ -32,9 +32,11 @@ from decision.runtime.threads.pool import Pool
 _Begun = tuple[int, Call, float, Any]
 """A call's number, the call, when it was begun, and its provider's `Request` or an `Evaluation`."""
 
-LINGER_S = 0.1
+LINGER_S = 0.24
 """How long quick calls gather. Waking the threads costs the host as much as twenty such calls."""
 
+_LEAST_LINGER_S = 0.05
+_BURST_RATE = 200_000
 _SLOW_S = 0.0005
 _TURN = 512
 _BACKLOG = 4096
@@ -162,7 +164,9 @@ class Lane:
         """For how long it needs no visit."""
         is_filling = self._has_backlog() or self.room < self._bytes * 0.95
         if self.pacer.may_linger and not (self._slow or self._overdue or is_filling):
-            return LINGER_S
+            # Less for a busy lane, and for a small queue, which a burst could fill meanwhile.
+            fills_s = min(self.capacity, self.room / CALL_BYTES) / _BURST_RATE
+            return max(min(LINGER_S / (1 + len(self.queue) / _TURN), fills_s), _LEAST_LINGER_S)
         return 0 if self._in_hand or self._runners else self.pacer.pause(now)
 
     def start_over(self) -> None:
@@ -245,6 +249,8 @@ class Lane:
 
     def _take_turn(self, me: Meter) -> bool:
         """Whether this runner should go on afterwards."""
+        if self._writer.is_behind():
+            return False
         evaluator = self._evaluator
         gil.be_patient(patient := not self._has_backlog())
         for done in range(_TURN):
@@ -271,14 +277,16 @@ class Lane:
 
     def _has_backlog(self) -> bool:
         """Whether the queue needs all the time that it can get."""
-        return len(self.queue) * 4 >= min(self.capacity, _BACKLOG) or self.pacer.is_flushing
+        return len(self.queue) * 4 >= min(self.capacity, _BACKLOG) or self.pacer.is_hurried
 
     def _sweep(self) -> None:
         """Finishes, with no slot, the calls that timed out and those that can get no slot."""
         try:
             while self._expired:
                 self._finish(self._expired.popleft(), TIMED_OUT, None)
-            while self._saturated(monotonic()) and (begun := self._begin(None)):
+            while self._saturated(monotonic()) and not self._writer.is_behind():
+                if (begun := self._begin(None)) is None:
+                    break
                 self._finish(begun, SATURATED, None)
         finally:
             self._sweeping = False
@@ -299,7 +307,7 @@ class Lane:
         """With no `runner` there is no slot, and so no provider is asked."""
         started = monotonic()
         with self._lock:
-            if not self.queue or self._writer.is_behind():
+            if not self.queue:
                 return None
             if runner is not None:
                 if not (self.pacer.is_free or self.pacer.begin(runner, started)):

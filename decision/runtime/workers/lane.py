@@ -51,8 +51,6 @@ class SendingLane(Lane, ABC):
     ) -> None:
         super().__init__(evaluator, records, recorder, pool, watch, budget, *more)
         self._maker = records
-        # With the candidate gone, the writer's commits are most of what the host still pays.
-        recorder.writer.linger_s = 1.0
         self._plan, self._candidate, self._recorder = plan, candidate, recorder
         self._policy, self._budget = candidate.declaration.policy, budget
         self._bell, self._due, self._stopped = threads.Event(), 0.0, False

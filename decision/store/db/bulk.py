@@ -48,14 +48,15 @@ class Bulk:
             given = {place: value for place, value in enumerate(rows[0]) if value is not None}
             yield self.sql(dialect, 1, tuple(given)), tuple(given.values())
         elif rows and dialect == "postgresql":
-            parts = [to_json(some).decode()[1:-1] for some in gil.slices(rows, 8)]
+            # Named tuples take twice as long to encode as to turn into lists and encode.
+            parts = [to_json([*map(list, few)]).decode()[1:-1] for few in gil.slices(rows, 8)]
             yield self.sql(dialect, None), (f"[{','.join(parts)}]",)
         elif dialect == "sqlite":
             # Before 3.32, it takes 999 values in a statement.
             limit = driver.getlimit(SQLITE_LIMIT_VARIABLE_NUMBER)
-            for some in gil.slices(rows, _FEW_ROWS):
-                for part in chunks(some, _ROWS_PER_STATEMENT):
-                    yield from self._for_sqlite(part, limit)
+            # It does not give way, since every other writer is waiting for this one.
+            for part in chunks(rows, _ROWS_PER_STATEMENT):
+                yield from self._for_sqlite(part, limit)
         elif rows:
             (head, tail, _), fill = self._frame(dialect, ()), driver.cursor().mogrify
             for part in chunks(rows, _ROWS_PER_STATEMENT):

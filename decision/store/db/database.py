@@ -12,7 +12,7 @@ from weakref import WeakValueDictionary
 from sqlalchemy import Connection, Executable, QueuePool, text
 from sqlalchemy.exc import SQLAlchemyError
 
-from decision.core import threads
+from decision.core import gil, threads
 from decision.core.clock import SYSTEM_CLOCK, Clock
 from decision.store.db import engines, forks, timeouts
 from decision.store.db.engines import BEGIN, build_engine
@@ -92,8 +92,12 @@ class Database:
     @contextmanager
     def read(self) -> Iterator[Connection]:
         """A connection on which each statement stands alone."""
+        gil.give_way()
         with self._turn(self._connect, read_limit_s.get(), writing=False) as connection:
+            gil.give_way()
             yield connection
+            gil.give_way()
+        gil.give_way()
 
     def rows(self, query: Executable, values: Mapping[str, Any] | None = None) -> Sequence[Any]:
         with self.read() as connection:

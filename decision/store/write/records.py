@@ -115,7 +115,8 @@ def _parts(
     if later:
         cells |= _count(later, {}, stored_cells)[1]
     new_cells = [cells[id_] for id_ in sorted(cells)]
-    return [(CELLS, new_cells), (_RECORDS, [one.row for one in records]), (COUNTS, counts)], cells
+    rows = [one.row for one in gil.each(records)]
+    return [(CELLS, new_cells), (_RECORDS, rows), (COUNTS, counts)], cells
 
 
 def stored_ids(db: Database, record_ids: Sequence[str]) -> set[str]:

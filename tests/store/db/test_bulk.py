@@ -33,13 +33,13 @@ def test_rows_are_stored_as_given_whichever_values_they_share(db, patient):
 
     def store(rows, together):
         gil.be_patient(patient)
-        if together:
+        if together and rows:
             insert_together(db, [(bulk, rows[:1]), (bulk, rows[1:])])
         else:
             with db.write() as connection:
                 assert bulk.insert(connection, rows) == len(rows)
 
-    for size in (2, 31, 32, 33, 34, 70, 257, 300) * 3:
+    for size in (0, 1, 2, 31, 32, 33, 34, 70, 257, 300) * 3:
         pools = [random.sample(values, random.choice([1, 1, 2])) for values in choices]
         rows = [tuple(map(random.choice, pools)) for _ in range(size)]
         Context().run(store, rows, random.random() < 0.5)

@@ -8,16 +8,17 @@ from typing import Any, Protocol, TypeVar
 
 from pydantic_core import to_json
 from sqlalchemy import (
+    ARRAY,
     BigInteger,
     Connection,
     Insert,
     String,
     Table,
+    any_,
     bindparam,
     case,
     func,
     select,
-    text,
 )
 
 from decision.store import tables
@@ -102,7 +103,7 @@ def among(
     """
     dialect = connection.dialect.name
     narrowed = _narrowed(statement, column, dialect)
-    if dialect == "mysql":
+    if dialect != "sqlite":  # For a longer list, a server would sooner read the whole table.
         yield from ((narrowed, {"among": some, **more}) for some in chunks(values))
     elif values:
         yield narrowed, {"among": to_json(values).decode(), **more}
@@ -110,13 +111,13 @@ def among(
 
 @lru_cache(32)
 def _narrowed(statement: Any, column: Any, dialect: str) -> Any:
-    listed: Any = bindparam("among", expanding=dialect == "mysql")
+    if dialect == "postgresql":
+        kind = ARRAY(String() if isinstance(column.type, String) else BigInteger())
+        return statement.where(column == any_(bindparam("among", type_=kind)))
     if dialect == "sqlite":
-        listed = select(func.json_each(listed).table_valued("value").c.value)
-    elif dialect == "postgresql":
-        each = func.json_array_elements_text(text("CAST(:among AS json)"))
-        listed = select(each if isinstance(column.type, String) else each.cast(BigInteger))
-    return statement.where(column.in_(listed))
+        each = func.json_each(bindparam("among")).table_valued("value")
+        return statement.where(column.in_(select(each.c.value)))
+    return statement.where(column.in_(bindparam("among", expanding=True)))
 
 
 def chunks(items: Sequence[T], size: int = IN_LIMIT) -> Iterator[Sequence[T]]:

@@ -82,9 +82,9 @@ def read_sums(db: Database, declared: Declaration, workspace: str | None) -> dic
         for name, last in done.items() if found else ():
             measures = {version: {name: (kpis[name], ALL_UNITS)}}
             for units in touched_after(connection, scenario, version, last):
-                sums = sums_of(connection, scenario, units, measures)
+                sums = kpi_sums(connection, scenario, units, measures)
                 for (_, place, measure, hour, served), figures in sums.items():
-                    if measure == name and place in names:
+                    if place in names:
                         add(measure, hour, served, *figures)
     return found
 
@@ -143,31 +143,40 @@ def sums_of(
     connection: Connection, scenario: str, units: Sequence[UnitRow], measures: Measures
 ) -> dict[Key, Sum]:
     """All that these units add to the sums."""
-    events = _events(connection, scenario, {row.unit for row in units if row.touched_us})
-    sums: defaultdict[Key, list[int]] = defaultdict(lambda: [0, 0, 0, 0])
-
-    def add(row: UnitRow, measure: str, at_us: int, steps: int = 0) -> None:
-        one = sums[row.version, row.workspace, measure, at_us // HOUR_US, bool(row.served)]
-        one[:] = one[0] + 1, one[1] + steps, one[2] + steps * steps, max(one[3], at_us)
-
+    counted = [(row, SEEN, row.seen_us, 0) for row in units]
     for row in units:
-        add(row, SEEN, row.seen_us)
-        if row.touched_us is None:
-            if row.open_calls > 0:
-                add(row, LOST, row.seen_us)
-            continue
-        add(row, TOUCHED, row.touched_us)
-        for name, (kpi, last) in measures.get(row.version, {}).items():
-            own = events.get((row.unit, name)) if row.unit <= last else None
-            if own and (values := _within(kpi, row.touched_us, own)):
-                steps = steps_of(kpi, math.fsum(values)) - steps_of(kpi, 0)
-                add(row, name, row.touched_us, steps)
-    pooled: defaultdict[Key, Sum] = defaultdict(Sum)
-    for (version, workspace, *rest), one in sums.items():
-        for place in (workspace,) if workspace == DEFAULT_WORKSPACE else (workspace, POOLED):
-            key: Any = (version, place, *rest)
-            pooled[key] = pooled[key].plus(Sum(*one))
-    return pooled
+        if row.touched_us is not None:
+            counted.append((row, TOUCHED, row.touched_us, 0))
+        elif row.open_calls > 0:
+            counted.append((row, LOST, row.seen_us, 0))
+    return _summed(counted) | kpi_sums(connection, scenario, units, measures)
+
+
+def kpi_sums(
+    connection: Connection, scenario: str, units: Sequence[UnitRow], measures: Measures
+) -> dict[Key, Sum]:
+    """The part of that which comes from their events."""
+    events = _events(connection, scenario, {row.unit for row in units if row.touched_us})
+    return _summed(
+        (row, name, row.touched_us, steps_of(kpi, math.fsum(values)) - steps_of(kpi, 0))
+        for row in units
+        if row.touched_us
+        for name, (kpi, last) in measures.get(row.version, {}).items()
+        if row.unit <= last
+        and (own := events.get((row.unit, name)))
+        and (values := _within(kpi, row.touched_us, own))
+    )
+
+
+def _summed(counted: Iterable[tuple[UnitRow, str, int, int]]) -> dict[Key, Sum]:
+    """From each unit with a measure, a time and its steps."""
+    sums: defaultdict[Key, list[int]] = defaultdict(lambda: [0, 0, 0, 0])
+    for row, measure, at_us, steps in counted:
+        own = row.workspace
+        for place in (own,) if own == DEFAULT_WORKSPACE else (own, POOLED):
+            one = sums[row.version, place, measure, at_us // HOUR_US, bool(row.served)]
+            one[:] = one[0] + 1, one[1] + steps, one[2] + steps * steps, max(one[3], at_us)
+    return {key: Sum(*one) for key, one in sums.items()}
 
 
 def steps_of(kpi: Kpi, value: float) -> int:

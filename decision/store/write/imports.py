@@ -45,8 +45,9 @@ def write_in_turns(
                 if monotonic() - began >= turn_s:
                     break
         if is_served:
+            held_s = monotonic() - began
             db.checkpoint()
-            threads.sleep(monotonic() - began)
+            threads.sleep(held_s)
 
 
 @contextmanager

@@ -3,10 +3,11 @@
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import chain, groupby
-from operator import attrgetter, itemgetter
+from operator import attrgetter
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any
 
 from sqlalchemy import Connection, Table, bindparam, func, literal, select
 
@@ -21,21 +22,25 @@ from decision.store.write.counts import STANDING
 NO_RECORD = "~"
 """The id of a call that left no record. It sorts last, so at one instant a label lands on none."""
 
-TARGET = (*STANDING, *record.c["workspace", "version", "baseline", "effective", "label"])
-OF_SCENARIO = select(*TARGET).where(unindexed(record.c.scenario) == bindparam("in_scenario"))
+_scenario: Any = bindparam("in_scenario")
+_workspace: Any = bindparam("in_workspace")
 
-_SUBJECTS_AT_ONCE = 2000
-# A query may name a time for each as well, and old SQLite takes 999 parameters.
-_LONG_HISTORIES_AT_ONCE = 490
+TARGET = (*STANDING, *record.c["workspace", "version", "baseline", "effective", "label"])
+OF_SCENARIO = select(*TARGET).where(unindexed(record.c.scenario) == _scenario)
+
+_SUBJECTS_AT_ONCE = 1024
 _SHORT_HISTORY = 8
 _RECENT_RECORDS = 2000
-_CALLS: dict[Table, Any] = {
-    record: OF_SCENARIO.where(record.c.workspace == bindparam("in_workspace")),
-    unrecorded: select(
-        literal(NO_RECORD).label("id"), *unrecorded.c["subject", "workspace", "created_us"]
-    ).filter_by(scenario=bindparam("in_scenario"), workspace=bindparam("in_workspace")),
+_UNRECORDED = select(
+    literal(NO_RECORD).label("id"), *unrecorded.c["subject", "workspace", "created_us"]
+)
+# A workspace's calls, for a search by subject and for one by time.
+_BY_SUBJECT: dict[Table, Any] = {
+    record: OF_SCENARIO.where(record.c.workspace == _workspace),
+    unrecorded: _UNRECORDED.filter_by(scenario=_scenario, workspace=_workspace),
 }
-_HISTORIES = {table: query.limit(bindparam("most")) for table, query in _CALLS.items()}
+_BY_TIME = select(*TARGET).where(record.c.scenario == _scenario, record.c.workspace == _workspace)
+_HISTORIES = {table: calls.limit(bindparam("most")) for table, calls in _BY_SUBJECT.items()}
 _ID, _SUBJECT, _TIME = map(attrgetter, ("id", "subject", "created_us"))
 
 
@@ -91,13 +96,15 @@ def _one_for_each_call(rows: Sequence[Any]) -> Iterator[Any]:
             yield _as_call(row)
 
 
-class _Calls(NamedTuple):
+@dataclass(slots=True)
+class _Calls:
     """The calls in one workspace, with or without a record."""
 
     connection: Connection
     scenario: str
     workspace: str
     shared: bool
+    has_long_histories: bool = False
 
     def latest_at(self, labels: Sequence[Any]) -> Iterator[Any]:
         """For each label, its subject's latest call when it was given, or else the first."""
@@ -123,31 +130,28 @@ class _Calls(NamedTuple):
 
     def _around(self, earliest: Mapping[str, int], last_us: int) -> list[Any]:
         """Enough of each subject's calls to place labels from its `earliest` to `last_us`."""
-        subjects, most, found = [*earliest], _SHORT_HISTORY * (len(earliest) + 8), []
-        for table, query in _HISTORIES.items():
-            found += self._fetch(table, query, subjects, most=most)
-        if len(found) < most:
-            return found
-        parts = chunks(sorted(earliest.items(), key=itemgetter(1)), _LONG_HISTORIES_AT_ONCE)
-        return [call for some in parts for call in self._of_long_histories(dict(some), last_us)]
+        if not self.has_long_histories:
+            most, found = _SHORT_HISTORY * (len(earliest) + 8), list[Any]()
+            for table, calls in _HISTORIES.items():
+                for query, values in self._among(calls, table.c.subject, [*earliest]):
+                    found += fetch(self.connection, query, values | {"most": most - len(found)})
+            if len(found) < most:
+                return found
+            self.has_long_histories = True
+        return self._of_long_histories(earliest, last_us)
 
     def _of_long_histories(self, earliest: Mapping[str, int], last_us: int) -> list[Any]:
         """No index has a subject's records by time, so the scenario's latest are tried first."""
-        time, in_scenario = record.c.created_us, record.c.scenario == self.scenario
-        before = select(time).where(in_scenario, time <= min(earliest.values()))
+        time, subjects = record.c.created_us, [*earliest]
+        before = select(time).where(
+            record.c.scenario == self.scenario, time <= min(earliest.values())
+        )
         before = before.order_by(time.desc()).offset(_RECENT_RECORDS).limit(1)
         start_us = self.connection.scalar(before) or 0
-        found = fetch(
-            self.connection,
-            select(*TARGET).where(
-                in_scenario,
-                time.between(start_us, last_us),
-                record.c.workspace == self.workspace,
-                unindexed(record.c.subject).in_(earliest),
-            ),
-        )
-        lately = _CALLS[unrecorded].where(unrecorded.c.created_us.between(start_us, last_us))
-        found += self._fetch(unrecorded, lately, [*earliest])
+        lately = _BY_TIME.where(time.between(start_us, last_us))
+        found = self._fetch(lately, unindexed(record.c.subject), subjects)
+        lately = _BY_SUBJECT[unrecorded].where(unrecorded.c.created_us.between(start_us, last_us))
+        found += self._fetch(lately, unrecorded.c.subject, subjects)
         for earlier in (True, False):
             placed = {one.subject for one in found if one.created_us <= earliest[one.subject]}
             if lacking := [name for name in earliest if name not in placed]:
@@ -155,15 +159,22 @@ class _Calls(NamedTuple):
         return found
 
     def _nearest(self, subjects: list[str], to_us: int, earlier: bool) -> Iterator[Any]:
-        for table, calls in _CALLS.items():
-            time = unindexed(table.c.created_us)
-            nearest = calls.with_only_columns((func.max if earlier else func.min)(time).label("us"))
-            nearest = nearest.where(time < to_us if earlier else time > to_us)
-            if rows := self._fetch(table, nearest.group_by(table.c.subject), subjects):
-                at_those = calls.where(time.in_([row.us for row in rows]))
-                yield from self._fetch(table, at_those, subjects)
+        """Each history is read once, for its times alone."""
+        for table, calls in _BY_SUBJECT.items():
+            subject, time = table.c.subject, unindexed(table.c.created_us)
+            nearest = (func.max if earlier else func.min)(time).label("us")
+            query = calls.with_only_columns(subject, nearest).group_by(subject)
+            query = query.where(time < to_us if earlier else time > to_us)
+            times = dict(self._fetch(query, subject, subjects))
+            at_those = self._fetch(
+                _BY_TIME if table is record else calls, table.c.created_us, [*times.values()]
+            )
+            yield from (call for call in at_those if times.get(call.subject) == call.created_us)
 
-    def _fetch(self, table: Table, query: Any, subjects: list[str], **more: int) -> list[Any]:
-        values = {"in_scenario": self.scenario, "in_workspace": self.workspace, **more}
-        parts = among(self.connection, query, table.c.subject, subjects, **values)
-        return [*chain.from_iterable(fetch(self.connection, *part) for part in parts)]
+    def _fetch(self, query: Any, column: Any, values: list[Any]) -> list[Any]:
+        parts = self._among(query, column, values)
+        return [row for part in parts for row in fetch(self.connection, *part)]
+
+    def _among(self, query: Any, column: Any, values: list[Any]) -> Iterator[tuple[Any, Any]]:
+        place = {"in_scenario": self.scenario, "in_workspace": self.workspace}
+        return among(self.connection, query, column, values, **place)

@@ -22,6 +22,7 @@ from decision.store.read.trials import (
     ALL_UNITS,
     Key,
     Sum,
+    kpi_sums,
     measures_of,
     same_terms,
     sums_of,
@@ -171,8 +172,8 @@ def _count_further(connection: Connection, declared: Declaration, name: str) -> 
         row = {**own, "kpi": name, "terms": kpi.model_dump_json(), "counted_to": (last := -1)}
         connection.execute(trial_kpi.insert(), row)
     units = next(touched_after(connection, scenario, version, last), [])
-    sums = sums_of(connection, scenario, units, {version: {name: (kpi, ALL_UNITS)}})
-    _move(connection, scenario, {}, {key: one for key, one in sums.items() if key[2] == name})
+    sums = kpi_sums(connection, scenario, units, {version: {name: (kpi, ALL_UNITS)}})
+    _move(connection, scenario, {}, sums)
     last = max((row.unit for row in units), default=ALL_UNITS)
     connection.execute(update(trial_kpi).filter_by(**own, kpi=name).values(counted_to=last))
     return last
@@ -233,9 +234,9 @@ def _recounting(connection: Connection, scenario: str, units: Iterable[int]) -> 
     """Around a change to the events of these units. Gives those that a trial has touched."""
     rows = [row for row in units_among(connection, scenario, units) if row.touched_us]
     measures = measures_of(connection, scenario) if rows else {}
-    before = sums_of(connection, scenario, rows, measures)
+    before = kpi_sums(connection, scenario, rows, measures)
     yield {row.unit for row in rows}
-    _move(connection, scenario, before, sums_of(connection, scenario, rows, measures))
+    _move(connection, scenario, before, kpi_sums(connection, scenario, rows, measures))
 
 
 def _move(

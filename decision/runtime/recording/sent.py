@@ -35,8 +35,8 @@ def finish_sent(
     masked = dict(zip(records, unmatched.sweeper.masked_records([*records.values()]), strict=True))
     if (done := sent.finish(setup.db, id_, masked, reason)) is not None:
         setup.metrics.recorded(done.records)
-        for (cell, _), calls in done.skips.items():
-            setup.metrics.count(cell, calls)
+        for (cell, is_further), calls in done.skipped.items():
+            setup.metrics.count(cell, calls, is_further)
         unmatched.add(scenarios=[done.row.scenario])
         named = [Named(subject, tenant, at_us) for subject, tenant, _, at_us in done.unrecorded]
         unmatched.sweeper.add([*named, *(one.row for one in records.values())])

@@ -117,9 +117,9 @@ class BrokerLane(SendingLane):
     def _write_down(self, batch: list[Leaving], size: int) -> sent.Sent | None:
         """While the store is away, later calls wait in the queue."""
         setup, declared = self._setup, self._candidate.declaration
-        calls = [(c.workspace, c.subject, round(c.at * 1e6)) for _, c, _ in batch]
+        calls = [(c.workspace, c.subject, round(c.at * 1e6), "." in c.id) for _, c, _ in batch]
         sweeper = Sweeper(setup.db)
-        sweeper.add([Named(subject, workspace, at_us) for workspace, subject, at_us in calls])
+        sweeper.add([Named(subject, tenant, at_us) for tenant, subject, at_us, _ in calls])
         while not self._stopped:
             try:
                 self._recorder.register()

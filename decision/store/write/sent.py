@@ -14,7 +14,7 @@ from decision.store.db.database import Database
 from decision.store.db.statements import insert_ignoring
 from decision.store.rows import Cell, Recorded, UnrecordedRow, alias, compact
 from decision.store.write.labels import store_unrecorded
-from decision.store.write.records import Skips, insert_records
+from decision.store.write.records import insert_records
 
 _sent = tables.sent.c
 _is_own = _sent.id.like(bindparam("own"))
@@ -28,7 +28,10 @@ _WAITING = select(
 
 
 class Sent(NamedTuple):
-    """`id` is its first record's. `calls` has each call's workspace, subject and time."""
+    """`id` is its first record's.
+
+    `calls` has each call's workspace, subject and time, and whether this is a further candidate.
+    """
 
     id: str
     scenario: str
@@ -37,13 +40,14 @@ class Sent(NamedTuple):
     due_us: int
     size: int
     tries: int
-    calls: Sequence[tuple[str, str | None, int]]
+    calls: Sequence[tuple[str, str | None, int, bool]]
 
 
 class Done(NamedTuple):
     row: Sent
     records: list[Recorded]
-    skips: Skips
+    skipped: Counter[tuple[Cell, bool]]
+    """By cell, and by whether this is a further candidate."""
     unrecorded: list[UnrecordedRow]
 
 
@@ -86,20 +90,23 @@ def finish(db: Database, id_: str, records: Mapping[int, Recorded], reason: Reas
         connection.execute(update(tables.sent).where(_sent.id == id_).values(calls="[]", size=0))
         kept, unrecorded = [], []
         skips: Counter[tuple[Cell, int]] = Counter()
-        for place, (workspace, subject, at_us) in enumerate(row.calls):
+        skipped: Counter[tuple[Cell, bool]] = Counter()
+        for place, (workspace, subject, at_us, is_further) in enumerate(row.calls):
             # One that was erased on the way has no subject here, or an alias in its record.
             one = records.get(place)
             if one and (subject is None or one.row.subject in (subject, alias(subject))):
                 kept.append(one)
                 continue
             about = (row.version, Mode.SHADOW.value, reason.value, row.provider)
-            skips[Cell(row.scenario, workspace, *about), at_us // HOUR_US] += 1
+            cell = Cell(row.scenario, workspace, *about)
+            skips[cell, at_us // HOUR_US] += 1
+            skipped[cell, is_further] += 1
             if subject is not None:
                 unrecorded.append((subject, workspace, row.scenario, at_us))
         insert_records(connection, kept, skips)
     if unrecorded:
         store_unrecorded(db, unrecorded)
-    return Done(row, kept, skips, unrecorded)
+    return Done(row, kept, skipped, unrecorded)
 
 
 def forget_subjects(db: Database, is_erased: Callable[[str, str, int], bool]) -> Counter[str]:
@@ -110,9 +117,9 @@ def forget_subjects(db: Database, is_erased: Callable[[str, str, int], bool]) ->
             if (row := _locked(connection, id_)) is None:
                 continue
             calls = [*row.calls]
-            for place, (workspace, subject, at_us) in enumerate(calls):
+            for place, (workspace, subject, at_us, is_further) in enumerate(calls):
                 if subject is not None and is_erased(workspace, subject, at_us):
-                    calls[place] = (workspace, None, at_us)
+                    calls[place] = (workspace, None, at_us, is_further)
                     found[row.scenario] += 1
             if calls != row.calls:
                 this = update(tables.sent).where(_sent.id == id_)

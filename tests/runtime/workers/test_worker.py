@@ -7,9 +7,11 @@ from functools import partial
 from random import Random
 
 import pytest
+from prometheus_client import CollectorRegistry
 
 from decision.core.call import Call
 from decision.core.vocabulary import Reason
+from decision.runtime.recording.sent import drop_overdue
 from decision.runtime.workers import worker as module
 from decision.runtime.workers.batches import read_call, write_call
 from decision.store.write import sent
@@ -77,7 +79,7 @@ def test_each_call_counts_once_however_its_batch_is_repeated_or_given_up(
     records, tries, first = work(worker, lines, grace_s=60), [], {}
     for start in range(0, 60, 5):
         own = [records[start + place] for place in range(5)]
-        calls = [("default", one.row.subject, one.row.created_us) for one in own]
+        calls = [("default", one.row.subject, one.row.created_us, False) for one in own]
         row = sent.Sent(own[0].row.id, "S", own[0].row.version, "rule", 2**62, 1, 0, calls)
         for _ in range(3):
             sent.add(db, row)
@@ -91,3 +93,22 @@ def test_each_call_counts_once_however_its_batch_is_repeated_or_given_up(
     kept = sorted(one.row.subject for finished in first.values() for one in finished.values())
     assert stored(db) == kept and 0 < len(kept) < 60
     assert counted(db) == Counter(PROPOSED=len(kept), DROPPED=60 - len(kept))
+
+
+def test_an_expired_call_that_another_candidate_counts_is_not_in_the_total_again(make_layer):
+    registry = CollectorRegistry()
+    layer = make_layer(registry=registry)
+    scenario = layer.scenario("S", TEAM, rule=lambda request: "sales")
+    scenario.decide("billing")
+    assert layer.flush(60)
+    [record] = layer.records(scenario)
+    calls = [("default", None, 1, is_further) for is_further in (True, False, True)]
+    sent.add(layer.database, sent.Sent("a", "S", record.version, "rule", 1, 1, 0, calls))
+    list(drop_overdue(scenario._handle._running().recorder))
+
+    dropped = Counter()
+    for family in registry.collect():
+        for one in family.samples:
+            if one.name.endswith("_total") and one.labels.get("reason") == "DROPPED":
+                dropped[one.name] += one.value
+    assert dropped == {"decision_total": 1, "decision_challenger_total": 2}

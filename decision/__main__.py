@@ -11,6 +11,8 @@ def run() -> None:
     """In a process of its own. Django's command calls `main`, and leaves its process as it is."""
     # Rows are handled in batches, which Python's default would search for cycles again and again.
     gc.set_threshold(HIGH_THRESHOLD)
+    # Nor need it search the subcommand's modules. This runs once they are imported.
+    main.callback = gc.freeze
     try:
         main(prog_name="decision")
     finally:

@@ -25,7 +25,7 @@ def run() -> Iterator[Line]:
             whole, write, own = _parts(url)
         for part, micros in (
             ("the transaction: record, indexes, sync to disk", write),
-            ("the caller's CPU: snapshot, rules, metrics", own),
+            ("the caller's CPU: snapshot, rules, record", own),
             ("the rest: waking the committer and being woken", whole - write - own),
         ):
             yield Line(f"ACTIVE on {title}, {part}", micros, "µs")

@@ -30,10 +30,16 @@ def run() -> Iterator[Line]:
     yield from _caller(
         "ACTIVE", "mean with no pause", lambda call: sum(map(seconds, [call] * 200)) / 200
     )
+    # 200 calls may be over before that work begins.
+    yield from _caller(
+        "ACTIVE", "mean of a long run", lambda call: sum(map(seconds, [call] * 3000)) / 3000, 2
+    )
     yield from _verdicts()
 
 
-def _caller(mode: str, title: str, timed: Callable[[Any], float]) -> Iterator[Line]:
+def _caller(
+    mode: str, title: str, timed: Callable[[Any], float], rounds: int = 9
+) -> Iterator[Line]:
     with ExitStack() as stack:
         sides = []
         for challengers in (4, 0):
@@ -43,7 +49,7 @@ def _caller(mode: str, title: str, timed: Callable[[Any], float]) -> Iterator[Li
             sides.append((scenario, _ways(scenario, others)))
         for way in sides[0][1]:
             best = [float("inf")] * 2
-            for _ in range(9):
+            for _ in range(rounds):
                 for side, (scenario, ways) in enumerate(sides):
                     best[side] = min(best[side], timed(ways[way]))
                     scenario.layer.flush()

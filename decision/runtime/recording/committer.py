@@ -62,11 +62,10 @@ class Committer:
             if self._end_wait(pending):
                 self._writer.retract(recorded.row)
             raise
-        if stored := self._end_wait(pending):
-            self._writer.add_served(recorded)
-        return stored
+        return self._end_wait(pending)
 
     def _end_wait(self, pending: Pending) -> bool:
+        """Whether it was stored by now."""
         if not pending.abandon():
             return bool(pending.result)
         with self._lock:

@@ -43,6 +43,7 @@ class Active:
             raise
         if not stored:
             return self._skip(call, Reason.STORE_FAILED, made, baseline)
+        self._recorder.writer.add_served(recorded)
         traces.served(call, self._evaluator.declared, made.reason, made)
         value = _served(made, call, baseline)
         return Decision(call.id, value, Mode.ACTIVE, made.reason, made, outcomes, call.question)

@@ -164,7 +164,7 @@ class Process:
     def _new_intake(self, plan: Plan) -> Intake:
         forced, watch, id_of = plan.forced, self._dispatcher.watch, self.recorder.ids.of
         if forced.lossless or forced.inline:  # A replay or a test has no host to spare.
-            self._budget.share, self._budget.has_host = 1, False
+            self._budget.share = 1
 
         def may_be_killed() -> bool:
             return forced.mode is None and self.control.untried

@@ -38,7 +38,7 @@ class CpuBudget:
     """One layer's, in one process. Scenarios that want more than is left get equal parts."""
 
     def __init__(self, share: float) -> None:
-        self.share, self.has_host = share, True
+        self.share = share
         self.computing: set[Meter] = set()
         """Heavy calls that are using the CPU now. Others would only make them, and be, late."""
         self.ends_at = inf
@@ -110,8 +110,8 @@ class Pacer:
         return self.is_free and not self._budget.is_lifted
 
     @property
-    def is_hurried(self) -> bool:
-        return self._budget.is_flushing or not self._budget.has_host
+    def is_flushing(self) -> bool:
+        return self._budget.is_flushing
 
     def allows(self, now: float) -> bool:
         return self.is_free or (self.pause(now) <= 0 and self._budget.is_turn_of(self, now))

@@ -258,10 +258,8 @@ class Lane:
                 return False
             if type(begun[3]) is not Request:
                 self._finish(begun, None, me)
-            elif evaluator.fits_loop and not (
-                self._slow or traces.in_use()
-            ):  # Exporters may block.
-                me.hand_over()
+            elif evaluator.fits_loop and not (self._slow or traces.in_use()):
+                me.hand_over()  # Not with traces, whose exporter may block the loop.
                 with suppress(CancelledError):
                     evaluator.loop.run(self._work_off_on_loop(begun, me))
             else:
@@ -277,7 +275,7 @@ class Lane:
 
     def _has_backlog(self) -> bool:
         """Whether the queue needs all the time that it can get."""
-        return len(self.queue) * 4 >= min(self.capacity, _BACKLOG) or self.pacer.is_hurried
+        return len(self.queue) * 4 >= min(self.capacity, _BACKLOG) or self.pacer.is_flushing
 
     def _sweep(self) -> None:
         """Finishes, with no slot, the calls that timed out and those that can get no slot."""

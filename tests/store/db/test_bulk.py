@@ -12,7 +12,7 @@ from decision.store.write.counts import COUNTS
 from tests.support.hosts import on
 
 
-@on("sqlite", "postgresql", "mariadb")
+@on("sqlite", "postgresql", "mariadb", "mysql")
 @pytest.mark.parametrize("size", [2, 100, 600])
 def test_a_column_that_only_the_last_row_sets_is_stored_beside_those_that_none_sets(db, size):
     rows = [LabelRow("S", "default", None, f"r{n}", None, False, None, n) for n in range(size)]
@@ -24,7 +24,7 @@ def test_a_column_that_only_the_last_row_sets_is_stored_beside_those_that_none_s
     assert [tuple(row) for row in stored] == rows
 
 
-@on("sqlite", "postgresql", "mariadb")
+@on("sqlite", "postgresql", "mariadb", "mysql")
 @pytest.mark.parametrize("patient", [False, True])
 def test_rows_are_stored_as_given_whichever_values_they_share(db, patient):
     random, bulk = Random(1), Bulk(lambda _: label.insert(), LabelRow._fields)
@@ -50,7 +50,7 @@ def test_rows_are_stored_as_given_whichever_values_they_share(db, patient):
             connection.execute(delete(label))
 
 
-@on("sqlite", "postgresql", "mariadb")
+@on("sqlite", "postgresql", "mariadb", "mysql")
 def test_rows_that_share_values_are_added_to_those_that_are_stored(db):
     for _ in range(2):
         insert_together(db, [(COUNTS, [(cell, "calls", 7, 3, 0) for cell in range(100)])])

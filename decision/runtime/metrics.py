@@ -5,7 +5,6 @@ Every update holds `no_fork`: a child must not inherit one of the client's locks
 
 import os
 from bisect import bisect_left, bisect_right
-from collections import deque
 from collections.abc import Callable, Sequence
 from functools import cache
 from math import inf
@@ -18,6 +17,7 @@ from decision.core.errors import ConfigError
 from decision.core.settings import MAIN
 from decision.core.vocabulary import FAULTS, Mode, Reason
 from decision.runtime.logs import Warnings, cause
+from decision.runtime.record_queue import RecordQueue
 from decision.store.db.forks import no_fork
 from decision.store.rows import Cell, Recorded
 
@@ -51,12 +51,12 @@ class Served:
     """ACTIVE records that are yet to be counted. One by one, that would be a fifth of their CPU."""
 
     def __init__(self, recorded: Callable[[Sequence[Recorded]], None]) -> None:
-        self.records: deque[Recorded] = deque()
+        self.records = RecordQueue()
         self._recorded, self._lock = recorded, threads.Lock()
 
     def count(self) -> None:
         with self._lock:
-            self._recorded([self.records.popleft() for _ in range(len(self.records))])
+            self._recorded(self.records.take(len(self.records)))
 
 
 class Metrics:

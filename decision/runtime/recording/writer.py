@@ -6,7 +6,7 @@ While the database is away it holds on to a bounded number of each, and keeps tr
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from itertools import count, islice
+from itertools import count
 from time import monotonic
 from typing import Any
 
@@ -15,6 +15,7 @@ from decision.core.clock import HOUR_US
 from decision.core.notes import OTHER, Topic
 from decision.core.vocabulary import DEFAULT_WORKSPACE, Reason
 from decision.runtime.logs import Warnings, cause
+from decision.runtime.record_queue import RecordQueue
 from decision.runtime.recording.batches import Batch, store_each
 from decision.runtime.recording.late_writes import LateWrites
 from decision.runtime.recording.matching import Unmatched
@@ -42,7 +43,7 @@ HELD = 20_000
 RECORDS, SKIP_COUNTS = "records", "counts of skipped calls"
 _OUTCOMES, _LABELS, _RETRACTIONS = "outcomes", "labels", "retractions"
 _NOTES, _UNRECORDED = "notes", "subjects of skipped calls"
-_TRIAL_CALLS, _EVENTS, _COMMITTED = "calls of trials", "events", "committed records"
+_TRIAL_CALLS, _EVENTS = "calls of trials", "events"
 _STAGES = {_EVENTS: "event", _OUTCOMES: "outcome", _LABELS: "label", _RETRACTIONS: "store"}
 
 # Their callers are never slowed, so there is room for a burst.
@@ -68,12 +69,12 @@ class Writer:
         self._name, self._register, self._warnings = name, register, warnings
         self._setup, self._metrics = setup, setup.metrics
         self._inserter, self._receipts = Inserter(setup.db), count(1)
-        self._records: deque[Recorded] = deque()
+        self._records, self._committed = RecordQueue(), RecordQueue()
         self._served = self._metrics.served_here()
         self._outcomes: deque[OutcomeRow] = deque()
         self.labels: deque[LabelRow] = deque()
         self._queues: dict[str, deque[Any]] = {
-            kind: deque() for kind in (_UNRECORDED, _TRIAL_CALLS, _EVENTS, _RETRACTIONS, _COMMITTED)
+            kind: deque() for kind in (_UNRECORDED, _TRIAL_CALLS, _EVENTS, _RETRACTIONS)
         }
         self._lock = threads.Lock()
         self._skips: Counter[tuple[Cell, int]] = Counter()
@@ -177,7 +178,8 @@ class Writer:
 
     def add_committed(self, records: Iterable[Recorded]) -> None:
         """ACTIVE records, which are matched as the others are."""
-        self._queues[_COMMITTED].extend(records)
+        for recorded in records:
+            self._committed.append(recorded)
         self._alert()
 
     def add_served(self, recorded: Recorded) -> None:
@@ -254,8 +256,8 @@ class Writer:
                 self._store_all(match=ticket > self._syncs_done)
             except Exception as error:
                 self.failing = True
-                waiting = self._in_hand(RECORDS) or islice(self._records.copy(), _BATCH)
-                self.report_failure(error, {row.scenario for row, _ in waiting})
+                in_hand = {row.scenario for row, _ in self._in_hand(RECORDS)}
+                self.report_failure(error, in_hand or self._records.scenarios())
                 self._haste.clear()
                 self._alert()
             else:
@@ -267,15 +269,17 @@ class Writer:
     def _store_all(self, *, match: bool) -> None:
         """Stores what is here now. What comes meanwhile waits, so that a sync always ends."""
         self._served.count()
-        if committed := self._queues[_COMMITTED]:
-            self._note_stored([committed.popleft() for _ in range(len(committed))])
+        if committed := len(self._committed):
+            self._note_stored(self._committed.take(committed))
         self._register()
         match = match or monotonic() - self._matched_at >= _MATCH_S
         if match:
             self._queues[_RETRACTIONS].extend(self._late_writes.landed())
         self._store_held()
         self._drain(_RETRACTIONS, self._queues[_RETRACTIONS])
-        self._drain(RECORDS, self._records)
+        for left in range(len(self._records), 0, -_BATCH_OF_RECORDS):
+            self._held.append(Batch(RECORDS, self._records.take(min(left, _BATCH_OF_RECORDS))))
+            self._store_held()
         for _ in range(2):  # Counts that were refused come back once, under another workspace.
             with self._lock:
                 if self._skips:
@@ -297,9 +301,8 @@ class Writer:
             self._alert()
 
     def _drain(self, kind: str, queue: deque[Any]) -> None:
-        most = _BATCH_OF_RECORDS if kind == RECORDS else _BATCH
-        for left in range(len(queue), 0, -most):
-            self._held.append(Batch(kind, [queue.popleft() for _ in range(min(left, most))]))
+        for left in range(len(queue), 0, -_BATCH):
+            self._held.append(Batch(kind, [queue.popleft() for _ in range(min(left, _BATCH))]))
             self._store_held()
 
     def _in_hand(self, kind: str) -> list[Any]:

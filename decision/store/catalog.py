@@ -14,7 +14,7 @@ from decision.core.questions import Question, question_from
 from decision.core.record import Declaration, pair_number
 from decision.core.settings import MAIN, Policy, suggestion
 from decision.core.value import Value
-from decision.core.vocabulary import stored_mode
+from decision.core.vocabulary import Mode, stored_mode
 from decision.store import tables
 from decision.store.db.database import Database
 from decision.store.db.statements import upsert
@@ -191,6 +191,11 @@ def workers(db: Database, scenario: str | None = None, *, now_us: int) -> list[W
     if scenario is not None:
         query = query.where(tables.worker.c.scenario == scenario)
     return sorted(Worker(*row) for row in db.rows(query))
+
+
+def shares_lock_with_active(db: Database, now_us: int) -> bool:
+    """SQLite has one lock for all writers, and each ACTIVE call waits for it."""
+    return bool(db.file) and any(one.mode == Mode.ACTIVE for one in workers(db, now_us=now_us))
 
 
 def announce(db: Database, views: Sequence[Worker]) -> None:

@@ -64,6 +64,12 @@ if __name__ == "__main__":
     assert printed(tmp_path, "SHADOW", code) == []
 
 
+@pytest.mark.parametrize("mode", ["SHADOW", "ACTIVE"])
+def test_ready_loads_the_guardrails_only_where_something_is_served(tmp_path, mode):
+    loaded = printed(tmp_path, mode, "layer.ready(), print(json.dumps([*sys.modules]))")
+    assert ("decision.rollout.guardrails" in loaded) == (mode == "ACTIVE")
+
+
 def test_a_layer_in_off_finds_its_store_where_it_was_built(tmp_path):
     code = "import os; os.chdir('..'); print(json.dumps(str(layer.database.file)))"
     assert printed(tmp_path, "OFF", code) == str(tmp_path.resolve() / "decision.db")

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
+from importlib import import_module
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
@@ -102,7 +103,13 @@ class Process:
 
     def ready(self, deadline: float) -> bool:
         self.control.first_read(deadline).block()
-        return _wait_until(self.control.is_ready, deadline) and self._writer.sync(deadline)
+        if not _wait_until(self.control.is_ready, deadline):
+            return False
+        servings = map(self.control.servings, self._setup.plans.copy().values())
+        if any(one.mode is Mode.ACTIVE for each in servings for one in each):
+            # Now, or its first check would hold the GIL against the first requests.
+            import_module("decision.rollout.guardrails")
+        return self._writer.sync(deadline)
 
     def flush(self, deadline: float) -> bool:
         mark, rounds = next(self.recorder.ids.numbers), self._committer.rounds

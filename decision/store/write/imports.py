@@ -9,7 +9,6 @@ from sqlalchemy import Connection
 
 from decision.core import threads
 from decision.core.clock import SYSTEM_CLOCK
-from decision.core.vocabulary import Mode
 from decision.store import catalog
 from decision.store.db.database import Database
 from decision.store.db.statements import lock_scenarios
@@ -33,9 +32,7 @@ def write_in_turns(
     """Hands `write` the rows in their order, a few at a time and under the scenario's lock."""
     start = 0
     while start < len(rows):
-        # SQLite has one lock for all writers, and each ACTIVE call waits for it.
-        workers = catalog.workers(db, now_us=SYSTEM_CLOCK.micros()) if db.file else ()
-        is_served = any(one.mode == Mode.ACTIVE for one in workers)
+        is_served = catalog.shares_lock_with_active(db, SYSTEM_CLOCK.micros())
         step, turn_s = (_STEP_BESIDE_ACTIVE, 0) if is_served else (_STEP, _TURN_S)
         with db.write() as connection, _with_room(connection):
             lock_scenarios(connection, [scenario])

@@ -69,8 +69,7 @@ def purge(db: Database, scenario: str, *, now_us: int, batch_size: int) -> Itera
         .limit(batch_size)
     )
     count_outcomes(db, [scenario])
-    is_served = any(one.mode == Mode.ACTIVE for one in catalog.workers(db, now_us=now_us))
-    remove = _remove_gently if db.file and is_served else _remove
+    remove = _remove_gently if catalog.shares_lock_with_active(db, now_us) else _remove
     start_us, thinned = 0, set[int]()
     while True:
         with db.read() as connection:

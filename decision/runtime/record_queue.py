@@ -1,6 +1,7 @@
 """A queue of records that costs the host's garbage collector nothing."""
 
 from collections import deque
+from itertools import repeat
 from typing import Any
 
 from decision.core import gil
@@ -24,13 +25,17 @@ class RecordQueue:
     def __len__(self) -> int:
         return len(self._parts) >> 1
 
-    def append(self, recorded: Recorded) -> None:
-        self._parts.extend((recorded[0][:], recorded[1]))  # In one step, so the two stay together.
+    def append(self, recorded: Recorded) -> int:
+        """Gives the new length."""
+        row, cell = recorded
+        self._parts += (row[:], cell)  # In one step, so that the two stay together.
+        return len(self._parts) >> 1
 
     def take(self, count: int) -> list[Recorded]:
-        """The oldest."""
-        pop = self._parts.popleft
-        return [_new(Recorded, (_new(RecordRow, pop()), pop())) for _ in gil.each(range(count))]
+        """The oldest. With no loop in Python, since every record comes through here."""
+        parts = iter(self._parts.popleft, None)
+        pairs = zip(map(_new, repeat(RecordRow), parts), parts, strict=False)
+        return [*map(_new, gil.each([Recorded] * count), pairs)]
 
     def scenarios(self) -> set[str]:
         return {cell.scenario for cell in [*self._parts][1::2]}

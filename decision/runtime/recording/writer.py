@@ -101,10 +101,10 @@ class Writer:
         if self.failing and len(self._records) >= HELD:
             self._lose(recorded)
             return
-        self._records.append(recorded)
+        waiting = self._records.append(recorded)
         if not self._has_work:
             self._alert()
-        elif len(self._records) == _BATCH_OF_RECORDS:
+        elif waiting == _BATCH_OF_RECORDS:
             self._haste.set()
 
     def skip(

@@ -37,7 +37,9 @@ _UNRECORDED = select(
 # A workspace's calls, for a search by subject and for one by time.
 _BY_SUBJECT: dict[Table, Any] = {
     record: OF_SCENARIO.where(record.c.workspace == _workspace),
-    unrecorded: _UNRECORDED.filter_by(scenario=_scenario, workspace=_workspace),
+    unrecorded: _UNRECORDED.where(
+        unrecorded.c.scenario == _scenario, unrecorded.c.workspace == _workspace
+    ),
 }
 _BY_TIME = select(*TARGET).where(record.c.scenario == _scenario, record.c.workspace == _workspace)
 _HISTORIES = {table: calls.limit(bindparam("most")) for table, calls in _BY_SUBJECT.items()}

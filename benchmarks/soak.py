@@ -48,8 +48,9 @@ def sample() -> tuple[float, ...]:
         with suppress(FileNotFoundError):
             targets.append(os.readlink(descriptor))
     pages = int(Path("/proc/self/statm").read_text().split()[1])
-    # The providers' event loop has one pair of sockets.
-    sockets = sum(target.startswith("socket:") for target in targets) - 2
+    # The event loop and the wait for SIGTERM have Unix sockets, which are no connections.
+    unix = {f"socket:[{row.split()[6]}]" for row in Path("/proc/net/unix").read_text().splitlines()}
+    sockets = sum(target.startswith("socket:") and target not in unix for target in targets)
     connections = sockets + sum(target.endswith(".db-wal") for target in targets)
     memory = pages * os.sysconf("SC_PAGE_SIZE") / 2**20
     return memory, threading.active_count(), connections, len(targets)

@@ -20,6 +20,7 @@ from decision.runtime.recording.batches import Batch, store_each
 from decision.runtime.recording.late_writes import LateWrites
 from decision.runtime.recording.matching import Unmatched
 from decision.runtime.recording.sweeper import Named
+from decision.runtime.recording.tails import Tails
 from decision.runtime.setup.resolved import Setup
 from decision.store.db.errors import RowsRejectedError
 from decision.store.rows import (
@@ -82,13 +83,17 @@ class Writer:
         self._note_inserter = NoteInserter(setup.db)
         self._held: deque[Batch] = deque()
         self._late_writes, self._unmatched = LateWrites(setup.db), Unmatched(setup.db)
-        self.tails, self._matched_at = self._unmatched.tails, 0.0
+        self._matched_at = 0.0
         self._work, self._haste = threads.Event(), threads.Event()
         self._has_work = False
         self._progress = threads.Condition()
         self._syncs_asked = self._syncs_done = 0
         self._stopped = False
         self.failing = False
+
+    @property
+    def tails(self) -> Tails:
+        return self._unmatched.tails
 
     def __len__(self) -> int:
         return len(self._records) + len(self._in_hand(RECORDS))

@@ -75,23 +75,35 @@ def _csv_cell(value: object) -> str:
 
 
 def _json_lines(names: Sequence[str], page: Page) -> bytes:
+    """What is the same in every row is joined once."""
     parts: list[Iterable[bytes]] = []
-    for name, cells in zip(names, page, strict=True):
-        key = (b"," if parts else b"{") + to_json(name) + b":"
-        parts += repeat(key), _each(_json_cell, cells)
-    return b"".join(map(b"".join, zip(*parts, repeat(b"}\n"), strict=False)))
+    shared = b""
+    for place, (name, cells) in enumerate(zip(names, page, strict=True)):
+        shared += (b"," if place else b"{") + to_json(name) + b":"
+        if _are_alike(cells):
+            shared += _json_cell(cells[0])
+        else:
+            parts += repeat(shared), _each(_json_cell, cells)
+            shared = b""
+    ends = repeat(shared + b"}\n", len(page[0]))
+    return b"".join(map(b"".join, zip(*parts, ends, strict=False)))
 
 
 def _json_cell(value: object) -> bytes:
     return to_json(value if type(value) is str else _plain(value))
 
 
-def _each(encode: Callable[[Any], Any], cells: Sequence[Any]) -> Iterable[Any]:
-    """Equal cells are encoded once, where they must look alike: `1`, `1.0` and `True` do not."""
+def _are_alike(cells: Sequence[Any]) -> bool:
+    """Equal numbers need not look alike, as `1`, `1.0` and `True` show."""
     first = cells[0]
     is_plain = isinstance(first, str) or first in (None, {}, ())
-    if is_plain and first == cells[-1] and cells.count(first) == len(cells):
-        return repeat(encode(first), len(cells))
+    return is_plain and first == cells[-1] and cells.count(first) == len(cells)
+
+
+def _each(encode: Callable[[Any], Any], cells: Sequence[Any]) -> Iterable[Any]:
+    """Equal cells of one type are encoded once."""
+    if _are_alike(cells):
+        return repeat(encode(cells[0]), len(cells))
     kinds = set(map(type, cells)) - {NoneType}
     if len(kinds) == 1 and all(issubclass(kind, (str, int, float)) for kind in kinds):
         distinct = set(cells)

@@ -1,19 +1,15 @@
 """Accounts for the batches that were sent to Celery's workers."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from time import monotonic
 from types import MappingProxyType
 
-from decision.core.notes import NoteKind, Topic, sentence
+from decision.core.notes import NoteKind, sentence
 from decision.core.vocabulary import Reason
 from decision.runtime.recording.matching import Unmatched
 from decision.runtime.recording.recorder import Recorder
 from decision.runtime.recording.sweeper import Named
 from decision.store.rows import Recorded
 from decision.store.write import sent
-from decision.store.write.notes import Seen
-
-_NOTE_S = 2
 
 
 def finish_sent(
@@ -33,7 +29,7 @@ def finish_sent(
     setup, unmatched = recorder.setup, Unmatched(recorder.setup.db)
     unmatched.add(ids)
     masked = dict(zip(records, unmatched.sweeper.masked_records([*records.values()]), strict=True))
-    if (done := sent.finish(setup.db, id_, masked, reason)) is not None:
+    if (done := sent.finish(setup.db, id_, masked, reason, why, setup.clock.micros())) is not None:
         setup.metrics.recorded(done.records)
         for (cell, is_further), calls in done.skipped.items():
             setup.metrics.count(cell, calls, is_further)
@@ -41,7 +37,8 @@ def finish_sent(
         named = [Named(subject, tenant, at_us) for subject, tenant, _, at_us in done.unrecorded]
         unmatched.sweeper.add([*named, *(one.row for one in records.values())])
         if why is not None:
-            _tell(recorder, done.row, *why)
+            name = done.row.scenario
+            recorder.warnings.warn((why[0], name), "%s: %s", name, sentence(*why))
     unmatched.match()
     sent.remove(setup.db, id_)
 
@@ -51,13 +48,3 @@ def drop_overdue(recorder: Recorder) -> Iterator[None]:
     for id_ in sent.overdue(recorder.setup.db, recorder.setup.clock.micros()):
         finish_sent(recorder, id_, why=(NoteKind.BATCH_EXPIRED, "celery-expiry-ms"))
         yield
-
-
-def _tell(recorder: Recorder, row: sent.Sent, kind: NoteKind, key: str) -> None:
-    topic, now_us = (
-        Topic(row.scenario, row.version, kind.value, key, ""),
-        recorder.setup.clock.micros(),
-    )
-    recorder.writer.add_note(topic, Seen(len(row.calls), now_us, now_us))
-    recorder.warnings.warn((kind, row.scenario), "%s: %s", row.scenario, sentence(kind, key))
-    recorder.sync(monotonic() + _NOTE_S)

@@ -14,7 +14,7 @@ from decision.store.write.records import Receipt
 
 _note = tables.note.c
 _RECEIPTS = Bulk(lambda _: tables.batch.insert())
-_NOTES = Bulk(lambda db: upsert(db, tables.note, add=["n"], greatest=["last_us"]))
+NOTES = Bulk(lambda db: upsert(db, tables.note, add=["n"], greatest=["last_us"]))
 
 
 class Seen(NamedTuple):
@@ -43,7 +43,7 @@ class NoteInserter:
             add_seen(merged, topic if self._has_room(topic) else topic._replace(key=OTHER), seen)
         # In the one order that all writers lock them in.
         rows = [(*topic, *seen) for topic, seen in sorted(merged.items())]
-        insert_together(self._db, [(_RECEIPTS, [receipt]), (_NOTES, rows)])
+        insert_together(self._db, [(_RECEIPTS, [receipt]), (NOTES, rows)])
 
     def _has_room(self, topic: Topic) -> bool:
         """The store is asked, so that the limit holds across restarts."""

@@ -8,12 +8,14 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, bindparam, case, delete, func, select, update
 
 from decision.core.clock import HOUR_US
+from decision.core.notes import MAX_KEY, NoteKind, Topic
 from decision.core.vocabulary import Mode, Reason
 from decision.store import tables
 from decision.store.db.database import Database
 from decision.store.db.statements import insert_ignoring
 from decision.store.rows import Cell, Recorded, UnrecordedRow, alias, compact
 from decision.store.write.labels import store_unrecorded
+from decision.store.write.notes import NOTES, Seen
 from decision.store.write.records import insert_records
 
 _sent = tables.sent.c
@@ -82,8 +84,18 @@ def hold(db: Database, id_: str, until_us: int, *, tries: int) -> Sent | None:
         return _locked(connection, id_)
 
 
-def finish(db: Database, id_: str, records: Mapping[int, Recorded], reason: Reason) -> Done | None:
-    """Calls with no record count as skipped for `reason`. `None` if it is accounted for."""
+def finish(
+    db: Database,
+    id_: str,
+    records: Mapping[int, Recorded],
+    reason: Reason,
+    why: tuple[NoteKind, str] | None = None,
+    now_us: int = 0,
+) -> Done | None:
+    """Calls with no record count as skipped for `reason`, and `why` is the note on them.
+
+    `None` if it is accounted for.
+    """
     with db.write() as connection:
         if (row := _locked(connection, id_)) is None or not row.calls:
             return None
@@ -104,6 +116,9 @@ def finish(db: Database, id_: str, records: Mapping[int, Recorded], reason: Reas
             if subject is not None:
                 unrecorded.append((subject, workspace, row.scenario, at_us))
         insert_records(connection, kept, skips)
+        if why is not None:
+            topic = Topic(row.scenario, row.version, why[0].value, why[1][:MAX_KEY], "")
+            NOTES.insert(connection, [(*topic, *Seen(skips.total(), now_us, now_us))])
     if unrecorded:
         store_unrecorded(db, unrecorded)
     return Done(row, kept, skipped, unrecorded)

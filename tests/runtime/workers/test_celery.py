@@ -128,7 +128,8 @@ def test_a_worker_with_another_candidate_records_nothing(in_celery, broker, stor
     send(shop, "a", "b")
     assert shop.layer.flush(120) and not stored_records(shop.layer)
     assert shop.layer.report("S").skipped == {"DROPPED": 2}
-    assert notes(shop.layer) == {("other_code", ""): 2}
+    # The note bears the worker's time, which may be in the sender's next hour.
+    assert notes(shop.layer, until=datetime.now(UTC)) == {("other_code", ""): 2}
 
 
 def test_during_a_deploy_a_batch_is_passed_on_to_a_worker_with_its_code(

@@ -11,12 +11,13 @@ from prometheus_client import CollectorRegistry
 
 from decision.core.call import Call
 from decision.core.vocabulary import Reason
+from decision.evidence.report import build_report
 from decision.runtime.recording.sent import drop_overdue
 from decision.runtime.workers import worker as module
 from decision.runtime.workers.batches import read_call, write_call
 from decision.store.write import sent
 from tests.support.hosts import counted, stored
-from tests.support.layers import TEAM
+from tests.support.layers import TEAM, stored_records
 
 
 @pytest.fixture
@@ -93,6 +94,22 @@ def test_each_call_counts_once_however_its_batch_is_repeated_or_given_up(
     kept = sorted(one.row.subject for finished in first.values() for one in finished.values())
     assert stored(db) == kept and 0 < len(kept) < 60
     assert counted(db) == Counter(PROPOSED=len(kept), DROPPED=60 - len(kept))
+
+
+def test_dropped_calls_are_explained_though_the_writer_is_stuck(make_layer, db, database_url):
+    layer = make_layer(database_url=database_url)
+    scenario = layer.scenario("S", TEAM, rule=lambda request: "sales")
+    scenario.decide("billing")
+    [record] = stored_records(layer)
+    calls = [("default", None, time.time_ns() // 1000, False)] * 3
+    sent.add(db, sent.Sent("a", "S", record.version, "rule", 1, 1, 0, calls))
+    recorder = scenario._handle._running().recorder
+    recorder.writer.stop()
+    list(drop_overdue(recorder))
+
+    report = build_report(db, "S")
+    assert report.skipped == {"DROPPED": 3}
+    assert [(one.kind, one.count) for one in report.notes] == [("batch_expired", 3)]
 
 
 def test_an_expired_call_that_another_candidate_counts_is_not_in_the_total_again(make_layer):

@@ -93,7 +93,8 @@ def test_every_figure_equals_a_recount_of_the_records(make_layer, database_url):
         durations = sorted(r.duration_ms for r in records)
         assert report.latency.p50_ms == pytest.approx(durations[(len(durations) - 1) // 2])
         assert report.latency.max_ms == pytest.approx(durations[-1])
-        summary = build_summary(desk.db, catalog.current(desk.db, NAME), **scope)
+        same_hours = scope | {"since": report.since, "until": report.until}  # The hour may turn.
+        summary = build_summary(desk.db, catalog.current(desk.db, NAME), **same_hours)
         assert dict(advised(summary, report.state)).items() <= dict(report).items()
     assert desk.report().skipped == {"INVALID_REQUEST": 1}
 

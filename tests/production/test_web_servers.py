@@ -21,10 +21,14 @@ def provider(request):
     return "new"
 
 scenario.decide("old", subject="import")
+__import__("atexit").register(lambda: open("exit hook ran", "w").close())
 
 def application(environ, start_response):
     decision = scenario.decide("old", subject=environ["PATH_INFO"][1:])
     time.sleep(0.005)  # So that every worker gets some.
+    if environ["PATH_INFO"] == "/endless":
+        open("in a request", "w").close()
+        time.sleep(600)
     start_response("200 OK", [])
     return [f"{os.getpid()} {decision.id} {decision.value}".encode()]
 """
@@ -37,6 +41,7 @@ SERVERS = {
 SERVERS["uvicorn"] = "uvicorn --workers {workers} --port {port} --interface wsgi host:application"
 SERVERS["uwsgi-threads"] = SERVERS["uwsgi"].replace("--enable-threads", "--threads 2")
 SERVERS["uwsgi-no-master"] = SERVERS["uwsgi"].replace("--master ", "")
+UWSGI_STATUS = {"uwsgi-no-master": 30}  # Its own, for a worker that was told to end.
 
 
 @contextmanager
@@ -132,6 +137,38 @@ def test_uwsgi_without_a_master_records_in_the_process_that_loaded_the_app(db, d
         assert get("first")[0] == str(process.pid)
         stop(process)
     assert stored(db) == ["first", "import"]
+
+
+@on("sqlite")
+@pytest.mark.parametrize(
+    ("server", "options"),
+    [("uwsgi", ""), ("uwsgi", "--lazy-apps"), ("uwsgi-threads", ""), ("uwsgi-no-master", "")],
+)
+def test_a_uwsgi_worker_that_is_stopped_in_a_request_stores_its_backlog(
+    server, options, db, database_url
+):
+    with (
+        ThreadPoolExecutor() as clients,
+        serving(server, database_url, workers=1, options=options) as (process, get),
+    ):
+        get("first")
+        eventually(lambda: "first" in stored(db))
+        get("slow")
+        endless = clients.submit(get, "endless")
+        eventually(Path("in a request").exists)
+        stop(process)
+    assert endless.exception() and process.returncode == UWSGI_STATUS.get(server, 0)
+    assert set(stored(db)) == {"endless", "first", "import", "slow"}
+
+
+@on("sqlite")
+@pytest.mark.parametrize("server", ["uwsgi", "uwsgi-no-master"])
+def test_an_idle_uwsgi_worker_still_runs_the_hosts_exit_hooks(server, db, database_url):
+    with serving(server, database_url, workers=1) as (process, get):
+        get("first")
+        eventually(lambda: "first" in stored(db))
+        stop(process)
+    assert Path("exit hook ran").exists() and process.returncode == UWSGI_STATUS.get(server, 0)
 
 
 @on("sqlite")

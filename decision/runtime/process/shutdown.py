@@ -39,14 +39,16 @@ def watch(layer: Running) -> None:
     """Called when a layer starts its threads in this process."""
     pid = _running[layer] = os.getpid()
     uwsgi = sys.modules.get("uwsgi")
-    is_main = threading.current_thread() is threading.main_thread()
-    if is_main and uwsgi is not None and getattr(uwsgi, "worker_id", lambda: None)() == 0:
+    is_master = getattr(uwsgi, "worker_id", lambda: None)() == 0
+    if is_master and threading.current_thread() is threading.main_thread():
         sys.setprofile(_pause_before_uwsgi_forks)
     _watch_abrupt_exits()
     # Celery kills a child soon after this signal.
     if signals := sys.modules.get("celery.signals"):
         signals.worker_process_shutdown.connect(close_all, weak=False)
-    if trap := _traps[pid] if pid in _traps else _traps.setdefault(pid, new_trap(_terminate)):
+    if not is_master and pid not in _traps:
+        _traps.setdefault(pid, new_trap(_terminate, _terminated.clear))
+    if trap := _traps.get(pid):
         with suppress(RuntimeError):  # No thread can be started.
             trap.start()
 

@@ -15,7 +15,7 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, partial
-from signal import SIGTERM
+from signal import SIGINT, SIGTERM
 from typing import Any, NamedTuple
 
 from decision.core import threads
@@ -29,13 +29,17 @@ _kill = os.kill
 class _C(NamedTuple):
     """Handlers as addresses, where the default is `None`."""
 
-    get: Callable[[], int | None]
-    set: Callable[[int | None], int | None]
+    get: Callable[[int], int | None]
+    set: Callable[[int, int | None], int | None]
     alarm: int | None
 
 
 class Trap:
     """One process's. `store` runs on the trap's thread, and the process dies when it returns."""
+
+    _signals: tuple[int, ...] = (SIGTERM,)
+    _fatal: int | None = None
+    """The one handler that it stands in for."""
 
     def __init__(self, store: Callable[[], None], c: _C) -> None:
         self._store, self._c = store, c
@@ -66,11 +70,11 @@ class Trap:
 
     def would_kill(self) -> bool:
         """Whether a SIGTERM that this thread sends to its own process ends it."""
-        return self._c.get() in (None, self._handler) and not _is_blocked()
+        return self._c.get(SIGTERM) in (None, self._handler) and not _is_blocked()
 
     def die(self) -> None:
         while True:
-            self._c.set(None)
+            self._c.set(SIGTERM, None)
             _kill(os.getpid(), SIGTERM)
             threads.sleep(0.1)
 
@@ -89,25 +93,29 @@ class Trap:
             signal.pthread_sigmask(signal.SIG_UNBLOCK, [SIGTERM])
 
     def _set(self) -> None:
+        for number in self._signals:
+            if self._c.get(number) == self._fatal:
+                self._catch(number)
+
+    def _catch(self, number: int) -> None:
         c = self._c
-        if c.get() is not None:
-            return
         # The handler goes on to `alarm(SIGTERM)`. That ends the process after 15 s even if a call
         # into C, such as a runaway regular expression, never lets our thread run.
         steps: list[Callable[[], Any]] = [
-            partial(c.set, c.alarm),
-            partial(faulthandler.unregister, SIGTERM),
-            partial(faulthandler.register, SIGTERM, self._writer.fileno(), False, True),
-            c.get,
+            partial(c.set, number, c.alarm),
+            partial(faulthandler.unregister, number),
+            partial(faulthandler.register, number, self._writer.fileno(), False, True),
+            partial(c.get, number),
         ]
         # In one call, so that no other thread runs between them.
         hosts, *_, self._handler = list(map(operator.call, steps))
-        if hosts is not None:
-            c.set(hosts)
+        if hosts != self._fatal:
+            c.set(number, hosts)
 
     def _unset(self) -> None:
-        if self._handler is not None and self._c.get() == self._handler:
-            self._c.set(None)
+        for number in self._signals:
+            if self._handler is not None and self._c.get(number) == self._handler:
+                self._c.set(number, self._fatal)
 
     def _watch(self) -> None:
         while True:
@@ -126,10 +134,44 @@ class Trap:
                 return
             # A child that was forked from C has the handler too.
             if not sender or int.from_bytes(sender[0][2][:4], sys.byteorder) == os.getpid():
-                try:
-                    self._store()
-                finally:
-                    self.die()
+                self._end()
+                return
+
+    def _end(self) -> None:
+        try:
+            self._store()
+        finally:
+            self.die()
+
+
+class _UwsgiTrap(Trap):
+    """A uWSGI worker exits from its handler in C, and skips Python's hooks if it is in a request.
+
+    Its master stops it with either signal. `resume` undoes `store`, should the hooks run after all.
+    """
+
+    _signals = (SIGTERM, SIGINT)
+
+    def __init__(self, store: Callable[[], None], resume: Callable[[], None], c: _C) -> None:
+        from ctypes import c_void_p, cast, pythonapi
+
+        self._fatal, self._resume = cast(pythonapi.end_me, c_void_p).value, resume
+        self._is_busy = partial(pythonapi.uwsgi_worker_is_busy, sys.modules["uwsgi"].worker_id())
+        super().__init__(store, c)
+
+    def would_kill(self) -> bool:
+        return False
+
+    def _end(self) -> None:
+        try:
+            if self._is_busy():
+                signal.alarm(SIGTERM)  # SIGINT has left only 2 s.
+                self._store()
+        finally:
+            self._unset()
+            signal.alarm(0)
+            self._resume()
+            _kill(os.getpid(), SIGTERM)
 
 
 def prepare() -> None:
@@ -138,12 +180,14 @@ def prepare() -> None:
         _c()
 
 
-def new_trap(store: Callable[[], None]) -> Trap | None:
+def new_trap(store: Callable[[], None], resume: Callable[[], None]) -> Trap | None:
     """`None` where none is needed or possible. A container's first process ignores SIGTERM."""
-    if os.getpid() == 1 or "uwsgi" in sys.modules or not hasattr(faulthandler, "register"):
+    if not hasattr(faulthandler, "register"):
         return None
     try:
-        return Trap(store, _c())
+        if uwsgi := sys.modules.get("uwsgi"):
+            return _UwsgiTrap(store, resume, _c()) if uwsgi.has_threads else None
+        return None if os.getpid() == 1 else Trap(store, _c())
     except _NO_CTYPES:
         return None
 
@@ -158,5 +202,4 @@ def _c() -> _C:
 
     get = PYFUNCTYPE(c_void_p, c_int)(("PyOS_getsig", pythonapi))
     set_ = PYFUNCTYPE(c_void_p, c_int, c_void_p)(("PyOS_setsig", pythonapi))
-    number = int(SIGTERM)
-    return _C(partial(get, number), partial(set_, number), cast(CDLL(None).alarm, c_void_p).value)
+    return _C(get, set_, cast(CDLL(None).alarm, c_void_p).value)

@@ -113,6 +113,7 @@ def test_an_rq_job_loses_nothing(db, database_url):
             time.sleep(0.01)
         for n in range(1, 50):
             work(n)
+        time.sleep(0.2)  # It shows as caught from the first of the steps that set the trap.
         wait()
         """,
     ],

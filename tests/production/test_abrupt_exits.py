@@ -113,7 +113,6 @@ def test_an_rq_job_loses_nothing(db, database_url):
             time.sleep(0.01)
         for n in range(1, 50):
             work(n)
-        time.sleep(0.2)  # It shows as caught from the first of the steps that set the trap.
         wait()
         """,
     ],
@@ -121,6 +120,47 @@ def test_an_rq_job_loses_nothing(db, database_url):
 )
 def test_sigterm_stores_everything_and_still_kills(db, database_url, code):
     assert terminated(code, database_url) == (-SIGTERM, "", "")
+    assert kept(db) == (50, 50, 50, 0)
+
+
+@pytest.mark.parametrize("then", ["wait()", "layer.close(); print('not reached')"])
+def test_sigterm_on_a_thread_that_python_does_not_know(db, database_url, then):
+    """As on a thread that is just starting, which a busy server always has."""
+    code = f"""
+        import ctypes
+        some()
+        print(flush=True)
+        libc, thread = ctypes.CDLL(None), ctypes.c_ulong()
+        libc.pthread_create(ctypes.byref(thread), None, libc["raise"], signal.SIGTERM)
+        libc.pthread_join(thread, None)
+        {then}
+        """
+    with start_host(write_host(WORK + dedent(code)), database_url) as host:
+        output, log = host.communicate(timeout=60)
+    assert (host.returncode, "not reached" in output, log) == (-SIGTERM, False, "")
+    assert kept(db) == (50, 50, 50, 0)
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "signal.alarm(15)",
+        "signal.alarm(15); libc.signal(15, ctypes.c_void_p(libc.signal(15, None)))",
+        "signal.alarm(15); signal.siginterrupt(15, False)",
+        "faulthandler.unregister(15); faulthandler.register(15, chain=True)",
+    ],
+)
+def test_a_hosts_alarm_or_its_work_on_the_handler_is_not_taken_for_sigterm(db, database_url, code):
+    code = f"""
+import ctypes, faulthandler
+libc = ctypes.CDLL(None)
+libc.signal.restype = ctypes.c_void_p
+some()
+{code}
+time.sleep(0.8)
+signal.alarm(0)
+"""
+    run_host(WORK + code, database_url)
     assert kept(db) == (50, 50, 50, 0)
 
 

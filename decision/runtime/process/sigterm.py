@@ -4,6 +4,9 @@ A Python handler would not do. Only the main thread can install one, and hosts t
 earlier handler, or call it from their own, would change course. So this is faulthandler's, in C,
 which writes to a socket that a thread reads. `signal.getsignal` still says `SIG_DFL`, and any
 handler of the host's simply replaces it.
+
+It writes nothing on a thread that Python does not know, such as one that is just starting. But each
+time it runs it installs itself afresh, which wipes a mark that our thread looks for.
 """
 
 import _socket  # gevent leaves this one alone.
@@ -12,11 +15,12 @@ import operator
 import os
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import cache, partial
+from functools import partial
+from importlib import import_module
 from signal import SIGINT, SIGTERM
-from typing import Any, NamedTuple
+from typing import Any
 
 from decision.core import threads
 
@@ -26,14 +30,6 @@ _STOP = b"\0"
 _kill = os.kill
 
 
-class _C(NamedTuple):
-    """Handlers as addresses, where the default is `None`."""
-
-    get: Callable[[int], int | None]
-    set: Callable[[int, int | None], int | None]
-    alarm: int | None
-
-
 class Trap:
     """One process's. `store` runs on the trap's thread, and the process dies when it returns."""
 
@@ -41,8 +37,10 @@ class Trap:
     _fatal: int | None = None
     """The one handler that it stands in for."""
 
-    def __init__(self, store: Callable[[], None], c: _C) -> None:
-        self._store, self._c = store, c
+    def __init__(self, store: Callable[[], None]) -> None:
+        from decision.runtime.process import handlers
+
+        self._store, self._c = store, handlers
         self._reader, self._writer = _socket.socketpair(_socket.AF_UNIX, _socket.SOCK_DGRAM)
         self._writer.setblocking(False)
         self._reader.settimeout(_LOOK_AGAIN_S)
@@ -62,6 +60,7 @@ class Trap:
         """It does not return if a SIGTERM has come."""
         with self._lock:
             thread, self._thread = self._thread, None
+            self._tell_of_a_silent_signal()
             self._unset()
         if thread is not None:
             with suppress(OSError):
@@ -74,7 +73,7 @@ class Trap:
 
     def die(self) -> None:
         while True:
-            self._c.set(SIGTERM, None)
+            self._c.replace(SIGTERM, None)
             _kill(os.getpid(), SIGTERM)
             threads.sleep(0.1)
 
@@ -102,29 +101,39 @@ class Trap:
         # The handler goes on to `alarm(SIGTERM)`. That ends the process after 15 s even if a call
         # into C, such as a runaway regular expression, never lets our thread run.
         steps: list[Callable[[], Any]] = [
-            partial(c.set, number, c.alarm),
+            partial(c.replace, number, c.ALARM),
             partial(faulthandler.unregister, number),
             partial(faulthandler.register, number, self._writer.fileno(), False, True),
+            *c.marking(number),
             partial(c.get, number),
         ]
-        # In one call, so that no other thread runs between them.
-        hosts, *_, self._handler = list(map(operator.call, steps))
+        hosts, *_, self._handler = _at_once(steps)
         if hosts != self._fatal:
-            c.set(number, hosts)
+            c.replace(number, hosts)
 
     def _unset(self) -> None:
         for number in self._signals:
             if self._handler is not None and self._c.get(number) == self._handler:
-                self._c.set(number, self._fatal)
+                self._c.replace(number, self._fatal)
+
+    def _tell_of_a_silent_signal(self) -> None:
+        for number in self._signals:
+            if self._c.is_fresh(number) and self._c.get(number) == self._handler:
+                if 0 < signal.getitimer(signal.ITIMER_REAL)[0] <= number:
+                    with suppress(OSError):
+                        self._writer.send(b"!")
+                else:  # It has set no alarm, so it did not run: the host installed it again.
+                    _at_once(self._c.marking(number))
 
     def _watch(self) -> None:
         while True:
             try:
                 said, sender, *_ = self._reader.recvmsg(1, 64)
             except TimeoutError:
-                # A handler of the host's may have come and gone, as an event loop's does.
                 with self._lock:
                     if self._thread is not None:
+                        self._tell_of_a_silent_signal()
+                        # A handler of the host's may have come and gone, as an event loop's does.
                         self._set()
                 continue
             except OSError:  # The host has closed every descriptor.
@@ -152,12 +161,12 @@ class _UwsgiTrap(Trap):
 
     _signals = (SIGTERM, SIGINT)
 
-    def __init__(self, store: Callable[[], None], resume: Callable[[], None], c: _C) -> None:
+    def __init__(self, store: Callable[[], None], resume: Callable[[], None]) -> None:
         from ctypes import c_void_p, cast, pythonapi
 
         self._fatal, self._resume = cast(pythonapi.end_me, c_void_p).value, resume
         self._is_busy = partial(pythonapi.uwsgi_worker_is_busy, sys.modules["uwsgi"].worker_id())
-        super().__init__(store, c)
+        super().__init__(store)
 
     def would_kill(self) -> bool:
         return False
@@ -177,7 +186,7 @@ class _UwsgiTrap(Trap):
 def prepare() -> None:
     """Imports ctypes, so that no call has to."""
     with suppress(*_NO_CTYPES):
-        _c()
+        import_module("decision.runtime.process.handlers")
 
 
 def new_trap(store: Callable[[], None], resume: Callable[[], None]) -> Trap | None:
@@ -186,20 +195,16 @@ def new_trap(store: Callable[[], None], resume: Callable[[], None]) -> Trap | No
         return None
     try:
         if uwsgi := sys.modules.get("uwsgi"):
-            return _UwsgiTrap(store, resume, _c()) if uwsgi.has_threads else None
-        return None if os.getpid() == 1 else Trap(store, _c())
+            return _UwsgiTrap(store, resume) if uwsgi.has_threads else None
+        return None if os.getpid() == 1 else Trap(store)
     except _NO_CTYPES:
         return None
 
 
+def _at_once(steps: Iterable[Callable[[], Any]]) -> list[Any]:
+    """In one call into C, so that no other thread runs between them."""
+    return list(map(operator.call, steps))
+
+
 def _is_blocked() -> bool:
     return SIGTERM in signal.pthread_sigmask(signal.SIG_BLOCK, [])
-
-
-@cache
-def _c() -> _C:
-    from ctypes import CDLL, PYFUNCTYPE, c_int, c_void_p, cast, pythonapi
-
-    get = PYFUNCTYPE(c_void_p, c_int)(("PyOS_getsig", pythonapi))
-    set_ = PYFUNCTYPE(c_void_p, c_int, c_void_p)(("PyOS_setsig", pythonapi))
-    return _C(get, set_, cast(CDLL(None).alarm, c_void_p).value)

@@ -55,7 +55,9 @@ def assert_counts(figures, records):
 
 
 def test_every_figure_equals_a_recount_of_the_records(make_layer, database_url):
-    desk, rng = Desk(make_layer, database_url=database_url, segments=["plan"]), random.Random(1)
+    rng, past_the_hour = random.Random(1), time.time() % 3600
+    clock = Clock(lambda: time.time() - past_the_hour)  # So that the hour does not turn meanwhile.
+    desk = Desk(make_layer, database_url=database_url, segments=["plan"], clock=clock)
     for _ in range(600):
         (decision,) = desk.send(
             1,
@@ -93,8 +95,7 @@ def test_every_figure_equals_a_recount_of_the_records(make_layer, database_url):
         durations = sorted(r.duration_ms for r in records)
         assert report.latency.p50_ms == pytest.approx(durations[(len(durations) - 1) // 2])
         assert report.latency.max_ms == pytest.approx(durations[-1])
-        same_hours = scope | {"since": report.since, "until": report.until}  # The hour may turn.
-        summary = build_summary(desk.db, catalog.current(desk.db, NAME), **same_hours)
+        summary = build_summary(desk.db, catalog.current(desk.db, NAME), clock=clock, **scope)
         assert dict(advised(summary, report.state)).items() <= dict(report).items()
     assert desk.report().skipped == {"INVALID_REQUEST": 1}
 

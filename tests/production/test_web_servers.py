@@ -3,12 +3,14 @@ import signal
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
 from prometheus_client.multiprocess import MultiProcessCollector
+from sqlalchemy import select
 
+from decision.store import tables
 from tests.support.hosts import counted, environment, on, stored, stretched, write_host
 from tests.support.needs import eventually, free_port, program
 from tests.support.proxy import Proxy
@@ -23,9 +25,16 @@ def provider(request):
 scenario.decide("old", subject="import")
 __import__("atexit").register(lambda: open("exit hook ran", "w").close())
 
+def at_exit(subject):
+    return lambda: scenario.decide("old", subject=subject)
+
 def application(environ, start_response):
     decision = scenario.decide("old", subject=environ["PATH_INFO"][1:])
     time.sleep(0.005)  # So that every worker gets some.
+    if environ["PATH_INFO"] == "/hooks":
+        __import__("atexit").register(at_exit("Python's hook"))
+        sys.modules["uwsgi"].atexit = at_exit("uWSGI's hook")
+        time.sleep(0.6)
     if environ["PATH_INFO"] == "/endless":
         open("in a request", "w").close()
         time.sleep(600)
@@ -41,6 +50,7 @@ SERVERS = {
 SERVERS["uvicorn"] = "uvicorn --workers {workers} --port {port} --interface wsgi host:application"
 SERVERS["uwsgi-threads"] = SERVERS["uwsgi"].replace("--enable-threads", "--threads 2")
 SERVERS["uwsgi-no-master"] = SERVERS["uwsgi"].replace("--master ", "")
+GEVENT = "--gevent 4 --gevent-monkey-patch"
 UWSGI_STATUS = {"uwsgi-no-master": 30}  # Its own, for a worker that was told to end.
 
 
@@ -142,7 +152,11 @@ def test_uwsgi_without_a_master_records_in_the_process_that_loaded_the_app(db, d
 @on("sqlite")
 @pytest.mark.parametrize(
     ("server", "options"),
-    [("uwsgi", ""), ("uwsgi", "--lazy-apps"), ("uwsgi-threads", ""), ("uwsgi-no-master", "")],
+    [
+        *(("uwsgi", options) for options in ("", "--lazy-apps", GEVENT)),
+        ("uwsgi-threads", ""),
+        ("uwsgi-no-master", ""),
+    ],
 )
 def test_a_uwsgi_worker_that_is_stopped_in_a_request_stores_its_backlog(
     server, options, db, database_url
@@ -165,10 +179,54 @@ def test_a_uwsgi_worker_that_is_stopped_in_a_request_stores_its_backlog(
 @pytest.mark.parametrize("server", ["uwsgi", "uwsgi-no-master"])
 def test_an_idle_uwsgi_worker_still_runs_the_hosts_exit_hooks(server, db, database_url):
     with serving(server, database_url, workers=1) as (process, get):
-        get("first")
-        eventually(lambda: "first" in stored(db))
+        get("hooks")
         stop(process)
     assert Path("exit hook ran").exists() and process.returncode == UWSGI_STATUS.get(server, 0)
+    assert set(stored(db)) == {"import", "hooks", "uWSGI's hook", "Python's hook"}
+
+
+@on("sqlite")
+@pytest.mark.parametrize(
+    ("options", "hooks"),
+    [
+        (GEVENT, {"uWSGI's hook"}),
+        ("--skip-atexit-teardown", {"uWSGI's hook"}),
+        ("--skip-atexit", set()),
+        ("--async 4 --ugreen", set()),
+    ],
+)
+def test_a_uwsgi_worker_that_never_runs_pythons_hooks_stores_its_backlog(
+    options, hooks, db, database_url
+):
+    with serving("uwsgi", database_url, workers=1, options=options) as (process, get):
+        get("hooks")
+        get("slow")
+        stop(process)
+    assert process.returncode == 0 and set(stored(db)) == {"import", "hooks", "slow", *hooks}
+    assert db.rows(select(tables.worker)) == []
+
+
+@on("sqlite")
+def test_a_uwsgi_worker_that_turns_busy_as_it_is_stopped_loses_no_answered_call(db, database_url):
+    answered = []
+
+    def keep_asking(get):
+        with suppress(OSError, http.client.HTTPException):
+            while get(subject := str(len(answered))):
+                answered.append(subject)
+                time.sleep(0.05)
+
+    with (
+        ThreadPoolExecutor() as clients,
+        serving("uwsgi-threads", database_url, workers=1) as (process, get),
+    ):
+        get("first")
+        eventually(lambda: "first" in stored(db))
+        get("slow")
+        clients.submit(keep_asking, get)
+        eventually(lambda: answered)
+        stop(process)
+    assert {"slow", *answered} <= set(stored(db))
 
 
 @on("sqlite")

@@ -1,6 +1,7 @@
 """Closes running layers when the process ends, with no hook for the host to remember."""
 
 import atexit
+import faulthandler
 import os
 import signal
 import sys
@@ -13,7 +14,8 @@ from types import FrameType, ModuleType
 from typing import Any, Protocol
 
 from decision.core import threads
-from decision.runtime.process.sigterm import Trap, new_trap
+from decision.runtime.process.sigterm import NO_CTYPES, Trap
+from decision.runtime.process.uwsgi_trap import UwsgiTrap
 
 EXIT_S = 3.0
 """How long all layers together may hold up the exit."""
@@ -32,7 +34,7 @@ class Running(Protocol):
 # Each by process, since a fork copies them.
 _running: dict[Running, int] = {}
 _traps: dict[int, Trap | None] = {}
-_terminated: set[int] = set()
+_terminated: dict[int, threads.Event] = {}
 
 
 def watch(layer: Running) -> None:
@@ -47,7 +49,7 @@ def watch(layer: Running) -> None:
     if signals := sys.modules.get("celery.signals"):
         signals.worker_process_shutdown.connect(close_all, weak=False)
     if not is_master and pid not in _traps:
-        _traps.setdefault(pid, new_trap(_terminate, _terminated.clear))
+        _traps.setdefault(pid, _new_trap())
     if trap := _traps.get(pid):
         with suppress(RuntimeError):  # No thread can be started.
             trap.start()
@@ -63,11 +65,12 @@ def forget(layer: Running) -> None:
 
 def hold_if_terminated() -> bool:
     """But for us, the process would be dead. So the host gets no answer, rather than another."""
-    if os.getpid() not in _terminated:
+    if (resumed := _terminated.get(os.getpid())) is None:
         return False
-    if not threads.is_own():
-        threads.Event().wait()
-    return True
+    if threads.is_own():
+        return True
+    resumed.wait()
+    return False
 
 
 @atexit.register  # At import, so that it runs after the host's own handlers, which may decide too.
@@ -82,16 +85,44 @@ def _here() -> list[Running]:
     return [layer for layer, pid in _running.copy().items() if pid == os.getpid()]
 
 
-def _terminate() -> None:
+def _new_trap() -> Trap | None:
+    """`None` where none is needed or possible. A container's first process ignores SIGTERM."""
+    if not hasattr(faulthandler, "register"):
+        return None
+    try:
+        if uwsgi := sys.modules.get("uwsgi"):
+            return UwsgiTrap(_terminate_aside, _resume) if uwsgi.has_threads else None
+        return None if os.getpid() == 1 else Trap(_terminate)
+    except NO_CTYPES:
+        return None
+
+
+def _terminate(hooks_will_run: Callable[[], bool] = lambda: False) -> None:
+    """If Python's exit hooks will run after all, they may decide too, and they close the layers."""
     deadline = monotonic() + EXIT_S
-    _terminated.add(os.getpid())
+
+    def flush() -> bool:
+        flushed = [layer.flush(deadline - EXIT_S / 3 - monotonic()) for layer in _here()]
+        return all(flushed)
+
+    if hooks_will_run():  # A call that is held would cost the host those hooks, so hold late.
+        flush()
+    _terminated.setdefault(os.getpid(), threads.Event())
     for layer in _here():
         layer.reroute()
-    # The second flush, which is in `pause`, takes the calls that were under way during the first.
-    for layer in _here():
-        layer.flush(deadline - EXIT_S / 3 - monotonic())
-    for layer, timeout in _in_turn(deadline):
-        layer.pause(timeout)
+    # The flush in `pause` takes the calls that were under way during this one.
+    if not (flush() and hooks_will_run()):
+        for layer, timeout in _in_turn(deadline):
+            layer.pause(timeout)
+
+
+def _terminate_aside(hooks_will_run: Callable[[], bool]) -> None:
+    _aside(lambda: _terminate(hooks_will_run))
+
+
+def _resume() -> None:
+    if resumed := _terminated.pop(os.getpid(), None):
+        resumed.set()
 
 
 @cache

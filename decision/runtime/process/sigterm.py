@@ -19,15 +19,16 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 from importlib import import_module
-from signal import SIGINT, SIGTERM
+from signal import SIGTERM
 from typing import Any
 
 from decision.core import threads
 
-_NO_CTYPES = (ImportError, AttributeError, OSError)
+NO_CTYPES = (ImportError, AttributeError, OSError)
 _LOOK_AGAIN_S = 0.25
 _STOP = b"\0"
-_kill = os.kill
+kill = os.kill
+"""The original, which `shutdown` has not wrapped."""
 
 
 class Trap:
@@ -74,7 +75,7 @@ class Trap:
     def die(self) -> None:
         while True:
             self._c.replace(SIGTERM, None)
-            _kill(os.getpid(), SIGTERM)
+            kill(os.getpid(), SIGTERM)
             threads.sleep(0.1)
 
     def before_fork(self) -> None:
@@ -153,52 +154,10 @@ class Trap:
             self.die()
 
 
-class _UwsgiTrap(Trap):
-    """A uWSGI worker exits from its handler in C, and skips Python's hooks if it is in a request.
-
-    Its master stops it with either signal. `resume` undoes `store`, should the hooks run after all.
-    """
-
-    _signals = (SIGTERM, SIGINT)
-
-    def __init__(self, store: Callable[[], None], resume: Callable[[], None]) -> None:
-        from ctypes import c_void_p, cast, pythonapi
-
-        self._fatal, self._resume = cast(pythonapi.end_me, c_void_p).value, resume
-        self._is_busy = partial(pythonapi.uwsgi_worker_is_busy, sys.modules["uwsgi"].worker_id())
-        super().__init__(store)
-
-    def would_kill(self) -> bool:
-        return False
-
-    def _end(self) -> None:
-        try:
-            if self._is_busy():
-                signal.alarm(SIGTERM)  # SIGINT has left only 2 s.
-                self._store()
-        finally:
-            self._unset()
-            signal.alarm(0)
-            self._resume()
-            _kill(os.getpid(), SIGTERM)
-
-
 def prepare() -> None:
     """Imports ctypes, so that no call has to."""
-    with suppress(*_NO_CTYPES):
+    with suppress(*NO_CTYPES):
         import_module("decision.runtime.process.handlers")
-
-
-def new_trap(store: Callable[[], None], resume: Callable[[], None]) -> Trap | None:
-    """`None` where none is needed or possible. A container's first process ignores SIGTERM."""
-    if not hasattr(faulthandler, "register"):
-        return None
-    try:
-        if uwsgi := sys.modules.get("uwsgi"):
-            return _UwsgiTrap(store, resume) if uwsgi.has_threads else None
-        return None if os.getpid() == 1 else Trap(store)
-    except _NO_CTYPES:
-        return None
 
 
 def _at_once(steps: Iterable[Callable[[], Any]]) -> list[Any]:

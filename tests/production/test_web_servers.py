@@ -229,6 +229,42 @@ def test_a_uwsgi_worker_that_turns_busy_as_it_is_stopped_loses_no_answered_call(
     assert {"slow", *answered} <= set(stored(db))
 
 
+BESIDE_THE_WORKERS = """
+import sys, time, uwsgi
+from host import scenario
+
+def work(_):
+    scenario.decide("old", subject="slow")
+    with open(__file__.replace("beside.py", "profilers"), "a") as file:
+        print(sys.getprofile(), file=file)
+    return uwsgi.SPOOL_OK
+
+if uwsgi.mule_id():
+    work(None)
+    time.sleep(600)
+uwsgi.spooler = work
+uwsgi.spool({b"task": b"1"})
+"""
+
+
+@on("sqlite")
+@pytest.mark.parametrize(
+    ("options", "kept"),
+    [
+        ("--mule=beside.py", {"import", "slow"}),
+        ("--spooler spool --spooler-frequency 1 --import beside", {"import"}),  # It gets SIGKILL.
+    ],
+)
+def test_a_mule_or_a_spooler_is_not_taken_for_the_master(options, kept, db, database_url):
+    Path("beside.py").write_text(BESIDE_THE_WORKERS)
+    Path("spool").mkdir()
+    profilers = Path("profilers")
+    with serving("uwsgi", database_url, workers=1, options=options) as (process, _):
+        eventually(lambda: profilers.exists() and profilers.read_text())
+        stop(process)
+    assert profilers.read_text() == "None\n" and kept <= set(stored(db))
+
+
 @on("sqlite")
 @pytest.mark.parametrize("workers", [1, 2])
 def test_uvicorn_stores_its_backlog_before_it_dies_of_sigterm(workers, db, database_url):

@@ -15,7 +15,7 @@ from typing import Any, Protocol
 
 from decision.core import threads
 from decision.runtime.process.sigterm import NO_CTYPES, Trap
-from decision.runtime.process.uwsgi_trap import UwsgiTrap
+from decision.runtime.process.uwsgi_trap import UwsgiTrap, is_uwsgi_master
 
 EXIT_S = 3.0
 """How long all layers together may hold up the exit."""
@@ -40,8 +40,7 @@ _terminated: dict[int, threads.Event] = {}
 def watch(layer: Running) -> None:
     """Called when a layer starts its threads in this process."""
     pid = _running[layer] = os.getpid()
-    uwsgi = sys.modules.get("uwsgi")
-    is_master = getattr(uwsgi, "worker_id", lambda: None)() == 0
+    is_master = is_uwsgi_master()
     if is_master and threading.current_thread() is threading.main_thread():
         sys.setprofile(_pause_before_uwsgi_forks)
     _watch_abrupt_exits()
@@ -91,7 +90,10 @@ def _new_trap() -> Trap | None:
         return None
     try:
         if uwsgi := sys.modules.get("uwsgi"):
-            return UwsgiTrap(_terminate_aside, _resume) if uwsgi.has_threads else None
+            # Not in a mule, which runs the exit hooks even amid Python code. A signal from our
+            # thread finds it waiting for the GIL, and then they deadlock.
+            is_needed = uwsgi.has_threads and uwsgi.worker_id()
+            return UwsgiTrap(_terminate_aside, _resume) if is_needed else None
         return None if os.getpid() == 1 else Trap(_terminate)
     except NO_CTYPES:
         return None

@@ -15,6 +15,14 @@ from decision.runtime.process.sigterm import Trap, kill
 _WITHOUT_HOOKS = {"async", "asyncio", "gevent", "tornado", "skip-atexit", "skip-atexit-teardown"}
 
 
+def is_uwsgi_master() -> bool:
+    uwsgi = sys.modules.get("uwsgi")
+    if uwsgi is None or not hasattr(uwsgi, "worker_id"):
+        return False
+    # Mules and spoolers have no worker's id either.
+    return not (uwsgi.worker_id() or uwsgi.mule_id() or uwsgi.i_am_the_spooler())
+
+
 class UwsgiTrap(Trap):
     """Its master stops it with either signal, and it exits from its handler in C.
 

@@ -3,10 +3,13 @@
 gevent turns `threading` into greenlets, on which a query, an event loop or a busy rule would stall
 or break the host's requests. Here threads stay real, and a greenlet that waits lets others run.
 gevent may patch after this module is imported, as under gunicorn's `--preload`.
+
+eventlet's locks cannot pass between real threads, so under it ours are greenlets like the host's.
 """
 
 import _thread
 import os
+import select
 import sys
 import threading
 import time
@@ -26,19 +29,28 @@ def is_green() -> bool:
     return monkey is not None and bool(monkey.is_module_patched("threading"))
 
 
+def is_one_thread() -> bool:
+    """Whether eventlet has made all threads take turns on a single real one."""
+    return "thread" in getattr(sys.modules.get("eventlet.patcher"), "already_patched", ())
+
+
 def original(module: str, name: str) -> Any:
     """As it was before gevent patched it."""
     monkey = sys.modules.get("gevent.monkey")
     return monkey.get_original(module, name) if monkey else getattr(sys.modules[module], name)
 
 
-real_ident: Callable[[], int] = original("_thread", "get_ident")
+_real_ident: Callable[[], int] = original("_thread", "get_ident")
 _real_lock, _real_sleep = original("_thread", "allocate_lock"), original("time", "sleep")
 _start_real = original("_thread", "start_new_thread")
 _own: dict[int, "Thread"] = {}
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_own.clear)
+
+
+def real_ident() -> int:
+    return _thread.get_ident() if is_one_thread() else _real_ident()
 
 
 class Lockable(Protocol):
@@ -52,12 +64,13 @@ class Lockable(Protocol):
 
 
 def Lock() -> Lockable:  # noqa: N802 (as in `threading`)
-    lock: Lockable = _green().Lock() if is_green() else _real_lock()
+    plain = _thread.allocate_lock if is_one_thread() else _real_lock
+    lock: Lockable = _green().Lock() if is_green() else plain()
     return lock
 
 
 def RLock() -> Lockable:  # noqa: N802
-    lock: Lockable = _green().RLock() if is_green() else _thread.RLock()
+    lock: Lockable = _green().RLock() if is_green() else threading.RLock()
     return lock
 
 
@@ -67,7 +80,13 @@ def is_own() -> bool:
 
 
 def sleep(seconds: float) -> None:
-    (_real_sleep if is_own() else time.sleep)(seconds)
+    (_real_sleep if is_own() and not is_one_thread() else time.sleep)(seconds)
+
+
+def before_reading(socket: Any) -> None:
+    """For a socket of `_socket`, on which a wait would stop all of eventlet's greenlets."""
+    if is_one_thread() and not select.select([socket], [], [], socket.gettimeout())[0]:
+        raise TimeoutError
 
 
 class Condition:

@@ -129,6 +129,7 @@ class Trap:
     def _watch(self) -> None:
         while True:
             try:
+                threads.before_reading(self._reader)
                 said, sender, *_ = self._reader.recvmsg(1, 64)
             except TimeoutError:
                 with self._lock:

@@ -8,6 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import Context
 from functools import partial
+from importlib import import_module
 from typing import Any, TypeVar
 
 from decision.core import threads
@@ -126,6 +127,8 @@ class _DaemonExecutor(ThreadPoolExecutor):
 def _serve(tell: Callable[[asyncio.AbstractEventLoop | Exception], None]) -> None:
     """Makes the loop here, since gevent ties one to the thread that made it."""
     try:
+        if threads.is_one_thread():
+            import_module("decision.runtime.threads.greenlets").keep_own_loop()
         loop = _MeteredLoop()
     except Exception as error:
         tell(error)

@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from time import thread_time
 from typing import Any
 
-from decision.core.threads import real_ident
+from decision.core.threads import is_one_thread, real_ident
 
 current: ContextVar["Meter | None"] = ContextVar("meter", default=None)
 
@@ -55,4 +55,4 @@ class Meter:
 
 def _own_clock() -> int | None:
     find = getattr(time, "pthread_getcpuclockid", None)
-    return None if find is None else int(find(real_ident()))
+    return None if find is None or is_one_thread() else int(find(real_ident()))

@@ -4,6 +4,7 @@ import _socket  # gevent leaves this one alone.
 import pickle
 from typing import Any, NamedTuple
 
+from decision.core import threads
 from decision.core.notes import NoteKind
 from decision.runtime.setup.origins import Origin
 from decision.runtime.workers.worker import Finished
@@ -53,6 +54,7 @@ class Channel:
         held = self._held
         self._socket.settimeout(timeout)
         while len(held) < (end := _SIZE_BYTES + int.from_bytes(held[:_SIZE_BYTES])):
+            threads.before_reading(self._socket)
             if not (data := self._socket.recv(_CHUNK)):
                 raise EOFError
             held += data

@@ -9,7 +9,6 @@ eventlet's locks cannot pass between real threads, so under it ours are greenlet
 
 import _thread
 import os
-import select
 import sys
 import threading
 import time
@@ -18,6 +17,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from contextvars import Context
 from functools import cache
+from importlib import import_module
 from time import monotonic
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -80,13 +80,18 @@ def is_own() -> bool:
 
 
 def sleep(seconds: float) -> None:
-    (_real_sleep if is_own() and not is_one_thread() else time.sleep)(seconds)
+    if is_one_thread():
+        sys.modules["eventlet"].sleep(seconds)
+    else:
+        (_real_sleep if is_own() else time.sleep)(seconds)
 
 
 def before_reading(socket: Any) -> None:
     """For a socket of `_socket`, on which a wait would stop all of eventlet's greenlets."""
-    if is_one_thread() and not select.select([socket], [], [], socket.gettimeout())[0]:
-        raise TimeoutError
+    if is_one_thread():
+        select = import_module("eventlet.green.select").select
+        if not select([socket], [], [], socket.gettimeout())[0]:
+            raise TimeoutError
 
 
 class Condition:

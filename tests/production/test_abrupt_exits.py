@@ -228,6 +228,27 @@ def test_os_exit_keeps_its_status_and_can_still_be_pickled(db, database_url):
     assert kept(db) == (50, 50, 50, 0)
 
 
+@pytest.mark.parametrize("call", ["os.execlp(name, name)", "os.execvpe(name, [name], {})"])
+def test_a_restart_by_exec_loses_nothing_and_one_that_fails_goes_on(db, database_url, call):
+    code = f"""
+for number, name in enumerate(["no-such-program", "true"]):
+    work(number)
+    assert os.execve in os.supports_fd
+    try:
+        {call}
+    except FileNotFoundError:
+        pass
+print("not reached")
+"""
+    assert run_host(WORK + code, database_url) == ("", "")
+    assert kept(db) == (2, 2, 2, 0)
+
+
+def test_nothing_is_left_open_at_exit(db, database_url):
+    code = "import warnings; warnings.simplefilter('error'); some()"
+    assert run_host(WORK + code, database_url) == ("", "")
+
+
 def test_a_process_that_never_lets_go_of_the_gil_is_still_ended(db, database_url):
     code = "import re; some(); print(flush=True); re.match('(a+)+$', 'a' * 99 + 'b')"
     assert terminated(code, database_url)[0] in (-SIGTERM, -signal.SIGALRM)

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tests.support.hosts import finish, on, start_host, write_host
+from tests.support.hosts import finish, on, run_host, start_host, write_host
 
 # In a new process, so that the first call meets nothing that an earlier test has loaded.
 HOST = """
@@ -75,3 +75,19 @@ def test_no_call_blocks_the_event_loop_the_first_included(mode, store_stalls, se
     assert (blocking, modes) == ([], [served_as])
     # Twenty calls that each waited for the provider or the store would take ten times as long.
     assert longest_s < 0.5
+
+
+@on("sqlite")
+def test_active_answers_under_a_loop_that_is_not_asyncios(db, database_url):
+    code = """
+        @scenario.wrap
+        async def route():
+            return "old"
+
+        for call in (scenario.adecide("old"), route()):
+            try:
+                call.send(None)  # As Trio and Twisted do.
+            except StopIteration as end:
+                print(getattr(end.value, "value", end.value))
+        """
+    assert run_host(code, database_url, "ACTIVE") == ("new\nnew\n", "")

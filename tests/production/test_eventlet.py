@@ -18,7 +18,7 @@ if patched == "late":
     import decision.runtime.process.process
 with warnings.catch_warnings(record=True):
     import eventlet
-eventlet.monkey_patch()
+eventlet.monkey_patch(**{"thread": True} if patched == "threads alone" else {})
 import asyncio, time
 from decision import Choice, DecisionLayer
 
@@ -58,6 +58,7 @@ def start(url, mode, patched, settings, lingers_s=0):
     ("empty_url", "mode", "patched", "settings"),
     [
         ("sqlite", "SHADOW", "first", {"provider": "plain"}),
+        ("sqlite", "SHADOW", "threads alone", {"provider": "plain"}),
         ("sqlite", "ACTIVE", "late", {"provider": "awaited"}),
         ("sqlite", "SHADOW", "first", {"provider": "plain", "evaluate-in": "process"}),
         ("postgresql", "ACTIVE", "first", {"provider": "plain"}),

@@ -132,9 +132,11 @@ def _watch_abrupt_exits() -> None:
     """These skip atexit, and offer no hook.
 
     Children of multiprocessing and of RQ end with `os._exit`. uvicorn, like many a handler, sends
-    itself SIGTERM again once it has stopped.
+    itself SIGTERM again once it has stopped. Celery and many a reloader restart with `os.execv`.
     """
     _precede(os, "_exit", _before_exit)
+    _precede(os, "execv", _before_exec)
+    _precede(os, "execve", _before_exec)
     _precede(os, "kill", _before_kill)
     _precede(signal, "raise_signal", _before_signal)
     if hasattr(os, "register_at_fork"):
@@ -154,12 +156,21 @@ def _precede(module: ModuleType, name: str, before: Callable[..., object]) -> No
 
     both.__module__ = module.__name__  # Where pickle looks for it.
     setattr(module, name, both)
+    if original in os.supports_fd:
+        os.supports_fd.add(both)
 
 
 def _before_exit(*_: object) -> None:
     if not hold_if_terminated() and _here():
         _aside(close_all)
         hold_if_terminated()
+
+
+def _before_exec(*_: object) -> None:
+    """Only a pause, since it may fail."""
+    if not hold_if_terminated() and _here():
+        _aside(_terminate)
+        _resume()
 
 
 def _before_kill(pid: object, number: object) -> None:

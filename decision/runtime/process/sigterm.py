@@ -35,6 +35,7 @@ class Trap:
     """One process's. `store` runs on the trap's thread, and the process dies when it returns."""
 
     _signals: tuple[int, ...] = (SIGTERM,)
+    _ends: tuple[_socket.socket, ...] = ()
     _fatal: int | None = None
     """The one handler that it stands in for."""
 
@@ -42,7 +43,8 @@ class Trap:
         from decision.runtime.process import handlers
 
         self._store, self._c = store, handlers
-        self._reader, self._writer = _socket.socketpair(_socket.AF_UNIX, _socket.SOCK_DGRAM)
+        self._ends = _socket.socketpair(_socket.AF_UNIX, _socket.SOCK_DGRAM)
+        self._reader, self._writer = self._ends
         self._writer.setblocking(False)
         self._reader.settimeout(_LOOK_AGAIN_S)
         if sys.platform == "linux":
@@ -51,6 +53,12 @@ class Trap:
         self._thread: threads.Thread | None = None
         self._handler: int | None = None
         self._blocked_by: set[int] = set()
+
+    def _close(self) -> None:
+        for end in self._ends:
+            end.close()
+
+    __del__ = _close
 
     def start(self) -> None:
         with self._lock:
@@ -86,8 +94,7 @@ class Trap:
     def after_fork(self, *, in_child: bool) -> None:
         if in_child:
             self._unset()
-            self._reader.close()
-            self._writer.close()
+            self._close()
         if threads.real_ident() in self._blocked_by:
             self._blocked_by.remove(threads.real_ident())
             signal.pthread_sigmask(signal.SIG_UNBLOCK, [SIGTERM])

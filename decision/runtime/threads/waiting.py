@@ -52,7 +52,11 @@ class Pending:
     async def suspend(self) -> None:
         import asyncio  # Here, since a layer in OFF needs none of it.
 
-        loop = asyncio.get_running_loop()
+        try:
+            loop = asyncio.get_running_loop()
+        except RuntimeError:  # Trio's or Twisted's, say.
+            self.block()
+            return
         woken: asyncio.Future[None] = loop.create_future()
 
         def wake() -> None:

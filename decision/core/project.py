@@ -6,6 +6,7 @@ import os
 import sys
 import sysconfig
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -75,8 +76,10 @@ def is_own(file: Path, package: Module | None) -> bool:
     if file.is_relative_to(_STANDARD) or {"site-packages", "dist-packages"} & set(file.parts):
         return False
     # `pip install --target` puts packages beside the host's code.
-    entries = (entry for entry in sys.path if isinstance(entry, str))
-    roots = (entry if os.path.isabs(entry) else os.path.realpath(entry) for entry in entries)
+    roots = []
+    for entry in (entry for entry in sys.path if isinstance(entry, str)):
+        with suppress(FileNotFoundError):  # The current folder has been deleted.
+            roots.append(entry if os.path.isabs(entry) else os.path.realpath(entry))
     return not _is_installed(file, tuple(roots))
 
 

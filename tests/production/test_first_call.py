@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from decision.runtime.serving import control
-from tests.support.hosts import counted, on, run_host
+from tests.support.hosts import counted, on, run_host, stored
 from tests.support.layers import TEAM, stored_reasons
 
 JOB = """
@@ -66,3 +66,15 @@ def test_shadow_does_not_wait_for_the_control_state(
     assert not scenario.layer.flush(0.1) and not asked
     release.set()
     assert stored_reasons(scenario.layer) == {"BASELINE": 1}
+
+
+@on("sqlite")
+def test_a_layer_works_in_a_folder_that_has_been_deleted(db, database_url):
+    code = """
+        sys.path.insert(0, "")
+        os.mkdir("gone"), os.chdir("gone"), os.rmdir("../gone")
+        again = DecisionLayer({"provider": "own"}, providers={"own": provider})
+        print(again.scenario("AGAIN", scenario.question).wrap(lambda: "old")())
+        """
+    assert run_host(code, database_url) == ("old\n", "")
+    assert len(stored(db)) == 1

@@ -244,6 +244,38 @@ print("not reached")
     assert kept(db) == (2, 2, 2, 0)
 
 
+THE_TRAPS = """
+import socket, stat
+some()
+numbers = [n for n in range(3, 100) if os.path.exists(f"/dev/fd/{n}")]
+taken = [n for n in numbers if stat.S_ISSOCK(os.fstat(n).st_mode)]
+"""
+
+
+def test_a_stray_write_is_not_taken_for_sigterm(db, database_url):
+    """As to a standard output that was closed, and whose number the trap has got."""
+    code = "print([os.write(n, b'hello') for n in taken]); time.sleep(0.3)"
+    assert run_host(WORK + THE_TRAPS + code, database_url) == ("[5, 5]\n", "")
+    assert kept(db) == (50, 50, 50, 0)
+
+
+def test_a_host_that_reuses_the_traps_descriptors_keeps_what_its_sockets_get(db, database_url):
+    code = """
+ends = socket.socketpair()
+for end, number in zip(ends, taken, strict=True):
+    os.dup2(end.fileno(), number)
+    end.send(b"Stack")
+time.sleep(0.6)
+print({end.recv(9, socket.MSG_DONTWAIT) for end in ends})
+layer.close()
+layer = DecisionLayer({"provider": "own"}, providers={"own": provider})
+scenario = layer.scenario("ROUTE", scenario.question)
+work(50)
+"""
+    assert run_host(WORK + THE_TRAPS + code, database_url) == ("{b'Stack'}\n", "")
+    assert kept(db) == (51, 51, 51, 0)
+
+
 def test_nothing_is_left_open_at_exit(db, database_url):
     code = "import warnings; warnings.simplefilter('error'); some()"
     assert run_host(WORK + code, database_url) == ("", "")

@@ -43,6 +43,7 @@ def request(number):
 if __name__ == "__main__":
     print(*set(eventlet.GreenPool(10).imap(request, range(100))), flush=True)
     time.sleep(float(sys.argv[3]))
+    assert layer.flush(50)
 """
 
 

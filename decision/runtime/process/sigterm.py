@@ -26,7 +26,9 @@ from decision.core import threads
 
 NO_CTYPES = (ImportError, AttributeError, OSError)
 _LOOK_AGAIN_S = 0.25
-_STOP = b"\0"
+_STOP = b"Stop!"
+_CAUGHT = b"Stack"
+"""How faulthandler begins. Others may write here too, as to a standard output that was closed."""
 kill = os.kill
 """The original, which `shutdown` has not wrapped."""
 
@@ -45,6 +47,7 @@ class Trap:
         self._store, self._c = store, handlers
         self._ends = _socket.socketpair(_socket.AF_UNIX, _socket.SOCK_DGRAM)
         self._reader, self._writer = self._ends
+        self._identity = os.fstat(self._reader.fileno())
         self._writer.setblocking(False)
         self._reader.settimeout(_LOOK_AGAIN_S)
         if sys.platform == "linux":
@@ -62,8 +65,9 @@ class Trap:
 
     def start(self) -> None:
         with self._lock:
-            self._thread = self._thread or threads.Thread("sigterm", self._watch)
-            self._set()
+            if self._reader.fileno() >= 0:
+                self._thread = self._thread or threads.Thread("sigterm", self._watch)
+                self._set()
 
     def stop(self, timeout: float) -> None:
         """It does not return if a SIGTERM has come."""
@@ -129,15 +133,14 @@ class Trap:
             if self._c.is_fresh(number) and self._c.get(number) == self._handler:
                 if 0 < signal.getitimer(signal.ITIMER_REAL)[0] <= number:
                     with suppress(OSError):
-                        self._writer.send(b"!")
+                        self._writer.send(_CAUGHT)
                 else:  # It has set no alarm, so it did not run: the host installed it again.
                     _at_once(self._c.marking(number))
 
     def _watch(self) -> None:
         while True:
             try:
-                threads.before_reading(self._reader)
-                said, sender, *_ = self._reader.recvmsg(1, 64)
+                said, sender = self._receive()
             except TimeoutError:
                 with self._lock:
                     if self._thread is not None:
@@ -147,13 +150,26 @@ class Trap:
                 continue
             except OSError:  # The host has closed every descriptor.
                 self._unset()
+                for end in self._ends:
+                    end.detach()
                 return
             if said == _STOP:
                 return
             # A child that was forked from C has the handler too.
-            if not sender or int.from_bytes(sender[0][2][:4], sys.byteorder) == os.getpid():
+            if said == _CAUGHT and sender == os.getpid():
                 self._end()
                 return
+
+    def _receive(self) -> tuple[bytes, int]:
+        """It takes nothing from a socket that the host has since opened under the same number."""
+        try:
+            threads.before_reading(self._reader)
+            said, about, *_ = self._reader.recvmsg(len(_CAUGHT), 64, _socket.MSG_PEEK)
+        finally:
+            if not os.path.samestat(os.fstat(self._reader.fileno()), self._identity):
+                raise OSError
+        self._reader.recv(1)
+        return said, int.from_bytes(about[0][2][:4], sys.byteorder) if about else os.getpid()
 
     def _end(self) -> None:
         try:

@@ -8,7 +8,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import cache, wraps
+from functools import cache, partial, wraps
 from time import monotonic
 from types import FrameType, ModuleType
 from typing import Any, Protocol
@@ -93,7 +93,7 @@ def _new_trap() -> Trap | None:
             # Not in a mule, which runs the exit hooks even amid Python code. A signal from our
             # thread finds it waiting for the GIL, and then they deadlock.
             is_needed = uwsgi.has_threads and uwsgi.worker_id()
-            return UwsgiTrap(_terminate_aside, _resume) if is_needed else None
+            return UwsgiTrap(partial(_aside, _terminate), _resume) if is_needed else None
         return None if os.getpid() == 1 else Trap(_terminate)
     except NO_CTYPES:
         return None
@@ -116,10 +116,6 @@ def _terminate(hooks_will_run: Callable[[], bool] = lambda: False) -> None:
     if not (flush() and hooks_will_run()):
         for layer, timeout in _in_turn(deadline):
             layer.pause(timeout)
-
-
-def _terminate_aside(hooks_will_run: Callable[[], bool]) -> None:
-    _aside(lambda: _terminate(hooks_will_run))
 
 
 def _resume() -> None:
@@ -187,12 +183,12 @@ def _before_signal(number: object) -> None:
             trap.die()
 
 
-def _aside(work: Callable[[], None]) -> None:
+def _aside(work: Callable[..., None], *arguments: object) -> None:
     """On another thread: this one may be in a signal handler, and hold a lock that work needs."""
     try:
-        thread = threads.Thread("exit", work)
+        thread = threads.Thread("exit", partial(work, *arguments))
     except RuntimeError:
-        work()
+        work(*arguments)
     else:
         thread.join(EXIT_S + 1)
 
